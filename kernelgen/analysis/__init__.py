@@ -1,0 +1,1 @@
+"""Facts about a kernel: accesses, order, types, shapes, bounds and liveness."""

@@ -1,0 +1,176 @@
+"""The reads and writes of an instruction, each with the iterations at which it happens."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field, replace
+
+import pymbolic.primitives as p
+
+from kernelgen.ir.affine import equal, is_affine, try_region
+from kernelgen.ir.expr import (
+    Expr,
+    Reduction,
+    RuleUse,
+    access,
+    expand_rules,
+    is_access,
+    map_children,
+    parts,
+    substitute,
+)
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel
+from kernelgen.polyhedra.region import Region
+
+
+@dataclass(frozen=True)
+class Scope:
+    """When a subexpression is evaluated: on `domain`, if the opaque `conditions` hold."""
+
+    loops: tuple[str, ...]
+    domain: Region
+    conditions: tuple[Expr, ...] = ()
+    # The values of the parameters of the rules around it.
+    bindings: Mapping[str, Expr] = field(default_factory=dict)
+
+    def resolve(self, expr: Expr) -> Expr:
+        return substitute(expand_rules(expr), self.bindings)
+
+    def where(self, condition: Expr, integers: Container[str]) -> Scope:
+        if isinstance(condition, p.LogicalAnd):
+            return functools.reduce(lambda scope, part: scope.where(part, integers), condition.children, self)
+        condition = self.resolve(condition)
+        region = try_region(condition, integers)
+        if region is None:
+            return replace(self, conditions=(*self.conditions, condition))
+        return replace(self, domain=self.domain & region)
+
+
+Replacement = Callable[[Expr, Scope], Expr | None]
+
+
+def rewrite_in_scope(expr: Expr, scope: Scope, integers: Container[str], replacement: Replacement) -> Expr:
+    """Like `rewrite`, but tells `replacement` when each node is evaluated."""
+
+    def visit(node: Expr, scope: Scope) -> Expr:
+        new = replacement(node, scope)
+        if new is not None:
+            return new
+        match node:
+            case p.If(condition, then, otherwise):
+                condition = visit(condition, scope)
+                return p.If(
+                    condition,
+                    visit(then, scope.where(condition, integers)),
+                    visit(otherwise, scope.where(p.LogicalNot(condition), integers)),
+                )
+            case p.LogicalAnd(children) | p.LogicalOr(children):
+                visited = []
+                for child in children:
+                    visited.append(visit(child, scope))
+                    goes_on = visited[-1] if isinstance(node, p.LogicalAnd) else p.LogicalNot(visited[-1])
+                    scope = scope.where(goes_on, integers)
+                return type(node)(tuple(visited))
+            case Reduction():
+                scope = replace(scope, loops=scope.loops + node.loops, domain=scope.domain & node.domain)
+            case RuleUse(name, formals, arguments, body):
+                arguments = tuple(visit(argument, scope) for argument in arguments)
+                bindings = dict(zip(formals, map(scope.resolve, arguments), strict=True))
+                return RuleUse(name, formals, arguments, visit(body, replace(scope, bindings=bindings)))
+        return map_children(node, lambda child: visit(child, scope))
+
+    return visit(expr, scope)
+
+
+def rewrite_reads(instruction: Instruction, integers: Container[str], replacement: Replacement) -> Instruction:
+    """Rewrite all that an instruction evaluates: its predicates, its value and its target's index."""
+    scope = Scope(instruction.loops, instruction.domain)
+    predicates = []
+    for predicate in instruction.predicates:
+        predicates.append(rewrite_in_scope(predicate, scope, integers, replacement))
+        scope = replace(scope, conditions=(*scope.conditions, predicates[-1]))
+
+    def visit(expr: Expr) -> Expr:
+        return rewrite_in_scope(expr, scope, integers, replacement)
+
+    return replace(
+        instruction,
+        predicates=tuple(predicates),
+        expression=visit(instruction.expression),
+        assignee=map_children(instruction.assignee, visit),
+    )
+
+
+def element(axis: int) -> str:
+    """The name of an array element's coordinate in a Region."""
+    return f"#{axis}"
+
+
+@dataclass(frozen=True, eq=False)
+class Ref:
+    """One reference to memory."""
+
+    instruction: Instruction
+    name: str
+    index: tuple[Expr, ...]
+    is_write: bool
+    scope: Scope
+    # Per axis: whether isl can describe the index. If not, it may be anything.
+    is_affine: tuple[bool, ...]
+
+    @property
+    def expr(self) -> Expr:
+        return access(self.name, self.index)
+
+    @property
+    def is_indirect(self) -> bool:
+        return not all(self.is_affine)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether `cells` is exact, rather than a superset."""
+        return not self.scope.conditions and not self.is_indirect
+
+    @functools.cached_property
+    def cells(self) -> Region:
+        """iteration -> array element"""
+        known = ((element(axis), index) for axis, index in enumerate(self.index) if self.is_affine[axis])
+        return self.scope.domain & equal(known)
+
+    @property
+    def footprint(self) -> Region:
+        return self.cells.without(self.scope.loops)
+
+
+def refs_of(instruction: Instruction, kernel: Kernel) -> list[Ref]:
+    """An instruction's distinct references, the write last."""
+    found: dict[object, Ref] = {}
+
+    def record(node: Expr, scope: Scope, is_write: bool = False) -> None:
+        if is_access(node) and parts(node)[0] in kernel.arrays:
+            name, index = parts(node)
+            index = tuple(map(scope.resolve, index))
+            key = (name, index, is_write, scope.domain, scope.conditions)
+            if key not in found:
+                affine = tuple(is_affine(axis, kernel.integers) for axis in index)
+                found[key] = Ref(instruction, name, index, is_write, scope, affine)
+
+    rewrite_reads(instruction, kernel.integers, record)
+    whole = Scope(instruction.loops, instruction.domain, instruction.predicates)
+    if instruction.accumulates:
+        record(instruction.assignee, whole)
+    record(instruction.assignee, whole, is_write=True)
+    return list(found.values())
+
+
+@functools.lru_cache(maxsize=16)
+def refs_by_variable(kernel: Kernel) -> Mapping[str, list[Ref]]:
+    """All references, in the order of the instructions."""
+    grouped = defaultdict(list)
+    for instruction in kernel.instructions:
+        for ref in refs_of(instruction, kernel):
+            grouped[ref.name].append(ref)
+    return grouped

@@ -1,0 +1,62 @@
+"""Whether affine indices stay inside their arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Ref, element, refs_by_variable
+from kernelgen.analysis.witness import sizes_text, values_text
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import region_of
+from kernelgen.ir.data import Temporary
+from kernelgen.ir.expr import Expr, substitute
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import simplify
+from kernelgen.ir.printing import show
+from kernelgen.polyhedra.region import Region
+
+
+@dataclass(frozen=True)
+class Overrun:
+    """`cells`: iteration -> element, where the index on `axis` is below zero or at least `extent`."""
+
+    ref: Ref
+    axis: int
+    extent: Expr
+    cells: Region
+
+    def error(self, kernel: Kernel, sizes: Region, kind: type[KernelgenError] = KernelgenError) -> KernelgenError:
+        loops = self.ref.scope.loops
+        point = (self.cells & sizes).sample(loops)
+        value = point[element(self.axis)]
+        extent = simplify(substitute(self.extent, point))
+        named = "" if extent == self.extent or "'" in show(self.extent) else f"{show(self.extent)} = "
+        bound = "below the lower bound 0" if value < 0 else f"but the extent is {named}{show(extent)}"
+        place = self.ref.instruction.place
+        shown = {name: value for name, value in point.items() if "'" not in name}
+        return kind(
+            f"kernel {kernel.name!r}: {show(self.ref.expr)} is out of bounds on axis {self.axis} of "
+            f"{self.ref.name!r}. {f'At ({values_text(loops, point)}) the' if loops else 'The'} index "
+            f"{show(self.ref.index[self.axis])} is {value}, {bound}{sizes_text(kernel, shown)}.",
+            place.at(self.ref.name) if place else None,
+        )
+
+
+def overruns(kernel: Kernel, shapes: Mapping[str, tuple[Expr | None, ...]]) -> Iterator[Overrun]:
+    """The accesses that leave their array for some parameters. Extents must be affine or None."""
+    for name, refs in refs_by_variable(kernel).items():
+        array = kernel.arrays[name]
+        # A temporary's storage follows its accesses, so only a declared shape can be left.
+        if isinstance(array, Temporary) and (array.shape_is_inferred or array.instance_axes):
+            continue
+        for ref in {ref.cells: ref for ref in refs}.values():
+            for axis, extent in enumerate(shapes[name]):
+                if ref.is_affine[axis] and extent is not None:
+                    index = p.Variable(element(axis))
+                    outside = p.LogicalOr((p.Comparison(index, "<", 0), p.Comparison(index, ">=", extent)))
+                    cells = ref.cells & region_of(outside) & kernel.assumed
+                    if not cells.is_empty:
+                        yield Overrun(ref, axis, extent, cells)

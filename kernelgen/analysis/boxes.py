@@ -1,0 +1,57 @@
+"""The smallest window that holds a dimension's values, as the loops around it move."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pymbolic.primitives as p
+
+from kernelgen.ir.affine import equal
+from kernelgen.ir.expr import Expr, variables
+from kernelgen.ir.isl_ast import greatest, least
+from kernelgen.ir.linear import add, difference, from_terms, simplify
+from kernelgen.polyhedra.region import Region
+
+_OFFSET = "'offset"
+
+
+@dataclass(frozen=True)
+class Window:
+    """base <= value < base + size. The base may follow the outer loops; the size only parameters."""
+
+    base: Expr
+    size: Expr
+
+
+def _lower_bounds(region: Region, name: str) -> list[Expr]:
+    bounds = []
+    for constraint in region.constraints:
+        if constraint.bounds(name, 1):
+            coefficient = constraint.coefficients[name]
+            sign = -1 if coefficient > 0 else 1
+            rest: dict[Expr, int] = {
+                p.Variable(other): sign * c for other, c in constraint.coefficients.items() if other != name
+            }
+            numerator = from_terms({**rest, 1: sign * constraint.constant + abs(coefficient) - 1})
+            bounds.append(simplify(p.FloorDiv(numerator, abs(coefficient))))
+    return sorted(dict.fromkeys([0, *bounds]), key=lambda bound: len(variables(bound)))
+
+
+def window(region: Region, name: str, outer: Collection[str], parameters: Collection[str]) -> Window:
+    """The window on `name` for fixed values of `outer` and the parameters. It is of constant size if it can be."""
+    region = region.shadow(region.names - {name, *outer, *parameters})
+    if region.is_empty:
+        return Window(0, 1)
+    fixed, fallback = [], None
+    for bound in _lower_bounds(region, name):
+        low, high = (region & equal([(_OFFSET, difference(p.Variable(name), bound))])).extremes(_OFFSET)
+        if low is not None and high is not None:
+            fixed.append(Window(add(bound, low), high - low + 1))
+        elif low is not None and fallback is None:
+            fallback = add(bound, low)
+    if fixed:
+        return min(fixed, key=lambda option: option.size)
+    base = least(region.relaxed(), name) if fallback is None else fallback
+    offsets = (region & equal([(_OFFSET, difference(p.Variable(name), base))])).shadow({name, *outer})
+    return Window(base, add(greatest(offsets.relaxed(), _OFFSET), 1))

@@ -1,0 +1,204 @@
+"""Where a temporary's values come from and how far they live."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Ref, element, refs_by_variable
+from kernelgen.analysis.pairs import FIRST, SECOND, meeting, precedes, same
+from kernelgen.analysis.tree import Order
+from kernelgen.analysis.witness import element_text, sizes_text, values_text
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import between, is_affine
+from kernelgen.ir.expr import Expr, mentioned, variables
+from kernelgen.ir.kernel import Kernel
+from kernelgen.polyhedra.region import Region, parse_region
+
+
+@dataclass(frozen=True)
+class Web:
+    """References that pass values to each other only, and only within one iteration of `private`."""
+
+    refs: tuple[Ref, ...]
+    private: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class UnwrittenRead:
+    """`cells`: iteration -> element, where nothing has written the element yet."""
+
+    ref: Ref
+    cells: Region
+
+    def error(
+        self, kernel: Kernel, sizes: Region | None = None, kind: type[KernelgenError] = KernelgenError
+    ) -> KernelgenError:
+        loops = self.ref.scope.loops
+        point = (self.cells & (sizes or Region.everything())).sample(loops)
+        when = f"at ({values_text(loops, point)}) " if loops else ""
+        place = self.ref.instruction.place
+        return kind(
+            f"kernel {kernel.name!r} reads a temporary before it is written\n  {kernel.shown(self.ref.instruction)}\n"
+            f"{when}this reads {element_text(kernel, self.ref, point)}, which nothing has written"
+            f"{sizes_text(kernel, point)}.",
+            place.at(self.ref.name) if place else None,
+        )
+
+
+class Liveness:
+    """Questions about one temporary, in one order of the instructions."""
+
+    def __init__(self, kernel: Kernel, order: Order, refs: Sequence[Ref]) -> None:
+        self.kernel = kernel
+        self.order = order
+        self.refs = sorted(refs, key=self._rank)
+
+    def _rank(self, ref: Ref) -> tuple[int, bool]:
+        return self.order.rank[ref.instruction.id], ref.is_write
+
+    def _plainly_covers(self, write: Ref, read: Ref, depth: int) -> bool:
+        shared = self.order.shared(write.instruction.id, read.instruction.id)
+        return (
+            write.index == read.index
+            and write.is_certain
+            and self._rank(write) < self._rank(read)
+            and depth <= len(shared) == len(write.scope.loops)
+            and read.scope.domain <= write.scope.domain
+        )
+
+    def _covered_by(self, write: Ref, read: Ref, depth: int) -> Region:
+        """read iteration -> element that `write` touched earlier, in the same `depth` outer iterations."""
+        shared = self.order.shared(write.instruction.id, read.instruction.id)
+        earlier = same(shared[:depth]) & precedes(shared[depth:], self._rank(write) < self._rank(read))
+        covered = (meeting(write, read) & earlier).without([loop + FIRST for loop in write.scope.loops])
+        return covered.renamed({loop + SECOND: loop for loop in read.scope.loops})
+
+    @functools.cached_property
+    def unwritten(self) -> list[UnwrittenRead]:
+        """The reads that no write can precede. A write that may happen counts."""
+        writes = [ref for ref in self.refs if ref.is_write]
+        found = []
+        for read in self.refs:
+            if read.is_write or any(self._plainly_covers(write, read, 0) for write in writes):
+                continue
+            cells = read.cells & self.kernel.assumed
+            if read.is_indirect:
+                # The element is unknown, so all that can be asked is that some write came first.
+                cells = read.scope.domain & self.kernel.assumed
+            for write in writes:
+                covered = self._covered_by(write, read, 0)
+                cells -= covered.without(covered.names - self.kernel.integers) if read.is_indirect else covered
+            if not cells.is_empty:
+                found.append(UnwrittenRead(read, cells))
+        return found
+
+    @functools.cached_property
+    def _ordinary_sizes(self) -> Region:
+        """The parameters for which every write runs at least once, if there are any."""
+        sizes = Region.intersection(ref.scope.domain.without(ref.scope.loops) for ref in self.refs if ref.is_write)
+        return Region.everything() if (sizes & self.kernel.assumed).is_empty else sizes
+
+    @functools.cached_property
+    def open_reads(self) -> list[UnwrittenRead]:
+        """The unwritten reads that are not just due to a loop being empty for some sizes."""
+        ordinary = (UnwrittenRead(read.ref, read.cells & self._ordinary_sizes) for read in self.unwritten)
+        return [read for read in ordinary if not read.cells.is_empty]
+
+    def _switches(self, conditions: Sequence[Expr], refs: Sequence[Ref], depth: int) -> Region | None:
+        """Opaque conditions as unknown constants; None if one may change within `depth` outer iterations."""
+        region = Region.everything()
+        for condition in conditions:
+            holds = True
+            while isinstance(condition, p.LogicalNot):
+                condition, holds = condition.child, not holds
+            users = [
+                ref.instruction.id
+                for ref in refs
+                if any(c in (condition, p.LogicalNot(condition)) for c in ref.scope.conditions)
+            ]
+            if not users or not self._is_steady(condition, users, depth):
+                return None
+            number = self._conditions.setdefault(condition, len(self._conditions))
+            region &= parse_region("$0 > 0" if holds else "$0 <= 0", (f"?{number}",))
+        return region
+
+    @functools.cached_property
+    def _conditions(self) -> dict[Expr, int]:
+        return {}
+
+    def _is_steady(self, condition: Expr, users: Sequence[str], depth: int) -> bool:
+        order = self.order
+        if not variables(condition) & self.kernel.all_inames() <= set(order.shared(*users)[:depth]):
+            return False
+        changers = (
+            ref.instruction.id
+            for name in mentioned(condition)
+            for ref in refs_by_variable(self.kernel).get(name, ())
+            if ref.is_write
+        )
+        return not any(
+            order.rank[users[0]] <= order.rank[changer] < order.rank[users[-1]]
+            or any(len(order.shared(changer, user)) > depth for user in users)
+            for changer in changers
+        )
+
+    def _is_self_contained(self, refs: Sequence[Ref], depth: int) -> bool:
+        """Whether each read is sure to see one of these writes, from its own `depth` outer iterations."""
+        writes = [ref for ref in refs if ref.is_write and not ref.is_indirect]
+        for read in refs:
+            if read.is_write or any(self._plainly_covers(write, read, depth) for write in writes):
+                continue
+            cells = read.cells & self._usable_sizes & self._inside_shape(read)
+            for condition in read.scope.conditions:
+                cells &= self._switches([condition], refs, depth) or Region.everything()
+            for write in writes:
+                if happens := self._switches(write.scope.conditions, refs, depth):
+                    cells -= self._covered_by(write, read, depth) & happens
+            if not cells.is_empty:
+                return False
+        return True
+
+    def _inside_shape(self, read: Ref) -> Region:
+        shape = self.kernel.arrays[read.name].shape or ()
+        return Region.intersection(
+            between(0, element(axis), extent)
+            for axis, extent in enumerate(shape, len(read.index) - len(shape))
+            if not read.is_affine[axis] and is_affine(extent, self.kernel.integers)
+        )
+
+    @functools.cached_property
+    def _usable_sizes(self) -> Region:
+        """Calls are refused for the other sizes."""
+        refused = (read.cells.without(read.cells.names - self.kernel.parameters) for read in self.unwritten)
+        return self.kernel.assumed - Region.union(refused)
+
+    def webs(self, may_split: bool) -> list[Web]:
+        """The references in groups that can each have a variable of their own."""
+        if self.open_reads:
+            # There is no value to keep, so take the temporary as fresh in the loops that do not index it.
+            indexing = variables(*(index for ref in self.refs if ref.is_write for index in ref.index))
+            shared = self.order.shared(*(ref.instruction.id for ref in self.refs))
+            return [Web(tuple(self.refs), tuple(loop for loop in shared if loop not in indexing))]
+        return self._webs(self.refs, may_split)
+
+    def _webs(self, refs: Sequence[Ref], may_split: bool = True) -> list[Web]:
+        shared = self.order.shared(*(ref.instruction.id for ref in refs))
+        depth = next((d for d in range(len(shared), 0, -1) if self._is_self_contained(refs, d)), 0)
+        if may_split and depth == len(shared) and (depth or self._is_self_contained(refs, 0)):
+
+            def child(ref: Ref) -> object:
+                return (*self.order.path[ref.instruction.id], ref.instruction)[depth]
+
+            groups: list[list[Ref]] = [[]]
+            for run in reversed([list(run) for _, run in groupby(refs, child)]):
+                groups[-1][:0] = run
+                if any(ref.is_write for ref in run) and self._is_self_contained(groups[-1], depth):
+                    groups.append([])
+            if not groups[-1] and len(groups) > 2:
+                return [web for group in reversed(groups[:-1]) for web in self._webs(group)]
+        return [Web(tuple(refs), shared[:depth])]

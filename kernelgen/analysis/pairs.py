@@ -1,0 +1,87 @@
+"""Relations between two iterations. The names of each side carry that side's suffix."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations_with_replacement
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Ref
+from kernelgen.ir.affine import region_of
+from kernelgen.ir.expr import Expr, substitute
+from kernelgen.polyhedra.region import Region, parse_region
+
+FIRST, SECOND = "'1", "'2"
+
+
+def on_side(region: Region, loops: Iterable[str], side: str) -> Region:
+    return region.renamed({loop: loop + side for loop in loops})
+
+
+def expr_on_side(expr: Expr, loops: Iterable[str], side: str) -> Expr:
+    return substitute(expr, {loop: p.Variable(loop + side) for loop in loops})
+
+
+def _relation(formula: str, loops: Sequence[str], sides: tuple[str, str] = (FIRST, SECOND)) -> Region:
+    return parse_region(formula, tuple(loop + side for loop in loops for side in sides))
+
+
+def _equal(count: int) -> str:
+    return " and ".join(["true", *(f"${2 * k} = ${2 * k + 1}" for k in range(count))])
+
+
+def same(loops: Sequence[str]) -> Region:
+    return _relation(_equal(len(loops)), loops)
+
+
+def differ(loops: Sequence[str]) -> Region:
+    return precedes(loops, False) | precedes(loops, False, (SECOND, FIRST))
+
+
+def precedes(loops: Sequence[str], on_a_tie: bool, sides: tuple[str, str] = (FIRST, SECOND)) -> Region:
+    """The iteration on `sides[0]` comes earlier in these shared loops."""
+    cases = [f"({_equal(k)} and ${2 * k} < ${2 * k + 1})" for k in range(len(loops))]
+    if on_a_tie:
+        cases.append(f"({_equal(len(loops))})")
+    return _relation(" or ".join(cases) or "false", loops, sides)
+
+
+@functools.lru_cache(maxsize=4096)
+def cells_on_side(ref: Ref, side: str) -> Region:
+    return on_side(ref.cells, ref.scope.loops, side)
+
+
+@functools.lru_cache(maxsize=4096)
+def meeting(first: Ref, second: Ref) -> Region:
+    """(iteration of first, iteration of second, element) where both may touch the element."""
+    region = cells_on_side(first, FIRST) & cells_on_side(second, SECOND)
+    if first.is_indirect or second.is_indirect:
+        theirs = {(entry.declaration, entry.array): entry for entry in second.instruction.independence}
+        for entry in first.instruction.independence:
+            if entry.array == first.name and (other := theirs.get((entry.declaration, entry.array))):
+                for a, b in zip(entry.values, other.values, strict=True):
+                    a, b = expr_on_side(a, first.scope.loops, FIRST), expr_on_side(b, second.scope.loops, SECOND)
+                    region &= region_of(p.Comparison(a, "==", b))
+    return region
+
+
+def conflicts(refs: Sequence[Ref]) -> Iterator[tuple[Ref, Ref]]:
+    """The unordered pairs among one variable's references in which at least one writes."""
+    writes = [ref for ref in refs if ref.is_write]
+    yield from combinations_with_replacement(writes, 2)
+    yield from ((write, ref) for write in writes for ref in refs if not ref.is_write)
+
+
+def crossing(first: Ref, second: Ref, outer: Sequence[str], loops: Sequence[str]) -> Region:
+    """Where two references meet in one iteration of `outer` but different iterations of `loops`."""
+    region = meeting(first, second) & same(outer)
+    return region if region.is_empty else region & differ(loops)
+
+
+@functools.lru_cache(maxsize=4096)
+def crosses(first: Ref, second: Ref, outer: tuple[str, ...], loops: tuple[str, ...], assumed: Region) -> bool:
+    # Most pairs are settled without isl: an axis that both index by the loop itself.
+    pinned = {a.name for a, b in zip(first.index, second.index, strict=True) if isinstance(a, p.Variable) and a == b}
+    return not pinned.issuperset(loops) and not (crossing(first, second, outer, loops) & assumed).is_empty

@@ -1,0 +1,76 @@
+"""Shapes, found from accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Ref, element, refs_by_variable
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.data import Array, ArrayArgument
+from kernelgen.ir.expr import Expr, walk
+from kernelgen.ir.isl_ast import greatest
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import add, terms
+from kernelgen.ir.printing import show
+from kernelgen.polyhedra.region import Region
+
+A = TypeVar("A", bound=Array)
+
+
+def _extent(kernel: Kernel, refs: Sequence[Ref], axis: int) -> tuple[Expr | None, int | None]:
+    """An axis's extent, and by how much an array may exceed it and still be what the user meant."""
+    name = element(axis)
+    direct = {ref.cells: ref for ref in refs if ref.is_affine[axis]}
+    if not direct:
+        return None, None
+    reaches = list(dict.fromkeys(cells.shadow(cells.names - kernel.parameters - {name}) for cells in direct))
+    reaches = [reach.relaxed() & kernel.assumed for reach in reaches]
+    # Sizes that empty some loops would only add special cases to the formula.
+    ordinary = Region.intersection(reach.without([name]) for reach in reaches)
+    reach = Region.union(reaches)
+    if reach.is_empty:
+        return 0, None
+    extent = add(greatest(reach, name, None if ordinary.is_empty else ordinary), 1)
+    if any(isinstance(node, (p.Min, p.Max, p.If, p.FloorDiv)) for node in walk(extent)):
+        return extent, None
+    step = max((abs(c) for ref in direct.values() for t, c in terms(ref.index[axis]).items() if t != 1), default=1)
+    margin = reach.extremes(name)[0] or 0
+    is_fixed_position = all(isinstance(ref.index[axis], int) for ref in direct.values())
+    return extent, None if is_fixed_position else max(margin, step - 1)
+
+
+def _with_shape(kernel: Kernel, array: A) -> A:
+    refs = refs_by_variable(kernel).get(array.name, [])
+    rank = len(array.shape) if array.shape is not None else len(refs[0].index) if refs else 0
+    for ref in refs:
+        if len(ref.index) != rank:
+            place = ref.instruction.place
+            raise KernelgenError(
+                f"{array.name!r} has {rank} axes, but {show(ref.expr)} gives {len(ref.index)} indices",
+                place.at(array.name) if place else None,
+            )
+    for layout in (array.order, array.strides):
+        if isinstance(layout, tuple) and len(layout) != rank:
+            raise KernelgenError(f"{array.name!r} has {rank} axes, but its layout describes {len(layout)}")
+    shape = list(array.shape or [None] * rank)
+    slack: list[int | None] = [0] * rank
+    for axis in range(rank):
+        if shape[axis] is None:
+            shape[axis], slack[axis] = _extent(kernel, refs, axis)
+            if isinstance(array, ArrayArgument) and not all(ref.is_affine[axis] for ref in refs):
+                slack[axis] = None
+    shaped = replace(array, shape=tuple(shape), shape_is_inferred=tuple(shape) != array.shape)
+    return replace(shaped, slack=tuple(slack)) if isinstance(shaped, ArrayArgument) else shaped
+
+
+def infer_shapes(kernel: Kernel) -> Kernel:
+    """Fill in the extents that were not declared, where the affine accesses give them."""
+    return replace(
+        kernel,
+        args=tuple(_with_shape(kernel, arg) if isinstance(arg, ArrayArgument) else arg for arg in kernel.args),
+        temporary_variables={name: _with_shape(kernel, t) for name, t in kernel.temporary_variables.items()},
+    )

@@ -1,0 +1,1 @@
+"""From a loop tree to a typed statement tree."""

@@ -1,0 +1,134 @@
+"""Loops on a device: group and lane loops become the numbers of the running group and lane."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.tree import Launch, Loop, Node, instructions_in, loops_in
+from kernelgen.codegen.bounds import range_of
+from kernelgen.codegen.loops import LoopGenerator, Site
+from kernelgen.codegen.memory import Memory
+from kernelgen.codegen.nodes import (
+    INT64,
+    Declare,
+    DeviceCall,
+    For,
+    Index,
+    Let,
+    Statement,
+    Var,
+    const,
+    guarded,
+    scoped,
+)
+from kernelgen.ir.affine import between
+from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.expr import Expr
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.linear import add, all_of, compare, difference
+from kernelgen.ir.tags import Tag
+from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.launches import group_loops
+from kernelgen.schedule.plan import Plan
+
+# The lanes on each axis for a loop with no constant length, by the number of axes. They stride.
+_DEFAULT_LANES = {1: 256, 2: 16, 3: 6}
+
+
+def hardware_index(tag: Tag) -> Expr:
+    """The number of the running group or lane. The printers know these names."""
+    return p.Variable(f"'{tag}")
+
+
+class DeviceLoopGenerator(LoopGenerator):
+    def __init__(self, plan: Plan, memory: Memory) -> None:
+        super().__init__(plan, memory, {})
+        self.launches = 0
+        self.lanes: dict[Tag, int] = {}
+        self.first_group: dict[str, Expr] = {}
+        self.grid = Region.everything()
+
+    def node(self, node: Node, site: Site) -> Sequence[Statement]:
+        return self.launch(node, site) if isinstance(node, Launch) else super().node(node, site)
+
+    def launch(self, launch: Launch, site: Site) -> Sequence[Statement]:
+        lane_loops = [loop.name for loop in loops_in(launch.body) if self.kernel.tag(loop.name).kind == "l"]
+        default = _DEFAULT_LANES.get(len(set(map(self.kernel.tag, lane_loops))), 1)
+        self.lanes = {}
+        for loop in lane_loops:
+            tag = self.kernel.tag(loop)
+            self.lanes[tag] = max(self.lanes.get(tag, 1), self.plan.extents[loop].size or default)
+
+        groups, _ = group_loops(self.kernel, launch)
+        counts: dict[Tag, Expr] = {}
+        guards = []
+        self.grid = Region.everything()
+        if groups:
+            innermost = self.order.path[next(instructions_in([launch])).id][len(site.loops) + len(groups) - 1]
+            region = self.iterations(innermost, len(site.loops) + len(groups) - 1)
+            if (region & site.context).is_empty:
+                return ()
+            for loop in groups:
+                found, _ = range_of(region.shadow(set(groups) - {loop}).relaxed().simplified(), loop, site.context)
+                guards.append(found.outer_guard)
+                counts[self.kernel.tag(loop)] = add(difference(found.last, found.first), 1)
+                self.first_group[loop] = found.first
+                self.grid &= between(found.first, loop, add(found.last, 1))
+        body = self.sequence(launch.body, site)
+        if not body:
+            return ()
+        self.launches += 1
+        call = DeviceCall(
+            f"{self.kernel.name}'{self.launches}",
+            tuple(counts.get(Tag("g", axis), 1) for axis in range(3)),
+            tuple(self.lanes.get(Tag("l", axis), 1) for axis in range(3)),
+            (*self.on_chip(launch), *body),
+        )
+        return guarded(all_of(guards), [call])
+
+    def on_chip(self, launch: Launch) -> Iterator[Statement]:
+        for name in dict.fromkeys(instruction.target for instruction in instructions_in([launch])):
+            storage = self.memory.storage.get(name)
+            if storage and storage.space is not AddressSpace.GLOBAL:
+                dtype = self.memory.types[name].dtype
+                yield (
+                    Declare(self.memory.buffers[name])
+                    if name in self.memory.buffers
+                    else Let(Var(name, dtype), const(0, dtype))
+                )
+
+    def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
+        storage = self.memory.storage.get(instruction.target)
+        is_repeated = storage is not None and storage.space is AddressSpace.PRIVATE
+        own = set(map(self.kernel.tag, instruction.loops))
+        idle = [tag for tag, count in self.lanes.items() if tag not in own and count > 1 and not is_repeated]
+        guard = all_of(compare(hardware_index(tag), "==", 0) for tag in idle)
+        return guarded(guard, super().instruction(instruction, site))
+
+    def loop(self, loop: Loop, region: Region, site: Site) -> Iterator[Statement]:
+        tag = self.kernel.tag(loop.name)
+        if tag.kind not in ("g", "l"):
+            yield from super().loop(loop, region, site)
+            return
+        inside = replace(site, loops=(*site.loops, loop.name))
+        if tag.kind == "g":
+            first, inside = self.first_group[loop.name], inside.where(self.grid)
+        else:
+            first = self.plan.extents[loop.name].first
+            if self.plan.extents[loop.name].size is None:
+                found, _ = range_of(region, loop.name, site.context)
+                body = self.body(loop, inside.where(between(first, loop.name, add(found.last, 1))), None)
+                start = add(first, hardware_index(tag))
+                yield from guarded(found.outer_guard, [For(loop.name, start, found.last, self.lanes[tag], body)])
+                return
+            inside = inside.where(between(first, loop.name, first + self.lanes[tag]))
+        # A condition on the group alone is the same for all its lanes, so barriers may stand under it.
+        guard = condition_of(region.given(inside.context))
+        inside = inside.where(region if len(region.pieces()) == 1 else region.hull())
+        body = self.body(loop, inside, self.full_tile(loop, inside) if tag.kind == "g" else None)
+        value = Let(Var(loop.name, INT64), Index(add(first, hardware_index(tag))), is_constant=True)
+        yield from scoped((value, *guarded(guard, body)))

@@ -1,0 +1,182 @@
+"""From the loop tree to statements: bounds, guards, and full tiles apart from edges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.tree import Barrier, Loop, Node, Order
+from kernelgen.codegen.bounds import range_of
+from kernelgen.codegen.memory import Memory
+from kernelgen.codegen.nodes import (
+    INT64,
+    For,
+    If,
+    Index,
+    Let,
+    Statement,
+    Sync,
+    Var,
+    condition,
+    guarded,
+    names_in,
+    scoped,
+    values_in,
+)
+from kernelgen.codegen.tiles import FullTile, TileFinder, constant_span
+from kernelgen.ir.affine import region_of
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.linear import TRUE, simplify
+from kernelgen.ir.tags import SEQUENTIAL
+from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.plan import Plan
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in the generated code."""
+
+    # What is known to hold there.
+    context: Region
+    loops: tuple[str, ...] = ()
+    # The instructions for which this is an edge, so that they get no more versions.
+    settled: frozenset[Instruction] = frozenset()
+
+    def where(self, region: Region) -> Site:
+        return replace(self, context=self.context & region)
+
+    def at_edge_of(self, tile: FullTile) -> Site:
+        return replace(self, settled=self.settled | tile.instructions)
+
+
+class LoopGenerator:
+    """Generates code for the CPU. `declarations` go at the top of the loops that are their keys."""
+
+    def __init__(self, plan: Plan, memory: Memory, declarations: Mapping[Loop | None, Sequence[Statement]]) -> None:
+        self.plan = plan
+        self.kernel = plan.kernel
+        self.memory = memory
+        self.declarations = declarations
+        self.order = Order(plan.tree)
+        self.tiles = TileFinder(self.order, self.kernel.assumed, self.wants_full)
+
+    def generate(self) -> tuple[Statement, ...]:
+        return (*self.declarations.get(None, ()), *self.sequence(self.plan.tree, Site(self.kernel.assumed)))
+
+    def wants_full(self, loop: Loop) -> bool:
+        is_innermost = not any(isinstance(node, Loop) for node in loop.body)
+        tag = self.kernel.tag(loop.name)
+        return loop.name in self.plan.extents or loop.name in self.kernel.slabbed or (is_innermost and tag.kind != "g")
+
+    def sequence(self, nodes: Sequence[Node], site: Site) -> tuple[Statement, ...]:
+        merged: list[Statement] = []
+        for statement in (statement for node in nodes for statement in self.node(node, site)):
+            last = merged[-1] if merged else None
+            # Only conditions on loops and sizes are sure not to change between neighbours.
+            if (
+                isinstance(statement, If)
+                and isinstance(last, If)
+                and isinstance(last.condition, Index)
+                and last.condition == statement.condition
+                and not (last.otherwise or statement.otherwise)
+            ):
+                merged[-1] = If(last.condition, (*scoped(last.body), *scoped(statement.body)))
+            else:
+                merged.append(statement)
+        return tuple(merged)
+
+    def node(self, node: Node, site: Site) -> Sequence[Statement]:
+        if isinstance(node, Instruction):
+            return self.instruction(node, site)
+        if isinstance(node, Barrier):
+            return [Sync(node.fences_global)]
+        assert isinstance(node, Loop)
+        region = self.iterations(node, len(site.loops))
+        return () if (region & site.context).is_empty else tuple(self.loop(node, region, site))
+
+    def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
+        guard = TRUE if site.context <= instruction.domain else condition_of(instruction.domain.given(site.context))
+        return guarded(guard, [self.memory.statement(instruction)])
+
+    def iterations(self, loop: Loop, depth: int) -> Region:
+        """The values of a loop and those around it at which something inside may run."""
+        domains = dict.fromkeys(
+            (i.domain, tuple(inner.name for inner in self.order.path[i.id][depth + 1 :])) for i in loop.instructions
+        )
+        return Region.union(domain.shadow(inner) for domain, inner in domains).simplified()
+
+    def full_tile(self, loop: Loop, site: Site) -> FullTile | None:
+        tag, (first, *others) = self.kernel.tag(loop.name), loop.body
+        # A test between two group loops would keep them from running as one.
+        holds_groups = not others and isinstance(first, Loop) and self.kernel.tag(first.name).kind == "g"
+        if holds_groups or tag.is_unrolled or tag.kind == "vec":
+            return None
+        return self.tiles.find(loop.body, len(site.loops), site.context, site.settled)
+
+    def body(self, loop: Loop, site: Site, tile: FullTile | None) -> tuple[Statement, ...]:
+        declarations = self.declarations.get(loop, ())
+        if tile is None:
+            return (*declarations, *self.sequence(loop.body, site))
+        versioned = loop.body[tile.start : tile.stop]
+        full, edge = self.sequence(versioned, site.where(tile.region)), self.sequence(versioned, site.at_edge_of(tile))
+        return (
+            *declarations,
+            *self.sequence(loop.body[: tile.start], site),
+            If(condition(condition_of(tile.region)), full, edge),
+            *self.sequence(loop.body[tile.stop :], site),
+        )
+
+    def loop(self, loop: Loop, region: Region, site: Site) -> Iterator[Statement]:
+        inside = replace(site, loops=(*site.loops, loop.name))
+        tile = self.full_tile(loop, inside.where(region.hull()))
+        constraints = tile.region.constraints if tile else ()
+        is_cut = (
+            tile is not None
+            and tile.stop - tile.start == len(loop.body)
+            and len(constraints) == 1
+            and loop.name in constraints[0].coefficients
+            and not constraints[0].is_equality
+            and self.kernel.tag(loop.name).kind != "g"
+        )
+        if not (tile and is_cut):
+            yield from self.scan(loop, region, inside, tile)
+            return
+        # The full tiles are one end of the loop, so they get a loop of their own, without a test.
+        full = constraints[0].region()
+        versions = [(region & full, inside), (region - full, inside.at_edge_of(tile))]
+        for part, place in versions if constraints[0].coefficients[loop.name] < 0 else reversed(versions):
+            if not (part & site.context).is_empty:
+                yield from self.scan(loop, part, place, None, full if place is inside else Region.everything() - full)
+
+    def scan(
+        self, loop: Loop, region: Region, site: Site, tile: FullTile | None, limit: Region | None = None
+    ) -> Sequence[Statement]:
+        """One `for`. It may visit more than `region`, but nothing outside `limit`."""
+        found, context = range_of(region, loop.name, site.context)
+        inner_guard = found.inner_guard
+        if limit is not None and not context <= limit:
+            inner_guard = p.LogicalAnd((inner_guard, condition_of(limit)))
+            context &= limit
+        body = guarded(simplify(inner_guard), self.body(loop, replace(site, context=context), tile))
+        tag = self.kernel.tag(loop.name)
+        if found.first == found.last or not body:
+            value = Let(Var(loop.name, INT64), Index(found.first), is_constant=True)
+            is_used = loop.name in names_in(*values_in(body))
+            body = (value, *body) if is_used else body
+            return scoped(body) if found.outer_guard == TRUE else guarded(found.outer_guard, body)
+        is_reducing = any(instruction.target in instruction.reads for instruction in loop.instructions)
+        statement = For(
+            loop.name,
+            found.first,
+            found.last,
+            found.step,
+            body,
+            tag,
+            constant_span(region & context, loop.name) if tag != SEQUENTIAL else None,
+            is_reducing
+            and site.context & region_of(found.outer_guard) <= region_of(p.Comparison(found.first, "<=", found.last)),
+        )
+        return guarded(found.outer_guard, [statement])

@@ -1,0 +1,127 @@
+"""From a kernel to a typed program: the passes, in order."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from kernelgen.analysis.tree import Loop, Order
+from kernelgen.analysis.types import infer_types, type_of
+from kernelgen.codegen.device_loops import DeviceLoopGenerator
+from kernelgen.codegen.loops import LoopGenerator
+from kernelgen.codegen.memory import Memory
+from kernelgen.codegen.nodes import Allocation, Declare, Let, Program, Statement, Var, const
+from kernelgen.codegen.registers import keep_in_registers
+from kernelgen.codegen.unroll import unroll
+from kernelgen.codegen.vectors import vectorize
+from kernelgen.config import timed
+from kernelgen.errors import IllegalTransformError
+from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar
+from kernelgen.ir.instruction import Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.numtype import NumType
+from kernelgen.polyhedra.budget import budget
+from kernelgen.schedule.device import arrange_for_device
+from kernelgen.schedule.in_place import accumulate_in_place
+from kernelgen.schedule.plan import Plan
+from kernelgen.schedule.storage import Storage, host_storage
+from kernelgen.transform.check import legal_plan
+
+# In bytes. Threads have small stacks, so more than this goes on the heap.
+_MOST_ON_STACK = 32 * 1024
+_MOST_ON_STACK_IN_ALL = 128 * 1024
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A CPU with vectors of this width, or a device."""
+
+    vector_bytes: int | None = None
+
+    @property
+    def is_device(self) -> bool:
+        return self.vector_bytes is None
+
+
+def _all_types(plan: Plan, given: Mapping[str, NumType]) -> dict[str, NumType]:
+    """The written kernel decides the types, so that no transform can change one."""
+    kernel = plan.kernel
+    types = infer_types(kernel, infer_types(kernel.written, given))
+    for instruction in kernel.instructions:
+        temporary = kernel.temporary_variables.get(instruction.staged or "")
+        if temporary and temporary.type and instruction.role is Role.LOAD:
+            natural = type_of(instruction.expression, types)
+            if natural and natural.dtype != temporary.dtype:
+                raise IllegalTransformError(
+                    f"precompute changes the result of kernel {kernel.name!r}: {temporary.name!r} is to be "
+                    f"{temporary.dtype}, but the rule's values are {natural}. Put a cast in the rule."
+                )
+            types[temporary.name] = natural or temporary.type
+    return types
+
+
+def arrange(plan: Plan, machine: Machine) -> tuple[Plan, dict[str, Storage]]:
+    return arrange_for_device(plan) if machine.is_device else (plan, host_storage(plan.kernel, Order(plan.tree)))
+
+
+def _for_cpu(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Allocation]]:
+    declarations: dict[Loop | None, list[Statement]] = defaultdict(list)
+    allocations = []
+    on_stack = 0
+    for name, storage in memory.storage.items():
+        home = declarations[storage.home[-1] if storage.home else None]
+        dtype = memory.types[name].dtype
+        size = storage.constant_size and storage.constant_size * dtype.itemsize
+        if not storage.axes:
+            home.append(Let(Var(name, dtype), const(0, dtype)))
+        elif size and size <= _MOST_ON_STACK and on_stack + size <= _MOST_ON_STACK_IN_ALL:
+            home.append(Declare(memory.buffers[name]))
+            on_stack += size
+        elif any(plan.kernel.tag(loop.name).kind == "g" for loop in storage.home):
+            allocations.append(Allocation(memory.buffers[name], per_thread=True))
+            home.append(Declare(memory.buffers[name], pool=f"{name}'pool"))
+        else:
+            allocations.append(Allocation(memory.buffers[name]))
+    return LoopGenerator(plan, memory, declarations).generate(), allocations
+
+
+def _for_device(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Allocation]]:
+    in_global = (name for name, storage in memory.storage.items() if storage.space is AddressSpace.GLOBAL)
+    return DeviceLoopGenerator(plan, memory).generate(), [Allocation(memory.buffers[name]) for name in in_global]
+
+
+def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Machine) -> Program:
+    """`args` are the program's arguments as the caller will lay them out."""
+    plan = legal_plan(kernel)
+    with budget("code generation"):
+        with timed("infer_types"):
+            types = _all_types(plan, {arg.name: arg.type for arg in args if arg.type})
+        with timed("accumulate_in_place"):
+            plan = accumulate_in_place(plan, types)
+        with timed("arrange"):
+            plan, storage = arrange(plan, machine)
+        with timed("generate_loops"):
+            memory = Memory(plan.kernel, [arg for arg in args if isinstance(arg, ArrayArgument)], storage, types)
+            body, allocations = (_for_device if machine.is_device else _for_cpu)(plan, memory)
+    program = Program(
+        name=kernel.name,
+        arguments=tuple(memory.buffers.get(arg.name) or Var(arg.name, types[arg.name].dtype) for arg in args),
+        integers=frozenset(arg.name for arg in args if isinstance(arg, Scalar) and arg.type and arg.type.is_index),
+        allocations=tuple(allocations),
+        body=body,
+        options=kernel.options,
+        checks=tuple(memory.checks),
+    )
+    passes: dict[str, Callable[[Program], Program]] = {
+        "vectorize": functools.partial(vectorize, vector_bytes=machine.vector_bytes),
+        # After vectorize, so that each vector body is made once and then copied.
+        "unroll": unroll,
+        # Last, when a tile's elements have constant offsets.
+        "keep_in_registers": keep_in_registers,
+    }
+    for name, step in passes.items():
+        with timed(name):
+            program = step(program)
+    return program

@@ -1,0 +1,54 @@
+"""Unrolling. Each copy of the body keeps only the guards that its iteration needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.codegen.nodes import (
+    Assign,
+    For,
+    Program,
+    Statement,
+    bind,
+    guarded,
+    map_statements,
+    scoped,
+    statements_in,
+)
+from kernelgen.config import MAX_UNROLLED_STATEMENTS
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.expr import Expr
+from kernelgen.ir.linear import all_of, compare, difference
+
+
+def reaches(loop: For, low: int, high: int) -> Expr:
+    """The condition that a loop's bounds leave some of low..high."""
+    firsts = loop.first.children if isinstance(loop.first, p.Max) else (loop.first,)
+    lasts = loop.last.children if isinstance(loop.last, p.Min) else (loop.last,)
+    return all_of([*(compare(first, "<=", high) for first in firsts), *(compare(last, ">=", low) for last in lasts)])
+
+
+def unrolled(loop: For) -> list[Statement]:
+    assert loop.span is not None
+    low, high = loop.span
+    size = sum(isinstance(statement, Assign) for statement in statements_in(loop.body))
+    if (high - low + 1) // loop.step * size > MAX_UNROLLED_STATEMENTS:
+        raise KernelgenError(
+            f"unrolling loop {loop.name!r} would pass the limit of {MAX_UNROLLED_STATEMENTS} statements"
+        )
+    copies: list[Statement] = []
+    for value in range(low, high + 1):
+        on_step = compare(p.Remainder(difference(value, loop.first), loop.step), "==", 0)
+        copies += scoped(guarded(all_of([reaches(loop, value, value), on_step]), bind(loop.body, {loop.name: value})))
+    return copies
+
+
+def unroll(program: Program) -> Program:
+    def edit(statement: Statement) -> Iterable[Statement]:
+        is_unrolled = isinstance(statement, For) and statement.tag.is_unrolled and statement.span
+        return unrolled(statement) if is_unrolled else [statement]  # type: ignore[arg-type]
+
+    return replace(program, body=map_statements(program.body, edit))

@@ -1,0 +1,234 @@
+"""From expressions to typed values, with every conversion spelt out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.analysis.types import TypeMismatch, operands_of, result_type, type_of, working_type
+from kernelgen.codegen.nodes import BOOL, INT64, Const, DType, Index, Op, Value, Var, condition, const
+from kernelgen.ir.expr import Expr, Literal, Minus, Negative, TypeCast, map_children, parts
+from kernelgen.ir.linear import COMPARISONS, simplify, terms
+from kernelgen.ir.numtype import INDEX, WEAK_BOOL, WEAK_INT, NumType
+from kernelgen.ir.printing import INFIX, show
+
+Typed = tuple[Value, NumType]
+_NAMES = {
+    **{node: symbol for node, (symbol, _) in INFIX.items()},
+    Negative: "neg", p.BitwiseNot: "~", p.Min: "min", p.Max: "max",
+}  # fmt: skip
+# What NumPy's operators mean for booleans.
+_ON_BOOLEANS = {"+": "|", "*": "&", "min": "&", "max": "|", "~": "not"}
+_FOLDS = {"sum": "+", "product": "*", "min": "min", "max": "max", "any": "|", "all": "&"}
+_MOST_MULTIPLICATIONS = 4
+
+
+def convert(value: Value, dtype: DType) -> Value:
+    if isinstance(value, Index) and isinstance(value.expr, int):
+        return _wrapped(value.expr, dtype) if dtype.kind in "iu" else const(float(value.expr), dtype)
+    if value.dtype == dtype:
+        return value
+    if dtype == BOOL:
+        return Op("!=", (value, const(0, value.dtype)), BOOL)
+    if value.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeMismatch(f"a {value.dtype} value cannot become {dtype}; use real, imag or abs")
+    if isinstance(value, Const) and dtype.kind in "fc":
+        with np.errstate(over="ignore"):
+            return const(Literal(value.text).value, dtype)
+    return Op("cast", (value,), dtype)
+
+
+def _wrapped(number: int, dtype: DType) -> Const:
+    limits = np.iinfo(dtype)
+    return Const(str((number - limits.min) % 2**limits.bits + limits.min), dtype)
+
+
+def operand(typed: Typed, dtype: DType) -> Value:
+    """A value in the type that an operation works in. As in NumPy, a literal must fit."""
+    value, _ = typed
+    if isinstance(value, Index) and isinstance(value.expr, int) and typed[1] == WEAK_INT and dtype.kind in "iu":
+        if not np.iinfo(dtype).min <= value.expr <= np.iinfo(dtype).max:
+            raise TypeMismatch(f"the integer {value.expr} is out of bounds for {dtype}; cast the other operand")
+    return convert(value, dtype)
+
+
+def operation(name: str, args: Sequence[Value], dtype: DType) -> Value:
+    return Op(_ON_BOOLEANS.get(name, name) if dtype == BOOL else name, tuple(args), dtype)
+
+
+def neutral(reduction: str, dtype: DType) -> Value:
+    if reduction not in ("min", "max"):
+        return const(reduction in ("product", "all"), dtype)
+    if dtype.kind in "iu":
+        return Const(str(np.iinfo(dtype).max if reduction == "min" else np.iinfo(dtype).min), dtype)
+    return const(reduction == "min" if dtype == BOOL else math.inf if reduction == "min" else -math.inf, dtype)
+
+
+def fold(reduction: str, accumulator: Value, value: Value) -> Value:
+    return operation(_FOLDS[reduction], (accumulator, convert(value, accumulator.dtype)), accumulator.dtype)
+
+
+class ValueLowering:
+    """`load` makes the value of a variable in memory, from its name and its index."""
+
+    def __init__(
+        self,
+        types: Mapping[str, NumType],
+        integers: frozenset[str],
+        load: Callable[[str, tuple[Expr, ...]], Value | None],
+    ) -> None:
+        self.types = types
+        self.integers = integers
+        self.load = load
+        self.is_in_index = False
+
+    def index(self, expr: Expr) -> Value:
+        """An index. Products of loops and sizes are exact here, since they address memory."""
+        outer, self.is_in_index = self.is_in_index, True
+        value, found = self.lower(expr)
+        self.is_in_index = outer
+        if found.kind not in "iu":
+            raise TypeMismatch(f"an index must be an integer, but {show(expr)} is a {found}")
+        return value
+
+    def truth(self, expr: Expr) -> Value:
+        value, _ = self.lower(expr)
+        if isinstance(value, Index) and value.dtype != BOOL:
+            return condition(simplify(p.Comparison(value.expr, "!=", 0)))
+        return convert(value, BOOL)
+
+    def lower(self, expr: Expr) -> Typed:
+        match expr:
+            case int():
+                return Index(expr), WEAK_INT
+            case p.Variable(name) if name in self.integers:
+                return Index(expr), INDEX
+            case Literal() | p.Variable() | p.Subscript():
+                found = type_of(expr, self.types)
+                assert found is not None
+                if isinstance(expr, Literal):
+                    return const(expr.value, found.dtype), found
+                return self.load(*parts(expr)) or Var(parts(expr)[0], found.dtype), found
+            case TypeCast(target, child):
+                value, _ = self.lower(child)
+                return value if target.is_index else convert(value, target.dtype), target
+            case p.LogicalAnd(children) | p.LogicalOr(children):
+                return self._logical(expr, "and" if isinstance(expr, p.LogicalAnd) else "or", children)
+            case p.LogicalNot(child):
+                return self._logical(expr, "not", (child,))
+            case p.Sum() | p.Product():
+                return self._chain(expr)
+        typed = [self.lower(child) for child in operands_of(expr)]
+        working = working_type(expr, [found for _, found in typed])
+        result = result_type(expr, working)
+        if exact := self._exact(expr, typed, result):
+            return exact, result
+        if isinstance(expr, p.Comparison):
+            return self._comparison(expr.operator, typed, working), result
+        args = [operand(item, working.dtype) for item in typed]
+        if isinstance(expr, p.If):
+            return Op("select", (self.truth(expr.condition), *args), working.dtype), result
+        if isinstance(expr, p.Call):
+            return _call(expr.function.name, args, result.dtype), result  # type: ignore[union-attr]
+        if (
+            isinstance(expr, p.Power)
+            and isinstance(expr.exponent, int)
+            and 0 < abs(expr.exponent) <= _MOST_MULTIPLICATIONS
+        ):
+            if expr.exponent < 0 and working.kind in "iu":
+                raise TypeMismatch("an integer cannot be raised to a negative power; cast it to a float")
+            power = Op(f"power{abs(expr.exponent)}", (args[0],), working.dtype) if abs(expr.exponent) > 1 else args[0]
+            return (power if expr.exponent > 0 else Op("/", (const(1, working.dtype), power), working.dtype)), result
+        value = args[0] if len(args) > 1 else operation(_NAMES[type(expr)], args, working.dtype)
+        for arg in args[1:]:
+            value = operation(_NAMES[type(expr)], (value, arg), working.dtype)
+        return value, result
+
+    def _exact(self, expr: Expr, typed: Sequence[Typed], result: NumType) -> Index | None:
+        """The operation as index arithmetic, if that is what it is and it cannot overflow."""
+        values = [value for value, _ in typed if isinstance(value, Index) and value.dtype == INT64]
+        if len(values) < len(typed) or result.kind not in "bi" or not result.weak:
+            return None
+        if isinstance(expr, (p.FloorDiv, p.Remainder)):
+            if not isinstance(values[1].expr, int) or values[1].expr <= 0:
+                return None
+        elif not isinstance(expr, (p.Sum, p.Product, p.Min, p.Max, p.Comparison, Negative)):
+            return None
+        exprs = iter(value.expr for value in values)
+        exact = simplify(
+            map_children(expr, lambda child: Minus(next(exprs)) if isinstance(child, Minus) else next(exprs))
+        )
+        may_overflow = any(
+            isinstance(term, p.Product) or (term != 1 and abs(c) > 2**16) for term, c in terms(exact).items()
+        )
+        return None if may_overflow and not self.is_in_index else Index(exact, result.dtype)
+
+    def _logical(self, expr: Expr, name: str, children: Sequence[Expr]) -> Typed:
+        values = tuple(map(self.truth, children))
+        exprs = [value.expr for value in values if isinstance(value, Index)]
+        if len(exprs) == len(values):
+            return condition(simplify(map_children(expr, lambda _: exprs.pop(0)))), WEAK_BOOL
+        return Op(name, values, BOOL), WEAK_BOOL
+
+    def _chain(self, expr: Expr) -> Typed:
+        """A sum or product from left to right. Its type may grow on the way."""
+        name = _NAMES[type(expr)]
+        left = self.lower(expr.children[0])
+        run: list[Value] = []
+        for child in expr.children[1:]:
+            is_subtracted = isinstance(child, Minus)
+            right = self.lower(child.child if is_subtracted else child)
+            working = working_type(child if is_subtracted else expr, (left[1], right[1]))
+            if not run and (exact := self._exact(type(expr)((0, child)), (left, right), working)):
+                left = exact, working
+                continue
+            if not run or working.dtype != left[1].dtype:
+                run = [operand((operation(name, run, left[1].dtype), left[1]) if run else left, working.dtype)]
+            value = operand(right, working.dtype)
+            run.append(Op("minus", (value,), working.dtype) if is_subtracted else value)
+            left = left[0], working
+        return (operation(name, run, left[1].dtype), left[1]) if run else left
+
+    def _comparison(self, relation: str, typed: Sequence[Typed], working: NumType) -> Value:
+        values = [value for value, _ in typed]
+        if any(found.kind in "fc" for _, found in typed):
+            return Op(relation, tuple(convert(value, working.dtype) for value in values), BOOL)
+        # Integers compare exactly, whatever their types.
+        literals = [value.expr for value in values if isinstance(value, Index) and isinstance(value.expr, int)]
+        others = [value.dtype for value in values if not (isinstance(value, Index) and isinstance(value.expr, int))]
+        dtype = np.result_type(np.uint8, *others) if all(d.kind != "i" for d in others) else np.result_type(*others)
+        if dtype.kind == "f":
+            signed = next(k for k, value in enumerate(values) if value.dtype.kind == "i")
+            negative = Op("<", (values[signed], const(0, values[signed].dtype)), BOOL)
+            answer = const(COMPARISONS[relation](*(-1, 0)[:: 1 - 2 * signed]), BOOL)
+            unsigned = Op(relation, tuple(convert(value, np.dtype(np.uint64)) for value in values), BOOL)
+            return Op("select", (negative, answer, unsigned), BOOL)
+        if any(not np.iinfo(dtype).min <= literal <= np.iinfo(dtype).max for literal in literals):
+            numbers = (
+                value.expr if isinstance(value, Index) and isinstance(value.expr, int) else 0 for value in values
+            )
+            return const(COMPARISONS[relation](*numbers), BOOL)
+        return Op(relation, tuple(convert(value, dtype) for value in values), BOOL)
+
+
+def _call(name: str, args: Sequence[Value], dtype: DType) -> Value:
+    first = args[0]
+    kind = first.dtype.kind
+    if kind != "c" and name == "imag":
+        return const(0, dtype)
+    if (kind != "c" and name in ("real", "conj")) or (kind in "biu" and name in ("floor", "ceil", "trunc")):
+        return first
+    if name == "abs" and kind in "buf":
+        return Op("fabs", (first,), dtype) if kind == "f" else first
+    # As comparisons, these are the same on every target and in vectors.
+    if name == "isnan":
+        return Op("!=", (first, first), BOOL)
+    if name in ("isinf", "isfinite"):
+        size = Op("fabs", (first,), first.dtype)
+        return Op("==" if name == "isinf" else "<", (size, const(math.inf, first.dtype)), BOOL)
+    if name == "signbit":
+        return Op("<", (Op("copysign", (const(1, first.dtype), first), first.dtype), const(0, first.dtype)), BOOL)
+    return Op(name, tuple(args), dtype)

@@ -1,0 +1,124 @@
+"""`vec` loops as vector code: whole vectors, and a masked one for what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.codegen.nodes import (
+    BOOL,
+    INT64,
+    Const,
+    For,
+    Index,
+    Let,
+    Load,
+    Op,
+    Program,
+    Statement,
+    Value,
+    Var,
+    bind,
+    guarded,
+    map_statements,
+    names_in,
+    operands,
+    own_values,
+    scoped,
+    statements_in,
+    values_in,
+)
+from kernelgen.codegen.unroll import reaches, unrolled
+from kernelgen.codegen.vector_values import Masks, Vectorizer, step_along
+from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify
+from kernelgen.ir.tags import SEQUENTIAL
+
+# A loop of up to this many vectors is written out, so that its elements can stay in registers.
+_MOST_VECTORS_UNROLLED = 16
+
+
+def _widest(loop: For) -> int:
+    """The size of the largest element that the loop holds in a vector."""
+
+    def sizes(value: Value, is_index: bool) -> Iterator[int]:
+        if isinstance(value, Index):
+            is_plain = is_index and step_along(value.expr, loop.name) is not None
+            if loop.name in names_in(value) and not is_plain and value.dtype != BOOL:
+                yield INT64.itemsize
+            return
+        if names_in(value) & varying or isinstance(value, Const):
+            yield value.dtype.itemsize
+            for part in operands(value):
+                yield from sizes(part, isinstance(value, Load))
+
+    statements = list(statements_in(loop.body))
+    varying = {loop.name, *(statement.target.name for statement in statements if isinstance(statement, Let))}
+    return max(
+        (size for statement in statements for value in own_values(statement) for size in sizes(value, False)), default=1
+    )
+
+
+def _obstacle(loop: For) -> str | None:
+    if loop.step != 1:
+        return "its domain has a stride"
+    if any(value.dtype.kind == "c" for value in values_in(loop.body)):
+        return "it has complex numbers"
+    if any(isinstance(value, Op) and value.name == "checked" for value in values_in(loop.body)):
+        return "it checks bounds"
+    return None
+
+
+def _vectorized(loop: For, vectorizer: Vectorizer) -> Iterator[Statement]:
+    lanes, start = vectorizer.lanes, p.Variable(loop.name)
+
+    def body(mask: Value | None) -> tuple[Statement, ...]:
+        return tuple(vectorizer.statements(loop.body, Masks(mask, mask, mask)))
+
+    tail = vectorizer.lanes_below(add(difference(loop.last, start), 1))
+    if loop.span and loop.span[1] - loop.span[0] < _MOST_VECTORS_UNROLLED * lanes:
+        low, high = loop.span
+        for chunk in range(low, high + 1, lanes):
+            mask: Value | None = None if compare(loop.last, ">=", chunk + lanes - 1) == TRUE else tail
+            if compare(loop.first, "<=", chunk) != TRUE:
+                head = vectorizer.lanes_below(difference(loop.first, start))
+                mask = vectorizer.both(mask, vectorizer.op("~", head.dtype, head))
+            # Some lane must be active, since values that are the same on all are computed regardless.
+            is_ordered = TRUE if isinstance(loop.first, int) else compare(loop.first, "<=", loop.last)
+            guard = all_of([reaches(loop, chunk, chunk + lanes - 1), is_ordered])
+            yield from scoped(guarded(guard, bind(body(mask), {loop.name: chunk})))
+        return
+    yield For(loop.name, loop.first, add(loop.last, 1 - lanes), lanes, body(None))
+    length = add(difference(loop.last, loop.first), 1)
+    left = simplify(p.Remainder(length, lanes))
+    rest = Let(Var(loop.name, INT64), Index(difference(add(loop.last, 1), left)), is_constant=True)
+    yield from scoped(guarded(all_of([compare(length, ">", 0), compare(left, "!=", 0)]), (rest, *body(tail))))
+
+
+def vectorize(program: Program, vector_bytes: int | None) -> Program:
+    """Without `vector_bytes`, as on a device whose lanes are its vectors, `vec` loops are unrolled."""
+    notes = []
+
+    def edit(loop: Statement) -> Iterable[Statement]:
+        if not isinstance(loop, For) or loop.tag.kind != "vec":
+            return [loop]
+        if vector_bytes is None:
+            notes.append(f"{loop.name} is scalar code, which the device's compiler may merge")
+            return unrolled(loop) if loop.span and loop.span[1] - loop.span[0] < 64 else [replace(loop, tag=SEQUENTIAL)]
+        if obstacle := _obstacle(loop):
+            notes.append(f"{loop.name} is scalar code, because {obstacle}")
+            return [replace(loop, tag=SEQUENTIAL)]
+        size = _widest(loop)
+        lanes = vector_bytes // size
+        if loop.span:
+            lanes = max(2, min(lanes, 1 << (loop.span[1] - loop.span[0]).bit_length()))
+        vectorizer = Vectorizer(loop.name, lanes, np.dtype(f"i{size}"))
+        statements = list(_vectorized(loop, vectorizer))
+        exceptions = f"; lane by lane: {', '.join(sorted(vectorizer.lane_by_lane))}" if vectorizer.lane_by_lane else ""
+        notes.append(f"{loop.name} runs as vectors of {lanes} lanes{exceptions}")
+        return statements
+
+    body = map_statements(program.body, edit)
+    return replace(program, body=body, notes=(*program.notes, *dict.fromkeys(notes)))

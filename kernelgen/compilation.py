@@ -1,0 +1,41 @@
+"""`compile`: from a kernel to something that can be called."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import Any
+
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.kernel import Kernel, Options
+from kernelgen.runtime.c import CKernel
+from kernelgen.runtime.compiled import CompiledKernel
+from kernelgen.runtime.opencl import OpenCLKernel
+from kernelgen.runtime.reference import ReferenceKernel
+from kernelgen.signatures import checked
+from kernelgen.transform.declare import set_options
+from kernelgen.transform.recording import require_kernel
+
+_TARGETS: dict[str, type[CompiledKernel]] = {kind.target: kind for kind in (CKernel, OpenCLKernel, ReferenceKernel)}
+# The keywords that belong to one target.
+_OWN_KEYWORDS = {"queue": "opencl"}
+
+
+@checked
+def compile(kernel: Kernel, target: str = "c", **options: Any) -> CompiledKernel:  # noqa: A001
+    """Check a kernel and compile it for "c", "opencl" or "reference".
+
+    `options` are those of `set_options`. For OpenCL, `queue` is the command queue to run on.
+    """
+    require_kernel(kernel, "compile")
+    if not isinstance(target, str) or target not in _TARGETS:
+        raise KernelgenError(unknown("target", target, _TARGETS))
+    known = [
+        "target",
+        *(option.name for option in fields(Options)),
+        *(k for k, t in _OWN_KEYWORDS.items() if t == target),
+    ]
+    for keyword in options:
+        if keyword not in known:
+            raise KernelgenError(f"compile for {target}: {unknown('keyword argument', keyword, known)}")
+    own = {keyword: options.pop(keyword) for keyword in _OWN_KEYWORDS if keyword in options}
+    return _TARGETS[target](set_options(kernel, **options) if options else kernel, **own)

@@ -1,0 +1,40 @@
+"""Settings from the environment, and the limits on input."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+VERSION = "0.1.0"
+
+MAX_TEXT_LENGTH = 10_000_000
+MAX_NESTING = 60
+MAX_LOOP_DEPTH = 32
+MAX_EXPANDED_NODES = 200_000
+MAX_UNROLLED_STATEMENTS = 20_000
+
+
+def _switch(name: str) -> bool:
+    return os.environ.get(name, "0") not in ("", "0")
+
+
+def cache_directory() -> Path | None:
+    """Where compiled kernels are kept, or None if caching is off."""
+    if _switch("KERNELGEN_NO_CACHE"):
+        return None
+    return Path(os.environ.get("KERNELGEN_CACHE_DIR") or platformdirs.user_cache_dir("kernelgen"))
+
+
+@contextmanager
+def timed(stage: str) -> Iterator[None]:
+    """Print a pass and its time when KERNELGEN_DEBUG is set."""
+    start = time.perf_counter()
+    yield
+    if _switch("KERNELGEN_DEBUG"):
+        print(f"kernelgen: {stage:<28}{1e3 * (time.perf_counter() - start):9.2f} ms", file=sys.stderr)

@@ -1,0 +1,107 @@
+"""`explain`: what a kernel's schedule is, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from kernelgen.analysis.tree import Barrier, Launch, Loop, Node
+from kernelgen.analysis.types import infer_types
+from kernelgen.codegen.pipeline import arrange
+from kernelgen.emission import emitted_program, machine_for
+from kernelgen.ir.kernel import Kernel, Options
+from kernelgen.ir.printing import show
+from kernelgen.ir.tags import SEQUENTIAL, Tag
+from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.compiled import CompiledKernel
+from kernelgen.schedule.in_place import accumulate_in_place
+from kernelgen.schedule.storage import Storage
+from kernelgen.signatures import checked
+from kernelgen.transform.check import legal_plan
+from kernelgen.transform.recording import require_kernel
+
+_ON_THE_CPU = {"g": "threads", "l": "inner loop", "vec": "SIMD", "unr": "unrolled", "ilp": "unrolled"}
+_ON_A_DEVICE = {"g": "groups", "l": "lanes", "unr": "unrolled", "ilp": "unrolled"}
+_DECLARATIONS = {
+    "redefine": "the order at that point was declared the meaning",
+    "assume_independent": "vouched for, not proven",
+}
+
+
+def _tag_text(tag: Tag, words: Mapping[str, str]) -> str:
+    return "" if tag == SEQUENTIAL else f"  [{tag}: {words[tag.kind]}]" if tag.kind in words else f"  [{tag}]"
+
+
+def _tree(kernel: Kernel, nodes: Iterable[Node], words: Mapping[str, str], indent: str = "  ") -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, (Loop, Launch)):
+            yield indent + (
+                f"for {node.name}{_tag_text(kernel.tag(node.name), words)}" if isinstance(node, Loop) else "launch"
+            )
+            yield from _tree(kernel, node.body, words, indent + "  ")
+        else:
+            yield indent + ("barrier" if isinstance(node, Barrier) else str(kernel.shown(node)))
+
+
+def _storage_text(storage: Storage, is_device: bool) -> str:
+    shape = f"[{', '.join(map(show, storage.shape))}]" if storage.axes else ""
+    if is_device:
+        return f"  {storage.name}{shape}: {storage.space.name.lower()}"
+    return f"  {storage.name}{shape}: " + (
+        f"one for each iteration of {storage.home[-1].name}" if storage.home else "one"
+    )
+
+
+def _schedule(kernel: Kernel, target: str, has_types: bool) -> Iterator[str]:
+    machine = machine_for(kernel, target)
+    plan = legal_plan(kernel)
+    with budget("explain"):
+        if has_types:
+            plan = accumulate_in_place(plan, infer_types(plan.kernel, infer_types(kernel.written, {})))
+        plan, storage = arrange(plan, machine)
+    yield "loops, checked against the written order:"
+    yield from _tree(plan.kernel, plan.tree, _ON_A_DEVICE if machine.is_device else _ON_THE_CPU)
+    if storage:
+        yield "temporaries:"
+        yield from (_storage_text(kept, machine.is_device) for kept in storage.values())
+
+
+@checked
+def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
+    """The steps that made a kernel, its loops as they run, and where its temporaries live.
+
+    Given dtypes, or a compiled kernel that has run, it also says which loops became vectors
+    and what is kept in registers. `target` is the compiled kernel's own, or "c".
+    """
+    versions: Mapping[str, tuple[str, ...]] = {}
+    if isinstance(kernel, CompiledKernel):
+        versions = kernel._versions if target in (None, kernel.target) else {}
+        kernel, target = kernel.kernel, target or kernel.target
+    require_kernel(kernel, "explain")
+    target = target or "c"
+    lines = [f"kernel {kernel.name}, for target {target}"]
+    if kernel.history:
+        lines.append("steps:")
+        lines += [
+            f"  {step}" + (f"  # {_DECLARATIONS[step.name]}" if step.name in _DECLARATIONS else "")
+            for step in kernel.history
+        ]
+    lines += [f"assumes {assumption.text}" for assumption in kernel.assumptions]
+    lines += [
+        f"option {name}={value}" for name, value in vars(kernel.options).items() if value != getattr(Options, name)
+    ]
+    if target == "reference":
+        lines += dict.fromkeys(note for notes in versions.values() for note in notes) or [
+            "interpreted in written order"
+        ]
+        return "\n".join(lines)
+    has_types = (
+        infer_types(kernel.written, {}, partial=True).keys() >= kernel.written.arrays.keys() | kernel.arg_dict.keys()
+    )
+    lines += _schedule(kernel, target, has_types)
+    if not versions and has_types:
+        versions = {"the declared dtypes": emitted_program(kernel, target).notes}
+    for types, notes in versions.items():
+        lines += [f"with {types}:", *(f"  {note}" for note in notes or ["no explicit vectors"])]
+    if not versions:
+        lines.append("Vectors and registers are decided once the dtypes are known.")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Kernels as text: domains and instructions."""

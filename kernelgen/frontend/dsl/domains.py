@@ -1,0 +1,274 @@
+"""Loop domains: isl's notation, and the rule that gives each instruction its own domain.
+
+The text is read here rather than by isl, which reports no position, reserves names such as
+`mod`, and merges the constraints that the rule needs as they were written.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import ClassVar
+
+import islpy as isl
+import pymbolic.primitives as p
+
+from kernelgen.errors import KernelgenError, Place
+from kernelgen.frontend.dsl.expressions import ExpressionParser
+from kernelgen.frontend.dsl.tokens import TokenStream, stream_of
+from kernelgen.ir import printing
+from kernelgen.ir.affine import NotAffine, region_of
+from kernelgen.ir.expr import Expr, Negative, rewrite, substitute, variables, walk
+from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.linear import COMPARISONS, FALSE, TRUE
+from kernelgen.polyhedra.region import PARAM, SET, Region
+
+
+@dataclass(frozen=True)
+class Domain:
+    loops: tuple[str, ...]
+    # The top-level conjuncts, as written.
+    constraints: tuple[Region, ...]
+    parameters: frozenset[str]
+    place: Place | None = None
+
+
+class _ConstraintParser(ExpressionParser):
+    spellings: ClassVar[dict[str, str]] = {
+        "=": "==",
+        "mod": "%",
+        "&&": "and",
+        "&": "and",
+        "||": "or",
+        "|": "or",
+        "!": "not",
+    }
+
+    def __init__(self, tokens: TokenStream) -> None:
+        super().__init__(tokens)
+        self.numbers = count()
+
+    def compared(self) -> list[Expr]:
+        items = super().compared()
+        while self.tokens.take(","):
+            items += super().compared()
+        return items
+
+    def item(self) -> Expr:
+        return self.expression(printing.BIT_OR)
+
+    def expression(self, level: int = printing.CONDITIONAL) -> Expr:
+        left = super().expression(level)
+        if level <= printing.COMPARISON and self.tokens.take(","):
+            # `i,j < n`: a list in front of the first comparison.
+            items = [left, *self.compared()]
+            if self.symbol() not in COMPARISONS:
+                raise self.tokens.expected("a comparison")
+            left = self.comparison(items)
+            while (
+                self.symbol() in ("and", "or")
+                and level <= printing.INFIX[p.LogicalAnd if self.symbol() == "and" else p.LogicalOr][1]
+            ):
+                left = self.chain(left)
+        return left
+
+    def atom(self) -> Expr:
+        tokens = self.tokens
+        if tokens.peek().kind == "number":
+            value = self.number()
+            follower = tokens.peek()
+            is_factor = follower.text == "(" or (follower.kind == "name" and self.symbol() not in ("and", "or", "%"))
+            return p.Product((value, self.atom())) if is_factor else value
+        if tokens.take("("):
+            inner = self.expression()
+            tokens.expect(")")
+            return inner
+        if tokens.peek().text == "exists" and (tokens.peek(1).kind == "name" or tokens.peek(1).text == "("):
+            return self.existential()
+        if truth := tokens.take("true", "false"):
+            return TRUE if truth.text == "true" else FALSE
+        return super().atom()
+
+    def existential(self) -> Expr:
+        tokens = self.tokens
+        tokens.advance()
+        bracketed = tokens.take("(")
+        names, facts = [], []
+        while not names or tokens.take(","):
+            names.append(tokens.name())
+            if tokens.take("="):
+                facts.append(p.Comparison(p.Variable(names[-1]), "==", self.item()))
+        tokens.expect(":")
+        body = p.LogicalAnd((*facts, self.expression()))
+        if bracketed:
+            tokens.expect(")")
+        own = {name: p.Variable(f"{name}'{next(self.numbers)}") for name in names}
+        inner = self.region(substitute(body, own)).without([variable.name for variable in own.values()])
+        return condition_of(inner)
+
+    def region(self, condition: Expr) -> Region:
+        try:
+            return region_of(rewrite(condition, _isl_function))
+        except NotAffine as error:
+            culprit = error.args[0]
+            words = sorted(variables(culprit)) if not isinstance(culprit, tuple) else []
+            place = next((t.place for t in self.tokens.tokens if t.text in words), self.tokens.tokens[0].place)
+            shown = "a list" if isinstance(culprit, tuple) else printing.show(culprit)
+            raise KernelgenError(
+                f"{shown} is not affine: a domain may add names, and multiply or divide them by integers", place
+            ) from error
+
+    def conjuncts(self) -> list[Expr]:
+        start = self.tokens.peek()
+
+        def split(condition: Expr) -> Iterator[Expr]:
+            if isinstance(condition, p.LogicalAnd):
+                for child in condition.children:
+                    yield from split(child)
+            elif isinstance(condition, (p.Comparison, p.LogicalOr, p.LogicalNot)) or condition in (TRUE, FALSE):
+                yield condition
+            else:
+                raise KernelgenError("expected a comparison, such as 0 <= i < n", start.place)
+
+        return list(split(self.expression()))
+
+    def header(self) -> tuple[str, ...]:
+        """A bracketed list of names."""
+        self.tokens.expect("[")
+        names = () if self.tokens.peek().text == "]" else self.tokens.names()
+        self.tokens.expect("]")
+        return names
+
+    def domain(self) -> Domain:
+        tokens = self.tokens
+        start = tokens.peek().place
+        parameters: tuple[str, ...] = ()
+        if tokens.peek().text == "[":
+            parameters = self.header()
+            tokens.expect("->")
+        tokens.expect("{")
+        if tokens.peek().kind == "name" and tokens.peek(1).text == "[":
+            tokens.advance()
+        loops = self.header() if tokens.peek().text != ":" else ()
+        conditions = self.conjuncts() if tokens.take(":") and tokens.peek().text != "}" else []
+        tokens.expect("}")
+        tokens.expect("")
+        regions = tuple(map(self.region, conditions))
+        used = {
+            node.name for c in conditions for node in walk(rewrite(c, _isl_function)) if isinstance(node, p.Variable)
+        }
+        return Domain(loops, regions, frozenset({*parameters, *used}).difference(loops), start)
+
+
+def _isl_function(node: Expr) -> Expr | None:
+    def down(expr: Expr) -> Expr:
+        return rewrite(expr, _isl_function)
+
+    match node:
+        case p.Call(p.Variable("floor"), (p.Quotient(a, b),)) | p.Call(p.Variable("floord"), (a, b)):
+            return p.FloorDiv(down(a), down(b))
+        case p.Call(p.Variable("ceil"), (p.Quotient(a, b),)) | p.Call(p.Variable("ceild"), (a, b)):
+            return Negative(p.FloorDiv(Negative(down(a)), down(b)))
+        case p.Call(p.Variable("min" | "max" as name), arguments) if arguments:
+            return (p.Min if name == "min" else p.Max)(tuple(map(down, arguments)))
+        case p.Comparison(left, relation, right):
+            # isl divides exactly, so `i < n/2` is `2*i < n`.
+            for side, other, rebuild in ((left, right, 1), (right, left, -1)):
+                if isinstance(side, p.Quotient) and isinstance(side.denominator, int) and side.denominator > 0:
+                    a, b = (side.numerator, p.Product((side.denominator, other)))[::rebuild]
+                    return down(p.Comparison(a, relation, b))
+        case tuple():
+            raise NotAffine(node)
+    return None
+
+
+def _from_isl(points: isl.Set | isl.BasicSet) -> Domain:
+    loops = tuple(points.get_var_names(SET))
+    if None in loops:
+        raise KernelgenError(f"every dimension of the domain {points} needs a name")
+    is_plain = isinstance(points, isl.BasicSet) and not points.dim(isl.dim_type.div)
+    if isinstance(points, isl.Set) and points.n_basic_set() == 1:
+        return _from_isl(points.get_basic_sets()[0])
+    pieces = [isl.BasicSet.from_constraint(c) for c in points.get_constraints()] if is_plain else [points]  # type: ignore[union-attr]
+    if not is_plain and isinstance(points, isl.BasicSet):
+        pieces += map(isl.BasicSet.from_constraint, points.remove_divs().get_constraints())
+    return Domain(loops, tuple(map(Region.from_isl, pieces)), frozenset(map(str, points.get_var_names(PARAM))))  # type: ignore[arg-type]
+
+
+def parse_domain(domain: object) -> Domain:
+    if isinstance(domain, (isl.Set, isl.BasicSet)):
+        return _from_isl(domain)
+    if not isinstance(domain, str):
+        raise KernelgenError(f"a domain is text such as '{{[i]: 0<=i<n}}' or an isl set, not {domain!r}")
+    return _ConstraintParser(stream_of(domain, "domain")).domain()
+
+
+def parse_assumption(assumption: object) -> Region:
+    """A condition on parameters: bare, or as a set."""
+    if not isinstance(assumption, str) or "{" in assumption:
+        return Region.intersection(parse_domain(assumption).constraints)
+    parser = _ConstraintParser(stream_of(assumption, "assumption"))
+    conditions = parser.conjuncts()
+    parser.tokens.expect("")
+    return Region.intersection(map(parser.region, conditions))
+
+
+class Domains:
+    """All of a kernel's domains together."""
+
+    def __init__(self, domains: Sequence[Domain]) -> None:
+        self.owner: dict[str, Domain] = {}
+        for domain in domains:
+            for loop in domain.loops:
+                if loop in self.owner:
+                    place = domain.place.at(loop) if domain.place else None
+                    raise KernelgenError(f"loop {loop!r} is declared twice", place)
+                self.owner[loop] = domain
+        self.position = {loop: k for k, loop in enumerate(self.owner)}
+        self.parameters = {name for domain in domains for name in domain.parameters}.difference(self.owner)
+        self.of = functools.cache(self._of)
+
+    def parents(self, loop: str) -> list[str]:
+        """The loops of other domains that a loop's domain is nested in."""
+        return sorted(self.owner[loop].parameters.intersection(self.owner), key=self.position.__getitem__)
+
+    def _of(self, loops: frozenset[str]) -> Region:
+        """The written constraints on these loops alone, and by projection the bounds that they leave open."""
+        nest = sorted(loops, key=self.position.__getitem__)
+        region = Region.intersection(
+            constraint
+            for domain in {id(self.owner[loop]): self.owner[loop] for loop in nest}.values()
+            for constraint in domain.constraints
+            if all(name in loops or name not in self.owner for name in constraint.names)
+        )
+        if region.is_bounded(nest):
+            return region
+        related = list(nest)
+        for loop in related:
+            related += [n for n in (*self.owner[loop].loops, *self.parents(loop)) if n not in related]
+        whole = Region.intersection(
+            c for d in {id(self.owner[n]): self.owner[n] for n in related}.values() for c in d.constraints
+        )
+        projection = whole.without(set(related) - loops)
+        if len(projection.pieces()) > 1:
+            region &= projection.given(projection.without(nest))
+        bounds = projection.hull().constraints
+        for loop in nest:
+            for sign in (1, -1):
+                if _is_open(region, nest, loop, sign):
+                    region &= Region.intersection(c.region() for c in bounds if c.bounds(loop, sign))
+        for loop in nest:
+            for sign, side in ((1, "lower"), (-1, "upper")):
+                if _is_open(region, nest, loop, sign):
+                    place = self.owner[loop].place
+                    raise KernelgenError(f"loop {loop!r} has no {side} bound", place.at(loop) if place else None)
+        return region
+
+
+def _is_open(region: Region, nest: Sequence[str], loop: str, sign: int) -> bool:
+    alone = region.shadow(set(nest) - {loop})
+    return any(
+        not any(c.bounds(loop, sign) for c in piece.constraints) for piece in alone.pieces() if not piece.is_empty
+    )

@@ -1,0 +1,111 @@
+"""Text to tokens that know their place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from kernelgen.config import MAX_TEXT_LENGTH
+from kernelgen.errors import KernelgenError, Place
+
+_TOKEN = re.compile(
+    r"""(?P<space>[\s\ufeff]+|\#.*)
+      | (?P<number>0[xX][0-9a-fA-F_]+|0[bB][01_]+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?(?:[jfd](?!\w))?)
+      | (?P<name>[^\W\d]\w*)
+      | (?P<symbol>\.\.\.|\*\*=|//=|<<=|>>=|:=|->|\*\*|//|<<|>>|&&|\|\||[-+*/%&|^<>=!]=|.)""",
+    re.VERBOSE,
+)
+CLOSER = {"(": ")", "[": "]", "{": "}"}
+
+
+@dataclass(frozen=True)
+class Token:
+    kind: str
+    text: str
+    line: Place
+    column: int
+
+    @property
+    def place(self) -> Place:
+        return replace(self.line, column=self.column)
+
+
+def logical_lines(text: str, source: str) -> Iterator[list[Token]]:
+    """The tokens of each statement. A backslash or an open bracket continues a line; `;` ends one."""
+    if len(text) > MAX_TEXT_LENGTH:
+        raise KernelgenError(f"the {source} text is past the limit of {MAX_TEXT_LENGTH} characters")
+    tokens: list[Token] = []
+    opened: list[Token] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        start = Place(source, number, line)
+        for found in _TOKEN.finditer(line):
+            token = Token(found.lastgroup or "", found[0], start, found.start())
+            if token.text in CLOSER:
+                opened.append(token)
+            elif token.text in CLOSER.values():
+                if not opened:
+                    raise KernelgenError(f"{token.text!r} closes no bracket", token.place)
+                if CLOSER[opened[-1].text] != token.text:
+                    raise KernelgenError(f"{opened[-1].text!r} is not closed before {token.text!r}", opened[-1].place)
+                opened.pop()
+            if token.text == ";" and not opened:
+                yield from [tokens] if tokens else []
+                tokens = []
+            elif token.kind != "space":
+                tokens.append(token)
+        if tokens and tokens[-1].text == "\\":
+            tokens.pop()
+        elif tokens and not opened:
+            yield tokens
+            tokens = []
+    if opened:
+        raise KernelgenError(f"{opened[0].text!r} is never closed", opened[0].place)
+    if tokens:
+        yield tokens
+
+
+class TokenStream:
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        last = tokens[-1]
+        self.tokens = [*tokens, Token("end", "", last.line, last.column + len(last.text))]
+        self.position = 0
+
+    def peek(self, ahead: int = 0) -> Token:
+        return self.tokens[min(self.position + ahead, len(self.tokens) - 1)]
+
+    def advance(self) -> Token:
+        token = self.peek()
+        self.position += 1
+        return token
+
+    def take(self, *texts: str) -> Token | None:
+        return self.advance() if self.peek().text in texts else None
+
+    def expected(self, what: str) -> KernelgenError:
+        found = repr(self.peek().text) if self.peek().text else "the end"
+        return KernelgenError(f"expected {what}, found {found}", self.peek().place)
+
+    def expect(self, text: str) -> Token:
+        if self.peek().text != text:
+            raise self.expected(repr(text) if text else "the end")
+        return self.advance()
+
+    def name(self, what: str = "a name") -> str:
+        if self.peek().kind != "name":
+            raise self.expected(what)
+        return self.advance().text
+
+    def names(self, what: str = "a name") -> tuple[str, ...]:
+        found = [self.name(what)]
+        while self.take(","):
+            found.append(self.name(what))
+        return tuple(found)
+
+
+def stream_of(text: str, source: str) -> TokenStream:
+    """All of a text as one statement."""
+    tokens = [token for line in logical_lines(text, source) for token in line]
+    if not tokens:
+        raise KernelgenError(f"the {source} is empty")
+    return TokenStream(tokens)

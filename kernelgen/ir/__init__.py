@@ -1,0 +1,1 @@
+"""The kernel form: expressions, instructions, data and matching."""

@@ -1,0 +1,38 @@
+"""The functions and reductions of the language."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Function:
+    """`computes` says in which type the work is done, and `gives` what comes of it."""
+
+    arity: int = 1
+    computes: Literal["float", "same"] = "float"
+    gives: Literal["same", "real", "bool"] = "same"
+    takes_complex: bool = False
+
+
+def _each(names: str, function: Function) -> dict[str, Function]:
+    return dict.fromkeys(names.split(), function)
+
+
+FUNCTIONS = {
+    **_each("sqrt exp log sin cos tan sinh cosh tanh", Function(takes_complex=True)),
+    **_each("asin acos atan asinh acosh atanh exp2 expm1 log2 log10 log1p cbrt", Function()),
+    **_each("erf erfc tgamma lgamma fabs", Function()),
+    **_each("floor ceil trunc rint round", Function()),
+    **_each("atan2 hypot copysign fmod fmin fmax fdim nextafter remainder", Function(arity=2)),
+    **_each("isnan isinf isfinite signbit", Function(gives="bool")),
+    **_each("abs real imag", Function(computes="same", gives="real", takes_complex=True)),
+    "conj": Function(computes="same", takes_complex=True),
+    "fma": Function(arity=3),
+}
+ALIASES = {
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
+    "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh",
+}  # fmt: skip
+REDUCTIONS = ("sum", "product", "min", "max", "any", "all")

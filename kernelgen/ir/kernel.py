@@ -1,0 +1,229 @@
+"""The kernel: an immutable value that transforms copy and edit."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
+
+from pytools import UniqueNameGenerator
+
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.data import Array, ArrayArgument, Scalar, Temporary
+from kernelgen.ir.expr import Expr, RuleUse, access, rewrite_accesses, walk
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.numtype import INDEX
+from kernelgen.ir.printing import show
+from kernelgen.ir.tags import SEQUENTIAL, Tag
+from kernelgen.polyhedra.budget import budget
+from kernelgen.polyhedra.region import Region
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `set_options`."""
+
+    fastmath: bool = False
+    fma: bool = True
+    check_bounds: bool = False
+    vector_bytes: int | None = None
+    build_options: tuple[str, ...] = ()
+    write_code: bool = False
+
+
+@dataclass(frozen=True)
+class Assumption:
+    text: str
+    region: Region
+
+
+def _spelled(value: Any) -> str:
+    """A complete spelling. pickle's depends on hash seeds, and pymbolic's repr is cut short."""
+    if is_dataclass(value):
+        return f"{type(value).__name__}{_spelled([getattr(value, f.name) for f in fields(value)])}"
+    if isinstance(value, Mapping):
+        return _spelled(list(value.items()))
+    if isinstance(value, frozenset):
+        return repr(sorted(value))
+    if isinstance(value, (tuple, list)):
+        return f"({','.join(map(_spelled, value))})"
+    return repr(value)
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    return f'"{value.__name__}"' if isinstance(value, type) else repr(value)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a transform. Calling the step replays it on a kernel."""
+
+    function: Callable[..., Kernel]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def __call__(self, kernel: Kernel) -> Kernel:
+        return self.function(kernel, *self.args, **self.kwargs)
+
+    def __str__(self) -> str:
+        keywords = (f"{name}={_literal(value)}" for name, value in self.kwargs.items())
+        return f"{self.name}({', '.join((*map(_literal, self.args), *keywords))})"
+
+    __repr__ = __str__
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """Instructions over loop domains. Make one with `make_kernel`."""
+
+    name: str
+    args: tuple[ArrayArgument | Scalar, ...]
+    temporary_variables: Mapping[str, Temporary]
+    # In the order in which one iteration runs them.
+    instructions: tuple[Instruction, ...]
+    assumptions: tuple[Assumption, ...] = ()
+    options: Options = Options()
+    iname_tags: Mapping[str, Tag] = field(default_factory=dict)
+    # Each lists loops from the outside in. A later one overrides an earlier one.
+    priorities: tuple[tuple[str, ...], ...] = ()
+    # (outer, inner) of each split, which nest that way unless something says otherwise.
+    splits: tuple[tuple[str, str], ...] = ()
+    # Inner loops whose full tiles the user wants apart from the edges.
+    slabbed: frozenset[str] = frozenset()
+    # The kernel whose order is the meaning; None if that is this one.
+    meaning: Kernel | None = None
+    history: tuple[Step, ...] = ()
+    # The kernel before the last step, for naming the step that a failed check is due to.
+    previous: Kernel | None = None
+
+    @property
+    def written(self) -> Kernel:
+        return self.meaning or self
+
+    @functools.cached_property
+    def arg_dict(self) -> Mapping[str, ArrayArgument | Scalar]:
+        return {arg.name: arg for arg in self.args}
+
+    @functools.cached_property
+    def id_to_insn(self) -> Mapping[str, Instruction]:
+        return {instruction.id: instruction for instruction in self.instructions}
+
+    @functools.cached_property
+    def arrays(self) -> Mapping[str, Array]:
+        """Everything that is kept in memory: array arguments and temporaries."""
+        arguments = {arg.name: arg for arg in self.args if isinstance(arg, ArrayArgument)}
+        return {**arguments, **self.temporary_variables}
+
+    @functools.cached_property
+    def parameters(self) -> frozenset[str]:
+        """The scalar arguments that domains, shapes and indices may use."""
+        return frozenset(arg.name for arg in self.args if isinstance(arg, Scalar) and arg.type and arg.type.is_index)
+
+    @functools.cached_property
+    def _loops(self) -> frozenset[str]:
+        return frozenset(loop for instruction in self.instructions for loop in instruction.all_loops)
+
+    def all_inames(self) -> frozenset[str]:
+        return self._loops
+
+    @functools.cached_property
+    def integers(self) -> frozenset[str]:
+        """The names that isl may reason about."""
+        return self._loops | self.parameters
+
+    @functools.cached_property
+    def assumed(self) -> Region:
+        return Region.intersection(assumption.region for assumption in self.assumptions)
+
+    @functools.cached_property
+    def written_variables(self) -> frozenset[str]:
+        return frozenset(instruction.target for instruction in self.instructions)
+
+    @functools.cached_property
+    def rules(self) -> Mapping[str, RuleUse]:
+        """One use of each substitution rule."""
+        return {
+            node.name: node
+            for instruction in self.instructions
+            for expr in (instruction.assignee, instruction.expression, *instruction.predicates)
+            for node in walk(expr)
+            if isinstance(node, RuleUse)
+        }
+
+    def tag(self, loop: str) -> Tag:
+        return self.iname_tags.get(loop, SEQUENTIAL)
+
+    def name_generator(self) -> UniqueNameGenerator:
+        return UniqueNameGenerator({*self._loops, *self.arg_dict, *self.temporary_variables, *self.rules})
+
+    def id_generator(self) -> UniqueNameGenerator:
+        return UniqueNameGenerator(set(self.id_to_insn))
+
+    def require_loops(self, loops: Iterable[str]) -> None:
+        for loop in loops:
+            if loop not in self._loops:
+                raise KernelgenError(f"kernel {self.name!r}: {unknown('loop', loop, self._loops)}")
+
+    def with_instructions(self, instructions: Iterable[Instruction]) -> Kernel:
+        return replace(self, instructions=tuple(instructions))
+
+    def with_temporaries(self, *temporaries: Temporary) -> Kernel:
+        added = {temporary.name: temporary for temporary in temporaries}
+        return replace(self, temporary_variables={**self.temporary_variables, **added})
+
+    def with_meaning(self) -> Kernel:
+        """The same kernel, ready for a change that is to keep its meaning."""
+        return self if self.meaning else replace(self, meaning=replace(self, history=(), previous=None))
+
+    def edited(self, edit: Callable[[Kernel], Kernel]) -> Kernel:
+        """Apply a declaration to the present kernel and to its meaning alike."""
+        return replace(edit(self), meaning=edit(self.meaning) if self.meaning else None)
+
+    def fingerprint(self) -> bytes:
+        """Bytes that differ whenever the generated code could."""
+        state = [getattr(self, f.name) for f in fields(self) if f.name not in ("meaning", "history", "previous")]
+        return _spelled(state).encode() + (self.meaning.fingerprint() if self.meaning else b"")
+
+    def shown(self, instruction: Instruction) -> Instruction:
+        """The instruction as users know it, without the instance axes of temporaries."""
+
+        def hide(name: str, index: tuple[Expr, ...]) -> Expr:
+            temporary = self.temporary_variables.get(name)
+            return access(name, index[temporary.instance_axes if temporary else 0 :])
+
+        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, hide))
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name!r}>"
+
+    def __str__(self) -> str:
+        lines = [f"kernel {self.name}"]
+        for variable in (*self.args, *self.temporary_variables.values()):
+            kind = "temporary" if isinstance(variable, Temporary) else "argument"
+            shape = getattr(variable, "shape", None)
+            extents = f"[{', '.join('?' if e is None else show(e) for e in shape)}]" if shape else ""
+            dtype = "size" if variable.type == INDEX else variable.type or "auto"
+            lines.append(f"  {kind} {variable.name}: {dtype}{extents}")
+        lines += [f"  assume {assumption.text}" for assumption in self.assumptions]
+        lines += [f"  tag {loop}: {tag}" for loop, tag in self.iname_tags.items() if loop in self._loops]
+        lines += [f"  priority {', '.join(priority)}" for priority in self.priorities]
+        for use in self.rules.values():
+            formals = ", ".join(show(access(formal)) for formal in use.formals)
+            lines.append(f"  {use.name}({formals}) := {show(use.body)}")
+        with budget("printing"):
+            for instruction in self.instructions:
+                if instruction.loops:
+                    domain = show(condition_of(instruction.domain))
+                    lines.append(f"  for {', '.join(instruction.loops)} where {domain}")
+                indent = "    " if instruction.loops else "  "
+                lines.append(f"{indent}{self.shown(instruction)}  {{id={instruction.id}}}")
+        return "\n".join(lines)

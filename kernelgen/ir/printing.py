@@ -1,0 +1,80 @@
+"""Expressions as text in the kernel language."""
+
+from __future__ import annotations
+
+import pymbolic.primitives as p
+
+from kernelgen.ir.expr import Expr, Literal, Minus, Negative, Neutral, Reduction, RuleUse, TypeCast
+
+# Python's precedences, from the loosest.
+CONDITIONAL, OR, AND, NOT, COMPARISON, BIT_OR, BIT_XOR, BIT_AND, SHIFT, SUM, PRODUCT, UNARY, POWER, ATOM = range(14)
+INFIX: dict[type, tuple[str, int]] = {
+    p.LogicalOr: ("or", OR), p.LogicalAnd: ("and", AND),
+    p.BitwiseOr: ("|", BIT_OR), p.BitwiseXor: ("^", BIT_XOR), p.BitwiseAnd: ("&", BIT_AND),
+    p.LeftShift: ("<<", SHIFT), p.RightShift: (">>", SHIFT), p.Sum: ("+", SUM),
+    p.Product: ("*", PRODUCT), p.Quotient: ("/", PRODUCT), p.FloorDiv: ("//", PRODUCT),
+    p.Remainder: ("%", PRODUCT), p.Power: ("**", POWER),
+}  # fmt: skip
+
+
+def operands(node: Expr) -> tuple[Expr, ...]:
+    """The operands of an infix operator, a Min or a Max."""
+    match node:
+        case p.QuotientBase(numerator, denominator):
+            return numerator, denominator
+        case p.LeftShift(left, right) | p.RightShift(left, right) | p.Power(left, right):
+            return left, right
+    return tuple(node.children)
+
+
+def show(expr: Expr, within: int = CONDITIONAL) -> str:
+    """Text that parses back to the expression. `within` is the precedence around it."""
+    text, level = _show(expr)
+    return f"({text})" if level < within else text
+
+
+def _listed(exprs: tuple[Expr, ...], comma: str = ", ") -> str:
+    return comma.join(map(show, exprs))
+
+
+def _show(expr: Expr) -> tuple[str, int]:
+    match expr:
+        case int() | Literal():
+            text = str(expr) if isinstance(expr, int) else expr.text
+            return text, UNARY if text.startswith("-") else ATOM
+        case p.Variable(name):
+            return name.rpartition(".")[2], ATOM
+        case p.Subscript():
+            return f"{show(expr.aggregate)}[{_listed(expr.index_tuple, ',')}]", ATOM
+        case p.Call(function, arguments):
+            return f"{show(function)}({_listed(arguments)})", ATOM
+        case p.Min(children) | p.Max(children):
+            return f"{type(expr).__name__.lower()}({_listed(children)})", ATOM
+        case RuleUse(name, _, arguments):
+            return f"{name}({_listed(arguments)})", ATOM
+        case TypeCast(target, child):
+            return _show(child) if target.weak else (f"{target}({show(child)})", ATOM)
+        case Reduction(operation, loops, child):
+            over = loops[0] if len(loops) == 1 else f"({', '.join(loops)})"
+            return f"{operation}({over}, {show(child)})", ATOM
+        case Neutral(operation):
+            return f"neutral({operation})", ATOM
+        case Negative(child):
+            return f"-{show(child, UNARY)}", UNARY
+        case p.BitwiseNot(child):
+            return f"~{show(child, UNARY)}", UNARY
+        case p.LogicalNot(child):
+            return f"not {show(child, NOT)}", NOT
+        case p.Comparison(left, relation, right):
+            return f"{show(left, BIT_OR)} {relation} {show(right, BIT_OR)}", COMPARISON
+        case p.If(condition, then, otherwise):
+            return f"{show(then, OR)} if {show(condition, OR)} else {show(otherwise)}", CONDITIONAL
+        case p.Power(base, exponent):
+            return f"{show(base, ATOM)}**{show(exponent, UNARY)}", POWER
+    symbol, level = INFIX[type(expr)]
+    first, *rest = operands(expr)
+    pieces = [show(first, level)]
+    for operand in rest:
+        sign, operand = ("-", operand.child) if isinstance(operand, Minus) else (symbol, operand)
+        pieces.append((sign if level == PRODUCT else f" {sign} ") + show(operand, level + 1))
+    return "".join(pieces), level

@@ -1,0 +1,142 @@
+"""The one primitive through which loops are split, skewed, shifted, reversed and renamed."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import pymbolic.primitives as p
+
+from kernelgen.config import MAX_LOOP_DEPTH
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import between, substitute_region
+from kernelgen.ir.expr import Expr, Reduction, rewrite, variables
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import add, multiply, simplify
+from kernelgen.polyhedra.region import Region
+
+
+@dataclass(frozen=True)
+class Reindexing:
+    """The loops `new` take the place of the keys of `old`, which gives each old loop's value.
+
+    On `constraint`, and for fixed values of the other loops, this must be a bijection.
+    """
+
+    old: Mapping[str, Expr]
+    new: tuple[str, ...]
+    constraint: Region = field(default_factory=Region.everything)
+
+    def replace_in(self, loops: Sequence[str]) -> tuple[str, ...]:
+        """New loops fill the places of the old ones in turn; the last place takes the rest."""
+        places = [position for position, loop in enumerate(loops) if loop in self.old]
+        fill = {place: self.new[k : k + 1] for k, place in enumerate(places)}
+        if places:
+            fill[places[-1]] = self.new[len(places) - 1 :]
+        return tuple(name for k, loop in enumerate(loops) for name in fill.get(k, (loop,)))
+
+
+def substitute_everywhere(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Replace loops or sizes by affine expressions, in the domains of reductions too."""
+
+    def visit(node: Expr) -> Expr | None:
+        if isinstance(node, Reduction):
+            child = rewrite(node.child, visit)
+            return replace(node, child=child, domain=substitute_region(node.domain, values))
+        return values.get(node.name) if isinstance(node, p.Variable) else None
+
+    return rewrite(expr, visit)
+
+
+def substitute_in(instruction: Instruction, values: Mapping[str, Expr]) -> Instruction:
+    """Replace loops or sizes in all that an instruction says, and compose its origin."""
+
+    def index(expr: Expr) -> Expr:
+        return simplify(substitute_everywhere(expr, values))
+
+    return replace(
+        instruction.map_expressions(lambda expr: substitute_everywhere(expr, values)),
+        domain=substitute_region(instruction.domain, values),
+        origin={loop: index(value) for loop, value in instruction.origin.items()},
+        independence=tuple(
+            replace(entry, values=tuple(map(index, entry.values))) for entry in instruction.independence
+        ),
+    )
+
+
+def reindex_instruction(instruction: Instruction, change: Reindexing, all_loops: Container[str]) -> Instruction:
+    """The instruction over the new loops; the same object if it lacks a loop that `change` needs."""
+    old = set(change.old)
+    needed = {name for name in variables(*change.old.values()) - set(change.new) if name in all_loops}
+    if old.isdisjoint(instruction.all_loops):
+        return instruction
+    if clash := (set(change.new) - old).intersection(instruction.all_loops):
+        raise KernelgenError(f"instruction {instruction.id!r} is already inside loop {min(clash)!r}")
+    if len(instruction.all_loops) + len(change.new) - len(old) > MAX_LOOP_DEPTH:
+        raise KernelgenError(f"instruction {instruction.id!r} would pass the limit of {MAX_LOOP_DEPTH} loops")
+    if old | needed <= set(instruction.loops):
+        moved = substitute_in(instruction, change.old)
+        pieces = {loop: piece for loop, piece in instruction.pieces.items() if loop not in old}
+        if inherited := [piece for loop, piece in instruction.pieces.items() if loop in old]:
+            pieces |= dict.fromkeys(change.new, inherited[0])
+        loops = change.replace_in(instruction.loops)
+        return replace(moved, loops=loops, pieces=pieces, domain=moved.domain & change.constraint)
+
+    changed = []
+
+    def inside(expr: Expr, around: set[str]) -> Expr:
+        def visit(node: Expr) -> Expr | None:
+            if not isinstance(node, Reduction):
+                return None
+            scope = around.union(node.loops)
+            if not (old <= set(node.loops) and needed <= scope):
+                return replace(node, child=inside(node.child, scope))
+            changed.append(node)
+            moved = substitute_everywhere(node, change.old)
+            return replace(moved, loops=change.replace_in(node.loops), domain=moved.domain & change.constraint)
+
+        return rewrite(expr, visit)
+
+    expression = inside(instruction.expression, set(instruction.loops))
+    return replace(instruction, expression=expression) if changed else instruction
+
+
+def reindex(kernel: Kernel, change: Reindexing, ids: Container[str] | None = None) -> Kernel:
+    """Apply a reindexing to the instructions in `ids`, and carry the loop orders along."""
+    instructions = tuple(
+        reindex_instruction(instruction, change, kernel.all_inames())
+        if ids is None or instruction.id in ids
+        else instruction
+        for instruction in kernel.instructions
+    )
+    if instructions == kernel.instructions:
+        loops = ", ".join(sorted({*change.old, *variables(*change.old.values())} & kernel.all_inames()))
+        raise KernelgenError(
+            f"no selected instruction runs in all of the loops {loops}. If only some of them are "
+            "loops of a reduction, call realize_reduction first."
+        )
+    moved = kernel.with_instructions(instructions)
+    survivors = moved.all_inames().intersection(change.old).difference(change.new)
+
+    def orders(order: tuple[str, ...]) -> list[tuple[str, ...]]:
+        if not set(change.old) <= set(order):
+            return [order]
+        return [order] * bool(survivors) + [change.replace_in(order)]
+
+    splits = [(a, b) for split in kernel.splits for order in orders(split) for a, b in pairwise(order)]
+    return replace(
+        moved,
+        priorities=tuple(order for priority in kernel.priorities for order in orders(priority)),
+        splits=tuple(splits),
+        iname_tags={loop: tag for loop, tag in kernel.iname_tags.items() if loop in moved.all_inames()},
+    )
+
+
+def split_loop(
+    kernel: Kernel, loop: str, length: int, outer: str, inner: str, ids: Container[str] | None = None
+) -> Kernel:
+    value = add(multiply(length, p.Variable(outer)), p.Variable(inner))
+    split = reindex(kernel, Reindexing({loop: value}, (outer, inner), between(0, inner, length)), ids)
+    return replace(split, splits=(*split.splits, (outer, inner)))

@@ -1,0 +1,1 @@
+"""isl by dimension name, and the budget it works under."""

@@ -1,0 +1,263 @@
+"""Sets of integer points whose dimensions are known by name alone.
+
+isl matches set dimensions by position but parameters by name, so a Region keeps every
+dimension as a parameter. A relation is a Region over the names of both its sides.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import islpy as isl
+
+from kernelgen.polyhedra.budget import CONTEXT, renew
+
+PARAM = isl.dim_type.param
+SET = isl.dim_type.set
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """sum(coefficient * name) + constant >= 0, or == 0."""
+
+    coefficients: Mapping[str, int]
+    constant: int
+    is_equality: bool
+
+    def bounds(self, name: str, sign: int) -> bool:
+        """Whether this bounds a name from below (sign 1) or from above (sign -1)."""
+        coefficient = self.coefficients.get(name, 0)
+        return bool(coefficient) and (self.is_equality or sign * coefficient > 0)
+
+    def region(self) -> Region:
+        total = "".join(f"{c}*${k} + " for k, c in enumerate(self.coefficients.values()))
+        relation = "=" if self.is_equality else ">="
+        return parse_region(f"0 + {total}{self.constant} {relation} 0", tuple(self.coefficients))
+
+
+def _named(points: isl.Set, names: Sequence[str]) -> isl.Set:
+    for position, name in enumerate(names):
+        points = points.set_dim_name(PARAM, position, name)
+    return points
+
+
+def _from_text(text: str, names: tuple[str, ...]) -> Region:
+    return Region(_named(isl.Set.read_from_str(CONTEXT, text), names))
+
+
+@functools.lru_cache(maxsize=20_000)
+def parse_region(formula: str, names: tuple[str, ...]) -> Region:
+    """The points where an isl formula holds. In it, `$k` stands for `names[k]`.
+
+    isl never sees the names as text, since it cannot read `mod`, `min` or `größe`.
+    """
+    header = ", ".join(f"${position}" for position in range(len(names)))
+    renew()
+    return _from_text(f"[{header}] -> {{ : {formula} }}".replace("$", "_"), names)
+
+
+class Region:
+    """An immutable set of integer points. Names that it does not mention are unconstrained."""
+
+    def __init__(self, points: isl.Set) -> None:
+        self.points = points
+
+    @staticmethod
+    def everything() -> Region:
+        return parse_region("true", ())
+
+    @staticmethod
+    def nothing() -> Region:
+        return parse_region("false", ())
+
+    @staticmethod
+    def intersection(regions: Iterable[Region]) -> Region:
+        return functools.reduce(Region.__and__, regions, Region.everything())
+
+    @staticmethod
+    def union(regions: Iterable[Region]) -> Region:
+        return functools.reduce(Region.__or__, dict.fromkeys(regions), Region.nothing())
+
+    @staticmethod
+    def from_isl(foreign: isl.Set | isl.BasicSet) -> Region:
+        """A user's set, from any context, whose dimensions are all named."""
+        points = foreign.to_set() if isinstance(foreign, isl.BasicSet) else foreign
+        names = (*points.get_var_names(PARAM), *points.get_var_names(SET))
+        points = points.move_dims(PARAM, points.dim(PARAM), SET, 0, points.dim(SET)).params()
+        text = str(_named(points, [f"_{position}" for position in range(len(names))]))
+        return _from_text(text, tuple(map(str, names)))
+
+    @functools.cached_property
+    def _dimensions(self) -> tuple[str, ...]:
+        points = self.points
+        return tuple(str(points.get_dim_name(PARAM, k)) for k in range(points.dim(PARAM)))
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        """The names that are constrained."""
+        involves = self.points.involves_dims
+        return frozenset(name for k, name in enumerate(self._dimensions) if involves(PARAM, k, 1))
+
+    @functools.cached_property
+    def _text(self) -> tuple[str, tuple[str, ...]]:
+        anonymous = _named(self.points, [f"_{k}" for k in range(len(self._dimensions))])
+        return str(anonymous), self._dimensions
+
+    # Equality is by spelling: cheap, and enough for caches and for grouping.
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Region) and self._text == other._text)
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_text, self._text
+
+    def __repr__(self) -> str:
+        return str(self.points)
+
+    def __and__(self, other: Region) -> Region:
+        if other.is_plainly_everything:
+            return self
+        if self.is_plainly_everything:
+            return other
+        renew()
+        return Region(self.points.intersect(other.points))
+
+    def __or__(self, other: Region) -> Region:
+        return Region(self.points.union(other.points))
+
+    def __sub__(self, other: Region) -> Region:
+        renew()
+        return Region(self.points.subtract(other.points))
+
+    def __le__(self, other: Region) -> bool:
+        renew()
+        return self is other or bool(self.points.is_subset(other.points))
+
+    @functools.cached_property
+    def is_plainly_everything(self) -> bool:
+        return bool(self.points.plain_is_universe())
+
+    @functools.cached_property
+    def is_empty(self) -> bool:
+        renew()
+        return bool(self.points.is_empty())
+
+    def renamed(self, new_names: Mapping[str, str]) -> Region:
+        """The same points under other names. The new names must not be constrained already."""
+        taken = set(new_names.values()).difference(new_names)
+        source = self.without(taken) if taken.intersection(self._dimensions) else self
+        points = source.points
+        for position, name in enumerate(source._dimensions):
+            if name in new_names:
+                points = points.set_dim_name(PARAM, position, new_names[name])
+        return Region(points)
+
+    def _positions(self, names: Collection[str]) -> list[int]:
+        return [k for k, name in enumerate(self._dimensions) if name in names][::-1]
+
+    def without(self, names: Collection[str]) -> Region:
+        """The exact projection: the points for which some value of `names` exists."""
+        renew()
+        points = self.points
+        for position in self._positions(names):
+            points = points.project_out(PARAM, position, 1)
+        return Region(points)
+
+    def shadow(self, names: Collection[str]) -> Region:
+        """A superset of `without(names)` that needs no new divisions to describe."""
+        renew()
+        points = self.points
+        for position in self._positions(names):
+            points = points.remove_divs_involving_dims(PARAM, position, 1)
+            points = points.remove_dims(PARAM, position, 1)
+        return Region(points)
+
+    def simplified(self) -> Region:
+        renew()
+        return Region(self.points.coalesce().remove_redundancies())
+
+    def relaxed(self) -> Region:
+        """A superset without strides."""
+        renew()
+        return Region(self.points.remove_divs())
+
+    def hull(self) -> Region:
+        """A convex superset, bounded by shifts of this region's own constraints."""
+        renew()
+        return Region(self.points.simple_hull().to_set())
+
+    def given(self, context: Region) -> Region:
+        """What is left to say of this region where `context` is known to hold."""
+        renew()
+        return Region(self.points.gist(context.points).coalesce())
+
+    def pieces(self) -> list[Region]:
+        """Convex parts, whose union is this region."""
+        return [Region(piece.to_set()) for piece in self.points.get_basic_sets()]
+
+    @functools.cached_property
+    def constraints(self) -> tuple[Constraint, ...]:
+        """The constraints of all pieces, once strides are dropped."""
+        found = []
+        for piece in self.points.remove_divs().get_basic_sets():
+            for constraint in piece.get_constraints():
+                coefficients = {
+                    name: constraint.get_coefficient_val(PARAM, k).to_python()
+                    for k, name in enumerate(self._dimensions)
+                    if constraint.involves_dims(PARAM, k, 1)
+                }
+                constant = constraint.get_constant_val().to_python()
+                found.append(Constraint(coefficients, constant, constraint.is_equality()))
+        return tuple(found)
+
+    def over(self, names: Sequence[str]) -> isl.Set:
+        """An isl set with `names` as its set dimensions, and the other names as parameters."""
+        points = self.points.from_params()
+        for position, name in enumerate(names):
+            found = points.find_dim_by_name(PARAM, name)
+            if found < 0:
+                points = points.add_dims(SET, 1)
+            else:
+                points = points.move_dims(SET, position, PARAM, found, 1)
+        return points
+
+    def is_bounded(self, names: Sequence[str]) -> bool:
+        """Whether `names` take finitely many values once the other names are fixed."""
+        return bool(self.over(names).is_bounded())
+
+    def extremes(self, name: str) -> tuple[int | None, int | None]:
+        """The least and greatest value of a name over all points; None where there is none."""
+        renew()
+        points = self.over([name])
+        low, high = points.copy().dim_min_val(0), points.dim_max_val(0)
+        return (low.to_python() if low.is_int() else None, high.to_python() if high.is_int() else None)
+
+    def points_of(self, names: Sequence[str]) -> list[tuple[int, ...]]:
+        """All values of `names`, in no order. No other name may be constrained."""
+        points = self.over(names)
+        found: list[tuple[int, ...]] = []
+
+        def record(point: isl.Point) -> None:
+            renew()
+            found.append(tuple(point.get_coordinate_val(SET, k).get_num_si() for k in range(len(names))))
+
+        points.project_out(PARAM, 0, points.dim(PARAM)).foreach_point(record)
+        return found
+
+    def sample(self, first: Sequence[str] = ()) -> dict[str, int]:
+        """One point, with small values where it can have them; `first` are made smallest."""
+        names = list(dict.fromkeys([*first, *self._dimensions]))
+        rest = self
+        point = {}
+        for name in names:
+            natural = rest & parse_region("$0 >= 0", (name,))
+            value = rest.extremes(name)[1] if natural.is_empty else natural.extremes(name)[0]
+            assert value is not None, "an empty region has no sample"
+            point[name] = value
+            rest = rest & parse_region(f"$0 = {value}", (name,))
+        return point

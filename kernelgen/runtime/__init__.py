@@ -1,0 +1,1 @@
+"""Compilers, devices, argument binding and the reference interpreter."""

@@ -1,0 +1,254 @@
+"""The arguments of a call: their types, the parameters that they imply, and all that can be wrong with them."""
+
+from __future__ import annotations
+
+import functools
+from collections import namedtuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from kernelgen.analysis.contract import EXTENT, Contract, broken_condition, may_share_memory
+from kernelgen.analysis.types import infer_types
+from kernelgen.errors import ArgumentError, KernelgenError, unknown
+from kernelgen.ir.data import ArrayArgument, Scalar
+from kernelgen.ir.expr import variables
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.numtype import PYTHON_TYPES, NumType, to_dtype
+from kernelgen.ir.printing import show
+from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.formulas import formula
+
+# Sizes stay below this, so that no bound or index overflows 64 bits.
+LARGEST_SIZE = 2**48
+
+
+class Shaped(Protocol):
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """All that follows from the dtypes, shapes and sizes of a call."""
+
+    types: Mapping[str, NumType]
+    # The types that only the call gave.
+    given: Mapping[str, NumType]
+    sizes: Mapping[str, int]
+    shapes: Mapping[str, tuple[int, ...]]
+
+
+def host_array(arg: ArrayArgument, value: Any) -> np.ndarray[Any, Any]:
+    """A view of anything that has memory; a new array for a list or a number."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"argument {arg.name!r} is not an array of numbers: {error}") from error
+    if arg.dtype is not None and isinstance(value, (list, tuple, *PYTHON_TYPES)) and not isinstance(value, np.generic):
+        return _converted(arg.name, array, arg.dtype)
+    return array
+
+
+def _converted(name: str, array: np.ndarray[Any, Any], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """Numbers in a declared dtype. They may be rounded, but may not change their kind or wrap."""
+    kinds = "buifc"
+    if array.dtype.kind in kinds and (
+        not array.size or kinds.index(array.dtype.kind) <= max(kinds.index(dtype.kind), 2)
+    ):
+        with np.errstate(over="ignore"):
+            converted = array.astype(dtype)
+        if dtype.kind in "fc" or np.array_equal(converted, array):
+            return converted
+    shown = repr(array.item()) if not array.ndim else f"these {array.dtype} values"
+    raise ArgumentError(f"argument {name!r} is declared {dtype}, which cannot hold {shown}")
+
+
+def scalar_value(arg: Scalar, value: Any) -> Any:
+    """A Python number for a weak argument or a size, and a NumPy scalar for any other."""
+    is_python = type(value) in PYTHON_TYPES
+    if arg.type is None and is_python and not (isinstance(value, int) and abs(value) >= 2**63):
+        return value
+    if arg.type and arg.type.is_index and type(value) is int and abs(value) < 2**31 and arg.type.dtype.itemsize == 8:
+        return value
+    array = np.asarray(value if isinstance(value, (np.ndarray, np.generic, *PYTHON_TYPES)) else None)
+    if array.ndim or array.dtype.kind not in "biufc":
+        raise ArgumentError(
+            f"argument {arg.name!r} must be one number that fits a dtype, not {value!r:.60}. The kernel gives it no index."
+        )
+    if arg.type is None:
+        return array[()]
+    converted = _converted(arg.name, array, arg.type.dtype)
+    if arg.type.is_index and arg.type.weak and abs(int(converted)) >= LARGEST_SIZE:
+        raise ArgumentError(f"argument {arg.name!r} is {value}, past the limit of 2**48 for sizes")
+    return converted.item() if arg.type.weak else converted[()]
+
+
+def _view(array: np.ndarray[Any, Any]) -> tuple[object, ...]:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+class Binder:
+    def __init__(self, kernel: Kernel, contract: Contract) -> None:
+        self.kernel = kernel
+        self.contract = contract
+        self.declared = kernel.arg_dict
+        self._bind = functools.lru_cache(maxsize=256)(self._bind_anew)
+        self._types = functools.cache(self._infer)
+        self._may_share = functools.cache(self._may_share_anew)
+        outputs = contract.outputs
+        self.result_type: Any = namedtuple("Outputs", outputs, rename=True) if len(outputs) > 1 else None  # type: ignore[misc]
+
+    def error(self, message: str) -> ArgumentError:
+        return ArgumentError(f"kernel {self.kernel.name!r}: {message}")
+
+    def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by name. None counts as not passed."""
+        if len(args) > len(self.declared):
+            raise self.error(f"it has {len(self.declared)} arguments, but {len(args)} were passed")
+        values = dict(zip(self.declared, args, strict=False))
+        for name, value in kwargs.items():
+            if name not in self.declared:
+                raise self.error(unknown("argument", name, self.declared))
+            if name in values:
+                raise self.error(f"argument {name!r} was passed twice")
+            values[name] = value
+        return {name: value for name, value in values.items() if value is not None}
+
+    def result(self, arrays: Mapping[str, Any]) -> Any:
+        outputs = [arrays[name] for name in self.contract.outputs]
+        return self.result_type(*outputs) if self.result_type else outputs[0] if outputs else None
+
+    def bind(self, arrays: Mapping[str, Shaped], scalars: Mapping[str, Any]) -> Binding:
+        parameters = self.kernel.parameters
+        return self._bind(
+            tuple((name, array.dtype, array.shape) for name, array in arrays.items()),
+            tuple((name, value if name in parameters else type(value)) for name, value in scalars.items()),
+        )
+
+    def _bind_anew(
+        self, arrays: tuple[tuple[str, Any, tuple[int, ...]], ...], scalars: tuple[tuple[str, Any], ...]
+    ) -> Binding:
+        shapes = {name: shape for name, _, shape in arrays}
+        passed = {*shapes, *(name for name, _ in scalars)}
+        for arg in self.declared.values():
+            may_be_absent = arg.name in self.kernel.parameters or (
+                arg.name in self.contract.outputs and not arg.is_input
+            )  # type: ignore[union-attr]
+            if arg.name not in passed and not may_be_absent:
+                raise self.error(f"argument {arg.name!r} is missing")
+        given = {}
+        for name, spec, shape in arrays:
+            array = self.kernel.arrays[name]
+            try:
+                dtype = to_dtype(spec, f"argument {name!r}")
+            except KernelgenError as error:
+                raise self.error(str(error)) from error
+            if array.type and array.dtype != dtype:
+                raise self.error(f"argument {name!r} has dtype {dtype}, but is declared {array.dtype}")
+            if len(shape) != len(array.shape or ()):
+                raise self.error(
+                    f"argument {name!r} has shape {shape}, but the kernel gives it {len(array.shape or ())} indices"
+                )
+            given |= {} if array.type else {name: NumType(dtype)}
+        for name, kind in scalars:
+            if self.declared[name].type is None:
+                given[name] = PYTHON_TYPES.get(kind) or NumType(to_dtype(kind, f"argument {name!r}"))
+        sizes = self._sizes(shapes, {name: value for name, value in scalars if name in self.kernel.parameters})
+        for array in self.contract.arrays:
+            shapes.setdefault(array.name, tuple(max(0, formula(extent)(sizes)) for extent in array.shape or ()))
+        return Binding(self._types(tuple(sorted(given.items()))), given, sizes, shapes)
+
+    def _infer(self, given: tuple[tuple[str, NumType], ...]) -> dict[str, NumType]:
+        types = infer_types(self.kernel.written, dict(given))
+        return {name: types[name] for name in self.declared}
+
+    def _sizes(self, shapes: Mapping[str, tuple[int, ...]], sizes: dict[str, int]) -> dict[str, int]:
+        contract = self.contract
+        sources = dict.fromkeys(sizes, "as passed")
+        for _ in self.kernel.parameters:
+            for solver in contract.solvers:
+                if (
+                    solver.parameter not in sizes
+                    and solver.array in shapes
+                    and variables(solver.value) <= {*sizes, EXTENT}
+                ):
+                    sizes[solver.parameter] = formula(solver.value)(
+                        {**sizes, EXTENT: shapes[solver.array][solver.axis]}
+                    )
+                    sources[solver.parameter] = f"from the shape of {solver.array!r}"
+        sizes = dict.fromkeys(contract.idle_parameters, 0) | sizes
+        if missing := sorted(self.kernel.parameters - sizes.keys()):
+            raise self.error(f"the parameter {missing[0]!r} follows from no shape; pass it as {missing[0]}=...")
+
+        def mismatch(name: str) -> ArgumentError:
+            shape = self.kernel.arrays[name].shape or ()
+            wanted = ", ".join("any" if extent is None else show(extent) for extent in shape)
+            reasons = ", ".join(f"{n}={sizes[n]} {sources[n]}" for n in sorted(variables(*filter(None, shape))))
+            return self.error(
+                f"argument {name!r} has shape {shapes[name]}, but needs shape ({wanted})"
+                + f", with {reasons}" * bool(reasons)
+            )
+
+        for extent in contract.extents:
+            if extent.array in shapes:
+                sizes[extent.name] = length = shapes[extent.array][extent.axis]
+                too_long = extent.limit is not None and length > max(0, formula(extent.limit)(sizes))
+                if too_long or (extent.limit is not None and length < formula(extent.default)(sizes)):
+                    raise mismatch(extent.array)
+            elif extent.default is None:
+                raise self.error(
+                    f"the shape of {extent.array!r} does not follow from its indices; pass it, or declare it"
+                )
+            else:
+                sizes[extent.name] = max(0, formula(extent.default)(sizes))
+        for array in contract.arrays:
+            if array.name in shapes and shapes[array.name] != tuple(
+                max(0, formula(e)(sizes)) for e in array.shape or ()
+            ):
+                raise mismatch(array.name)
+        if not formula(contract.condition)(sizes):
+            with budget("the bounds check"):
+                raise broken_condition(self.kernel, sizes)
+        return sizes
+
+    def _may_share_anew(self, output: str, other: str) -> bool:
+        with budget("the check of overlapping arguments"):
+            return may_share_memory(self.kernel, output, other)
+
+    def allow_overlap(self, output: str, other: str, is_same_view: bool) -> None:
+        """Raise unless it cannot matter that these two share memory. `other` must then be copied."""
+        if not (is_same_view and self._may_share(output, other)):
+            raise self.error(
+                f"the arguments {output!r} and {other!r} overlap in memory, and {output!r} is written, "
+                "so the result would depend on it. Pass a copy."
+            )
+
+    def check_writable(
+        self, name: str, is_writable: bool, shape: Sequence[int], strides: Sequence[int], itemsize: int
+    ) -> None:
+        if not is_writable:
+            raise self.error(f"argument {name!r} is written, but the array is read-only")
+        reach = itemsize
+        for stride, extent in sorted(
+            (abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1 and 0 not in shape
+        ):
+            if stride < reach:
+                raise self.error(f"argument {name!r} is written, but its elements overlap each other in memory")
+            reach += stride * (extent - 1)
+
+    def check_host_arrays(self, arrays: Mapping[str, np.ndarray[Any, Any]]) -> set[str]:
+        """Check what is written. Returns the inputs that must be copied, since they are outputs too."""
+        copied = set()
+        for name in self.kernel.written_variables.intersection(arrays):
+            array = arrays[name]
+            self.check_writable(name, array.flags.writeable, array.shape, array.strides, array.itemsize)
+            for other_name, other in arrays.items():
+                if other_name != name and np.may_share_memory(array, other) and np.shares_memory(array, other):
+                    self.allow_overlap(name, other_name, _view(array) == _view(other))
+                    copied.add(other_name)
+        return copied

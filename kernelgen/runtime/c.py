@@ -1,0 +1,121 @@
+"""Kernels compiled for the CPU."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelgen.cache import cached
+from kernelgen.codegen.nodes import FIRST_CHECK
+from kernelgen.codegen.pipeline import Machine, generate
+from kernelgen.errors import ArgumentError, KernelgenError
+from kernelgen.ir.data import ArrayArgument
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.numtype import NumType
+from kernelgen.runtime import host
+from kernelgen.runtime.binding import Binding
+from kernelgen.runtime.c_compiler import Compiler, compiler_flags
+from kernelgen.runtime.c_entry import FACTORY, KERNEL, EntryWriter, entry_state
+from kernelgen.runtime.compiled import CompiledKernel, HostArray, allocator, out_of_bounds
+from kernelgen.target.c import CPrinter, uses_threads
+
+Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class _Generated:
+    code: str
+    uses_threads: bool
+    checks: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def cpu_machine(kernel: Kernel) -> Machine:
+    return Machine(kernel.options.vector_bytes or host.vector_bytes())
+
+
+class CKernel(CompiledKernel):
+    target = "c"
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self._compiler = Compiler.find()
+        self._libraries: dict[object, tuple[Any, _Generated]] = {}
+        self._entries: dict[object, Entry] = {}
+        self._shortcuts: tuple[Entry, ...] = ()
+        if types := self._declared_types():
+            self._entry(types, {})
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for entry in self._shortcuts:
+            result = entry(args, kwargs)
+            if result is not NotImplemented:
+                return result
+        return self._call(args, kwargs)
+
+    def _generate(self, types: Mapping[str, NumType]) -> _Generated:
+        args = self._typed_args(types)
+        program = generate(self.kernel, args, cpu_machine(self.kernel))
+        printer = CPrinter(program)
+        entry = EntryWriter(printer, self._contract, args[: len(types)]).text()
+        # Inlined into the entry, the kernel's `restrict` would count for less.
+        code = printer.source(KERNEL, "static __attribute__((noinline)) ", entry).code
+        return _Generated(code, uses_threads(program), program.checks, program.notes)
+
+    def _library(self, types: Mapping[str, NumType]) -> tuple[Any, _Generated]:
+        key = repr(list(types.items()))
+        if key not in self._libraries:
+            machine = cpu_machine(self.kernel)
+            generated = cached(("c", self._fingerprint, key, machine.vector_bytes), lambda: self._generate(types))
+            self._record(types, generated.notes, generated.code)
+            library = self._compiler.load(generated.code, compiler_flags(self.kernel.options, generated.uses_threads))
+            factory = getattr(library, FACTORY)
+            factory.argtypes, factory.restype = [ctypes.py_object], ctypes.py_object
+            self._libraries[key] = factory, generated
+        return self._libraries[key]
+
+    def _entry(self, types: Mapping[str, NumType], given: Mapping[str, NumType]) -> Entry:
+        key = tuple(types.values()), frozenset(given)
+        if key in self._entries:
+            return self._entries[key]
+        factory, generated = self._library(types)
+        args = self._typed_args(types)[: len(types)]
+        # An output whose dtype was not given follows the others', so leaving it out cannot change the version.
+        extras: dict[str, Any] = {
+            arg.name: allocator(
+                arg, types[arg.name].dtype, np.empty if arg.name in self._contract.overwritten else np.zeros
+            )
+            for arg in args
+            if isinstance(arg, ArrayArgument)
+            and arg.name in self._contract.outputs
+            and arg.name not in given
+            and not arg.is_input
+        }
+        extras |= {
+            name: True
+            for name, found in types.items()
+            if name not in self.kernel.arrays and (found.weak or name not in given)
+        }
+        kernel_name = self.kernel.name
+
+        def fail(status: int) -> None:
+            if status >= FIRST_CHECK:
+                raise out_of_bounds(kernel_name, generated.checks[status - FIRST_CHECK])
+            raise KernelgenError(f"kernel {kernel_name!r} cannot allocate its temporaries. Nothing was written.")
+
+        entry: Entry = factory(entry_state(args, extras, self._binder.result_type or type(None), fail))
+        self._entries[key] = entry
+        if not self._may_fail_midway():
+            self._shortcuts = (entry, *self._shortcuts)
+        return entry
+
+    def _run_on_host(self, binding: Binding, arrays: Mapping[str, HostArray], scalars: Mapping[str, Any]) -> None:
+        values = {**scalars, **{name: binding.sizes[name] for name in self.kernel.parameters}}
+        values |= {name: np.asarray(array).view(np.dtype(array.dtype.name)) for name, array in arrays.items()}
+        values |= {name: binding.types[name].dtype.type(v) for name, v in scalars.items() if isinstance(v, np.generic)}
+        if self._entry(binding.types, binding.given)((), values) is NotImplemented:
+            raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")

@@ -1,0 +1,246 @@
+"""A Python entry point in C, which checks the arguments and runs the kernel without the GIL.
+
+It takes only calls that need no conversion. For any other it returns NotImplemented, and
+`binding` then converts the arguments or says what is wrong. It uses CPython's stable ABI,
+declared here, so that no Python headers are needed.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelgen.analysis.contract import EXTENT, Contract
+from kernelgen.codegen.nodes import Buffer
+from kernelgen.ir.data import ArrayArgument, Scalar
+from kernelgen.ir.expr import Expr, variables
+from kernelgen.runtime.binding import LARGEST_SIZE
+from kernelgen.target.c import CPrinter
+from kernelgen.target.statements import indented
+
+FACTORY = "kg_make_entry"
+KERNEL = "kg_kernel"
+
+_SUPPORT = """
+typedef struct kg_object { intptr_t count; struct kg_object *type; } kg_object;
+typedef struct {
+  char *start; kg_object *owner; intptr_t bytes, itemsize; int readonly, rank;
+  char *format; intptr_t *shape, *strides, *suboffsets; void *internal;
+} kg_view;
+typedef struct { const char *name; void *function; int flags; const char *doc; } kg_method;
+extern kg_object *PyCFunction_NewEx(kg_method *, kg_object *, kg_object *), *PyTuple_GetItem(kg_object *, intptr_t),
+  *PyTuple_New(intptr_t), *PyDict_GetItem(kg_object *, kg_object *), *PyObject_GetAttr(kg_object *, kg_object *),
+  *PyObject_CallFunctionObjArgs(kg_object *, ...), *PyLong_FromLongLong(long long);
+extern intptr_t PyTuple_Size(kg_object *), PyDict_Size(kg_object *);
+extern int PyTuple_SetItem(kg_object *, intptr_t, kg_object *), PyObject_GetBuffer(kg_object *, kg_view *, int);
+extern long long PyLong_AsLongLongAndOverflow(kg_object *, int *);
+extern double PyFloat_AsDouble(kg_object *), PyComplex_RealAsDouble(kg_object *), PyComplex_ImagAsDouble(kg_object *);
+extern void PyBuffer_Release(kg_view *), Py_IncRef(kg_object *), Py_DecRef(kg_object *), PyErr_Clear(void),
+  *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+
+enum { KG_DECLINE, KG_NDARRAY, KG_DTYPE, KG_INT, KG_FLOAT, KG_COMPLEX, KG_BOOL, KG_FINISH, KG_FAIL, KG_FIXED };
+#define KG_STATE(k) PyTuple_GetItem(kg_state, k)
+#define KG_NAME(k) KG_STATE(KG_FIXED + 3 * (k))
+#define KG_KIND(k) KG_STATE(KG_FIXED + 3 * (k) + 1)
+#define KG_EXTRA(k) KG_STATE(KG_FIXED + 3 * (k) + 2)
+#define KG_AT_LEAST_0(x) ((x) > 0 ? (x) : 0)
+
+static bool kg_take_array(kg_object *kg_state, kg_object *object, kg_object *dtype, int rank, const int *order, kg_view *view)
+{
+  if (object->type != KG_STATE(KG_NDARRAY)) return false;
+  kg_object *actual = PyObject_GetAttr(object, KG_STATE(KG_DTYPE));
+  Py_DecRef(actual);
+  if (actual != dtype || PyObject_GetBuffer(object, view, 0x18 /* PyBUF_STRIDES */)) return PyErr_Clear(), false;
+  if (view->rank != rank) return false;
+  intptr_t step = view->itemsize;
+  if (view->bytes && (uintptr_t)view->start & (uintptr_t)((step > 8 ? 8 : step) - 1)) return false;
+  for (int k = rank - 1; k >= 0 && view->bytes; step *= view->shape[order[k--]])
+    if (view->shape[order[k]] > 1 && view->strides[order[k]] != step) return false;
+  return true;
+}
+
+static inline bool kg_take_bytes(kg_object *object, void *value)
+{
+  kg_view view;
+  if (PyObject_GetBuffer(object, &view, 0)) return PyErr_Clear(), false;
+  __builtin_memcpy(value, view.start, (uintptr_t)view.bytes);
+  PyBuffer_Release(&view);
+  return true;
+}
+
+static inline bool kg_overlap(const kg_view *a, const kg_view *b)
+{
+  return a->bytes && b->bytes && a->start < b->start + b->bytes && b->start < a->start + a->bytes;
+}
+
+static inline kg_object *kg_allocate(kg_object *allocator, int rank, const int64_t *shape, kg_view *view)
+{
+  kg_object *extents = PyTuple_New(rank), *array = 0;
+  for (int k = 0; extents && k < rank; ++k) PyTuple_SetItem(extents, k, PyLong_FromLongLong(shape[k]));
+  if (extents) array = PyObject_CallFunctionObjArgs(allocator, extents, (void *)0);
+  Py_DecRef(extents);
+  if (array && PyObject_GetBuffer(array, view, 0x18)) Py_DecRef(array), array = 0;
+  if (!array) PyErr_Clear();
+  return array;
+}
+"""
+
+
+def entry_state(
+    args: Sequence[ArrayArgument | Scalar],
+    extras: Mapping[str, Any],
+    finish: Callable[..., Any],
+    fail: Callable[[int], None],
+) -> tuple[Any, ...]:
+    """The objects that the entry needs. An array's extra is its allocator; a scalar's says
+    that a Python number will do. NotImplemented stands for neither."""
+    state: list[Any] = [NotImplemented, np.ndarray, "dtype", int, float, complex, bool, finish, fail]
+    for arg in args:
+        assert arg.type is not None
+        kind = np.dtype(arg.type.dtype.name) if isinstance(arg, ArrayArgument) else arg.type.dtype.type
+        state += [sys.intern(arg.name), kind, extras.get(arg.name, NotImplemented)]
+    return tuple(state)
+
+
+class EntryWriter:
+    """`args` are the caller's arguments, with their types; the kernel takes the contract's extents after them."""
+
+    def __init__(self, printer: CPrinter, contract: Contract, args: Sequence[ArrayArgument | Scalar]) -> None:
+        self.printer = printer
+        self.contract = contract
+        self.args = args
+        self.position = {arg.name: k for k, arg in enumerate(args)}
+        self.arrays = [(k, arg) for k, arg in enumerate(args) if isinstance(arg, ArrayArgument)]
+        self.parameters = [arg.name for arg in args if isinstance(arg, Scalar) and arg.type and arg.type.is_index]
+
+    def size(self, expr: Expr) -> str:
+        return f"({self.printer.index(expr)[0]})"
+
+    def name(self, name: str) -> str:
+        return self.printer.names[name]
+
+    def scalar(self, k: int, arg: Scalar) -> Iterator[str]:
+        assert arg.type is not None
+        name, dtype, given = self.name(arg.name), arg.type.dtype, f"kg_given[{k}]"
+        is_size = arg.name in self.parameters
+        python = {"b": "KG_BOOL", "i": "KG_INT", "u": "KG_INT", "f": "KG_FLOAT", "c": "KG_COMPLEX"}[dtype.kind]
+        yield f"if (!{given}) {'{}' if is_size else 'goto kg_done;'}"
+        yield f"else if ({given}->type == KG_STATE({python}) && KG_EXTRA({k}) != kg_result) {{"
+        if dtype.kind in "biu":
+            limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
+            low, high = (1 - LARGEST_SIZE, LARGEST_SIZE - 1) if is_size else limits
+            yield "  int kg_overflow;"
+            yield f"  const long long kg_value = PyLong_AsLongLongAndOverflow({given}, &kg_overflow);"
+            yield f"  if (kg_overflow || kg_value < {self.size(low)} || kg_value > {self.size(high)}) goto kg_done;"
+            yield f"  {name} = kg_value;"
+        elif dtype.kind == "f":
+            yield f"  {name} = PyFloat_AsDouble({given});"
+        else:
+            yield f"  {name} = __builtin_complex(PyComplex_RealAsDouble({given}), PyComplex_ImagAsDouble({given}));"
+        is_strong = f"{given}->type == KG_KIND({k}) && kg_take_bytes({given}, &{name})"
+        yield "} else goto kg_done;" if arg.type.weak else f"}} else if (!({is_strong})) goto kg_done;"
+
+    def sizes(self) -> Iterator[str]:
+        contract = self.contract
+        known = {name: f"kg_known[{k}]" for k, name in enumerate(self.parameters)}
+        yield from (f"{flag} = kg_given[{self.position[name]}];" for name, flag in known.items())
+        yield f"for (int kg_round = 0; kg_round < {len(known)}; ++kg_round) {{"
+        for solver in contract.solvers:
+            k = self.position[solver.array]
+            needs = "".join(f" && {known[name]}" for name in sorted(variables(solver.value) - {EXTENT}))
+            yield f"  if (!{known[solver.parameter]} && kg_given[{k}]{needs}) {{"
+            yield f"    const int64_t {self.name(EXTENT)} = kg_views[{k}].shape[{solver.axis}];"
+            yield f"    {self.name(solver.parameter)} = {self.size(solver.value)}, {known[solver.parameter]} = true;"
+            yield "  }"
+        yield "}"
+        yield from (
+            f"if (!{flag}) goto kg_done;" for name, flag in known.items() if name not in contract.idle_parameters
+        )
+        for extent in contract.extents:
+            k, name = self.position[extent.array], self.name(extent.name)
+            default = None if extent.default is None else f"KG_AT_LEAST_0{self.size(extent.default)}"
+            yield f"if (kg_given[{k}]) {name} = kg_views[{k}].shape[{extent.axis}];"
+            yield f"else {name} = {default};" if default else "else goto kg_done;"
+            if extent.limit is not None:
+                yield f"if ({name} < {default} || {name} > KG_AT_LEAST_0{self.size(extent.limit)}) goto kg_done;"
+        yield f"if (!{self.size(contract.condition)}) goto kg_done;"
+
+    def body(self) -> Iterator[str]:
+        count = len(self.args)
+        outputs = [self.position[name] for name in self.contract.outputs]
+        yield "(void)kg_count;"
+        yield f"kg_object *kg_result = KG_STATE(KG_DECLINE), *kg_given[{count + 1}] = {{0}}, *kg_made[{count + 1}] = {{0}};"
+        yield f"kg_view kg_views[{count + 1}];"
+        yield f"bool kg_known[{len(self.parameters) + 1}];"
+        yield from (f"kg_views[{k}].owner = 0;" for k, _ in self.arrays)
+        for arg in self.printer.program.arguments:
+            if not isinstance(arg, Buffer):
+                yield f"{self.printer.parameter(arg)} = 0;"
+        yield "Py_IncRef(kg_result);"
+        yield "const intptr_t kg_positional = PyTuple_Size(kg_call[0]);"
+        yield "intptr_t kg_unread = PyDict_Size(kg_call[1]);"
+        yield f"for (int k = 0; k < {count}; ++k)"
+        yield "  if (k < kg_positional) kg_given[k] = PyTuple_GetItem(kg_call[0], k);"
+        yield "  else if (kg_unread && (kg_given[k] = PyDict_GetItem(kg_call[1], KG_NAME(k)))) --kg_unread;"
+        yield f"if (kg_unread || kg_positional > {count}) goto kg_done;"
+        for k, arg in enumerate(self.args):
+            if isinstance(arg, Scalar):
+                yield from self.scalar(k, arg)
+                continue
+            order = arg.axis_order(len(arg.shape or ()))
+            taken = f"kg_take_array(kg_state, kg_given[{k}], KG_KIND({k}), {len(order)}, (int[]){{{''.join(f'{a}, ' for a in order)}0}}, &kg_views[{k}])"
+            yield f"if (kg_given[{k}] ? !{taken} : KG_EXTRA({k}) == kg_result) goto kg_done;"
+        yield from self.sizes()
+        for k, array in self.arrays:
+            shape = [f"KG_AT_LEAST_0{self.size(extent)}" for extent in array.shape or ()]
+            wrong = [f"kg_views[{k}].shape[{axis}] != {extent}" for axis, extent in enumerate(shape)]
+            if k in outputs:
+                others = (other for other, _ in self.arrays if other != k)
+                wrong += [
+                    f"kg_views[{k}].readonly",
+                    *(f"(kg_given[{o}] && kg_overlap(&kg_views[{k}], &kg_views[{o}]))" for o in others),
+                ]
+            yield f"if (kg_given[{k}] && ({' || '.join(wrong) or 0})) goto kg_done;"
+            if k in outputs:
+                made = f"kg_allocate(KG_EXTRA({k}), {len(shape)}, (int64_t[]){{{', '.join([*shape, '0'])}}}, &kg_views[{k}])"
+                yield f"if (!kg_given[{k}] && !(kg_given[{k}] = kg_made[{k}] = {made})) goto kg_done;"
+        passed = (
+            f"(void *)kg_views[{k}].start" if isinstance(arg, Buffer) else self.name(arg.name)
+            for k, arg in enumerate(self.printer.program.arguments)
+        )
+        yield "void *kg_thread = PyEval_SaveThread();"
+        yield f"const int kg_status = {KERNEL}({', '.join(passed)});"
+        yield "PyEval_RestoreThread(kg_thread);"
+        yield "Py_DecRef(kg_result);"
+        yield "if (kg_status) {"
+        yield "  kg_object *kg_number = PyLong_FromLongLong(kg_status);"
+        yield "  kg_result = PyObject_CallFunctionObjArgs(KG_STATE(KG_FAIL), kg_number, (void *)0);"
+        yield "  Py_DecRef(kg_number);"
+        if len(outputs) == 1:
+            yield f"}} else Py_IncRef(kg_result = kg_given[{outputs[0]}]);"
+        else:
+            listed = "".join(f"kg_given[{k}], " for k in outputs)
+            yield f"}} else kg_result = PyObject_CallFunctionObjArgs(KG_STATE(KG_FINISH), {listed}(void *)0);"
+        yield "kg_done:"
+        yield from (f"if (kg_views[{k}].owner) PyBuffer_Release(&kg_views[{k}]);" for k, _ in self.arrays)
+        yield from (f"Py_DecRef(kg_made[{k}]);" for k in outputs)
+        yield "return kg_result;"
+
+    def text(self) -> str:
+        # The entry's own names all start with kg_, which no user's name does.
+        lines = "\n".join(indented(self.body()))
+        return f"""{_SUPPORT}
+static kg_object *kg_entry(kg_object *kg_state, kg_object *const *kg_call, intptr_t kg_count)
+{{
+{lines}
+}}
+
+kg_object *{FACTORY}(kg_object *state)
+{{
+  static kg_method method = {{"entry", (void *)kg_entry, 0x80 /* METH_FASTCALL */, 0}};
+  return PyCFunction_NewEx(&method, state, 0);
+}}
+"""

@@ -1,0 +1,137 @@
+"""What a compiled kernel is on every target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelgen.analysis.contract import Contract, make_contract
+from kernelgen.analysis.types import infer_types
+from kernelgen.cache import cached
+from kernelgen.errors import ArgumentError
+from kernelgen.ir.data import ArrayArgument, Scalar
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.numtype import INDEX, NumType
+from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.binding import Binder, Binding, host_array, scalar_value
+from kernelgen.transform.check import legal_plan
+
+HostArray = np.ndarray[Any, Any]
+
+
+def _checked_contract(kernel: Kernel) -> Contract:
+    legal_plan(kernel)
+    with budget("the bounds check"):
+        return make_contract(kernel)
+
+
+def out_of_bounds(kernel: str, what: str) -> ArgumentError:
+    return ArgumentError(f"kernel {kernel!r}: {what} is out of bounds")
+
+
+def allocator(
+    array: ArrayArgument, dtype: np.dtype[Any], make: Callable[..., HostArray]
+) -> Callable[[tuple[int, ...]], HostArray]:
+    """A function from a shape to a new array in the argument's layout."""
+    order = array.axis_order(len(array.shape or ()))
+    if order == tuple(sorted(order)):
+        return lambda shape: make(shape, dtype)
+    return lambda shape: make([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+
+
+class CompiledKernel:
+    """A kernel that can be called. Code is made for each combination of dtypes, when it is first needed.
+
+    Arguments go by name, or by position in the order of `kernel.args`. The call returns the
+    written arguments: one alone, several as a named tuple. An array that is passed for one is
+    updated in place; the others are allocated.
+    """
+
+    target: ClassVar[str]
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._fingerprint = kernel.fingerprint()
+        self._contract = cached(("contract", self._fingerprint), lambda: _checked_contract(kernel))
+        self._binder = Binder(kernel, self._contract)
+        # The dtypes of each version that was made, and what code generation said of it.
+        self._versions: dict[str, tuple[str, ...]] = {}
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.kernel.name!r} compiled for {self.target}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        values = self._binder.named(args, kwargs)
+        declared = self.kernel.arg_dict
+        scalars = {n: scalar_value(arg, v) for n, v in values.items() if isinstance(arg := declared[n], Scalar)}
+        arrays = {name: value for name, value in values.items() if name not in scalars}
+        return self._binder.result(self._run(arrays, scalars))
+
+    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Run on host arrays, and return at least the outputs."""
+        views = {name: host_array(self.kernel.arrays[name], value) for name, value in arrays.items()}  # type: ignore[arg-type]
+        binding = self._binder.bind(views, scalars)
+        copied = self._binder.check_host_arrays(views)
+        if self._may_fail_midway():
+            copied.update(self._contract.outputs)
+        working = {
+            arg.name: self._laid_out(arg, views.get(arg.name), binding, arg.name in copied)
+            for arg in self._contract.arrays
+        }
+        self._run_on_host(binding, working, scalars)
+        for name in self._contract.outputs:
+            if name in views:
+                if working[name] is not views[name]:
+                    views[name][...] = working[name]
+                working[name] = arrays[name] if isinstance(arrays[name], np.ndarray) else views[name]
+        return working
+
+    def _may_fail_midway(self) -> bool:
+        """If so, the kernel works on copies, so that a failure leaves the caller's arrays as they were."""
+        return self.kernel.options.check_bounds
+
+    def _laid_out(self, arg: ArrayArgument, array: HostArray | None, binding: Binding, must_copy: bool) -> HostArray:
+        dtype, shape = binding.types[arg.name].dtype, binding.shapes[arg.name]
+        if array is not None and array.dtype == dtype and array.flags.aligned and not must_copy:
+            if array.transpose(arg.axis_order(array.ndim)).flags.c_contiguous:
+                return array
+        is_cleared = array is None and arg.name not in self._contract.overwritten
+        try:
+            fresh = allocator(arg, dtype, np.zeros if is_cleared else np.empty)(shape)
+        except (MemoryError, ValueError) as error:
+            raise ArgumentError(f"cannot allocate {arg.name!r} with shape {shape}: {error}") from error
+        if array is not None:
+            fresh[...] = array
+        return fresh
+
+    def _run_on_host(self, binding: Binding, arrays: Mapping[str, HostArray], scalars: Mapping[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _declared_types(self) -> dict[str, NumType] | None:
+        """The arguments' types, if they follow from the declarations alone."""
+        types = infer_types(self.kernel.written, {}, partial=True)
+        return (
+            {name: types[name] for name in self.kernel.arg_dict}
+            if types.keys() >= self.kernel.arg_dict.keys()
+            else None
+        )
+
+    def _typed_args(self, types: Mapping[str, NumType]) -> list[ArrayArgument | Scalar]:
+        """The arguments of the generated code. Its sizes are all 64 bits wide."""
+        args = [
+            replace(arg, type=INDEX if arg.name in self.kernel.parameters else types[arg.name])
+            for arg in self._contract.args
+        ]
+        return [*args, *(Scalar(extent.name, INDEX) for extent in self._contract.extents)]
+
+    def _record(self, types: Mapping[str, NumType], notes: Sequence[str], code: str) -> None:
+        shown = (f"{name}: {found}" for name, found in types.items() if name not in self.kernel.parameters)
+        self._versions[", ".join(shown)] = tuple(notes)
+        if self.kernel.options.write_code:
+            print(code)

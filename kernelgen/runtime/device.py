@@ -1,0 +1,278 @@
+"""What kernels compiled for OpenCL and CUDA share: moving arrays, and the host's part of a program."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.cache import cached
+from kernelgen.codegen.nodes import (
+    FIRST_CHECK,
+    STATUS,
+    Block,
+    Buffer,
+    DeviceCall,
+    For,
+    If,
+    Let,
+    Program,
+    Statement,
+    map_statements,
+)
+from kernelgen.codegen.pipeline import Machine, generate
+from kernelgen.errors import ToolchainError
+from kernelgen.ir.data import ArrayArgument, Scalar
+from kernelgen.ir.kernel import Options
+from kernelgen.ir.numtype import INDEX, NumType
+from kernelgen.runtime.binding import Binding, host_array
+from kernelgen.runtime.compiled import CompiledKernel, HostArray, out_of_bounds
+from kernelgen.runtime.formulas import formula
+from kernelgen.target.device import DeviceFunction, DevicePrinter, needs_float64
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """An array in a device's memory. It starts `offset` bytes into `memory`; strides are in bytes."""
+
+    owner: Any
+    memory: Any
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    # The same for all arrays in one address space, and the first element's address in that space.
+    space: object
+    address: int
+    is_writable: bool = True
+
+    def span(self) -> range:
+        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True)]
+        low, high = sum(min(0, r) for r in reaches), sum(max(0, r) for r in reaches) + self.dtype.itemsize
+        return range(0) if 0 in self.shape else range(self.address + low, self.address + high)
+
+
+@dataclass(frozen=True)
+class Limits:
+    name: str
+    lanes: int
+    lanes_by_axis: Sequence[int]
+    local_bytes: int
+    has_float64: bool
+
+
+# Launches a function: (groups on each axis, arguments).
+Launcher = Callable[[Sequence[int], Sequence[Any]], None]
+
+
+class Device(Protocol):
+    """A device, with the queue or stream on which all of a call's work is ordered."""
+
+    @property
+    def limits(self) -> Limits: ...
+    def build(self, code: str, functions: Sequence[DeviceFunction], options: Options) -> list[Launcher]: ...
+    def empty(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], like: Any = None
+    ) -> DeviceArray: ...
+    def clear(self, array: DeviceArray) -> None: ...
+    def upload(self, array: DeviceArray, source: HostArray) -> None: ...
+    def download(self, array: DeviceArray, target: HostArray) -> None: ...
+    def copy(self, array: DeviceArray) -> DeviceArray: ...
+    def finish(self, arrays: Iterable[DeviceArray]) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Generated:
+    code: str
+    # Without the bodies of its launches.
+    program: Program
+    functions: tuple[DeviceFunction, ...]
+    needs_float64: bool
+
+
+def _stride_name(array: str, axis: int | str) -> str:
+    return f"{array}'stride{axis}"
+
+
+def _dense_strides(arg: ArrayArgument, shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    order = arg.axis_order(len(shape))
+    return tuple(
+        itemsize * math.prod(shape[later] for later in order[order.index(axis) + 1 :]) for axis in range(len(shape))
+    )
+
+
+def _is_dense(arg: ArrayArgument, array: DeviceArray) -> bool:
+    dense = _dense_strides(arg, array.shape, array.dtype.itemsize)
+    return not array.offset and all(n < 2 or a == b for n, a, b in zip(array.shape, array.strides, dense, strict=True))
+
+
+def run_host_part(
+    body: Iterable[Statement], sizes: dict[str, Any], launch: Callable[[DeviceCall, Sequence[int]], None]
+) -> None:
+    for statement in body:
+        match statement:
+            case DeviceCall():
+                groups = [formula(count)(sizes) for count in statement.groups]
+                if min(groups) > 0:
+                    launch(statement, groups)
+            case For(name, first, last, step):
+                for sizes[name] in range(formula(first)(sizes), formula(last)(sizes) + 1, step):  # noqa: B020
+                    run_host_part(statement.body, sizes, launch)
+            case If(test, then, otherwise):
+                run_host_part(then if formula(test.expr)(sizes) else otherwise, sizes, launch)  # type: ignore[union-attr]
+            case Let(target, value):
+                sizes[target.name] = formula(value.expr)(sizes)  # type: ignore[union-attr]
+            case Block(inner):
+                run_host_part(inner, sizes, launch)
+
+
+class DeviceKernel(CompiledKernel):
+    """NumPy arrays are copied in and back. Arrays on the device are used where they are, with any
+    strides; outputs are then allocated there too, and the call does not wait for the device."""
+
+    printer: ClassVar[type[DevicePrinter]]
+
+    def _adopt(self, arrays: Mapping[str, Any]) -> tuple[Device, dict[str, DeviceArray]]:
+        """The device on which to run, and those of the arrays that are on it."""
+        raise NotImplementedError
+
+    def _generate(self, types: Mapping[str, NumType], strided: Sequence[str]) -> _Generated:
+        args = self._typed_args(types)
+        for k, arg in enumerate(args[: len(types)]):
+            if isinstance(arg, ArrayArgument) and arg.name in strided:
+                *strides, offset = names = [
+                    _stride_name(arg.name, axis) for axis in (*range(len(arg.shape or ())), "_offset")
+                ]
+                args[k] = replace(arg, strides=tuple(map(p.Variable, strides)), offset=p.Variable(offset))
+                args += [Scalar(name, INDEX) for name in names]
+        program = generate(self.kernel, args, Machine())
+        source, functions = self.printer(program).source("kg_launch")
+        body = map_statements(program.body, lambda s: [replace(s, body=()) if isinstance(s, DeviceCall) else s])
+        return _Generated(source.code, replace(program, body=body), tuple(functions), needs_float64(program))
+
+    def _build(
+        self, device: Device, types: Mapping[str, NumType], strided: Sequence[str]
+    ) -> tuple[Program, dict[str, tuple[DeviceFunction, Launcher]]]:
+        key = (self.target, self._fingerprint, repr(list(types.items())), tuple(strided))
+        generated = cached(key, lambda: self._generate(types, strided))
+        self._record(types, generated.program.notes, generated.code)
+        limits = device.limits
+        needs = f"kernel {self.kernel.name!r} needs"
+        if generated.needs_float64 and not limits.has_float64:
+            raise ToolchainError(f"{needs} float64, which {limits.name} does not have")
+        for function in generated.functions:
+            if math.prod(function.lanes) > limits.lanes or any(map(int.__gt__, function.lanes, limits.lanes_by_axis)):
+                raise ToolchainError(
+                    f"{needs} groups of {math.prod(function.lanes)} lanes {function.lanes}, but {limits.name} allows "
+                    f"{limits.lanes} {tuple(limits.lanes_by_axis)}"
+                )
+            if function.local_bytes > limits.local_bytes:
+                raise ToolchainError(
+                    f"{needs} {function.local_bytes} bytes of local memory, but {limits.name} has {limits.local_bytes}"
+                )
+        launchers = (
+            device.build(generated.code, generated.functions, self.kernel.options) if generated.functions else []
+        )
+        return generated.program, {
+            f.call: (f, launcher) for f, launcher in zip(generated.functions, launchers, strict=True)
+        }
+
+    def _check_device_arrays(self, arrays: dict[str, DeviceArray], device: Device) -> None:
+        for name, array in arrays.items():
+            if any(step % array.dtype.itemsize for step in (*array.strides, array.offset)):
+                raise self._binder.error(f"the strides of argument {name!r} are no whole number of elements")
+        for name in self.kernel.written_variables.intersection(arrays):
+            array = arrays[name]
+            self._binder.check_writable(name, array.is_writable, array.shape, array.strides, array.dtype.itemsize)
+            for other_name, other in arrays.items():
+                if other_name != name and other.space == array.space:
+                    mine, theirs = array.span(), other.span()
+                    if max(mine.start, theirs.start) < min(mine.stop, theirs.stop):
+                        view = (array.address, array.shape, array.strides, array.dtype)
+                        self._binder.allow_overlap(
+                            name, other_name, view == (other.address, other.shape, other.strides, other.dtype)
+                        )
+                        arrays[other_name] = device.copy(other)
+
+    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
+        device, on_device = self._adopt(arrays)
+        on_host = {n: host_array(self.kernel.arrays[n], v) for n, v in arrays.items() if n not in on_device}  # type: ignore[arg-type]
+        binding = self._binder.bind({**on_device, **on_host}, scalars)
+        self._binder.check_host_arrays(on_host)
+        like = next((array.owner for array in on_device.values()), None)
+        results = dict(arrays)
+        self._check_device_arrays(on_device, device)
+
+        returning = {}
+        for arg in self._contract.arrays:
+            name = arg.name
+            if name in on_device:
+                continue
+            dtype, shape = binding.types[name].dtype, binding.shapes[name]
+            stays = like is not None and name not in on_host
+            on_device[name] = device.empty(
+                shape, dtype, _dense_strides(arg, shape, dtype.itemsize), like if stays else None
+            )
+            if name in on_host:
+                device.upload(on_device[name], self._laid_out(arg, on_host[name], binding, must_copy=False))
+            elif name not in self._contract.overwritten:
+                device.clear(on_device[name])
+            if stays:
+                results[name] = on_device[name].owner
+            elif name in self._contract.outputs:
+                returning[name] = self._laid_out(arg, on_host.get(name), binding, must_copy=False)
+
+        self._launch_all(device, binding, on_device, scalars)
+        for name, fetched in returning.items():
+            device.download(on_device[name], fetched)
+            if name in on_host and fetched is not on_host[name]:
+                on_host[name][...] = fetched
+            if not isinstance(arrays.get(name), np.ndarray):
+                results[name] = on_host.get(name, fetched)
+        device.finish(on_device.values())
+        return results
+
+    def _launch_all(
+        self, device: Device, binding: Binding, arrays: dict[str, DeviceArray], scalars: Mapping[str, Any]
+    ) -> None:
+        strided = tuple(arg.name for arg in self._contract.arrays if not _is_dense(arg, arrays[arg.name]))
+        key = (device, tuple(binding.types.values()), strided)
+        if key not in self._built:
+            self._built[key] = self._build(device, binding.types, strided)
+        program, launchers = self._built[key]
+
+        values: dict[str, Any] = {**scalars, **binding.sizes}
+        for name in strided:
+            array = arrays[name]
+            steps = (*enumerate(array.strides), ("_offset", array.offset))
+            values |= {_stride_name(name, axis): step // array.dtype.itemsize for axis, step in steps}
+        memory = dict(arrays)
+        for allocation in program.allocations:
+            buffer = allocation.buffer
+            count = math.prod(max(1, formula(extent)(values)) for extent in buffer.shape)
+            memory[buffer.name] = device.empty((count,), buffer.dtype, (buffer.dtype.itemsize,))
+        if program.checks:
+            memory[STATUS] = device.empty((), np.dtype(np.int32), ())
+            device.clear(memory[STATUS])
+
+        def launch(call: DeviceCall, groups: Sequence[int]) -> None:
+            function, launcher = launchers[call.name]
+            launcher(
+                groups,
+                [memory[a.name].memory if isinstance(a, Buffer) else values.get(a.name, 0) for a in function.arguments],
+            )
+
+        run_host_part(program.body, values, launch)
+        if program.checks:
+            device.download(memory[STATUS], status := np.zeros((), np.int32))
+            if status:
+                raise out_of_bounds(self.kernel.name, program.checks[int(status) - FIRST_CHECK])
+
+    @functools.cached_property
+    def _built(self) -> dict[object, tuple[Program, dict[str, tuple[DeviceFunction, Launcher]]]]:
+        return {}

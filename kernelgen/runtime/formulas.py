@@ -1,0 +1,23 @@
+"""Index expressions as Python functions, for what the host works out at each call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.ir.expr import Expr, substitute, variables
+from kernelgen.ir.printing import show
+
+
+@functools.lru_cache(maxsize=4096)
+def formula(expr: Expr) -> Callable[[Mapping[str, int]], Any]:
+    """No user's name reaches `eval`: each becomes a position in a list."""
+    names = sorted(variables(expr))
+    lookups = {name: p.Variable(f"values[names[{k}]]") for k, name in enumerate(names)}
+    function: Callable[[Mapping[str, int]], Any] = eval(
+        f"lambda values: {show(substitute(expr, lookups))}", {"names": names, "__builtins__": {"min": min, "max": max}}
+    )
+    return function

@@ -1,0 +1,123 @@
+"""A checked loop tree, arranged for a device: launches, address spaces and barriers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kernelgen.analysis.accesses import Ref, refs_by_variable
+from kernelgen.analysis.tree import Launch, Loop, Node, Order, instructions_in, loops_in
+from kernelgen.ir.affine import is_affine
+from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.linear import difference
+from kernelgen.schedule.lanes import Lanes, insert_barriers
+from kernelgen.schedule.launches import form_launches, group_loops
+from kernelgen.schedule.mending import RefIndex, cut_loops, wrap
+from kernelgen.schedule.plan import Plan
+from kernelgen.schedule.storage import Lifetime, Storage, used_temporaries
+
+HARDWARE_AXES = 3
+# In elements. Larger temporaries go to the next address space, unless the user chose this one.
+_MOST_PRIVATE = 4096
+_MOST_LOCAL = 4096
+
+
+class _LaunchPlanner:
+    def __init__(self, plan: Plan, launch: Launch, host: tuple[str, ...]) -> None:
+        self.plan = plan
+        self.host = host
+        self.groups, self.body = group_loops(plan.kernel, launch)
+        self.outer = host + self.groups
+        ids = {instruction.id for instruction in instructions_in([launch])}
+        self.refs = refs_by_variable(plan.kernel)
+        self.confined = [
+            name for name in used_temporaries(plan.kernel) if all(ref.instruction.id in ids for ref in self.refs[name])
+        ]
+        tags = {plan.kernel.tag(loop.name) for loop in loops_in(self.body)}
+        self.lanes = Lanes(plan.kernel, plan.extents, tuple(sorted((t for t in tags if t.kind == "l"), key=str)))
+
+    def storage_of(self, name: str, order: Order, is_private: bool) -> Storage | None:
+        """None for a temporary that needs global memory."""
+        kernel = self.plan.kernel
+        lifetime = Lifetime(kernel, order, name)
+        declared = kernel.temporary_variables[name].address_space
+        if len(lifetime.scope) < len(self.outer) or declared is AddressSpace.GLOBAL:
+            return None
+        if is_private:
+            write = next(ref for ref in lifetime.refs if ref.is_write)
+            lanes = [loop for loop in write.scope.loops if kernel.tag(loop).kind == "l"]
+            storage, limit = lifetime.storage(len(lifetime.scope), lanes=lanes), _MOST_PRIVATE
+        else:
+            depth = next((k for k, loop in enumerate(lifetime.scope) if kernel.tag(loop.name).kind == "l"), None)
+            storage = lifetime.storage(len(lifetime.scope) if depth is None else depth, AddressSpace.LOCAL)
+            limit = _MOST_LOCAL
+        size = storage.constant_size
+        return storage if size is not None and (size <= limit or declared is storage.space) else None
+
+    def arrange(self) -> tuple[tuple[Node, ...], Lanes, dict[str, Storage]]:
+        """The groups' body with its lane loops cut, and the temporaries that stay on the chip."""
+        kernel = self.plan.kernel
+        private = {
+            name
+            for name in self.confined
+            if kernel.temporary_variables[name].address_space in (None, AddressSpace.PRIVATE)
+            and self.lanes.can_keep(self.refs[name])
+        }
+        while True:
+            lanes = replace(self.lanes, private=frozenset(private))
+            body = cut_loops(
+                self.body,
+                RefIndex.of(kernel),
+                lambda loop: kernel.tag(loop).kind == "l",
+                lambda first, second, outer, _, lanes=lanes: lanes.exchange(first, second, outer),  # type: ignore[misc]
+                self.outer,
+            )
+            order = Order([wrap(self.outer, body)] if self.outer else body)
+            found = {name: self.storage_of(name, order, name in private) for name in self.confined}
+            if all(found[name] for name in private):
+                return body, lanes, {name: storage for name, storage in found.items() if storage}
+            # Sharing a temporary that was too large for one lane may call for more cuts.
+            private = {name for name in private if found[name]}
+
+
+def _physical(ref: Ref, storage: Storage | None, plan: Plan) -> Ref:
+    if storage is None:
+        return ref
+    index = tuple(difference(axis.of(ref.index), axis.window.base) for axis in storage.axes)
+    return replace(ref, index=index, is_affine=tuple(is_affine(axis, plan.kernel.integers) for axis in index))
+
+
+def arrange_for_device(plan: Plan) -> tuple[Plan, dict[str, Storage]]:
+    tags = {
+        n: t for n, t in plan.kernel.iname_tags.items() if t.kind not in ("g", "l") or (t.number or 0) < HARDWARE_AXES
+    }
+    kernel = replace(plan.kernel, iname_tags=tags)
+    plan = replace(plan, kernel=kernel)
+    tree = form_launches(kernel, plan.tree)
+    order = Order(tree)
+    storage: dict[str, Storage] = {}
+
+    def visit(nodes: Sequence[Node], host: tuple[str, ...]) -> Iterator[Node]:
+        for node in nodes:
+            if isinstance(node, Loop):
+                yield Loop(node.name, tuple(visit(node.body, (*host, node.name))))
+                continue
+            assert isinstance(node, Launch)
+            planner = _LaunchPlanner(plan, node, host)
+            body, lanes, on_chip = planner.arrange()
+            storage.update(on_chip)
+            refs = RefIndex.of(kernel).under(*body)
+            for name in {ref.name: None for ref in refs if ref.name in kernel.temporary_variables}:
+                if name not in storage:
+                    storage[name] = in_global_memory(name)
+            physical = RefIndex(_physical(ref, storage.get(ref.name), plan) for ref in refs)
+            body = insert_barriers(body, lanes, physical, on_chip.keys(), planner.outer)
+            yield Launch((wrap(planner.groups, body),) if planner.groups else body)
+
+    def in_global_memory(name: str) -> Storage:
+        lifetime = Lifetime(kernel, order, name)
+        on_device = {loop for launch in order.launch.values() for loop in loops_in([launch])}
+        depth = next((k for k, loop in enumerate(lifetime.scope) if loop in on_device), len(lifetime.scope))
+        return lifetime.storage(depth, AddressSpace.GLOBAL)
+
+    return replace(plan, tree=tuple(visit(tree, ()))), storage

@@ -1,0 +1,105 @@
+"""The lanes of one launch: which of them runs what, and where they must wait for each other."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Ref
+from kernelgen.analysis.pairs import FIRST, SECOND, meeting, same
+from kernelgen.analysis.tree import Barrier, Loop, Node
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import region_of
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.tags import Tag
+from kernelgen.schedule.legality import position
+from kernelgen.schedule.mending import RefIndex, Uses
+from kernelgen.schedule.tagged import Extent
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """An instruction outside a lane axis runs on that axis's first lane. If it writes one of the
+    `private` temporaries, it runs on all lanes instead, and each keeps its own copy."""
+
+    kernel: Kernel
+    extents: Mapping[str, Extent]
+    axes: tuple[Tag, ...]
+    private: Collection[str] = ()
+
+    def loop_on(self, instruction: Instruction, axis: Tag) -> str | None:
+        return next((loop for loop in instruction.loops if self.kernel.tag(loop) == axis), None)
+
+    def exchange(self, first: Ref, second: Ref, outer: Sequence[str]) -> bool:
+        """Whether two lanes may meet at an element, in one iteration of `outer`."""
+        if first.name in self.private or not self.axes:
+            return False
+        met = meeting(first, second) & same(outer) & self.kernel.assumed
+        apart = []
+        for axis in self.axes:
+            one, other = (self.loop_on(ref.instruction, axis) for ref in (first, second))
+            if any(
+                not loop and ref.instruction.target in self.private for loop, ref in ((one, first), (other, second))
+            ):
+                return not met.is_empty
+            apart.append(p.Comparison(position(one, FIRST, self.extents), "!=", position(other, SECOND, self.extents)))
+        return not (met & region_of(p.LogicalOr(tuple(apart)))).is_empty
+
+    def can_keep(self, refs: Sequence[Ref]) -> bool:
+        """Whether each lane could have a temporary to itself."""
+        for axis in self.axes:
+            writers = {self.loop_on(ref.instruction, axis) for ref in refs if ref.is_write}
+            if writers == {None}:
+                continue
+            loop, *others = {self.loop_on(ref.instruction, axis) for ref in refs}
+            if others or loop is None or self.extents[loop].size is None:
+                return False
+            alone = replace(self, axes=(axis,))
+            if any(alone.exchange(a, b, ()) for a, b in Uses(refs).conflicts(refs)):
+                return False
+        return True
+
+
+def insert_barriers(
+    body: Sequence[Node], lanes: Lanes, refs: RefIndex, is_local: Collection[str], outer: tuple[str, ...]
+) -> tuple[Node, ...]:
+    """Barriers between the nodes whose lanes exchange values. `refs` address the storage itself.
+
+    No barrier stands in a lane loop, so none is in a branch that lanes take differently.
+    """
+
+    def needed(earlier: Sequence[Ref], later: Sequence[Ref], outer: tuple[str, ...]) -> bool:
+        return any(lanes.exchange(a, b, outer) for a, b in Uses(earlier).conflicts(later))
+
+    # A barrier that fenced local memory alone would not stand in for a later one that needs more.
+    everything = refs.under(*body)
+    shared = [ref for ref in everything if ref.name not in is_local]
+    barrier = Barrier(fences_global=needed(shared, shared, outer))
+
+    def visit(nodes: Sequence[Node], outer: tuple[str, ...], is_loop: bool) -> tuple[Node, ...]:
+        placed: list[Node] = []
+        head: list[Ref] | None = None
+        tail: list[Ref] = []
+        for node in nodes:
+            own = refs.under(node)
+            if needed(tail, own, outer):
+                placed.append(barrier)
+                head, tail = head if head is not None else tail, []
+            tail += own
+            if isinstance(node, Loop) and lanes.kernel.tag(node.name).kind != "l":
+                node = Loop(node.name, visit(node.body, (*outer, node.name), is_loop=True))
+            elif isinstance(node, Loop) and needed(own, own, outer):
+                raise KernelgenError(
+                    f"the lanes of loop {node.name!r} reuse each other's storage where no barrier can stand; "
+                    "make the temporary global with set_temporary_address_space"
+                )
+            placed.append(node)
+        # The end of one iteration runs beside the start of the next.
+        if is_loop and needed(tail, tail if head is None else head, outer[:-1]):
+            placed.append(barrier)
+        return tuple(placed)
+
+    return visit(body, outer, is_loop=False)

@@ -1,0 +1,51 @@
+"""The launches of a device: a new one wherever groups must wait for each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from kernelgen.analysis.pairs import crosses
+from kernelgen.analysis.tree import Launch, Loop, Node, loops_in
+from kernelgen.ir.kernel import Kernel
+from kernelgen.schedule.mending import RefIndex, Uses, wrap
+
+
+def group_loops(kernel: Kernel, launch: Launch) -> tuple[tuple[str, ...], tuple[Node, ...]]:
+    """A launch's group loops, and what each group runs."""
+    loops: tuple[str, ...] = ()
+    body = launch.body
+    while isinstance(body[0], Loop) and kernel.tag(body[0].name).kind == "g":
+        loops, body = (*loops, body[0].name), body[0].body
+    return loops, body
+
+
+def form_launches(kernel: Kernel, tree: Sequence[Node]) -> tuple[Node, ...]:
+    """The tree must be checked: only then may its group loops be distributed and moved inwards."""
+    refs = RefIndex.of(kernel)
+
+    def has_groups(node: Node) -> bool:
+        return any(kernel.tag(loop.name).kind == "g" for loop in loops_in([node]))
+
+    def visit(groups: tuple[str, ...], body: Sequence[Node], host: tuple[str, ...]) -> Iterator[Node]:
+        for is_grouped, run in groupby(body, has_groups):
+            if not is_grouped:
+                yield Launch((wrap(groups, list(run)),) if groups else tuple(run))
+                continue
+            for loop in run:
+                assert isinstance(loop, Loop)
+                if kernel.tag(loop.name).kind == "g":
+                    yield from visit((*groups, loop.name), loop.body, host)
+                else:
+                    yield on_host(loop.name, tuple(visit(groups, loop.body, (*host, loop.name))), host)
+
+    def on_host(loop: str, body: tuple[Node, ...], host: tuple[str, ...]) -> Node:
+        """A sequential loop around launches. It moves into a single launch whose groups never meet in it."""
+        if len(body) == 1 and isinstance(body[0], Launch):
+            groups, inside = group_loops(kernel, body[0])
+            own = refs.under(*inside)
+            if not any(crosses(a, b, host, groups, kernel.assumed) for a, b in Uses(own).conflicts(own)):
+                return Launch((wrap((*groups, loop), inside),))
+        return Loop(loop, body)
+
+    return tuple(visit((), tree, ()))

@@ -1,0 +1,106 @@
+"""Private copies: a temporary gets one instance for each iteration that its values never leave.
+
+After this pass, two accesses conflict only if a value is at stake, so the loops that merely
+reuse a temporary are free to move. `storage` folds the instances together again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import refs_by_variable
+from kernelgen.analysis.liveness import Liveness, Web
+from kernelgen.analysis.pairs import FIRST, SECOND, conflicts, crosses, expr_on_side, meeting
+from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.ir.affine import region_of
+from kernelgen.ir.data import Temporary
+from kernelgen.ir.expr import Expr, access, rewrite_accesses
+from kernelgen.ir.instruction import Instruction, Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.schedule.violations import Violation, describe_pair
+
+
+def _needed(web: Web, kernel: Kernel) -> tuple[str, ...]:
+    """The private loops whose iterations the temporary's own indices do not keep apart."""
+    loops = list(web.private)
+    for loop in web.private:
+        others = tuple(other for other in loops if other != loop)
+        is_scalar = not web.refs[0].index
+        if not is_scalar and not any(crosses(a, b, others, (loop,), kernel.assumed) for a, b in conflicts(web.refs)):
+            loops.remove(loop)
+    return tuple(loops)
+
+
+def privatize(kernel: Kernel) -> Kernel:
+    written = kernel.written
+    order = Order(tree_as_listed(written.instructions))
+    staged: dict[str, list[Instruction]] = {}
+    for instruction in kernel.instructions:
+        if instruction.role is not Role.WRITTEN:
+            for name in instruction.reads | {instruction.target}:
+                staged.setdefault(name, []).append(instruction)
+
+    fresh = kernel.name_generator()
+    # (temporary, written instruction or None for all) -> (new name, private written loops)
+    instances: dict[tuple[str, str | None], tuple[str, tuple[str, ...]]] = {}
+    temporaries: list[Temporary] = []
+    for name, refs in refs_by_variable(written).items():
+        temporary = kernel.temporary_variables.get(name)
+        if temporary is None or temporary.is_accumulator:
+            continue
+        for number, web in enumerate(Liveness(written, order, refs).webs(may_split=name not in staged)):
+            shared = tuple(loop for loop in web.private if all(loop in i.origin for i in staged.get(name, ())))
+            loops = _needed(replace(web, private=shared), written)
+            own = replace(temporary, name=fresh(name), typed_like=name) if number else temporary
+            temporaries.append(replace(own, instance_axes=own.instance_axes + len(loops), alias_of=name))
+            users = [None] if name in staged else [ref.instruction.id for ref in web.refs]
+            instances |= {(name, user): (own.name, loops) for user in users}
+
+    def with_instances(instruction: Instruction) -> Instruction:
+        def edit(name: str, index: tuple[Expr, ...]) -> Expr:
+            name, loops = instances.get((name, None)) or instances.get((name, instruction.written_id), (name, ()))
+            return access(name, (*(instruction.origin[loop] for loop in loops), *index))
+
+        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, edit))
+
+    if not temporaries:
+        return kernel
+    return kernel.with_instructions(map(with_instances, kernel.instructions)).with_temporaries(*temporaries)
+
+
+def drop_privatized_axes(kernel: Kernel) -> Kernel:
+    """Check that no value crosses the axes that the user privatised, and leave the copies to `storage`."""
+    counts: Mapping[str, int] = {
+        name: t.privatized_axes for name, t in kernel.temporary_variables.items() if t.privatized_axes
+    }
+    if not counts:
+        return kernel
+    for name, count in counts.items():
+        refs = refs_by_variable(kernel).get(name, [])
+        added = {replace(r, index=r.index[:-count], is_affine=r.is_affine[:-count]): r.index[-count:] for r in refs}
+        for write, other in conflicts(list(added)):
+            unequal = tuple(
+                p.Comparison(
+                    expr_on_side(a, write.scope.loops, FIRST), "!=", expr_on_side(b, other.scope.loops, SECOND)
+                )
+                for a, b in zip(added[write], added[other], strict=True)
+            )
+            region = meeting(write, other) & region_of(p.LogicalOr(unequal)) & kernel.assumed
+            if not other.is_write and not region.is_empty:
+                raise Violation(
+                    describe_pair(kernel, write, other, region) + "With private copies, the value does not get there."
+                )
+
+    def edit(name: str, index: tuple[Expr, ...]) -> Expr:
+        return access(name, index[: len(index) - counts.get(name, 0)])
+
+    def plain(temporary: Temporary) -> Temporary:
+        shape = (temporary.shape or ())[: -temporary.privatized_axes]
+        order = tuple(axis for axis in temporary.axis_order(len(temporary.shape or ())) if axis < len(shape))
+        return replace(temporary, shape=shape, order=order, privatized_axes=0)
+
+    stripped = (i.map_expressions(lambda expr: rewrite_accesses(expr, edit)) for i in kernel.instructions)
+    return kernel.with_instructions(stripped).with_temporaries(*(plain(kernel.temporary_variables[n]) for n in counts))

@@ -1,0 +1,47 @@
+"""Mistakes in calls of public functions, as errors that name the cause."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from kernelgen.errors import KernelgenError, unknown
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Report a misspelt keyword with the nearest right one, and a missing argument by name."""
+    signature = inspect.signature(function)
+    is_open = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        for keyword in () if is_open else kwargs:
+            if keyword not in signature.parameters:
+                raise KernelgenError(
+                    f"{function.__name__}: {unknown('keyword argument', keyword, signature.parameters)}"
+                )
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise KernelgenError(f"{function.__name__}: {error}") from error
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def name_list(names: object, what: str = "names") -> tuple[str, ...]:
+    """Names given as "i,j" or as a sequence."""
+    if names is None:
+        return ()
+    if isinstance(names, str):
+        return tuple(name.strip() for name in names.split(",") if name.strip())
+    if isinstance(names, (set, frozenset)):
+        names = sorted(names, key=str)
+    if not isinstance(names, (tuple, list)) or not all(isinstance(name, str) for name in names):
+        raise KernelgenError(f"{what} must be text such as 'i,j' or a list of names, not {names!r}")
+    return tuple(name for item in names for name in name_list(item))

@@ -1,0 +1,1 @@
+"""Printers. They make text, and know nothing of compilers or devices."""

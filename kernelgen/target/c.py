@@ -1,0 +1,193 @@
+"""The C target: one function for a kernel, with OpenMP threads for its group loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.codegen.nodes import (
+    INT64,
+    STATUS,
+    Allocation,
+    Buffer,
+    Declare,
+    DType,
+    For,
+    Index,
+    Program,
+    Statement,
+    Var,
+    names_in,
+    statements_in,
+    values_in,
+)
+from kernelgen.ir.expr import variables
+from kernelgen.ir.linear import add, difference, multiply
+from kernelgen.ir.numtype import DTYPE_NAMES
+from kernelgen.ir.tags import SEQUENTIAL
+from kernelgen.target.simd import SimdPrinter
+from kernelgen.target.statements import Source, indented
+
+OUT_OF_MEMORY = 1
+
+_THREADS = """#ifdef _OPENMP
+#include <omp.h>
+#else
+#define omp_get_max_threads() 1
+#define omp_get_thread_num() 0
+#endif"""
+_CONTRACTION_OFF = """#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF
+#else
+#pragma GCC optimize("fp-contract=off")
+#endif"""
+
+
+def uses_threads(program: Program) -> bool:
+    return any(isinstance(statement, For) and statement.tag.kind == "g" for statement in statements_in(program.body))
+
+
+def _depth(body: tuple[Statement, ...]) -> int:
+    return max(
+        (isinstance(s, For) + _depth((*getattr(s, "body", ()), *getattr(s, "otherwise", ()))) for s in body), default=0
+    )
+
+
+class CPrinter(SimdPrinter):
+    type_names = {  # noqa: RUF012
+        **{name: f"{name}_t" for name in DTYPE_NAMES},
+        "bool": "bool", "float32": "float", "float64": "double",
+    }  # fmt: skip
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.is_threaded = False
+
+    def type(self, dtype: DType, lanes: int = 1) -> str:
+        return f"{self.real_type(dtype)} _Complex" if dtype.kind == "c" else super().type(dtype, lanes)
+
+    def complex_part(self, text: str, part: str) -> str:
+        return f"(__{'real' if part == 're' else 'imag'}__ {text})"
+
+    def complex_maker(self, dtype: DType) -> str:
+        real, whole = self.real_type(dtype), self.type(dtype)
+        return self.define(
+            f"kg_make_c{8 * dtype.itemsize}", whole, f"{real} re, {real} im", "return __builtin_complex(re, im);"
+        )
+
+    def array_qualifier(self, buffer: Buffer) -> str:
+        return "_Alignas(64) "
+
+    def unroll_pragma(self, count: int | None) -> str:
+        return f"#pragma GCC unroll {count or 8}"
+
+    def statement(self, statement: Statement) -> Iterator[str]:
+        if isinstance(statement, Declare) and statement.pool:
+            buffer = statement.buffer
+            part = f"{self.names[statement.pool]} + omp_get_thread_num() * {self.names[buffer.name + _BYTES]}"
+            yield f"{self.parameter(buffer)} = (void *)({part});"
+        else:
+            yield from super().statement(statement)
+
+    def loop(self, loop: For) -> Iterator[str]:
+        if loop.tag.kind != "g" or self.is_threaded:
+            yield from super().loop(loop)
+            return
+        nest = [loop]
+        while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], For) and inner.tag.kind == "g":
+            if variables(inner.first, inner.last) & {outer.name for outer in nest}:
+                break
+            nest.append(inner)
+        yield "#ifdef _OPENMP"
+        yield f"#pragma omp parallel for{f' collapse({len(nest)})' * (len(nest) > 1)} schedule({self.schedule(nest)})"
+        yield "#endif"
+        self.is_threaded = True
+        yield from super().loop(replace(loop, tag=SEQUENTIAL))
+        self.is_threaded = False
+
+    def schedule(self, nest: list[For]) -> str:
+        """Equal shares for light and even iterations. Otherwise threads take chunks as they finish."""
+        body, names = nest[-1].body, {loop.name for loop in nest}
+        lengths = [difference(s.last, s.first) for s in statements_in(body) if isinstance(s, For) and not s.span]
+        is_uneven = any(names & variables(length) and not isinstance(length, p.Min) for length in lengths)
+        if _depth(body) < 3 and not is_uneven:
+            return "static"
+        chunk = self.define(
+            "kg_chunk", "int64_t", "int64_t count", "return count > 0 ? 1 + count / (32 * omp_get_max_threads()) : 1;"
+        )
+        count = multiply(*(add(difference(loop.last, loop.first), 1) for loop in nest))
+        return f"dynamic, {chunk}({self.text(Index(count))})"
+
+    def allocate(self, allocation: Allocation) -> Iterator[str]:
+        times = self.define(
+            "kg_times",
+            "int64_t",
+            "int64_t a, int64_t b",
+            "const int64_t too_much = (int64_t)1 << 62;\nreturn b < 1 ? a : a > too_much / b ? too_much : a * b;",
+        )
+        buffer = allocation.buffer
+        size = str(buffer.dtype.itemsize)
+        for extent in buffer.shape:
+            size = f"{times}({size}, {self.index(extent)[0]})"
+        length = self.names[buffer.name + _BYTES]
+        yield f"const int64_t {length} = ({size} + 63) / 64 * 64;"
+        if allocation.per_thread:
+            yield f"char *{self.pointer(allocation)} = aligned_alloc(64, (size_t){times}({length}, omp_get_max_threads()));"
+        else:
+            yield f"{self.parameter(buffer)} = aligned_alloc(64, (size_t){length});"
+
+    def pointer(self, allocation: Allocation) -> str:
+        return self.names[allocation.buffer.name + "'pool" * allocation.per_thread]
+
+    def function_body(self) -> Iterator[str]:
+        program = self.program
+        used = names_in(*values_in(program.body))
+        for buffer in (*(a.buffer for a in program.allocations), *(a for a in program.arguments if a.name in used)):
+            used |= variables(*buffer.strides, buffer.offset) if isinstance(buffer, Buffer) else set()
+        used |= variables(*(extent for allocation in program.allocations for extent in allocation.buffer.shape))
+        for argument in program.arguments:
+            if argument.name not in used:
+                yield f"(void){self.outer_name(argument)};"
+            elif self.outer_name(argument) != self.names[argument.name]:
+                yield f"const int64_t {self.names[argument.name]} = (int64_t){self.outer_name(argument)};"
+        if program.checks:
+            yield f"int {self.names[STATUS]}[1] = {{0}};"
+        releases = [f"free({self.pointer(allocation)});" for allocation in program.allocations]
+        for allocation in program.allocations:
+            yield from self.allocate(allocation)
+        if releases:
+            yield f"if ({' || '.join(f'!{self.pointer(a)}' for a in program.allocations)}) {{"
+            yield from indented([*releases, f"return {OUT_OF_MEMORY};"])
+            yield "}"
+        yield from self.statements(program.body)
+        yield from releases
+        yield f"return {self.names[STATUS]}[0];" if program.checks else "return 0;"
+
+    def outer_name(self, argument: Buffer | Var) -> str:
+        """A size that is declared narrow is widened on entry, so that index arithmetic has 64 bits."""
+        is_narrow = argument.name in self.program.integers and argument.dtype != INT64
+        return self.names[argument.name + "'given" * is_narrow]
+
+    def source(self, function: str, linkage: str = "", caller: str = "") -> Source:
+        """`caller` is more text for the end of the file. It may use this printer's helpers."""
+        program = self.program
+        parameters = ", ".join(self.parameter(a, self.outer_name(a)) for a in program.arguments) or "void"
+        text = "\n".join([f"{linkage}int {function}({parameters})", "{", *indented(self.function_body()), "}"])
+        head = ["#include <math.h>", "#include <stdbool.h>", "#include <stdint.h>"]
+        head += ["#include <stdlib.h>"] * bool(program.allocations)
+        head += [_THREADS] * uses_threads(program) + [_CONTRACTION_OFF] * (not program.options.fma)
+        code = self.assembled(head, [text, caller])
+        declared = ", ".join(self.parameter(argument, is_restricted=False) for argument in program.arguments) or "void"
+        guard = f"KERNELGEN_{function}_H"
+        header = [
+            f"#ifndef {guard}", f"#define {guard}", "", "#include <stdbool.h>", "#include <stdint.h>", "",
+            *self.shape_comments(),
+            f"/* Returns 0, or {OUT_OF_MEMORY} if it cannot allocate. Arrays that it writes must overlap no other. */",
+            "#ifdef __cplusplus", 'extern "C"', "#endif", f"int {function}({declared});", "", "#endif", "",
+        ]  # fmt: skip
+        return Source(code, "\n".join(header))
+
+
+_BYTES = "'bytes"

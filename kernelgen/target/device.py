@@ -1,0 +1,183 @@
+"""The OpenCL and CUDA targets: one device function for each launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from kernelgen.codegen.nodes import (
+    STATUS,
+    Buffer,
+    Declare,
+    DeviceCall,
+    Load,
+    Program,
+    Statement,
+    Sync,
+    Var,
+    names_in,
+    statements_in,
+    values_in,
+    For,
+    Let,
+)
+from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.expr import variables
+from kernelgen.target.statements import Printer, Source, indented
+
+
+@dataclass(frozen=True)
+class DeviceFunction:
+    """What a runtime needs to launch one function."""
+
+    call: str
+    symbol: str
+    arguments: tuple[Buffer | Var, ...]
+    lanes: tuple[int, ...]
+    local_bytes: int
+
+
+class DevicePrinter(Printer):
+    local_qualifier: ClassVar[str]
+
+    def array_qualifier(self, buffer: Buffer) -> str:
+        return self.local_qualifier if buffer.space is AddressSpace.LOCAL else ""
+
+    def hardware(self, kind: str, axis: int) -> str:
+        raise NotImplementedError
+
+    def barrier(self, fences_global: bool) -> str:
+        raise NotImplementedError
+
+    def opening(self, function: DeviceFunction) -> str:
+        raise NotImplementedError
+
+    def head(self) -> list[str]:
+        raise NotImplementedError
+
+    def extra_arguments(self, call: DeviceCall) -> list[Var]:
+        return []
+
+    def variable(self, name: str) -> str:
+        if name.startswith(("'g.", "'l.")):
+            return f"({self.type(self.index_type)}){self.hardware(name[1], int(name[3:]))}"
+        return super().variable(name)
+
+    def statement(self, statement: Statement) -> Iterator[str]:
+        yield from (
+            [self.barrier(statement.fences_global)] if isinstance(statement, Sync) else super().statement(statement)
+        )
+
+    def function(self, call: DeviceCall, symbol: str) -> DeviceFunction:
+        program = self.program
+        inside = list(statements_in(call.body))
+        used = names_in(*values_in(call.body))
+        for buffer in {value.buffer for value in values_in(call.body) if isinstance(value, Load)}:
+            used |= variables(*buffer.strides, buffer.offset)
+        outside = (*program.arguments, *(allocation.buffer for allocation in program.allocations))
+        bound = {s.name if isinstance(s, For) else s.target.name for s in inside if isinstance(s, (For, Let))}
+        bound |= {s.buffer.name for s in inside if isinstance(s, Declare)}
+        host_loops = sorted(name for name in used - bound - {a.name for a in outside} if not name.startswith("'"))
+        arguments = [
+            Var(a.name, self.index_type) if a.name in program.integers else a for a in outside if a.name in used
+        ]
+        arguments += [Var(loop, self.index_type) for loop in host_loops]
+        arguments += [Buffer(STATUS, np.dtype(np.int32), (), ())] * bool(program.checks)
+        local = [s.buffer for s in inside if isinstance(s, Declare) and s.buffer.space is AddressSpace.LOCAL]
+        local_bytes = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in local)
+        return DeviceFunction(call.name, symbol, (*arguments, *self.extra_arguments(call)), call.lanes, local_bytes)
+
+    def source(self, stem: str) -> tuple[Source, list[DeviceFunction]]:
+        calls = [statement for statement in statements_in(self.program.body) if isinstance(statement, DeviceCall)]
+        functions = [self.function(call, f"{stem}_{k}" if k else stem) for k, call in enumerate(calls)]
+        texts, declarations = [], list(self.shape_comments())
+        for call, function in zip(calls, functions, strict=True):
+            groups = ", ".join(self.index(count)[0] for count in call.groups)
+            comment = f"/* groups: ({groups}); lanes: {call.lanes} */"
+            signature = (
+                f"{self.opening(function)} {function.symbol}({', '.join(map(self.parameter, function.arguments))})"
+            )
+            texts.append("\n".join([comment, signature, "{", *indented(self.statements(call.body)), "}"]))
+            declarations += ["", comment, f"{signature};"]
+        code = self.assembled([], texts)
+        types = [text for text in self.definitions.values() if text.startswith("typedef")]
+        head = "".join(f"{line}\n" for line in self.head())
+        return Source(f"{head}\n{code}".lstrip(), "\n".join([*types, *declarations, ""])), functions
+
+
+_C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
+
+
+class OpenCLPrinter(DevicePrinter):
+    type_names = {  # noqa: RUF012
+        **{f"{sign}int{bits}": sign + word for bits, word in _C_TYPES.items() for sign in ("", "u")},
+        "bool": "uchar", "float32": "float", "float64": "double",
+    }  # fmt: skip
+    float_suffix = ""
+    long_suffix = "L"
+    pointer_space = "__global "
+    status_type = "__global int *"
+    local_qualifier = "__local "
+
+    def hardware(self, kind: str, axis: int) -> str:
+        return f"get_{'group' if kind == 'g' else 'local'}_id({axis})"
+
+    def barrier(self, fences_global: bool) -> str:
+        return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * fences_global});"
+
+    def opening(self, function: DeviceFunction) -> str:
+        return f"__kernel __attribute__((reqd_work_group_size{function.lanes}))\nvoid"
+
+    def head(self) -> list[str]:
+        doubles = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * needs_float64(self.program)
+        return doubles + ["#pragma OPENCL FP_CONTRACT OFF"] * (not self.program.options.fma)
+
+
+# CUDA allows no more groups than this on its second and third axes, so a launch may take several goes.
+MOST_CUDA_GROUPS = 65535
+
+
+def first_group(axis: int) -> str:
+    return f"'first_group_{axis}"
+
+
+class CudaPrinter(DevicePrinter):
+    type_names = {  # noqa: RUF012
+        **{f"int{bits}": word for bits, word in _C_TYPES.items()},
+        **{f"uint{bits}": f"unsigned {word}" for bits, word in _C_TYPES.items()},
+        "int8": "signed char", "int64": "long long", "uint64": "unsigned long long",
+        "bool": "bool", "float32": "float", "float64": "double",
+    }  # fmt: skip
+    helper_qualifier = "static __device__ inline"
+    restrict = "__restrict__"
+    local_qualifier = "__shared__ __align__(16) "
+
+    def hardware(self, kind: str, axis: int) -> str:
+        if kind == "l":
+            return f"threadIdx.{'xyz'[axis]}"
+        return f"({self.names[first_group(axis)]} + blockIdx.{'xyz'[axis]})" if axis else "blockIdx.x"
+
+    def extra_arguments(self, call: DeviceCall) -> list[Var]:
+        used = names_in(*values_in(call.body))
+        return [Var(first_group(axis), self.index_type) for axis in (1, 2) if f"'g.{axis}" in used]
+
+    def barrier(self, fences_global: bool) -> str:
+        return "__syncthreads();"
+
+    def opening(self, function: DeviceFunction) -> str:
+        return f'extern "C" __global__ void __launch_bounds__({math.prod(function.lanes)})'
+
+    def special_float(self, name: str) -> str:
+        # NVRTC has no math.h.
+        return f"__int_as_float({'0x7fc00000' if name == 'NAN' else '0x7f800000'})"
+
+    def head(self) -> list[str]:
+        return ["/* Build with --fmad=false. */"] * (not self.program.options.fma)
+
+
+def needs_float64(program: Program) -> bool:
+    return any(value.dtype in (np.float64, np.complex128) for value in values_in(program.body))

@@ -1,0 +1,175 @@
+"""Vectors in the extension that gcc and clang share, which builds for any machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kernelgen.codegen.nodes import Assign, DType, Load, Op, Statement, Value, Var
+from kernelgen.codegen.vector_values import mask_dtype
+from kernelgen.ir.linear import COMPARISONS
+from kernelgen.target.expressions import ATOM, UNARY, Text, short_name
+from kernelgen.target.helpers import WORDS
+from kernelgen.target.statements import Printer
+
+_OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select"}
+
+
+class SimdPrinter(Printer):
+    def type(self, dtype: DType, lanes: int = 1) -> str:
+        if lanes == 1:
+            return super().type(dtype)
+        name = f"kg_{short_name(dtype, lanes)}"
+        size = f"vector_size({dtype.itemsize * lanes})"
+        self.definitions.setdefault(name, f"typedef {self.type(dtype)} {name} __attribute__(({size}));")
+        return name
+
+    def _define(self, word: str, dtype: DType, lanes: int, result: str, parameters: str, body: str) -> str:
+        """In the three texts, $V is the vector type, $T its element and $M its mask; $each loops over the lanes."""
+
+        def fill(text: str) -> str:
+            text = text.replace("$each", f"for (int k = 0; k < {lanes}; ++k)").replace("$T", self.type(dtype))
+            text = text.replace("$M", self.type(mask_dtype(dtype), lanes)) if "$M" in text else text
+            return text.replace("$V", self.type(dtype, lanes))
+
+        return self.define(f"kg_{word}_{short_name(dtype, lanes)}", fill(result), fill(parameters), fill(body))
+
+    def _masked(self, is_store: bool, dtype: DType, lanes: int) -> str:
+        """One instruction on x86. Its builtins are used bare, since immintrin.h takes long to read."""
+        plain = (
+            "$each\n  if (mask[k]) p[k] = v[k];"
+            if is_store
+            else "$V v = {0};\n$each\n  if (mask[k]) v[k] = p[k];\nreturn v;"
+        )
+        size = dtype.itemsize * lanes
+        if dtype.itemsize < 4 or size < 16:
+            return plain
+        is_double = dtype.itemsize == 8
+        real = np.dtype(np.float64 if is_double else np.float32)
+        floats, kind = self.type(real, lanes), "pd" if is_double else "ps"
+        bits = f"typedef {'long long' if is_double else 'int'} bits __attribute__((vector_size({size})));"
+        if size == 64:
+            feature, builtin = "__AVX512DQ__", f"__builtin_ia32_{'store' if is_store else 'load'}u{kind}512_mask"
+            mask = f"__builtin_ia32_cvt{'q' if is_double else 'd'}2mask512((bits)mask)"
+            pointer = f"({self.type(real)} *)p"
+            fast = (
+                f"{builtin}({pointer}, ({floats})v, {mask});"
+                if is_store
+                else f"return ($V){builtin}({pointer}, ({floats}){{0}}, {mask});"
+            )
+        else:
+            feature, builtin = (
+                "__AVX__",
+                f"__builtin_ia32_mask{'store' if is_store else 'load'}{kind}{'256' * (size == 32)}",
+            )
+            pointer = f"({floats} *)p"
+            fast = (
+                f"{builtin}({pointer}, (bits)mask, ({floats})v);"
+                if is_store
+                else f"return ($V){builtin}({pointer}, (bits)mask);"
+            )
+        return f"#if defined({feature}) && __has_builtin({builtin})\n{bits}\n{fast}\n#else\n{plain}\n#endif"
+
+    def _address(self, load: Load) -> str:
+        address = f"&{self.element(load)}"
+        return address if load.dtype == load.buffer.dtype else f"({self.type(load.dtype)} *){address}"
+
+    def _transfer(self, load: Load, value: Value | None) -> str:
+        """A vector load; with `value`, a store."""
+        dtype, lanes, is_store = load.dtype, load.lanes, value is not None
+        parameters = "$T *p, $V v" if is_store else "const $T *p"
+        word, result = ("store", "void") if is_store else ("load", "$V")
+        if load.mask:
+            helper = self._define(
+                f"{word}_if", dtype, lanes, result, f"{parameters}, $M mask", self._masked(is_store, dtype, lanes)
+            )
+        else:
+            loose = f"typedef $T unaligned __attribute__((vector_size({dtype.itemsize * lanes}), aligned({dtype.itemsize})));\n"
+            body = "*(unaligned *)p = v;" if is_store else "return *(const unaligned *)p;"
+            helper = self._define(word, dtype, lanes, result, parameters, loose + body)
+        return f"{helper}({', '.join([self._address(load), *(self.text(v) for v in (value, load.mask) if v)])})"
+
+    def statement(self, statement: Statement) -> Iterator[str]:
+        if isinstance(statement, Assign) and isinstance(statement.target, Load) and statement.target.lanes > 1:
+            yield f"{self._transfer(statement.target, statement.value)};"
+        else:
+            yield from super().statement(statement)
+
+    def value(self, value: Value) -> Text:
+        if isinstance(value, Load) and value.lanes > 1:
+            return self._transfer(value, None), ATOM
+        return super().value(value)
+
+    def operation(self, op: Op) -> Text:
+        name, args, dtype, lanes = op.name, op.args, op.dtype, op.lanes
+        if name == "lane":
+            return f"{self.text(args[0], ATOM)}[{self.text(args[1])}]", ATOM
+        if name == "address":
+            assert isinstance(args[0], Load)
+            return self._address(args[0]), UNARY
+        if name == "any":
+            body = "$T found = 0;\n$each found |= mask[k];\nreturn found != 0;"
+            return self.call(self._define(name, args[0].dtype, args[0].lanes, "int", "$V mask", body), args)
+        if lanes == 1 or name in _OPERATORS:
+            return super().operation(op)
+        if name in COMPARISONS:
+            return self.cast(dtype, super().operation(op), lanes)
+        if name == "cast":
+            source = args[0]
+            if source.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8 and dtype != np.int32:
+                return self.call(self._each(op, f"cast_{short_name(source.dtype)}"), args)
+            return f"__builtin_convertvector({self.text(source)}, {self.type(dtype, lanes)})", ATOM
+        if name == "pack":
+            return f"({self.type(dtype, lanes)}){{{', '.join(map(self.text, args))}}}", UNARY
+        return self.call(self._vector_helper(op), args)
+
+    def _vector_helper(self, op: Op) -> str:
+        name, dtype, lanes = op.name, op.dtype, op.lanes
+
+        def define(parameters: str, body: str, word: str = name) -> str:
+            return self._define(word, dtype, lanes, "$V", parameters, body)
+
+        match name:
+            case "splat":
+                return define("$T x", f"return ($V){{{', '.join('x' * lanes)}}};")
+            case "lanes_below":
+                numbers = ", ".join(map(str, range(lanes)))
+                limit = f"($T)(count < 0 ? 0 : count > {lanes} ? {lanes} : count)"
+                return define("int64_t count", f"return ($V)(($V){{{numbers}}} < {limit});")
+            case "blend":
+                return define("$M mask, $V a, $V b", "return ($V)((mask & ($M)a) | (~mask & ($M)b));")
+            case "min" | "max":
+                blend = self._vector_helper(replace(op, name="blend"))
+                keeps = f"(a {'<' if name == 'min' else '>'} b){' | (a != a)' * (dtype.kind == 'f')}"
+                return define("$V a, $V b", f"return {blend}(($M)({keeps}), a, b);")
+            case "power2" | "power3" | "power4":
+                a = Var("'a", dtype, lanes)
+                square = Op("*", (a, a), dtype, lanes)
+                power = {
+                    "power2": square,
+                    "power3": replace(square, args=(a, a, a)),
+                    "power4": replace(square, args=(square, square)),
+                }
+                return define(f"$V {self.text(a)}", f"return {self.text(power[name])};")
+            case "load_every":
+                return define(
+                    "const $T *p, int64_t step, $M mask",
+                    "$V v = {0};\n$each\n  if (mask[k]) v[k] = p[k * step];\nreturn v;",
+                )
+            case "gather":
+                parameters = f"const $T *p, {self.type(op.args[1].dtype, lanes)} index, int64_t step, $M mask"
+                body = "$V v = {0};\n$each\n  if (mask[k]) v[k] = p[(int64_t)index[k] * step];\nreturn v;"
+                return define(parameters, body, f"gather_by_{short_name(op.args[1].dtype)}")
+        return self._each(op, WORDS.get(name, name))
+
+    def _each(self, op: Op, word: str) -> str:
+        """A helper that does a scalar operation on each lane."""
+        vectors = [Var(f"'{letter}", arg.dtype, op.lanes) for letter, arg in zip("abc", op.args, strict=False)]
+        lane = Var("'lane", np.dtype(int))
+        scalar = Op(op.name, tuple(Op("lane", (vector, lane), vector.dtype) for vector in vectors), op.dtype)
+        parameters = ", ".join(f"{self.type(v.dtype, v.lanes)} {self.text(v)}" for v in vectors)
+        k = self.text(lane)
+        body = f"$V result = {{0}};\nfor (int {k} = 0; {k} < {op.lanes}; ++{k})\n  result[{k}] = {self.text(scalar)};\nreturn result;"
+        return self._define(word, op.dtype, op.lanes, "$V", parameters, body)

@@ -1,0 +1,1 @@
+"""The public transforms, one file per family."""

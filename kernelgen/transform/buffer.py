@@ -1,0 +1,114 @@
+"""Working on a tile of an array in a temporary."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Scope
+from kernelgen.errors import IllegalTransformError, KernelgenError, unknown
+from kernelgen.ir.data import to_address_space
+from kernelgen.ir.expr import Expr, access, expand_rules, is_access, mentioned, parts
+from kernelgen.ir.instruction import Instruction, Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import select
+from kernelgen.signatures import name_list
+from kernelgen.transform.precompute import find_uses, loop_names, redirect_uses
+from kernelgen.transform.recording import new_name, transform
+from kernelgen.transform.staging import Tile, Use, stageable
+from kernelgen.transform.tagging import with_tags
+
+# (what the buffer starts as, what is stored) -> the operation that all updates must be
+_FOLDS = {
+    (start, stored): node
+    for node, symbol, starts in ((p.Sum, "+", ("0", "0.0")), (p.Product, "*", ("1", "1.0")))
+    for start in starts
+    for stored in (f"base{symbol}buffer", f"buffer{symbol}base")
+}
+
+
+def _is_update(instruction: Instruction, operation: type) -> bool:
+    """Whether an instruction is `x = x + ...` or the like, with no other use of x."""
+    value = instruction.expression
+    if not isinstance(value, operation) or instruction.assignee not in value.children:  # type: ignore[attr-defined]
+        return False
+    rest = list(value.children)  # type: ignore[attr-defined]
+    rest.remove(instruction.assignee)
+    return instruction.target not in mentioned(*rest, *instruction.predicates)
+
+
+@transform
+def buffer_array(
+    kernel: Kernel,
+    var_name: str,
+    buffer_inames: Any,
+    init_expression: str | None = None,
+    store_expression: str | None = None,
+    within: str | None = None,
+    default_tag: str | None = "l.auto",
+    temporary_scope: Any = None,
+    fetch_bounding_box: bool = False,
+) -> Kernel:
+    """Read and write a tile of an array in a temporary, while the loops `buffer_inames` run.
+
+    for i_outer:                       for i_outer:
+        for k, i_inner:            ->      for c_init_0: c_buf[c_init_0] = c[16*i_outer + c_init_0]
+            c[i] = c[i] + a[k,i]           for k, i_inner: c_buf[i_inner] = c_buf[i_inner] + a[k,i]
+                                           for c_store_0: c[16*i_outer + c_store_0] = c_buf[c_store_0]
+
+    `init_expression="0", store_expression="base+buffer"`, and their like for products, are
+    accepted where every access is such an update. The buffer then starts from the array
+    all the same, so that no sum is regrouped. Any other `init_expression` must never be read.
+    """
+    if var_name not in kernel.arrays:
+        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('array', var_name, kernel.arrays)}")
+    stageable(kernel, var_name)
+    sweep = name_list(buffer_inames)
+    kernel.require_loops(sweep)
+    ids = select(kernel, within) - {i.id for i in kernel.instructions if i.staged == var_name}
+
+    def index_of(node: Expr) -> tuple[Expr, ...] | None:
+        return parts(node)[1] if is_access(node) and parts(node)[0] == var_name else None
+
+    reads = find_uses(kernel, ids, index_of)
+    writes = [
+        Use(i, Scope(i.loops, i.domain, i.predicates), parts(expand_rules(i.assignee))[1])
+        for i in kernel.instructions
+        if i.id in ids and i.target == var_name
+    ]
+    if not reads and not writes:
+        raise KernelgenError(f"no selected instruction of kernel {kernel.name!r} uses {var_name!r}")
+    start = "base" if init_expression is None else "".join(str(init_expression).split())
+    stored = "buffer" if store_expression is None else "".join(str(store_expression).split())
+    operation = _FOLDS.get((start, stored))
+    if operation and all(
+        use.instruction.target == var_name and _is_update(use.instruction, operation) for use in reads + writes
+    ):
+        start = "base"
+    elif stored != "buffer":
+        raise IllegalTransformError(
+            f"buffer_array changes the result of kernel {kernel.name!r}: it would store {store_expression} to "
+            f"{var_name!r}, which is right only if the buffer starts at 0 or 1 and every access adds to it or multiplies it"
+        )
+
+    uses = reads + writes
+    tile = Tile(kernel, new_name(kernel, None, f"{var_name}_buf"), uses, sweep, {var_name}, set(), is_buffer=True)
+    fresh_id = kernel.id_generator()
+
+    def copy(role: Role, word: str, served: list[Use], bounding_box: bool) -> list[Instruction]:
+        if not served:
+            return []
+        loops = loop_names(tile, [None] * len(tile.axes), [f"{var_name}_{word}_{axis}" for axis in tile.axes])
+        value = 0 if role is Role.FILL else access(var_name, tile.coordinates(loops))
+        return [tile.copy(fresh_id(f"{word}_{var_name}"), role, value, loops, served, bounding_box)]
+
+    loaded = reads + [write for write in writes if write.scope.conditions]
+    before = copy(Role.LOAD if start == "base" else Role.FILL, "init", loaded, fetch_bounding_box)
+    after = copy(Role.STORE, "store", writes, bounding_box=False)
+    targets = {write.instruction.id: tile.element_at(write.coordinates) for write in writes}
+    edited = [replace(i, assignee=targets[i.id]) if i.id in targets else i for i in redirect_uses(tile, index_of)]
+    temporary = replace(tile.temporary(), typed_like=var_name, address_space=to_address_space(temporary_scope))
+    buffered = tile.surround(edited, before, after).with_temporaries(temporary)
+    return with_tags(buffered, dict.fromkeys(sorted(buffered.all_inames() - kernel.all_inames()), default_tag))

@@ -1,0 +1,70 @@
+"""What all transforms share: checked arguments, isl's budget, and an entry in the history."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
+
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.kernel import Kernel, Step
+from kernelgen.polyhedra.budget import budget
+from kernelgen.signatures import checked
+
+P = ParamSpec("P")
+Transform = Callable[Concatenate[Kernel, P], Kernel]
+
+
+def require_kernel(kernel: object, function: str) -> None:
+    if not isinstance(kernel, Kernel):
+        raise KernelgenError(f"{function} takes a kernel from make_kernel first, not {type(kernel).__name__}")
+
+
+def declaration(function: Transform[P]) -> Transform[P]:
+    """A recorded step that may change what the kernel means."""
+
+    @functools.wraps(function)
+    def recorded(kernel: Kernel, *args: Any, **kwargs: Any) -> Kernel:
+        require_kernel(kernel, function.__name__)
+        with budget(function.__name__):
+            changed = function(kernel, *args, **kwargs)
+        # Copies, so that a list which the caller reuses does not rewrite the history.
+        step = Step(public, tuple(map(copy.copy, args)), {name: copy.copy(v) for name, v in kwargs.items()})
+        return replace(changed, history=(*kernel.history, step), previous=kernel)
+
+    public: Transform[P] = checked(recorded)
+    return public
+
+
+def transform(function: Transform[P]) -> Transform[P]:
+    """A recorded step that must keep the kernel's meaning."""
+
+    @functools.wraps(function)
+    def with_meaning(kernel: Kernel, *args: Any, **kwargs: Any) -> Kernel:
+        return function(kernel.with_meaning(), *args, **kwargs)
+
+    return declaration(with_meaning)
+
+
+def new_name(kernel: Kernel, wanted: str | None, stem: str) -> str:
+    """The name that the user asked for, which must be free, or a free one after `stem`."""
+    fresh = kernel.name_generator()
+    if wanted is None:
+        return fresh(stem)
+    if not isinstance(wanted, str) or not wanted.isidentifier():
+        raise KernelgenError(f"{wanted!r} is not a valid name")
+    if fresh.is_name_conflicting(wanted):
+        raise KernelgenError(f"the name {wanted!r} is in use already in kernel {kernel.name!r}")
+    return wanted
+
+
+def integer(value: object, what: str, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, np.integer)) or (least is not None and value < least):
+        raise KernelgenError(f"{what} must be an integer{'' if least is None else f' from {least} up'}, not {value!r}")
+    if abs(int(value)) >= 2**62:
+        raise KernelgenError(f"{what} is past the limit of 2**62")
+    return int(value)

@@ -1,0 +1,80 @@
+"""Making and removing substitution rules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.expr import Expr, RuleUse, expand_rules, formal_name, map_children, rewrite, substitute, variables
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import simplify
+from kernelgen.ir.match import select
+from kernelgen.ir.printing import show
+from kernelgen.transform.recording import new_name, transform
+
+
+def _children(node: Expr) -> tuple[Expr, list[Expr]]:
+    """A node with holes for its children, and the children."""
+    children: list[Expr] = []
+    return map_children(node, lambda child: children.append(child) or 0), children
+
+
+def _unify(
+    template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], is_index: bool = False
+) -> bool:
+    if isinstance(template, p.Variable) and template.name in parameters:
+        return bool(found.setdefault(template.name, node) == node)
+    if template == node or (is_index and simplify(template) == simplify(node)):
+        return not set(parameters) & variables(template) or _unify_children(template, node, parameters, found, is_index)
+    return _unify_children(template, node, parameters, found, is_index)
+
+
+def _unify_children(
+    template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], is_index: bool
+) -> bool:
+    (shape, patterns), (other, children) = _children(template), _children(node)
+    is_index = is_index or isinstance(node, p.Subscript)
+    return shape == other and all(
+        _unify(pattern, child, parameters, found, is_index) for pattern, child in zip(patterns, children, strict=True)
+    )
+
+
+def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence[str], within: str | None) -> Kernel:
+    new_name(kernel, name, "")
+    if unused := set(parameters) - variables(template):
+        raise KernelgenError(f"the parameter {min(unused)!r} does not occur in the template {show(template)}")
+    formals: Mapping[str, Expr] = {parameter: p.Variable(formal_name(name, parameter)) for parameter in parameters}
+    body = substitute(template, formals)
+
+    def extract(node: Expr) -> Expr | None:
+        found: dict[str, Expr] = {}
+        if not _unify(template, node, parameters, found):
+            return None
+        return RuleUse(
+            name, tuple(formal.name for formal in formals.values()), tuple(found[n] for n in parameters), body
+        )
+
+    def extracted(instruction: Instruction) -> Instruction:
+        edited = instruction.map_expressions(lambda expr: rewrite(expr, extract))
+        return replace(edited, assignee=map_children(instruction.assignee, lambda index: rewrite(index, extract)))
+
+    ids = select(kernel, within)
+    edited = kernel.with_instructions(extracted(i) if i.id in ids else i for i in kernel.instructions)
+    if name not in edited.rules:
+        raise KernelgenError(f"the template {show(template)} matches nothing in kernel {kernel.name!r}")
+    return edited
+
+
+@transform
+def expand_subst(kernel: Kernel, within: str | None = None) -> Kernel:
+    """Replace the uses of rules by their bodies. Compiling does this in any case.
+
+    f(x) := 2*a[x]
+    b[i] = f(i+1)      ->  b[i] = 2*a[i+1]
+    """
+    ids = select(kernel, within)
+    return kernel.with_instructions(i.map_expressions(expand_rules) if i.id in ids else i for i in kernel.instructions)

@@ -1,0 +1,160 @@
+"""What prefetches, precomputes and buffers share: a temporary that holds one tile of something."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Scope, element
+from kernelgen.analysis.boxes import window
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import equal, is_affine, substitute_region
+from kernelgen.ir.data import Temporary
+from kernelgen.ir.expr import Expr, access, mentioned, variables
+from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction, Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import add, difference, simplify
+from kernelgen.ir.printing import show
+from kernelgen.polyhedra.region import Region
+
+
+@dataclass(frozen=True)
+class Use:
+    """A place that needs the value at `coordinates`: an array's index, or a rule's arguments."""
+
+    instruction: Instruction
+    scope: Scope
+    coordinates: tuple[Expr, ...]
+
+
+class Tile:
+    """The coordinates that some uses cover while the loops `sweep` run and the others stand still.
+
+    `sources` are the variables that the values are made from, and `pinned` are more loops for
+    each iteration of which the tile is made anew.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        name: str,
+        uses: Sequence[Use],
+        sweep: Sequence[str],
+        sources: set[str],
+        pinned: set[str],
+        is_buffer: bool = False,
+    ) -> None:
+        self.kernel, self.name, self.uses = kernel, name, uses
+        for loop in sweep:
+            if not any(loop in use.scope.loops for use in uses):
+                raise KernelgenError(f"no access that {name!r} would hold is inside the swept loop {loop!r}")
+        first = uses[0]
+        self.outer = tuple(n for n in first.scope.loops if n not in sweep and all(n in use.scope.loops for use in uses))
+        still = {*self.outer, *kernel.arrays, *kernel.arg_dict}
+        self.fixed = {
+            axis: coordinate
+            for axis, coordinate in enumerate(first.coordinates)
+            if all(simplify(use.coordinates[axis]) == simplify(coordinate) for use in uses)
+            and variables(coordinate) <= still
+            # A store must go where the writes would have gone, whatever happens to an index array.
+            and (is_affine(coordinate, kernel.integers) or not is_buffer)
+        }
+        self.axes = [axis for axis in range(len(first.coordinates)) if axis not in self.fixed]
+        moving = [use.coordinates[axis] for use in uses for axis in self.axes]
+        for coordinate in moving:
+            if not is_affine(coordinate, kernel.integers):
+                raise KernelgenError(
+                    f"{name!r} cannot hold a tile along the index {show(coordinate)}, which is not affine. "
+                    "Make a rule with affine arguments by extract_subst, and precompute that."
+                )
+        sources = sources | mentioned(*self.fixed.values())
+        users = {use.instruction for use in uses}
+        # A loop that holds a writer of a source may change it from one iteration to the next.
+        writing = {
+            loop
+            for i in kernel.instructions
+            if i.target in sources and not (is_buffer and i in users)
+            for loop in i.loops
+        }
+        if stray := pinned.difference(self.outer):
+            raise KernelgenError(f"loop {min(stray)!r} must be around all uses of {name!r}, and not be swept")
+        needed = variables(*moving, *self.fixed.values()) | writing | pinned
+        self.key = tuple(loop for loop in self.outer if loop in needed)
+        covered = self.cells(uses) & kernel.assumed
+        self.windows = {axis: window(covered, element(axis), self.key, kernel.parameters) for axis in self.axes}
+
+    def cells(self, uses: Sequence[Use]) -> Region:
+        """outer iteration -> coordinates"""
+        return Region.union(
+            (use.scope.domain & equal((element(axis), use.coordinates[axis]) for axis in self.axes)).without(
+                set(use.scope.loops).difference(self.outer)
+            )
+            for use in uses
+        ).simplified()
+
+    def temporary(self) -> Temporary:
+        shape = tuple(self.windows[axis].size for axis in self.axes)
+        return Temporary(self.name, shape=shape, shape_is_inferred=True, instance_axes=len(self.key))
+
+    def element_at(self, coordinates: Sequence[Expr]) -> Expr:
+        offsets = (difference(coordinates[axis], self.windows[axis].base) for axis in self.axes)
+        return access(self.name, (*map(p.Variable, self.key), *offsets))
+
+    def coordinates(self, loops: Sequence[str]) -> tuple[Expr, ...]:
+        """The coordinates at an iteration of a copy, which has one of `loops` for each axis of the tile."""
+        moving = {axis: add(self.windows[axis].base, p.Variable(n)) for axis, n in zip(self.axes, loops, strict=True)}
+        return tuple(value for _, value in sorted({**self.fixed, **moving}.items()))
+
+    def copy(
+        self, key: str, role: Role, value: Expr, loops: Sequence[str], uses: Sequence[Use], bounding_box: bool = False
+    ) -> Instruction:
+        """The instruction that loads the tile from `value`, or stores it there, where `uses` need it."""
+        coordinates = self.coordinates(loops)
+        cells = self.cells(uses)
+        if bounding_box:
+            cells = Region.intersection(
+                [cells.without([element(axis) for axis in self.axes])]
+                + [cells.without([element(n) for n in self.axes if n != axis]).relaxed().hull() for axis in self.axes]
+            )
+        own = self.element_at(coordinates)
+        first = uses[0].instruction
+        reducing = [loop for loop in self.outer if loop not in first.loops]
+        return Instruction(
+            id=key,
+            assignee=value if role is Role.STORE else own,
+            expression=own if role is Role.STORE else value,
+            loops=(*self.outer, *loops),
+            domain=substitute_region(cells, {element(axis): coordinates[axis] for axis in self.axes}).simplified(),
+            pieces={
+                **{n: piece for n, piece in first.pieces.items() if n in self.outer},
+                **dict.fromkeys(reducing, REDUCTION_PIECE),
+            },
+            place=first.place,
+            written_id=key,
+            origin={
+                loop: value
+                for loop, value in first.origin.items()
+                if variables(value) & self.kernel.all_inames() <= set(self.outer)
+                and all(use.instruction.origin.get(loop) == value for use in uses)
+            },
+            role=role,
+        )
+
+    def surround(
+        self, edited: Sequence[Instruction], before: Sequence[Instruction], after: Sequence[Instruction] = ()
+    ) -> Kernel:
+        """The kernel with the `edited` instructions, and with copies next to the first and the last use."""
+        users = {use.instruction.id for use in self.uses}
+        places = [k for k, instruction in enumerate(edited) if instruction.id in users]
+        start, stop = places[0], places[-1] + 1
+        return self.kernel.with_instructions((*edited[:start], *before, *edited[start:stop], *after, *edited[stop:]))
+
+
+def stageable(kernel: Kernel, name: str) -> None:
+    temporary = kernel.temporary_variables.get(name)
+    if temporary and temporary.is_accumulator:
+        raise KernelgenError(f"{name!r} is a reduction's accumulator, which is kept in registers without a copy")
+    if temporary and temporary.privatized_axes:
+        raise KernelgenError(f"{name!r} is privatised already; make the copy first")
