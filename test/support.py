@@ -1,0 +1,73 @@
+"""Helpers for tests that run kernels."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kernelgen as kg
+
+SIZES = (0, 1, 37)
+
+
+def random(*shape, dtype=np.float64, seed=0):
+    generator = np.random.default_rng([seed, *shape])
+    if np.dtype(dtype).kind in "biu":
+        return generator.integers(0 if np.dtype(dtype).kind in "bu" else -50, 50, shape).astype(dtype)
+    values = generator.uniform(-1, 1, shape)
+    return (values + 1j * generator.uniform(-1, 1, shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
+
+
+def run(knl, target="c", /, **arguments):
+    return kg.compile(knl, target=target)(**arguments)
+
+
+def assert_same(actual, expected):
+    """The same dtype and shape, and the same values up to rounding."""
+    expected = np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        tolerance = 200 * np.finfo(expected.dtype).eps
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def assert_keeps_meaning(written, transformed, target, *calls):
+    """On each call's arguments, the transformed kernel gives what the interpreter makes of the written one."""
+    reference, compiled = kg.compile(written, target="reference"), kg.compile(transformed, target=target)
+    for arguments in calls:
+        expected, actual = (
+            function(
+                **{name: value.copy() if isinstance(value, np.ndarray) else value for name, value in arguments.items()}
+            )
+            for function in (reference, compiled)
+        )
+        for got, wanted in zip(*(r if isinstance(r, tuple) else (r,) for r in (actual, expected)), strict=True):
+            assert_same(got, wanted)
+
+
+def assert_refused(knl, *phrases):
+    with pytest.raises(kg.IllegalTransformError) as caught:
+        kg.check(knl)
+    for phrase in phrases:
+        assert phrase in str(caught.value)
+
+
+def error_of(function, *args, **kwargs):
+    with pytest.raises(kg.KernelgenError) as caught:
+        function(*args, **kwargs)
+    return str(caught.value)
+
+
+def run_python(script, launcher=(), **environment):
+    """Run a script in a new process, and return what it printed."""
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **environment}
+    command = [*launcher, sys.executable, "-c", "import numpy as np, kernelgen as kg\n" + textwrap.dedent(script)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
