@@ -1,7 +1,5 @@
 """The matrix product, scheduled by hand for the CPU. Run this file to compare it with NumPy's."""
 
-import time
-
 import numpy as np
 
 import kernelgen as kg

@@ -21,7 +21,7 @@ _OWN_KEYWORDS = {"queue": "opencl"}
 
 
 @checked
-def compile(kernel: Kernel, target: str = "c", **options: Any) -> CompiledKernel:  # noqa: A001
+def compile(kernel: Kernel, target: str = "c", **options: Any) -> CompiledKernel:
     """Check a kernel and compile it for "c", "opencl" or "reference".
 
     `options` are those of `set_options`. For OpenCL, `queue` is the command queue to run on.

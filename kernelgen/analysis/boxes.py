@@ -11,7 +11,7 @@ from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.linear import add, difference, from_terms, simplify
-from kernelgen.polyhedra.region import Region
+from kernelgen.polyhedra.region import Region, parse_region
 
 _OFFSET = "'offset"
 
@@ -52,6 +52,18 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
             fallback = add(bound, low)
     if fixed:
         return min(fixed, key=lambda option: option.size)
-    base = least(region.relaxed(), name) if fallback is None else fallback
-    offsets = (region & equal([(_OFFSET, difference(p.Variable(name), base))])).shadow({name, *outer})
-    return Window(base, add(greatest(offsets.relaxed(), _OFFSET), 1))
+    base = least(region.shadow(outer).relaxed(), name) if fallback is None else fallback
+    offsets = (region & equal([(_OFFSET, difference(p.Variable(name), base))])).without({name, *outer})
+    relaxed = offsets.relaxed()
+    return Window(base, add(greatest(relaxed if relaxed.is_bounded([_OFFSET]) else offsets, _OFFSET), 1))
+
+
+def filled_box(region: Region, names: Collection[str]) -> Region:
+    """On each of `names`, all that lies between two of the region's values."""
+    sides = []
+    for name in names:
+        values = region.without(set(names) - {name})
+        for relation in ("<=", ">="):
+            beyond = values.renamed({name: _OFFSET}) & parse_region(f"$0 {relation} $1", (_OFFSET, name))
+            sides.append(beyond.without([_OFFSET]).simplified())
+    return Region.intersection(sides) if sides else region

@@ -103,7 +103,7 @@ class DeviceLoopGenerator(LoopGenerator):
 
     def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
         storage = self.memory.storage.get(instruction.target)
-        is_repeated = storage is not None and storage.space is AddressSpace.PRIVATE
+        is_repeated = storage is not None and storage.is_repeated
         own = set(map(self.kernel.tag, instruction.loops))
         idle = [tag for tag, count in self.lanes.items() if tag not in own and count > 1 and not is_repeated]
         guard = all_of(compare(hardware_index(tag), "==", 0) for tag in idle)

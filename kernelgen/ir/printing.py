@@ -45,7 +45,8 @@ def _show(expr: Expr) -> tuple[str, int]:
         case p.Variable(name):
             return name.rpartition(".")[2], ATOM
         case p.Subscript():
-            return f"{show(expr.aggregate)}[{_listed(expr.index_tuple, ',')}]", ATOM
+            index = _listed(expr.index_tuple, ",").replace(" + ", "+").replace(" - ", "-")
+            return f"{show(expr.aggregate)}[{index}]", ATOM
         case p.Call(function, arguments):
             return f"{show(function)}({_listed(arguments)})", ATOM
         case p.Min(children) | p.Max(children):

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kernelgen.analysis.contract import EXTENT, Contract, broken_condition, may_share_memory
+from kernelgen.analysis.narrowing import Narrowing, narrowings
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import ArgumentError, KernelgenError, unknown
 from kernelgen.ir.data import ArrayArgument, Scalar
@@ -41,6 +42,7 @@ class Binding:
     given: Mapping[str, NumType]
     sizes: Mapping[str, int]
     shapes: Mapping[str, tuple[int, ...]]
+    narrowings: set[Narrowing]
 
 
 def host_array(arg: ArrayArgument, value: Any) -> np.ndarray[Any, Any]:
@@ -125,10 +127,15 @@ class Binder:
 
     def bind(self, arrays: Mapping[str, Shaped], scalars: Mapping[str, Any]) -> Binding:
         parameters = self.kernel.parameters
-        return self._bind(
+        binding = self._bind(
             tuple((name, array.dtype, array.shape) for name, array in arrays.items()),
             tuple((name, value if name in parameters else type(value)) for name, value in scalars.items()),
         )
+        for narrowing in binding.narrowings:
+            value, (low, high) = formula(narrowing.value)(scalars), narrowing.limits
+            if not low <= value <= high:
+                raise self.error(f"{show(narrowing.value)} is {value}, which is out of bounds for {narrowing.to}")
+        return binding
 
     def _bind_anew(
         self, arrays: tuple[tuple[str, Any, tuple[int, ...]], ...], scalars: tuple[tuple[str, Any], ...]
@@ -141,7 +148,7 @@ class Binder:
             )  # type: ignore[union-attr]
             if arg.name not in passed and not may_be_absent:
                 raise self.error(f"argument {arg.name!r} is missing")
-        given = {}
+        given: dict[str, NumType] = {}
         for name, spec, shape in arrays:
             array = self.kernel.arrays[name]
             try:
@@ -161,11 +168,12 @@ class Binder:
         sizes = self._sizes(shapes, {name: value for name, value in scalars if name in self.kernel.parameters})
         for array in self.contract.arrays:
             shapes.setdefault(array.name, tuple(max(0, formula(extent)(sizes)) for extent in array.shape or ()))
-        return Binding(self._types(tuple(sorted(given.items()))), given, sizes, shapes)
+        types, narrowed = self._types(tuple(sorted(given.items())))
+        return Binding(types, given, sizes, shapes, narrowed)
 
-    def _infer(self, given: tuple[tuple[str, NumType], ...]) -> dict[str, NumType]:
+    def _infer(self, given: tuple[tuple[str, NumType], ...]) -> tuple[dict[str, NumType], set[Narrowing]]:
         types = infer_types(self.kernel.written, dict(given))
-        return {name: types[name] for name in self.declared}
+        return {name: types[name] for name in self.declared}, narrowings(self.kernel.written, types)
 
     def _sizes(self, shapes: Mapping[str, tuple[int, ...]], sizes: dict[str, int]) -> dict[str, int]:
         contract = self.contract

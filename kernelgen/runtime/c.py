@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelgen.analysis.narrowing import narrowings
+from kernelgen.analysis.types import infer_types
 from kernelgen.cache import cached
 from kernelgen.codegen.nodes import FIRST_CHECK
 from kernelgen.codegen.pipeline import Machine, generate
@@ -23,7 +25,7 @@ from kernelgen.runtime.c_entry import FACTORY, KERNEL, EntryWriter, entry_state
 from kernelgen.runtime.compiled import CompiledKernel, HostArray, allocator, out_of_bounds
 from kernelgen.target.c import CPrinter, uses_threads
 
-Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Entry = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class CKernel(CompiledKernel):
         args = self._typed_args(types)
         program = generate(self.kernel, args, cpu_machine(self.kernel))
         printer = CPrinter(program)
-        entry = EntryWriter(printer, self._contract, args[: len(types)]).text()
+        narrowed = sorted(narrowings(self.kernel.written, infer_types(self.kernel.written, types)), key=repr)
+        entry = EntryWriter(printer, self._contract, args[: len(types)], narrowed).text()
         # Inlined into the entry, the kernel's `restrict` would count for less.
         code = printer.source(KERNEL, "static __attribute__((noinline)) ", entry).code
         return _Generated(code, uses_threads(program), program.checks, program.notes)
@@ -117,5 +120,5 @@ class CKernel(CompiledKernel):
         values = {**scalars, **{name: binding.sizes[name] for name in self.kernel.parameters}}
         values |= {name: np.asarray(array).view(np.dtype(array.dtype.name)) for name, array in arrays.items()}
         values |= {name: binding.types[name].dtype.type(v) for name, v in scalars.items() if isinstance(v, np.generic)}
-        if self._entry(binding.types, binding.given)((), values) is NotImplemented:
+        if self._entry(binding.types, binding.given)((), values, True) is NotImplemented:
             raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")

@@ -3,20 +3,23 @@
 It takes only calls that need no conversion. For any other it returns NotImplemented, and
 `binding` then converts the arguments or says what is wrong. It uses CPython's stable ABI,
 declared here, so that no Python headers are needed.
+
+It is called with a tuple and a dict of arguments, and with a third object once `binding` has vetted them.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelgen.analysis.contract import EXTENT, Contract
+from kernelgen.analysis.narrowing import Narrowing
 from kernelgen.codegen.nodes import Buffer
 from kernelgen.ir.data import ArrayArgument, Scalar
-from kernelgen.ir.expr import Expr, variables
+from kernelgen.ir.expr import Expr, access, variables
 from kernelgen.runtime.binding import LARGEST_SIZE
 from kernelgen.target.c import CPrinter
 from kernelgen.target.statements import indented
@@ -108,7 +111,14 @@ def entry_state(
 class EntryWriter:
     """`args` are the caller's arguments, with their types; the kernel takes the contract's extents after them."""
 
-    def __init__(self, printer: CPrinter, contract: Contract, args: Sequence[ArrayArgument | Scalar]) -> None:
+    def __init__(
+        self,
+        printer: CPrinter,
+        contract: Contract,
+        args: Sequence[ArrayArgument | Scalar],
+        narrowings: Iterable[Narrowing],
+    ) -> None:
+        self.narrowings = narrowings
         self.printer = printer
         self.contract = contract
         self.args = args
@@ -135,6 +145,11 @@ class EntryWriter:
             yield "  int kg_overflow;"
             yield f"  const long long kg_value = PyLong_AsLongLongAndOverflow({given}, &kg_overflow);"
             yield f"  if (kg_overflow || kg_value < {self.size(low)} || kg_value > {self.size(high)}) goto kg_done;"
+            for narrowing in (n for n in self.narrowings if arg.name in variables(n.value)):
+                low, high = narrowing.limits
+                outside = f"kg_value < {self.size(low)} || kg_value > {self.size(min(high, 2**63 - 1))}"
+                is_alone = narrowing.value == access(arg.name)
+                yield f"  if (!kg_is_vetted && ({outside if is_alone else 1})) goto kg_done;"
             yield f"  {name} = kg_value;"
         elif dtype.kind == "f":
             yield f"  {name} = PyFloat_AsDouble({given});"
@@ -171,14 +186,13 @@ class EntryWriter:
     def body(self) -> Iterator[str]:
         count = len(self.args)
         outputs = [self.position[name] for name in self.contract.outputs]
-        yield "(void)kg_count;"
+        yield "const bool kg_is_vetted = kg_count > 2;"
         yield f"kg_object *kg_result = KG_STATE(KG_DECLINE), *kg_given[{count + 1}] = {{0}}, *kg_made[{count + 1}] = {{0}};"
         yield f"kg_view kg_views[{count + 1}];"
         yield f"bool kg_known[{len(self.parameters) + 1}];"
         yield from (f"kg_views[{k}].owner = 0;" for k, _ in self.arrays)
-        for arg in self.printer.program.arguments:
-            if not isinstance(arg, Buffer):
-                yield f"{self.printer.parameter(arg)} = 0;"
+        by_value = (argument for argument in self.printer.program.arguments if not isinstance(argument, Buffer))
+        yield from (f"{self.printer.parameter(argument)} = 0;" for argument in by_value)
         yield "Py_IncRef(kg_result);"
         yield "const intptr_t kg_positional = PyTuple_Size(kg_call[0]);"
         yield "intptr_t kg_unread = PyDict_Size(kg_call[1]);"

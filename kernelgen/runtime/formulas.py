@@ -18,6 +18,7 @@ def formula(expr: Expr) -> Callable[[Mapping[str, int]], Any]:
     names = sorted(variables(expr))
     lookups = {name: p.Variable(f"values[names[{k}]]") for k, name in enumerate(names)}
     function: Callable[[Mapping[str, int]], Any] = eval(
-        f"lambda values: {show(substitute(expr, lookups))}", {"names": names, "__builtins__": {"min": min, "max": max}}
+        f"lambda values: {show(substitute(expr, lookups))}",
+        {"names": names, "__builtins__": {"min": min, "max": max, "abs": abs}},
     )
     return function

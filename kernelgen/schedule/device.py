@@ -46,6 +46,10 @@ class _LaunchPlanner:
         if is_private:
             write = next(ref for ref in lifetime.refs if ref.is_write)
             lanes = [loop for loop in write.scope.loops if kernel.tag(loop).kind == "l"]
+            # A lane runs several iterations of a loop with no constant length.
+            striding = {loop for loop in lanes if self.plan.extents[loop].size is None}
+            if striding - {loop.name for loop in lifetime.scope}:
+                return None
             storage, limit = lifetime.storage(len(lifetime.scope), lanes=lanes), _MOST_PRIVATE
         else:
             depth = next((k for k, loop in enumerate(lifetime.scope) if kernel.tag(loop.name).kind == "l"), None)
@@ -75,7 +79,11 @@ class _LaunchPlanner:
             order = Order([wrap(self.outer, body)] if self.outer else body)
             found = {name: self.storage_of(name, order, name in private) for name in self.confined}
             if all(found[name] for name in private):
-                return body, lanes, {name: storage for name, storage in found.items() if storage}
+                return (
+                    body,
+                    lanes,
+                    {name: replace(kept, is_repeated=name in lanes.repeated) for name, kept in found.items() if kept},
+                )
             # Sharing a temporary that was too large for one lane may call for more cuts.
             private = {name for name in private if found[name]}
 

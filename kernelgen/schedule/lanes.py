@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import Ref
+from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.pairs import FIRST, SECOND, meeting, same
 from kernelgen.analysis.tree import Barrier, Loop, Node
 from kernelgen.errors import KernelgenError
@@ -22,8 +23,8 @@ from kernelgen.schedule.tagged import Extent
 
 @dataclass(frozen=True)
 class Lanes:
-    """An instruction outside a lane axis runs on that axis's first lane. If it writes one of the
-    `private` temporaries, it runs on all lanes instead, and each keeps its own copy."""
+    """An instruction outside a lane axis runs on that axis's first lane. Each lane has its own
+    copy of the `private` temporaries."""
 
     kernel: Kernel
     extents: Mapping[str, Extent]
@@ -32,6 +33,27 @@ class Lanes:
 
     def loop_on(self, instruction: Instruction, axis: Tag) -> str | None:
         return next((loop for loop in instruction.loops if self.kernel.tag(loop) == axis), None)
+
+    @functools.cached_property
+    def repeated(self) -> set[str]:
+        """The private temporaries that other lanes read too, so that their writers run on all lanes."""
+        refs = refs_by_variable(self.kernel)
+
+        def axes_of(instruction: Instruction) -> set[Tag]:
+            return {axis for axis in self.axes if self.loop_on(instruction, axis)}
+
+        found: set[str] = set()
+        while fresh := {
+            name
+            for name in set(self.private) - found
+            for write in refs[name]
+            if write.is_write
+            and any(
+                r.instruction.target in found or axes_of(r.instruction) - axes_of(write.instruction) for r in refs[name]
+            )
+        }:
+            found |= fresh
+        return found
 
     def exchange(self, first: Ref, second: Ref, outer: Sequence[str]) -> bool:
         """Whether two lanes may meet at an element, in one iteration of `outer`."""
@@ -42,7 +64,7 @@ class Lanes:
         for axis in self.axes:
             one, other = (self.loop_on(ref.instruction, axis) for ref in (first, second))
             if any(
-                not loop and ref.instruction.target in self.private for loop, ref in ((one, first), (other, second))
+                not loop and ref.instruction.target in self.repeated for loop, ref in ((one, first), (other, second))
             ):
                 return not met.is_empty
             apart.append(p.Comparison(position(one, FIRST, self.extents), "!=", position(other, SECOND, self.extents)))
@@ -55,7 +77,7 @@ class Lanes:
             if writers == {None}:
                 continue
             loop, *others = {self.loop_on(ref.instruction, axis) for ref in refs}
-            if others or loop is None or self.extents[loop].size is None:
+            if others or loop is None:
                 return False
             alone = replace(self, axes=(axis,))
             if any(alone.exchange(a, b, ()) for a, b in Uses(refs).conflicts(refs)):

@@ -38,6 +38,8 @@ class Storage:
     home: tuple[Loop, ...]
     axes: tuple[Axis, ...]
     space: AddressSpace = AddressSpace.PRIVATE
+    # Whether its writers run on all lanes of the axes that they are outside of.
+    is_repeated: bool = False
 
     @property
     def shape(self) -> tuple[Expr, ...]:

@@ -23,7 +23,7 @@ from kernelgen.schedule.nesting import nesting_rules, sunk
 # The most iterations of a vec loop that are under way at once.
 LONGEST_STRIP = 64
 # What a long parallel loop is cut into when each iteration in flight needs storage.
-STRIP_LENGTH = {"vec": 32, "l": 256, "g": 1024}
+STRIP_LENGTH = {"ilp": 4, "vec": 32, "l": 256, "g": 1024}
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,13 @@ def _tagged(kernel: Kernel, *kinds: str) -> list[str]:
 
 
 def shorten_vector_loops(kernel: Kernel) -> Kernel:
-    """A long vec loop with other loops inside it is cut into strips, and only the strip moves innermost."""
+    """A long vec loop with other loops inside it is cut into strips, and only the strip moves innermost.
+
+    So is an ilp loop without a constant length, which could not be unrolled whole.
+    """
+    for loop in _tagged(kernel, "ilp"):
+        if not isinstance(loop_window(kernel, loop).size, int):
+            kernel, _, _ = strip_mine(kernel, loop, STRIP_LENGTH["ilp"], SEQUENTIAL, kernel.tag(loop))
     for loop in _tagged(kernel, "vec"):
         size = loop_window(kernel, loop).size
         if isinstance(size, int) and size <= LONGEST_STRIP:

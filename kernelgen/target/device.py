@@ -14,6 +14,9 @@ from kernelgen.codegen.nodes import (
     Buffer,
     Declare,
     DeviceCall,
+    For,
+    If,
+    Let,
     Load,
     Program,
     Statement,
@@ -22,8 +25,6 @@ from kernelgen.codegen.nodes import (
     names_in,
     statements_in,
     values_in,
-    For,
-    Let,
 )
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import variables
@@ -128,6 +129,12 @@ class OpenCLPrinter(DevicePrinter):
 
     def barrier(self, fences_global: bool) -> str:
         return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * fences_global});"
+
+    def statement(self, statement: Statement) -> Iterator[str]:
+        yield from super().statement(statement)
+        # PoCL 3 crashes on some code that directly follows a loop or branch with a barrier in it.
+        if isinstance(statement, (For, If)) and any(isinstance(s, Sync) for s in statements_in([statement])):
+            yield self.barrier(fences_global=False)
 
     def opening(self, function: DeviceFunction) -> str:
         return f"__kernel __attribute__((reqd_work_group_size{function.lanes}))\nvoid"

@@ -8,7 +8,17 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.expr import Expr, RuleUse, expand_rules, formal_name, map_children, rewrite, substitute, variables
+from kernelgen.ir.expr import (
+    Expr,
+    Minus,
+    RuleUse,
+    expand_rules,
+    formal_name,
+    map_children,
+    rewrite,
+    substitute,
+    variables,
+)
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import simplify
@@ -27,7 +37,7 @@ def _unify(
     template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], is_index: bool = False
 ) -> bool:
     if isinstance(template, p.Variable) and template.name in parameters:
-        return bool(found.setdefault(template.name, node) == node)
+        return not isinstance(node, Minus) and bool(found.setdefault(template.name, node) == node)
     if template == node or (is_index and simplify(template) == simplify(node)):
         return not set(parameters) & variables(template) or _unify_children(template, node, parameters, found, is_index)
     return _unify_children(template, node, parameters, found, is_index)

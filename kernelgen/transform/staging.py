@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Scope, element
-from kernelgen.analysis.boxes import window
+from kernelgen.analysis.boxes import filled_box, window
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import equal, is_affine, substitute_region
 from kernelgen.ir.data import Temporary
@@ -114,10 +114,7 @@ class Tile:
         coordinates = self.coordinates(loops)
         cells = self.cells(uses)
         if bounding_box:
-            cells = Region.intersection(
-                [cells.without([element(axis) for axis in self.axes])]
-                + [cells.without([element(n) for n in self.axes if n != axis]).relaxed().hull() for axis in self.axes]
-            )
+            cells = filled_box(cells, [element(axis) for axis in self.axes])
         own = self.element_at(coordinates)
         first = uses[0].instruction
         reducing = [loop for loop in self.outer if loop not in first.loops]

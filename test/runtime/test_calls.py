@@ -1,5 +1,6 @@
 """What a call takes, returns and refuses, on every target."""
 
+import gc
 import sys
 
 import numpy as np
@@ -73,7 +74,7 @@ def test_declared_strides_and_offsets_describe_views(target):
 @pytest.mark.parametrize(
     ("arguments", "phrases"),
     [
-        ({"a": np.ones((2, 3)), "b": np.ones(4)}, ["'b' has shape (4,)", "m=3 from the shape of 'a'"]),
+        ({"a": np.ones((2, 3)), "b": np.ones(4)}, ["'a' has shape (2, 3)", "m=4 from the shape of 'b'"]),
         ({"a": np.ones(3), "b": np.ones(3)}, ["'a' has shape (3,)", "2 indices"]),
         ({"a": np.ones((2, 3))}, ["'b' is missing"]),
         ({"a": np.ones((2, 3)), "b": np.ones(3), "n": 1}, ["n=1 as passed"]),
@@ -155,4 +156,6 @@ def test_calls_keep_no_references(compiled_target):
     for _ in range(10):
         z = function(x=x, y=y, w=w).z
         error_of(function, x=x, y=y, w=w, n=2)
-    assert [sys.getrefcount(value) for value in (x, y, w, z)] == [*before, sys.getrefcount(x)]
+    gc.collect()
+    assert [sys.getrefcount(value) for value in (x, y, w)] == before
+    assert sys.getrefcount(z) == sys.getrefcount(y)

@@ -1,0 +1,58 @@
+"""Python integers that a kernel converts to a narrower type. As in NumPy, they must fit it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.analysis.types import operands_of, type_of, working_type
+from kernelgen.ir.expr import Expr, Minus, expand_rules, mentioned, walk
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.numtype import WEAK_INT, NumType
+from kernelgen.ir.printing import INFIX
+
+_CONVERTING = (*INFIX.keys() - {p.LogicalAnd, p.LogicalOr}, p.Min, p.Max, p.If)
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """`value` is made of scalar arguments and literals."""
+
+    value: Expr
+    to: NumType
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        return int(np.iinfo(self.to.dtype).min), int(np.iinfo(self.to.dtype).max)
+
+
+def _conversions(node: Expr, types: Mapping[str, NumType]) -> Iterator[tuple[Expr, NumType]]:
+    first, *rest = (child.child if isinstance(child, Minus) else child for child in operands_of(node))
+    so_far = type_of(first, types)
+    for position, operand in enumerate(rest):
+        so_far = working_type(node, [found for found in (so_far, type_of(operand, types)) if found])
+        yield from [(first, so_far)] * (position == 0)
+        yield operand, so_far
+
+
+def narrowings(kernel: Kernel, types: Mapping[str, NumType]) -> set[Narrowing]:
+    weak = {name for name in kernel.arg_dict if types[name] == WEAK_INT}
+    found = set()
+    for instruction in (instruction for instruction in kernel.instructions if instruction.reads & weak):
+        instruction = instruction.map_expressions(expand_rules)
+        pending = [(instruction.expression, types[instruction.target])]
+        for expr in (instruction.assignee, instruction.expression, *instruction.predicates):
+            pending += (
+                pair for node in walk(expr) if isinstance(node, _CONVERTING) for pair in _conversions(node, types)
+            )
+        for value, to in pending:
+            if to.kind not in "iu" or to.dtype == np.int64 or type_of(value, types) != WEAK_INT:
+                continue
+            if isinstance(value, p.If):
+                pending += [(value.then, to), (value.else_, to)]
+            elif mentioned(value) and mentioned(value) <= weak:
+                found.add(Narrowing(value, to))
+    return found
