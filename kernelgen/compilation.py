@@ -9,22 +9,26 @@ from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.kernel import Kernel, Options
 from kernelgen.runtime.c import CKernel
 from kernelgen.runtime.compiled import CompiledKernel
+from kernelgen.runtime.cuda import CudaKernel
 from kernelgen.runtime.opencl import OpenCLKernel
 from kernelgen.runtime.reference import ReferenceKernel
 from kernelgen.signatures import checked
 from kernelgen.transform.declare import set_options
 from kernelgen.transform.recording import require_kernel
 
-_TARGETS: dict[str, type[CompiledKernel]] = {kind.target: kind for kind in (CKernel, OpenCLKernel, ReferenceKernel)}
+_TARGETS: dict[str, type[CompiledKernel]] = {
+    kind.target: kind for kind in (CKernel, OpenCLKernel, CudaKernel, ReferenceKernel)
+}
 # The keywords that belong to one target.
-_OWN_KEYWORDS = {"queue": "opencl"}
+_OWN_KEYWORDS = {"queue": "opencl", "stream": "cuda"}
 
 
 @checked
 def compile(kernel: Kernel, target: str = "c", **options: Any) -> CompiledKernel:
-    """Check a kernel and compile it for "c", "opencl" or "reference".
+    """Check a kernel and compile it for "c", "opencl", "cuda" or "reference".
 
-    `options` are those of `set_options`. For OpenCL, `queue` is the command queue to run on.
+    `options` are those of `set_options`. For OpenCL, `queue` is the pyopencl command queue to
+    run on; for CUDA, `stream` is the pycuda stream.
     """
     require_kernel(kernel, "compile")
     if not isinstance(target, str) or target not in _TARGETS:

@@ -33,6 +33,7 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.codegen.unroll import reaches, unrolled
 from kernelgen.codegen.vector_values import Masks, Vectorizer, step_along
+from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify
 from kernelgen.ir.tags import SEQUENTIAL
 
@@ -77,8 +78,8 @@ def _vectorized(loop: For, vectorizer: Vectorizer) -> Iterator[Statement]:
     def body(mask: Value | None) -> tuple[Statement, ...]:
         return tuple(vectorizer.statements(loop.body, Masks(mask, mask, mask)))
 
-    tail = vectorizer.lanes_below(add(difference(loop.last, start), 1))
     if loop.span and loop.span[1] - loop.span[0] < _MOST_VECTORS_UNROLLED * lanes:
+        tail = vectorizer.lanes_below(add(difference(loop.last, start), 1))
         low, high = loop.span
         for chunk in range(low, high + 1, lanes):
             mask: Value | None = None if compare(loop.last, ">=", chunk + lanes - 1) == TRUE else tail
@@ -90,11 +91,27 @@ def _vectorized(loop: For, vectorizer: Vectorizer) -> Iterator[Statement]:
             guard = all_of([reaches(loop, chunk, chunk + lanes - 1), is_ordered])
             yield from scoped(guarded(guard, bind(body(mask), {loop.name: chunk})))
         return
-    yield For(loop.name, loop.first, add(loop.last, 1 - lanes), lanes, body(None))
-    length = add(difference(loop.last, loop.first), 1)
-    left = simplify(p.Remainder(length, lanes))
-    rest = Let(Var(loop.name, INT64), Index(difference(add(loop.last, 1), left)), is_constant=True)
-    yield from scoped(guarded(all_of([compare(length, ">", 0), compare(left, "!=", 0)]), (rest, *body(tail))))
+    named: list[Statement] = []
+
+    def short(bound: Expr, word: str) -> Expr:
+        """A bound is used several times, so a long one gets a name."""
+        if not isinstance(bound, (p.Min, p.Max)):
+            return bound
+        named.append(Let(Var(f"{loop.name}'{word}", INT64), Index(bound), is_constant=True))
+        return p.Variable(f"{loop.name}'{word}")
+
+    first, stop = short(loop.first, "first"), add(short(loop.last, "last"), 1)
+    left = simplify(p.Remainder(difference(stop, first), lanes))
+    mask = Var(f"{loop.name}'mask", vectorizer.width, lanes)
+    rest = (
+        Let(Var(loop.name, INT64), Index(difference(stop, left)), is_constant=True),
+        Let(mask, vectorizer.lanes_below(left), is_constant=True),
+        *body(mask),
+    )
+    whole = For(loop.name, first, add(stop, -lanes), lanes, body(None))
+    yield from scoped(
+        (*named, whole, *scoped(guarded(all_of([compare(first, "<", stop), compare(left, "!=", 0)]), rest)))
+    )
 
 
 def vectorize(program: Program, vector_bytes: int | None) -> Program:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.cache import cached
+from kernelgen.codegen.index_width import NARROW_LIMIT, largest_narrow_size
 from kernelgen.codegen.nodes import (
     FIRST_CHECK,
     STATUS,
@@ -28,70 +28,22 @@ from kernelgen.codegen.nodes import (
 from kernelgen.codegen.pipeline import Machine, generate
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.data import ArrayArgument, Scalar
-from kernelgen.ir.kernel import Options
+from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.runtime.binding import Binding, host_array
-from kernelgen.runtime.compiled import CompiledKernel, HostArray, out_of_bounds
+from kernelgen.runtime.compiled import CompiledKernel, out_of_bounds
+from kernelgen.runtime.device_api import Device, DeviceArray, Launcher
 from kernelgen.runtime.formulas import formula
 from kernelgen.target.device import DeviceFunction, DevicePrinter, needs_float64
 
 
-@dataclass(frozen=True)
-class DeviceArray:
-    """An array in a device's memory. It starts `offset` bytes into `memory`; strides are in bytes."""
-
-    owner: Any
-    memory: Any
-    offset: int
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    # The same for all arrays in one address space, and the first element's address in that space.
-    space: object
-    address: int
-    is_writable: bool = True
-
-    def span(self) -> range:
-        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True)]
-        low, high = sum(min(0, r) for r in reaches), sum(max(0, r) for r in reaches) + self.dtype.itemsize
-        return range(0) if 0 in self.shape else range(self.address + low, self.address + high)
-
-
-@dataclass(frozen=True)
-class Limits:
-    name: str
-    lanes: int
-    lanes_by_axis: Sequence[int]
-    local_bytes: int
-    has_float64: bool
-
-
-# Launches a function: (groups on each axis, arguments).
-Launcher = Callable[[Sequence[int], Sequence[Any]], None]
-
-
-class Device(Protocol):
-    """A device, with the queue or stream on which all of a call's work is ordered."""
-
-    @property
-    def limits(self) -> Limits: ...
-    def build(self, code: str, functions: Sequence[DeviceFunction], options: Options) -> list[Launcher]: ...
-    def empty(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], like: Any = None
-    ) -> DeviceArray: ...
-    def clear(self, array: DeviceArray) -> None: ...
-    def upload(self, array: DeviceArray, source: HostArray) -> None: ...
-    def download(self, array: DeviceArray, target: HostArray) -> None: ...
-    def copy(self, array: DeviceArray) -> DeviceArray: ...
-    def finish(self, arrays: Iterable[DeviceArray]) -> None: ...
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Generated:
-    code: str
+    # By whether indices have 32 bits.
+    versions: Mapping[bool, tuple[str, Sequence[DeviceFunction]]]
+    largest_narrow_size: int
     # Without the bodies of its launches.
     program: Program
-    functions: tuple[DeviceFunction, ...]
     needs_float64: bool
 
 
@@ -137,9 +89,10 @@ class DeviceKernel(CompiledKernel):
 
     printer: ClassVar[type[DevicePrinter]]
 
-    def _adopt(self, arrays: Mapping[str, Any]) -> tuple[Device, dict[str, DeviceArray]]:
-        """The device on which to run, and those of the arrays that are on it."""
-        raise NotImplementedError
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self._generated: dict[object, _Generated] = {}
+        self._built: dict[object, dict[str, tuple[DeviceFunction, Launcher]]] = {}
 
     def _generate(self, types: Mapping[str, NumType], strided: Sequence[str]) -> _Generated:
         args = self._typed_args(types)
@@ -151,21 +104,28 @@ class DeviceKernel(CompiledKernel):
                 args[k] = replace(arg, strides=tuple(map(p.Variable, strides)), offset=p.Variable(offset))
                 args += [Scalar(name, INDEX) for name in names]
         program = generate(self.kernel, args, Machine())
-        source, functions = self.printer(program).source("kg_launch")
+        printed = {narrow: self.printer(program, narrow).source("kg_launch") for narrow in (False, True)}
+        versions = {narrow: (source.code, functions) for narrow, (source, functions) in printed.items()}
         body = map_statements(program.body, lambda s: [replace(s, body=()) if isinstance(s, DeviceCall) else s])
-        return _Generated(source.code, replace(program, body=body), tuple(functions), needs_float64(program))
+        return _Generated(versions, largest_narrow_size(program), replace(program, body=body), needs_float64(program))
+
+    def _version(self, types: Mapping[str, NumType], strided: tuple[str, ...]) -> _Generated:
+        key = (tuple(types.values()), strided)
+        if key not in self._generated:
+            stored = (self.target, self._fingerprint, repr(list(types.items())), strided)
+            self._generated[key] = generated = cached(stored, lambda: self._generate(types, strided))
+            self._record(types, generated.program.notes, generated.versions[False][0])
+        return self._generated[key]
 
     def _build(
-        self, device: Device, types: Mapping[str, NumType], strided: Sequence[str]
-    ) -> tuple[Program, dict[str, tuple[DeviceFunction, Launcher]]]:
-        key = (self.target, self._fingerprint, repr(list(types.items())), tuple(strided))
-        generated = cached(key, lambda: self._generate(types, strided))
-        self._record(types, generated.program.notes, generated.code)
+        self, device: Device, generated: _Generated, is_narrow: bool
+    ) -> dict[str, tuple[DeviceFunction, Launcher]]:
+        code, functions = generated.versions[is_narrow]
         limits = device.limits
         needs = f"kernel {self.kernel.name!r} needs"
         if generated.needs_float64 and not limits.has_float64:
             raise ToolchainError(f"{needs} float64, which {limits.name} does not have")
-        for function in generated.functions:
+        for function in functions:
             if math.prod(function.lanes) > limits.lanes or any(map(int.__gt__, function.lanes, limits.lanes_by_axis)):
                 raise ToolchainError(
                     f"{needs} groups of {math.prod(function.lanes)} lanes {function.lanes}, but {limits.name} allows "
@@ -175,12 +135,8 @@ class DeviceKernel(CompiledKernel):
                 raise ToolchainError(
                     f"{needs} {function.local_bytes} bytes of local memory, but {limits.name} has {limits.local_bytes}"
                 )
-        launchers = (
-            device.build(generated.code, generated.functions, self.kernel.options) if generated.functions else []
-        )
-        return generated.program, {
-            f.call: (f, launcher) for f, launcher in zip(generated.functions, launchers, strict=True)
-        }
+        launchers = device.build(code, functions, self.kernel.options) if functions else []
+        return {f.call: (f, launcher) for f, launcher in zip(functions, launchers, strict=True)}
 
     def _check_device_arrays(self, arrays: dict[str, DeviceArray], device: Device) -> None:
         for name, array in arrays.items():
@@ -199,8 +155,11 @@ class DeviceKernel(CompiledKernel):
                         )
                         arrays[other_name] = device.copy(other)
 
-    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
-        device, on_device = self._adopt(arrays)
+    def _run_on(
+        self, device: Device, resident: Mapping[str, DeviceArray], arrays: Mapping[str, Any], scalars: Mapping[str, Any]
+    ) -> Mapping[str, Any]:
+        """`resident` are those of the `arrays` that are on the device already."""
+        on_device = dict(resident)
         on_host = {n: host_array(self.kernel.arrays[n], v) for n, v in arrays.items() if n not in on_device}  # type: ignore[arg-type]
         binding = self._binder.bind({**on_device, **on_host}, scalars)
         self._binder.check_host_arrays(on_host)
@@ -234,22 +193,18 @@ class DeviceKernel(CompiledKernel):
                 on_host[name][...] = fetched
             if not isinstance(arrays.get(name), np.ndarray):
                 results[name] = on_host.get(name, fetched)
-        device.finish(on_device.values())
         return results
 
     def _launch_all(
         self, device: Device, binding: Binding, arrays: dict[str, DeviceArray], scalars: Mapping[str, Any]
     ) -> None:
         strided = tuple(arg.name for arg in self._contract.arrays if not _is_dense(arg, arrays[arg.name]))
-        key = (device, tuple(binding.types.values()), strided)
-        if key not in self._built:
-            self._built[key] = self._build(device, binding.types, strided)
-        program, launchers = self._built[key]
-
+        generated = self._version(binding.types, strided)
+        program = generated.program
         values: dict[str, Any] = {**scalars, **binding.sizes}
         for name in strided:
             array = arrays[name]
-            steps = (*enumerate(array.strides), ("_offset", array.offset))
+            steps: list[tuple[int | str, int]] = [*enumerate(array.strides), ("_offset", array.offset)]
             values |= {_stride_name(name, axis): step // array.dtype.itemsize for axis, step in steps}
         memory = dict(arrays)
         for allocation in program.allocations:
@@ -259,6 +214,15 @@ class DeviceKernel(CompiledKernel):
         if program.checks:
             memory[STATUS] = device.empty((), np.dtype(np.int32), ())
             device.clear(memory[STATUS])
+
+        is_narrow = (
+            all(abs(values[name]) <= generated.largest_narrow_size for name in program.integers)
+            and all(len(array.span()) < NARROW_LIMIT * array.dtype.itemsize for array in memory.values())
+            and generated.largest_narrow_size > 0
+        )
+        if (key := (device, generated, is_narrow)) not in self._built:
+            self._built[key] = self._build(*key)
+        launchers = self._built[key]
 
         def launch(call: DeviceCall, groups: Sequence[int]) -> None:
             function, launcher = launchers[call.name]
@@ -272,7 +236,3 @@ class DeviceKernel(CompiledKernel):
             device.download(memory[STATUS], status := np.zeros((), np.int32))
             if status:
                 raise out_of_bounds(self.kernel.name, program.checks[int(status) - FIRST_CHECK])
-
-    @functools.cached_property
-    def _built(self) -> dict[object, tuple[Program, dict[str, tuple[DeviceFunction, Launcher]]]]:
-        return {}

@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from kernelgen.config import timed
 from kernelgen.errors import KernelgenError, ToolchainError
 from kernelgen.ir.kernel import Kernel, Options
 from kernelgen.runtime.compiled import HostArray
-from kernelgen.runtime.device import Device, DeviceArray, DeviceKernel, Launcher, Limits
+from kernelgen.runtime.device import DeviceKernel
+from kernelgen.runtime.device_api import DeviceArray, Launcher, Limits
 from kernelgen.target.device import DeviceFunction, OpenCLPrinter
 
 _INSTALL = "Install your GPU's OpenCL driver, or PoCL for the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd)."
@@ -146,12 +147,6 @@ class OpenCLDevice:
         offset = array.offset - span.start
         return DeviceArray(None, memory, offset, array.dtype, array.shape, array.strides, memory.int_ptr, offset)
 
-    def finish(self, arrays: Iterable[DeviceArray]) -> None:
-        if owners := [array.owner for array in arrays if array.owner is not None]:
-            done = self.cl.enqueue_marker(self.queue)
-            for owner in owners:
-                owner.add_event(done)
-
 
 _device_for = functools.lru_cache(maxsize=16)(OpenCLDevice)
 
@@ -170,7 +165,7 @@ class OpenCLKernel(DeviceKernel):
         self._queue = queue
         self._default = queue or _default_queue(os.environ.get("PYOPENCL_CTX"))
 
-    def _adopt(self, arrays: Mapping[str, Any]) -> tuple[Device, dict[str, DeviceArray]]:
+    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
         resident = {name: value for name, value in arrays.items() if isinstance(value, self._cl.array.Array)}
         queue = self._queue or next((array.queue for array in resident.values() if array.queue), self._default)
         for name, array in resident.items():
@@ -180,9 +175,15 @@ class OpenCLKernel(DeviceKernel):
                 )
         if events := [event for array in resident.values() if array.queue != queue for event in array.events]:
             self._cl.enqueue_barrier(queue, wait_for=events)
-        return _device_for(queue), {
+        adopted = {
             name: DeviceArray(
                 a, a.base_data, a.offset, a.dtype, a.shape, a.strides, a.base_data and a.base_data.int_ptr, a.offset
             )
             for name, a in resident.items()
         }
+        results = self._run_on(_device_for(queue), adopted, arrays, scalars)
+        if resident:
+            done = self._cl.enqueue_marker(queue)
+            for array in (value for value in results.values() if isinstance(value, self._cl.array.Array)):
+                array.add_event(done)
+        return results

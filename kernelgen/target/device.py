@@ -45,6 +45,10 @@ class DeviceFunction:
 class DevicePrinter(Printer):
     local_qualifier: ClassVar[str]
 
+    def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
+        super().__init__(program)
+        self.index_type = np.dtype(np.int32 if has_narrow_indices else np.int64)
+
     def array_qualifier(self, buffer: Buffer) -> str:
         return self.local_qualifier if buffer.space is AddressSpace.LOCAL else ""
 

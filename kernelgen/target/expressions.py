@@ -122,7 +122,10 @@ class ExpressionPrinter:
         for axis, stride in zip(load.index, buffer.strides, strict=True):
             if not isinstance(axis, Index):
                 wide = self.text(
-                    axis if axis.dtype == INT64 or len(load.index) == 1 else Op("cast", (axis,), INT64), PRODUCT
+                    axis
+                    if axis.dtype == INT64 or (buffer.strides, buffer.offset) == ((1,), 0)
+                    else Op("cast", (axis,), INT64),
+                    PRODUCT,
                 )
                 pieces.append(wide if stride == 1 else f"{wide}*{within(self.index(stride), UNARY)}")
             elif isinstance(stride, int) or isinstance(axis.expr, int):

@@ -1,0 +1,56 @@
+"""The sizes up to which 32 bits hold a device program's indices, which makes them cheaper."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+import pymbolic.primitives as p
+
+from kernelgen.codegen.nodes import DeviceCall, For, Index, Let, Load, Program, Statement, own_values, subvalues
+from kernelgen.ir.expr import Expr, map_children
+
+# Half of what fits, which leaves room for the sum of an offset into an array and an index.
+NARROW_LIMIT = 2**30
+
+
+def _magnitude(expr: Expr, known: Mapping[str, int]) -> int:
+    """A bound on the value; NARROW_LIMIT or more if a part of it may reach that."""
+    if isinstance(expr, (int, p.Variable)):
+        return abs(expr) if isinstance(expr, int) else known[expr.name]
+    parts: list[int] = []
+    map_children(expr, lambda child: parts.append(_magnitude(child, known)) or child)  # type: ignore[func-returns-value]
+    if isinstance(expr, p.FloorDiv) and isinstance(expr.denominator, int) and parts[0] < NARROW_LIMIT:
+        return parts[0] // abs(expr.denominator) + 1
+    if isinstance(expr, p.Product):
+        return math.prod(max(part, 1) for part in parts)
+    return sum(parts) if isinstance(expr, (p.Sum, p.Comparison)) else max(parts, default=1)
+
+
+def _magnitudes(body: Iterable[Statement], known: dict[str, int]) -> Iterator[int]:
+    for statement in body:
+        for value in subvalues(*own_values(statement)):
+            if isinstance(value, Index):
+                yield _magnitude(value.expr, known)
+            elif isinstance(value, Load):
+                for axis, stride in zip(value.index, value.buffer.strides, strict=True):
+                    # Under any other stride, an index is not multiplied out, and stays inside its array.
+                    if isinstance(axis, Index) and isinstance(stride, int):
+                        yield _magnitude(axis.expr, known) * abs(stride)
+        match statement:
+            case For(name, first, last, step):
+                known[name] = max(_magnitude(first, known), _magnitude(last, known)) + step
+            case Let(target, Index(expr)):
+                known[target.name] = _magnitude(expr, known)
+            case DeviceCall(_, groups, lanes):
+                known |= {f"'g.{axis}": _magnitude(count, known) for axis, count in enumerate(groups)}
+                known |= {f"'l.{axis}": count for axis, count in enumerate(lanes)}
+        yield from _magnitudes((*getattr(statement, "body", ()), *getattr(statement, "otherwise", ())), known)
+
+
+def largest_narrow_size(program: Program) -> int:
+    """Indices fit 32 bits if no parameter is larger, and no array has NARROW_LIMIT elements. -1 if never."""
+    for size in (NARROW_LIMIT >> shift for shift in (1, 2, 4, 8, 12, 16, 20)):
+        if max(_magnitudes(program.body, dict.fromkeys(program.integers, size)), default=0) < NARROW_LIMIT:
+            return size
+    return -1

@@ -1,0 +1,77 @@
+"""What only a GPU can show. `--targets cuda` runs these, and every other test of kernels, on one."""
+
+import numpy as np
+import pytest
+from support import assert_same, error_of, random
+
+import kernelgen as kg
+
+
+@pytest.fixture
+def cupy(request):
+    if "cuda" not in request.config.getoption("--targets"):
+        pytest.skip("needs a GPU")
+    return pytest.importorskip("cupy")
+
+
+def increment(**options):
+    knl = kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "y[i,j] = x[i,j] + 1")
+    return kg.compile(
+        kg.split_iname(kg.tag_inames(knl, "i:g.1"), "j", 32, outer_tag="g.0", inner_tag="l.0"), "cuda", **options
+    )
+
+
+def test_cupy_arrays_stay_on_the_device_with_any_strides(cupy):
+    function, x = increment(), cupy.asarray(random(40, 50))
+    for view in (x, x.T, x[::-2, 3::3], x[:0]):
+        y = function(x=view)
+        assert isinstance(y, cupy.ndarray)
+        assert_same(y.get(), view.get() + 1)
+    expected = x.get() + 1
+    assert function(x=x, y=x) is x
+    assert_same(x.get(), expected)
+    assert "overlap" in error_of(function, x=x[1:], y=x[:-1])
+
+
+def test_torch_and_pycuda_arrays(cupy):
+    torch, driver = pytest.importorskip("torch"), pytest.importorskip("pycuda.driver")
+    function, x = increment(), random(5, 7)
+    assert_same(function(x=torch.asarray(x).cuda()).cpu().numpy(), x + 1)
+    driver.Device(0).retain_primary_context().push()
+    try:
+        assert_same(function(x=pytest.importorskip("pycuda.gpuarray").to_gpu(x)).get(), x + 1)
+        assert_same(increment(stream=driver.Stream())(x=x), x + 1)
+    finally:
+        driver.Context.pop()
+
+
+def test_a_producers_stream_is_waited_for(cupy):
+    function = increment()
+    function(x=cupy.zeros((2, 2)))
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.zeros((8000, 8000))
+        for _ in range(50):
+            x += 1
+        assert float(function(x=x).min()) == 51
+
+
+def test_more_groups_than_the_second_axis_allows(cupy):
+    x = random(140_000, 3)
+    assert_same(increment()(x=x), x + 1)
+
+
+def test_an_array_past_2_to_the_31(cupy):
+    knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i] + 1"), "i", 256, outer_tag="g.0", inner_tag="l.0")
+    y = kg.compile(knl, "cuda")(x=cupy.zeros(2**31 + 77, np.int8))
+    assert (int(y.min()), int(y.max())) == (1, 1)
+
+
+def test_calls_leak_no_device_memory(cupy):
+    knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i])"), "i", 64, outer_tag="g.0", inner_tag="l.0")
+    function, x = kg.compile(knl, "cuda"), cupy.ones(10**6)
+    function(x=x)
+    free = cupy.cuda.runtime.memGetInfo()[0]
+    for _ in range(5000):
+        s = function(x=x)
+    assert float(s) == 10**6
+    assert free - cupy.cuda.runtime.memGetInfo()[0] < 2**24
