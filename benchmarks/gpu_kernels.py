@@ -56,9 +56,8 @@ def product(knl: kg.Kernel, n: int) -> None:
     assert cupy.allclose(function(a=a, b=b), a @ b, rtol=1e-4)
     # CuPy leaves tensor cores off for float32 unless CUPY_TF32 is set.
     times = race(ours=lambda: function(a=a, b=b, c=c), cublas=lambda: cupy.matmul(a, b, out=c))
-    print(
-        f"product, n = {n}: {2 * n**3 / times['ours'] / 1e12:.1f} TFLOP/s, {times['cublas'] / times['ours']:.2f} of cuBLAS"
-    )
+    rate = 2 * n**3 / times["ours"]
+    print(f"product, n = {n}: {rate / 1e12:.1f} TFLOP/s, {times['cublas'] / times['ours']:.2f} of cuBLAS")
 
 
 if __name__ == "__main__":

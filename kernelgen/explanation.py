@@ -56,7 +56,9 @@ def _schedule(kernel: Kernel, target: str, has_types: bool) -> Iterator[str]:
     plan = legal_plan(kernel)
     with budget("explain"):
         if has_types:
-            plan = accumulate_in_place(plan, infer_types(plan.kernel, infer_types(kernel.written, {})))
+            plan = accumulate_in_place(
+                plan, infer_types(plan.kernel, infer_types(kernel.written, {})), machine.is_device
+            )
         plan, storage = arrange(plan, machine)
     yield "loops, checked against the written order:"
     yield from _tree(plan.kernel, plan.tree, _ON_A_DEVICE if machine.is_device else _ON_THE_CPU)
@@ -74,8 +76,9 @@ def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
     """
     versions: Mapping[str, tuple[str, ...]] = {}
     if isinstance(kernel, CompiledKernel):
-        versions = kernel._versions if target in (None, kernel.target) else {}
-        kernel, target = kernel.kernel, target or kernel.target
+        target = target or kernel.target
+        versions = kernel._versions if target == kernel.target else {}
+        kernel = kernel.kernel
     require_kernel(kernel, "explain")
     target = target or "c"
     lines = [f"kernel {kernel.name}, for target {target}"]

@@ -81,7 +81,8 @@ class Writer:
                 name = rng.choice([*scalars, *[f"t{self.temporaries}"] * 3])
                 self.lines.append(f"<>{name} = {self.value(loops, scalars)}")
                 scalars.append(name)
-            line = f"{self.access(rng.choice(self.written), loops)} {rng.choice(['=', '=', '+='])} {self.value(loops, scalars)}"
+            target = self.access(rng.choice(self.written), loops)
+            line = f"{target} {rng.choice(['=', '=', '+='])} {self.value(loops, scalars)}"
             self.lines += [f"if {self.condition(loops, scalars)}", line, "end"] if rng.random() < 0.2 else [line]
 
 
@@ -105,22 +106,26 @@ def random_step(rng, knl):
     array = rng.choice(sorted(instruction.reads.intersection(knl.arrays)) or ["x"])
     tag = rng.choice([None, None, "l.auto"])
     size = rng.choice([2, 3, 4, 9])
+    tags = {"outer_tag": rng.choice([None, "g.0"]), "inner_tag": rng.choice(TAGS[3:])}
+    template = "u + v" if size == 9 else "x[u,v]"
+    other = rng.choice(sorted(knl.all_inames()) or ["none"])
+    temporary = rng.choice(sorted(knl.temporary_variables) or ["none"])
     steps = [
-        *[lambda: kg.split_iname(knl, loop, size, outer_tag=rng.choice([None, "g.0"]), inner_tag=rng.choice(TAGS[3:]), within=within)] * 4,
+        *[lambda: kg.split_iname(knl, loop, size, within=within, **tags)] * 4,
         *[lambda: kg.tag_inames(knl, {loop: rng.choice(TAGS)})] * 3,
         *[lambda: kg.prioritize_loops(knl, some)] * 2,
         *[lambda: kg.add_prefetch(knl, array, inner, default_tag=tag, within=within, fetch_bounding_box=size == 2)] * 2,
         *[lambda: kg.buffer_array(knl, instruction.target, inner, default_tag=tag, within=within)] * 2,
         lambda: kg.add_prefetch(knl, array, some, layout="loops"),
-        lambda: kg.precompute(kg.extract_subst(knl, "f", "u + v", "u,v") if size == 9 else kg.extract_subst(knl, "f", "x[u,v]", "u,v"), "f", inner, default_tag=tag),
+        lambda: kg.precompute(kg.extract_subst(knl, "f", template, "u,v"), "f", inner, default_tag=tag),
         lambda: kg.tile(knl, loops[:2], size),
         lambda: kg.skew(knl, loop, rng.choice(loops), rng.choice([1, 2, -1]), within=within),
         lambda: kg.reverse(knl, loop, within=within),
-        lambda: kg.rename_iname(knl, loop, rng.choice(sorted(knl.all_inames()) or ["none"]), existing_ok=True, within=within),
+        lambda: kg.rename_iname(knl, loop, other, existing_ok=True, within=within),
         lambda: kg.duplicate_inames(knl, loop, f"id:{instruction.id}"),
         lambda: kg.realize_reduction(knl),
         lambda: kg.privatize_temporaries_with_inames(knl, loop),
-        lambda: kg.set_temporary_address_space(knl, rng.choice(sorted(knl.temporary_variables) or ["none"]), rng.choice(["private", "local", "global"])),
+        lambda: kg.set_temporary_address_space(knl, temporary, rng.choice(["private", "local", "global"])),
     ]  # fmt: skip
     return rng.choice(steps)()
 

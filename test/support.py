@@ -1,6 +1,7 @@
 """Helpers for tests that run kernels."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -71,3 +72,9 @@ def run_python(script, launcher=(), **environment):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def require_tool(name):
+    """Optional on a developer's machine, but never skipped in CI."""
+    if not shutil.which(name):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")

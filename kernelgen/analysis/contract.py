@@ -64,6 +64,10 @@ class Contract:
     idle_parameters: frozenset[str]
 
     @functools.cached_property
+    def allocatable(self) -> frozenset[str]:
+        return frozenset(array.name for array in self.arrays if array.name in self.outputs and not array.is_input)
+
+    @functools.cached_property
     def arrays(self) -> tuple[ArrayArgument, ...]:
         return tuple(arg for arg in self.args if isinstance(arg, ArrayArgument))
 

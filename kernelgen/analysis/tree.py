@@ -187,6 +187,6 @@ def _groups(instructions: Sequence[Instruction], edges: Sequence[Edge], depth: i
             group |= {key: (loop, exits[key]) for key in keys if loops[key] == loop}
     # Loops that wait for each other: only neighbours share them.
     for keys in knots():
-        for run, (loop, neighbours) in enumerate([(k, list(g)) for k, g in groupby(keys, group.get)]):
-            group |= dict.fromkeys(neighbours, (loop, "run", run))
+        for run in [list(neighbours) for _, neighbours in groupby(keys, group.get)]:
+            group |= dict.fromkeys(run, ("run from", run[0]))
     return group

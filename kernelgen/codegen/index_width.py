@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import DeviceCall, For, Index, Let, Load, Program, Statement, own_values, subvalues
-from kernelgen.ir.expr import Expr, map_children
+from kernelgen.ir.expr import Expr, children_of
 
 # Half of what fits, which leaves room for the sum of an offset into an array and an index.
 NARROW_LIMIT = 2**30
@@ -18,8 +18,7 @@ def _magnitude(expr: Expr, known: Mapping[str, int]) -> int:
     """A bound on the value; NARROW_LIMIT or more if a part of it may reach that."""
     if isinstance(expr, (int, p.Variable)):
         return abs(expr) if isinstance(expr, int) else known[expr.name]
-    parts: list[int] = []
-    map_children(expr, lambda child: parts.append(_magnitude(child, known)) or child)  # type: ignore[func-returns-value]
+    parts = [_magnitude(child, known) for child in children_of(expr)]
     if isinstance(expr, p.FloorDiv) and isinstance(expr.denominator, int) and parts[0] < NARROW_LIMIT:
         return parts[0] // abs(expr.denominator) + 1
     if isinstance(expr, p.Product):

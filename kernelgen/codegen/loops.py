@@ -19,6 +19,7 @@ from kernelgen.codegen.nodes import (
     Statement,
     Sync,
     Var,
+    bind,
     condition,
     guarded,
     names_in,
@@ -67,9 +68,9 @@ class LoopGenerator:
         return (*self.declarations.get(None, ()), *self.sequence(self.plan.tree, Site(self.kernel.assumed)))
 
     def wants_full(self, loop: Loop) -> bool:
-        is_innermost = not any(isinstance(node, Loop) for node in loop.body)
-        tag = self.kernel.tag(loop.name)
-        return loop.name in self.plan.extents or loop.name in self.kernel.slabbed or (is_innermost and tag.kind != "g")
+        kind = self.kernel.tag(loop.name).kind
+        is_innermost = kind != "g" and not any(isinstance(node, Loop) for node in loop.body)
+        return is_innermost or kind == "unr_hint" or loop.name in self.plan.extents or loop.name in self.kernel.slabbed
 
     def sequence(self, nodes: Sequence[Node], site: Site) -> tuple[Statement, ...]:
         merged: list[Statement] = []
@@ -164,6 +165,7 @@ class LoopGenerator:
         tag = self.kernel.tag(loop.name)
         if found.first == found.last or not body:
             value = Let(Var(loop.name, INT64), Index(found.first), is_constant=True)
+            body = bind(body, {loop.name: found.first}) if isinstance(found.first, int) else body
             is_used = loop.name in names_in(*values_in(body))
             body = (value, *body) if is_used else body
             return scoped(body) if found.outer_guard == TRUE else guarded(found.outer_guard, body)

@@ -99,7 +99,7 @@ def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Ma
         with timed("infer_types"):
             types = _all_types(plan, {arg.name: arg.type for arg in args if arg.type})
         with timed("accumulate_in_place"):
-            plan = accumulate_in_place(plan, types)
+            plan = accumulate_in_place(plan, types, machine.is_device)
         with timed("arrange"):
             plan, storage = arrange(plan, machine)
         with timed("generate_loops"):

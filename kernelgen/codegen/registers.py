@@ -55,7 +55,7 @@ def _accesses(body: Iterable[Statement], changing: set[str], guards: tuple[Expr,
             yield _Access(value, False, guards)
         if isinstance(value, Op) and value.name == "address":
             # What is read through an address is not known here.
-            yield _Access(replace(value.args[0], index=(value,)), False, guards)  # type: ignore[arg-type,call-arg]
+            yield _Access(replace(value.args[0], index=(value,)), False, guards)  # type: ignore[arg-type]
         for part in operands(value):
             yield from reads(part, guards)
 
@@ -104,7 +104,7 @@ def _promotable(accesses: Sequence[_Access], changing: set[str]) -> dict[Load, E
 
 def keep_in_registers(program: Program) -> Program:
     numbers: dict[str, Iterator[int]] = defaultdict(count)
-    notes = []
+    notes: list[str] = []
 
     def edit(loop: Statement) -> Iterable[Statement]:
         if not isinstance(loop, For) or loop.tag.kind == "g":

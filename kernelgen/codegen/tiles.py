@@ -70,7 +70,9 @@ class TileFinder:
         if not places:
             return None
         # If one loop holds them all, and more besides, testing inside it copies less code.
-        if len(places) == 1 and not involved.issuperset(instructions_in([body[places[0]]])):
+        holder = body[places[0]]
+        is_long = isinstance(holder, Loop) and not self.wants_full(holder)
+        if len(places) == 1 and is_long and not involved.issuperset(instructions_in([holder])):
             return None
         region = Region.intersection(dict.fromkeys(r for r in conditions.values() if r in open_ones))
         if (region & context).is_empty:

@@ -21,14 +21,29 @@ from kernelgen.codegen.nodes import (
 from kernelgen.config import MAX_UNROLLED_STATEMENTS
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import Expr
-from kernelgen.ir.linear import all_of, compare, difference
+from kernelgen.ir.linear import add, all_of, compare, difference, from_terms, multiply, terms
+
+
+def _at_least(larger: Expr, smaller: Expr) -> Expr:
+    """larger >= smaller, with a bound's division multiplied out."""
+    found = terms(difference(larger, smaller))
+    for term, sign in found.items():
+        if (
+            isinstance(term, p.FloorDiv)
+            and isinstance(term.denominator, int)
+            and term.denominator > 0
+            and abs(sign) == 1
+        ):
+            rest = multiply(term.denominator, from_terms({**found, term: 0}))
+            return compare(add(multiply(sign, term.numerator), rest, (term.denominator - 1) * (sign < 0)), ">=", 0)
+    return compare(larger, ">=", smaller)
 
 
 def reaches(loop: For, low: int, high: int) -> Expr:
     """The condition that a loop's bounds leave some of low..high."""
     firsts = loop.first.children if isinstance(loop.first, p.Max) else (loop.first,)
     lasts = loop.last.children if isinstance(loop.last, p.Min) else (loop.last,)
-    return all_of([*(compare(first, "<=", high) for first in firsts), *(compare(last, ">=", low) for last in lasts)])
+    return all_of([*(_at_least(high, first) for first in firsts), *(_at_least(last, low) for last in lasts)])
 
 
 def unrolled(loop: For) -> list[Statement]:

@@ -48,10 +48,10 @@ def _wrapped(number: int, dtype: DType) -> Const:
 
 def operand(typed: Typed, dtype: DType) -> Value:
     """A value in the type that an operation works in. As in NumPy, a literal must fit."""
-    value, _ = typed
-    if isinstance(value, Index) and isinstance(value.expr, int) and typed[1] == WEAK_INT and dtype.kind in "iu":
-        if not np.iinfo(dtype).min <= value.expr <= np.iinfo(dtype).max:
-            raise TypeMismatch(f"the integer {value.expr} is out of bounds for {dtype}; cast the other operand")
+    value, found = typed
+    literal = value.expr if isinstance(value, Index) and found == WEAK_INT and dtype.kind in "iu" else None
+    if isinstance(literal, int) and not np.iinfo(dtype).min <= literal <= np.iinfo(dtype).max:
+        raise TypeMismatch(f"the integer {literal} is out of bounds for {dtype}; cast the other operand")
     return convert(value, dtype)
 
 

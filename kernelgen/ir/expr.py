@@ -110,7 +110,7 @@ class Rewriter(IdentityMapper[[]]):
     def __init__(self, visit: Callable[[Expr], Expr]) -> None:
         self.visit = visit
 
-    def rec(self, expr: Expr) -> Expr:  # type: ignore[override]
+    def rec(self, expr: Expr) -> Expr:
         return self.visit(expr)
 
     def map_subscript(self, expr: Expr) -> Expr:
@@ -156,6 +156,17 @@ def rewrite_accesses(expr: Expr, edit: Callable[[str, tuple[Expr, ...]], Expr]) 
         return edit(*parts(node)) if is_access(node) else node
 
     return visit(expr)
+
+
+def children_of(node: Expr) -> list[Expr]:
+    children: list[Expr] = []
+
+    def collect(child: Expr) -> Expr:
+        children.append(child)
+        return child
+
+    map_children(node, collect)
+    return children
 
 
 def walk(expr: Expr) -> Iterator[Expr]:

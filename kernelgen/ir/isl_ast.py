@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import islpy as isl
 import pymbolic.primitives as p
@@ -12,7 +13,10 @@ from kernelgen.ir.linear import FALSE, TRUE, add, all_of, simplify
 from kernelgen.polyhedra.budget import CONTEXT, renew
 from kernelgen.polyhedra.region import Region
 
-_OP = isl.ast_expr_op_type
+# islpy's type stubs do not describe these enumerations as they are.
+_OP: Any = isl.ast_expr_op_type
+_EXPR: Any = isl.ast_expr_type
+_NODE: Any = isl.ast_node_type
 _RELATIONS = {_OP.eq: "==", _OP.le: "<=", _OP.lt: "<", _OP.ge: ">=", _OP.gt: ">"}
 _VARIADIC = {
     _OP.and_: p.LogicalAnd, _OP.and_then: p.LogicalAnd, _OP.or_: p.LogicalOr, _OP.or_else: p.LogicalOr,
@@ -28,9 +32,9 @@ _FIXED_ARITY = {
 
 
 def _convert(node: isl.AstExpr) -> Expr:
-    if node.get_type() == isl.ast_expr_type.id:
+    if node.get_type() == _EXPR.id:
         return p.Variable(node.get_id().get_name())
-    if node.get_type() == isl.ast_expr_type.int:
+    if node.get_type() == _EXPR.int:
         return node.get_val().to_python()
     operation = node.get_op_type()
     operands = tuple(_convert(node.get_op_arg(k)) for k in range(node.get_op_n_arg()))
@@ -112,19 +116,19 @@ def scan(piece: Region, name: str, context: Region) -> Scan | None:
 
     def unguard(node: isl.AstNode) -> tuple[Expr, isl.AstNode]:
         guards = []
-        while node.get_type() == isl.ast_node_type.if_ and not node.if_has_else_node():
+        while node.get_type() == _NODE.if_ and not node.if_has_else_node():
             guards.append(_convert(node.if_get_cond()))
             node = node.if_get_then_node()
         return all_of(guards), node
 
     outer_guard, node = unguard(node)
-    if node.get_type() == isl.ast_node_type.user:
+    if node.get_type() == _NODE.user:
         value = simplify(_convert(node.user_get_expr().get_op_arg(1)))
         return Scan(outer_guard, value, value, 1, TRUE)
-    if node.get_type() != isl.ast_node_type.for_:
+    if node.get_type() != _NODE.for_:
         return None
     inner_guard, body = unguard(node.for_get_body())
-    if body.get_type() != isl.ast_node_type.user:
+    if body.get_type() != _NODE.user:
         return None
     first = simplify(_convert(node.for_get_init()))
     visited = simplify(_convert(body.user_get_expr().get_op_arg(1)))

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Mapping
 
 import pymbolic.primitives as p
 
-from kernelgen.ir.expr import Expr, Literal, Minus, Negative, TypeCast, map_children, variables
+from kernelgen.ir.expr import Expr, Literal, Minus, Negative, TypeCast, children_of, map_children, variables
 
 # term -> coefficient. The constant is the coefficient of the term 1.
 Terms = dict[Expr, int]
@@ -88,7 +88,7 @@ def _extreme(kind: type, children: Iterable[Expr]) -> Expr:
     better = min if kind is p.Min else max
     best: dict[frozenset[tuple[Expr, int]], Terms] = {}
     for child in children:
-        for operand in child.children if type(child) is kind else (child,):
+        for operand in children_of(child) if type(child) is kind else (child,):
             found = terms(operand)
             key = frozenset(item for item in found.items() if item[0] != 1)
             best[key] = better(best.get(key, found), found, key=lambda option: option.get(1, 0))
@@ -104,10 +104,7 @@ def from_terms(found: Mapping[Expr, int]) -> Expr:
     children = []
     for position, (term, coefficient) in enumerate(ordered):
         size = abs(coefficient) if position else coefficient
-        if term == 1:
-            child = size
-        else:
-            child = {1: term, -1: Negative(term)}.get(size) if abs(size) == 1 else p.Product((size, term))
+        child: Expr = size if term == 1 else {1: term, -1: Negative(term)}.get(size, p.Product((size, term)))
         children.append(Minus(child) if position and coefficient < 0 else child)
     return p.Sum(tuple(children)) if len(children) > 1 else (*children, 0)[0]
 
@@ -141,8 +138,10 @@ def loops_first(comparison: p.Comparison, parameters: Container[str]) -> p.Compa
     if all(c < 0 for c in left.values()):
         found, relation = {t: -c for t, c in found.items()}, relation.translate(str.maketrans("<>", "><"))
     right = {t: -c for t, c in found.items() if t not in left}
-    if (relation, right.get(1)) in (("<=", -1), (">=", 1)):
-        relation, right[1] = relation[0], 0
+    if relation == "<=" and right.get(1, 0) < 0 and len(right) > 1:
+        relation, right[1] = "<", right[1] + 1
+    if right.get(1, 0) < 0 and len(right) > 1:
+        return p.Comparison(from_terms({t: found[t] for t in left} | {1: -right.pop(1)}), relation, from_terms(right))
     return p.Comparison(from_terms({t: found[t] for t in left}), relation, from_terms(right))
 
 

@@ -220,10 +220,7 @@ class Region:
         points = self.points.from_params()
         for position, name in enumerate(names):
             found = points.find_dim_by_name(PARAM, name)
-            if found < 0:
-                points = points.add_dims(SET, 1)
-            else:
-                points = points.move_dims(SET, position, PARAM, found, 1)
+            points = points.add_dims(SET, 1) if found < 0 else points.move_dims(SET, position, PARAM, found, 1)
         return points
 
     def is_bounded(self, names: Sequence[str]) -> bool:

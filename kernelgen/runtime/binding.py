@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import namedtuple
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -80,7 +80,7 @@ def scalar_value(arg: Scalar, value: Any) -> Any:
     array = np.asarray(value if isinstance(value, (np.ndarray, np.generic, *PYTHON_TYPES)) else None)
     if array.ndim or array.dtype.kind not in "biufc":
         raise ArgumentError(
-            f"argument {arg.name!r} must be one number that fits a dtype, not {value!r:.60}. The kernel gives it no index."
+            f"argument {arg.name!r} has no index in the kernel, so it must be one number, not {value!r:.60}"
         )
     if arg.type is None:
         return array[()]
@@ -99,11 +99,11 @@ class Binder:
         self.kernel = kernel
         self.contract = contract
         self.declared = kernel.arg_dict
-        self._bind = functools.lru_cache(maxsize=256)(self._bind_anew)
+        self._bind: Callable[..., Binding] = functools.lru_cache(maxsize=256)(self._bind_anew)
         self._types = functools.cache(self._infer)
         self._may_share = functools.cache(self._may_share_anew)
         outputs = contract.outputs
-        self.result_type: Any = namedtuple("Outputs", outputs, rename=True) if len(outputs) > 1 else None  # type: ignore[misc]
+        self.result_type: Any = namedtuple("Outputs", outputs, rename=True) if len(outputs) > 1 else None
 
     def error(self, message: str) -> ArgumentError:
         return ArgumentError(f"kernel {self.kernel.name!r}: {message}")
@@ -143,10 +143,7 @@ class Binder:
         shapes = {name: shape for name, _, shape in arrays}
         passed = {*shapes, *(name for name, _ in scalars)}
         for arg in self.declared.values():
-            may_be_absent = arg.name in self.kernel.parameters or (
-                arg.name in self.contract.outputs and not arg.is_input
-            )  # type: ignore[union-attr]
-            if arg.name not in passed and not may_be_absent:
+            if arg.name not in {*passed, *self.kernel.parameters, *self.contract.allocatable}:
                 raise self.error(f"argument {arg.name!r} is missing")
         given: dict[str, NumType] = {}
         for name, spec, shape in arrays:

@@ -15,7 +15,6 @@ from kernelgen.cache import cached
 from kernelgen.codegen.nodes import FIRST_CHECK
 from kernelgen.codegen.pipeline import Machine, generate
 from kernelgen.errors import ArgumentError, KernelgenError
-from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType
 from kernelgen.runtime import host
@@ -92,11 +91,8 @@ class CKernel(CompiledKernel):
             arg.name: allocator(
                 arg, types[arg.name].dtype, np.empty if arg.name in self._contract.overwritten else np.zeros
             )
-            for arg in args
-            if isinstance(arg, ArrayArgument)
-            and arg.name in self._contract.outputs
-            and arg.name not in given
-            and not arg.is_input
+            for arg in self._contract.arrays
+            if arg.name in self._contract.allocatable and arg.name not in given
         }
         extras |= {
             name: True

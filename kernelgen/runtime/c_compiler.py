@@ -77,7 +77,8 @@ class Compiler:
                     * lacks_openmp
                 )
                 raise ToolchainError(
-                    f"the C compiler failed with status {done.returncode}.\n{advice}{shlex.join(command)}\n{done.stderr[-4000:]}"
+                    f"the C compiler failed with status {done.returncode}.\n{advice}"
+                    f"{shlex.join(command)}\n{done.stderr[-4000:]}"
                 )
             return library.read_bytes()
 

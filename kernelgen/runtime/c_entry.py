@@ -51,7 +51,8 @@ enum { KG_DECLINE, KG_NDARRAY, KG_DTYPE, KG_INT, KG_FLOAT, KG_COMPLEX, KG_BOOL, 
 #define KG_EXTRA(k) KG_STATE(KG_FIXED + 3 * (k) + 2)
 #define KG_AT_LEAST_0(x) ((x) > 0 ? (x) : 0)
 
-static bool kg_take_array(kg_object *kg_state, kg_object *object, kg_object *dtype, int rank, const int *order, kg_view *view)
+static bool kg_take_array(kg_object *kg_state, kg_object *object, kg_object *dtype,
+                          int rank, const int *order, kg_view *view)
 {
   if (object->type != KG_STATE(KG_NDARRAY)) return false;
   kg_object *actual = PyObject_GetAttr(object, KG_STATE(KG_DTYPE));
@@ -106,6 +107,11 @@ def entry_state(
         kind = np.dtype(arg.type.dtype.name) if isinstance(arg, ArrayArgument) else arg.type.dtype.type
         state += [sys.intern(arg.name), kind, extras.get(arg.name, NotImplemented)]
     return tuple(state)
+
+
+def _counted(kind: str, items: Sequence[object]) -> str:
+    """Two C arguments: a length and an array, which may not be empty."""
+    return f"{len(items)}, ({kind}[]){{{', '.join(map(str, [*items, 0]))}}}"
 
 
 class EntryWriter:
@@ -187,7 +193,8 @@ class EntryWriter:
         count = len(self.args)
         outputs = [self.position[name] for name in self.contract.outputs]
         yield "const bool kg_is_vetted = kg_count > 2;"
-        yield f"kg_object *kg_result = KG_STATE(KG_DECLINE), *kg_given[{count + 1}] = {{0}}, *kg_made[{count + 1}] = {{0}};"
+        yield "kg_object *kg_result = KG_STATE(KG_DECLINE);"
+        yield f"kg_object *kg_given[{count + 1}] = {{0}}, *kg_made[{count + 1}] = {{0}};"
         yield f"kg_view kg_views[{count + 1}];"
         yield f"bool kg_known[{len(self.parameters) + 1}];"
         yield from (f"kg_views[{k}].owner = 0;" for k, _ in self.arrays)
@@ -205,7 +212,7 @@ class EntryWriter:
                 yield from self.scalar(k, arg)
                 continue
             order = arg.axis_order(len(arg.shape or ()))
-            taken = f"kg_take_array(kg_state, kg_given[{k}], KG_KIND({k}), {len(order)}, (int[]){{{''.join(f'{a}, ' for a in order)}0}}, &kg_views[{k}])"
+            taken = f"kg_take_array(kg_state, kg_given[{k}], KG_KIND({k}), {_counted('int', order)}, &kg_views[{k}])"
             yield f"if (kg_given[{k}] ? !{taken} : KG_EXTRA({k}) == kg_result) goto kg_done;"
         yield from self.sizes()
         for k, array in self.arrays:
@@ -219,7 +226,7 @@ class EntryWriter:
                 ]
             yield f"if (kg_given[{k}] && ({' || '.join(wrong) or 0})) goto kg_done;"
             if k in outputs:
-                made = f"kg_allocate(KG_EXTRA({k}), {len(shape)}, (int64_t[]){{{', '.join([*shape, '0'])}}}, &kg_views[{k}])"
+                made = f"kg_allocate(KG_EXTRA({k}), {_counted('int64_t', shape)}, &kg_views[{k}])"
                 yield f"if (!kg_given[{k}] && !(kg_given[{k}] = kg_made[{k}] = {made})) goto kg_done;"
         passed = (
             f"(void *)kg_views[{k}].start" if isinstance(arg, Buffer) else self.name(arg.name)

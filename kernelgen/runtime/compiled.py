@@ -98,8 +98,9 @@ class CompiledKernel:
 
     def _laid_out(self, arg: ArrayArgument, array: HostArray | None, binding: Binding, must_copy: bool) -> HostArray:
         dtype, shape = binding.types[arg.name].dtype, binding.shapes[arg.name]
-        if array is not None and array.dtype == dtype and array.flags.aligned and not must_copy:
-            if array.transpose(arg.axis_order(array.ndim)).flags.c_contiguous:
+        if array is not None and array.dtype == dtype and not must_copy:
+            flags = array.transpose(arg.axis_order(array.ndim)).flags
+            if flags.aligned and flags.c_contiguous:
                 return array
         is_cleared = array is None and arg.name not in self._contract.overwritten
         try:

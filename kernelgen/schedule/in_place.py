@@ -14,11 +14,12 @@ from kernelgen.ir.numtype import NumType
 from kernelgen.schedule.plan import Plan
 from kernelgen.schedule.storage import Lifetime, used_temporaries
 
-# Accumulators of up to this many elements are better off in registers or on the stack.
-_SMALL = 1024
+# Accumulators of up to this many elements are better off on the stack, or spread over a group's lanes.
+_SMALL_ON_THE_CPU = 1024
+_SMALL_ON_A_DEVICE = 2**17
 
 
-def _result_element(plan: Plan, order: Order, name: str, types: Mapping[str, NumType]) -> Expr | None:
+def _result_element(plan: Plan, order: Order, name: str, types: Mapping[str, NumType], small: int) -> Expr | None:
     """The element in which an accumulator can live, if there is one."""
     kernel = plan.kernel
     lifetime = Lifetime(kernel, order, name)
@@ -33,7 +34,7 @@ def _result_element(plan: Plan, order: Order, name: str, types: Mapping[str, Num
         or types[final.target].dtype != types[name].dtype
     ):
         return None
-    if (lifetime.storage(len(lifetime.scope)).constant_size or _SMALL + 1) <= _SMALL:
+    if (lifetime.storage(len(lifetime.scope)).constant_size or small + 1) <= small:
         return None
     (write,) = (ref for ref in refs_by_variable(kernel)[final.target] if ref.instruction is final)
     scope = tuple(loop.name for loop in lifetime.scope)
@@ -53,10 +54,11 @@ def _result_element(plan: Plan, order: Order, name: str, types: Mapping[str, Num
     return final.assignee if is_possible else None
 
 
-def accumulate_in_place(plan: Plan, types: Mapping[str, NumType]) -> Plan:
+def accumulate_in_place(plan: Plan, types: Mapping[str, NumType], is_device: bool) -> Plan:
+    small = _SMALL_ON_A_DEVICE if is_device else _SMALL_ON_THE_CPU
     for name in used_temporaries(plan.kernel):
         if plan.kernel.temporary_variables[name].is_accumulator:
-            result = _result_element(plan, Order(plan.tree), name, types)
+            result = _result_element(plan, Order(plan.tree), name, types, small)
             plan = plan if result is None else _moved(plan, name, result)
     return plan
 

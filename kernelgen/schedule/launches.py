@@ -28,9 +28,10 @@ def form_launches(kernel: Kernel, tree: Sequence[Node]) -> tuple[Node, ...]:
         return any(kernel.tag(loop.name).kind == "g" for loop in loops_in([node]))
 
     def visit(groups: tuple[str, ...], body: Sequence[Node], host: tuple[str, ...]) -> Iterator[Node]:
-        for is_grouped, run in groupby(body, has_groups):
+        for is_grouped, neighbours in groupby(body, has_groups):
+            run = tuple(neighbours)
             if not is_grouped:
-                yield Launch((wrap(groups, list(run)),) if groups else tuple(run))
+                yield Launch((wrap(groups, run),) if groups else run)
                 continue
             for loop in run:
                 assert isinstance(loop, Loop)

@@ -215,7 +215,8 @@ class _Checker:
                     raise read.error(self.kernel)
                 point = read.cells.sample(read.ref.scope.loops)
                 raise Violation(
-                    f"  {self.kernel.shown(read.ref.instruction)}\nThis reads {element_text(self.kernel, read.ref, point)} "
+                    f"  {self.kernel.shown(read.ref.instruction)}\n"
+                    f"This reads {element_text(self.kernel, read.ref, point)} "
                     "before it holds the value that the written kernel reads."
                 )
 

@@ -131,7 +131,13 @@ class _Splitter:
 
 def split_parallel_reductions(kernel: Kernel, extents: Mapping[str, Extent]) -> tuple[Kernel, dict[str, Extent]]:
     splitter = _Splitter(kernel, extents)
-    instructions = [part for instruction in kernel.instructions for part in splitter.split(instruction)]
+    instructions: list[Instruction] = []
+    for instruction in kernel.instructions:
+        *found, total = splitter.split(instruction)
+        # The accumulator is now first needed for the total. Starting it there can save a launch.
+        starts = [i for i in instructions if i.target == total.target] if found else []
+        instructions = [i for i in instructions if i not in starts] if starts else instructions
+        instructions += [*found, *starts, total]
     if len(instructions) == len(kernel.instructions):
         return kernel, splitter.extents
     return splitter.kernel.with_instructions(instructions), splitter.extents

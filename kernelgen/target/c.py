@@ -134,7 +134,8 @@ class CPrinter(SimdPrinter):
         length = self.names[buffer.name + _BYTES]
         yield f"const int64_t {length} = ({size} + 63) / 64 * 64;"
         if allocation.per_thread:
-            yield f"char *{self.pointer(allocation)} = aligned_alloc(64, (size_t){times}({length}, omp_get_max_threads()));"
+            total = f"{times}({length}, omp_get_max_threads())"
+            yield f"char *{self.pointer(allocation)} = aligned_alloc(64, (size_t){total});"
         else:
             yield f"{self.parameter(buffer)} = aligned_alloc(64, (size_t){length});"
 

@@ -86,7 +86,8 @@ class SimdPrinter(Printer):
                 f"{word}_if", dtype, lanes, result, f"{parameters}, $M mask", self._masked(is_store, dtype, lanes)
             )
         else:
-            loose = f"typedef $T unaligned __attribute__((vector_size({dtype.itemsize * lanes}), aligned({dtype.itemsize})));\n"
+            attributes = f"vector_size({dtype.itemsize * lanes}), aligned({dtype.itemsize})"
+            loose = f"typedef $T unaligned __attribute__(({attributes}));\n"
             body = "*(unaligned *)p = v;" if is_store else "return *(const unaligned *)p;"
             helper = self._define(word, dtype, lanes, result, parameters, loose + body)
         return f"{helper}({', '.join([self._address(load), *(self.text(v) for v in (value, load.mask) if v)])})"
@@ -171,5 +172,6 @@ class SimdPrinter(Printer):
         scalar = Op(op.name, tuple(Op("lane", (vector, lane), vector.dtype) for vector in vectors), op.dtype)
         parameters = ", ".join(f"{self.type(v.dtype, v.lanes)} {self.text(v)}" for v in vectors)
         k = self.text(lane)
-        body = f"$V result = {{0}};\nfor (int {k} = 0; {k} < {op.lanes}; ++{k})\n  result[{k}] = {self.text(scalar)};\nreturn result;"
+        each = f"for (int {k} = 0; {k} < {op.lanes}; ++{k})"
+        body = f"$V result = {{0}};\n{each}\n  result[{k}] = {self.text(scalar)};\nreturn result;"
         return self._define(word, op.dtype, op.lanes, "$V", parameters, body)

@@ -62,7 +62,8 @@ class Printer(ExpressionPrinter):
         if isinstance(argument, Var):
             return f"{self.type(argument.dtype)} {name}"
         qualifier = f"{self.restrict} " * is_restricted
-        return f"{self.pointer_space}{'' if argument.is_written else 'const '}{self.type(argument.dtype)} *{qualifier}{name}"
+        element = "const " * (not argument.is_written) + self.type(argument.dtype)
+        return f"{self.pointer_space}{element} *{qualifier}{name}"
 
     def shape_comments(self) -> Iterator[str]:
         """Names are identifiers, so no user's text can end the comment."""
@@ -104,7 +105,8 @@ class Printer(ExpressionPrinter):
             case For():
                 yield from self.loop(statement)
             case Declare(buffer):
-                yield f"{self.array_qualifier(buffer)}{self.type(buffer.dtype)} {self.names[buffer.name]}[{max(1, math.prod(buffer.shape))}];"
+                size = max(1, math.prod(buffer.shape))
+                yield f"{self.array_qualifier(buffer)}{self.type(buffer.dtype)} {self.names[buffer.name]}[{size}];"
 
     def array_qualifier(self, buffer: Buffer) -> str:
         raise NotImplementedError

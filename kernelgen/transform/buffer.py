@@ -90,7 +90,8 @@ def buffer_array(
     elif stored != "buffer":
         raise IllegalTransformError(
             f"buffer_array changes the result of kernel {kernel.name!r}: it would store {store_expression} to "
-            f"{var_name!r}, which is right only if the buffer starts at 0 or 1 and every access adds to it or multiplies it"
+            f"{var_name!r}, which is right only if the buffer starts at 0 or 1 "
+            "and every access adds to it or multiplies it"
         )
 
     uses = reads + writes

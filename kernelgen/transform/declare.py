@@ -18,7 +18,7 @@ from kernelgen.ir.expr import Expr, TypeCast, as_index, constant, substitute
 from kernelgen.ir.instruction import Independence, Instruction, Role
 from kernelgen.ir.kernel import Kernel, Options
 from kernelgen.ir.linear import simplify
-from kernelgen.ir.numtype import PYTHON_TYPES, NumType, to_dtype
+from kernelgen.ir.numtype import NumType, to_dtype
 from kernelgen.ir.reindex import substitute_in
 from kernelgen.schedule.plan import unchecked_plan
 from kernelgen.signatures import name_list
@@ -30,7 +30,7 @@ V = TypeVar("V", bound=Variable)
 def _fixed_value(arg: Scalar, value: Any) -> Expr:
     if arg.type and arg.type.is_index:
         return as_index(integer(value, f"the value of {arg.name!r}"))
-    if not isinstance(value, (np.number, np.bool_, *PYTHON_TYPES)):
+    if not isinstance(value, (np.number, np.bool_, int, float, complex)):
         raise KernelgenError(f"the value of {arg.name!r} must be a number, not {value!r}")
     if isinstance(value, np.generic):
         return TypeCast(arg.type or NumType(to_dtype(value.dtype, repr(arg.name))), constant(value.item()))

@@ -199,13 +199,15 @@ def _parse_map(spec: Any) -> tuple[tuple[str, ...], tuple[str, ...], Region]:
         ) from error
     # isl's printer drops the name of a dimension that equals an expression, so ask the user's own object.
     named = spec if isinstance(spec, (isl.Map, isl.BasicMap)) else relation
-    old, new = (tuple(named.get_var_names(side)) for side in (isl.dim_type.in_, isl.dim_type.out))
-    if None in (*old, *new):
+    old, new = (
+        tuple(name or "" for name in named.get_var_names(side)) for side in (isl.dim_type.in_, isl.dim_type.out)
+    )
+    if "" in (*old, *new):
         raise KernelgenError("every dimension of the map needs a name, as in '{ [i] -> [j]: j = i + 1 }'")
     points = relation.wrap().flatten()
     for position, name in enumerate((*(f"{loop}'" for loop in old), *new)):
         points = points.set_dim_name(isl.dim_type.set, position, name)
-    return old, new, Region.from_isl(points)  # type: ignore[return-value]
+    return old, new, Region.from_isl(points)
 
 
 @transform

@@ -69,7 +69,7 @@ def loop_names(tile: Tile, wanted: Sequence[str | None], stems: Sequence[str]) -
     kernel = tile.kernel
     fresh = kernel.name_generator()
     fresh.add_names({tile.name, *filter(None, wanted)}, conflicting_ok=True)
-    names = []
+    names: list[str] = []
     for name, stem in zip(wanted, stems, strict=True):
         if name in (*tile.outer, *names) or (name and name not in kernel.all_inames()):
             new_name(kernel.with_temporaries(*map(Temporary, (tile.name, *names))), name, "")
@@ -96,7 +96,8 @@ def _stage(
     ]
     if indirect and (bounding_box or any(use.scope.conditions for use in tile.uses)):
         raise IllegalTransformError(
-            f"{tile.name!r} would read {show(indirect[0])} where the kernel does not, and that index may be out of bounds"
+            f"{tile.name!r} would read {show(indirect[0])} where the kernel does not, "
+            "and that index may be out of bounds"
         )
     return tile.surround(redirect_uses(tile, find), [load]).with_temporaries(temporary)
 
@@ -222,7 +223,10 @@ def precompute(
     found: list[RuleUse] = []
 
     def collect(node: Expr) -> tuple[Expr, ...] | None:
-        return found.append(node) or () if isinstance(node, RuleUse) and node.name == subst_use else None
+        if not isinstance(node, RuleUse) or node.name != subst_use:
+            return None
+        found.append(node)
+        return ()
 
     if not find_uses(kernel, ids, collect):
         raise KernelgenError(f"no selected instruction of kernel {kernel.name!r} uses the rule {subst_use!r}")

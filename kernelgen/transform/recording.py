@@ -6,7 +6,7 @@ import copy
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, cast
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def declaration(function: Transform[P]) -> Transform[P]:
         step = Step(public, tuple(map(copy.copy, args)), {name: copy.copy(v) for name, v in kwargs.items()})
         return replace(changed, history=(*kernel.history, step), previous=kernel)
 
-    public: Transform[P] = checked(recorded)
+    public = cast("Transform[P]", checked(recorded))
     return public
 
 

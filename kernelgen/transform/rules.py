@@ -12,6 +12,7 @@ from kernelgen.ir.expr import (
     Expr,
     Minus,
     RuleUse,
+    children_of,
     expand_rules,
     formal_name,
     map_children,
@@ -27,12 +28,6 @@ from kernelgen.ir.printing import show
 from kernelgen.transform.recording import new_name, transform
 
 
-def _children(node: Expr) -> tuple[Expr, list[Expr]]:
-    """A node with holes for its children, and the children."""
-    children: list[Expr] = []
-    return map_children(node, lambda child: children.append(child) or 0), children
-
-
 def _unify(
     template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], is_index: bool = False
 ) -> bool:
@@ -46,7 +41,8 @@ def _unify(
 def _unify_children(
     template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], is_index: bool
 ) -> bool:
-    (shape, patterns), (other, children) = _children(template), _children(node)
+    shape, other = (map_children(expr, lambda _: 0) for expr in (template, node))
+    patterns, children = children_of(template), children_of(node)
     is_index = is_index or isinstance(node, p.Subscript)
     return shape == other and all(
         _unify(pattern, child, parameters, found, is_index) for pattern, child in zip(patterns, children, strict=True)

@@ -13,11 +13,10 @@ INTEGERS = [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint6
 
 def check_against_numpy(target, expressions, environment=vars(np), **inputs):  # noqa: B008
     """One kernel for all expressions, which NumPy evaluates on the whole arrays."""
-    used = {name: p for name, p in inputs.items()}
-    lines = [f"<>{name} = {name}s[i]" for name, value in used.items() if np.ndim(value)]
+    lines = [f"<>{name} = {name}s[i]" for name, value in inputs.items() if np.ndim(value)]
     lines += [f"out{k:02}[i] = {expression}" for k, expression in enumerate(expressions)]
     knl = kg.make_kernel("{[i]: 0<=i<n}", lines)
-    arguments = {name + "s" * np.ndim(value): value for name, value in used.items()}
+    arguments = {name + "s" * np.ndim(value): value for name, value in inputs.items()}
     with np.errstate(all="ignore"):
         expected = [eval(expression, dict(environment), inputs) for expression in expressions]
     for variant in (knl, kg.tag_inames(knl, "i:vec")) if target == "c" else (knl,):
@@ -38,21 +37,24 @@ def pairs(values, dtype):
 def test_integers_floor_and_wrap(target, dtype):
     limits = np.iinfo(dtype)
     values = [np.array(v).astype(dtype) for v in (limits.min, -7, -1, 0, 1, 3, 70, limits.max)]
-    expressions = "a+b a-b a*b -a a//b a%b a/b a<<b a>>b a&b|3 a^~b abs(a) a**2 a**3 a<b a!=b a*b//3 a*b%4 a>300 a>-1 0.5*a a+b-a*b"
+    expressions = "a+b a-b a*b -a a//b a%b a/b a<<b a>>b a&b|3 a^~b abs(a) a**2 a**3"
+    expressions += " a<b a!=b a*b//3 a*b%4 a>300 a>-1 0.5*a a+b-a*b"
     check_against_numpy(target, expressions.split(), **pairs(values, dtype))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_floats_floor_and_keep_their_type(target, dtype):
     values = [-np.inf, -7.5, -2, -0.0, 0.0, 0.1, 2, 7, np.inf, np.nan]
-    expressions = "a+b a//b a%b a/b 0.1*a min(a,b) max(a,b) abs(a) a<=b isnan(a) isinf(a) isfinite(b) floor(a) a**2 a**-1 fmin(a,b) copysign(a,b) 2*a+1"
+    expressions = "a+b a//b a%b a/b 0.1*a min(a,b) max(a,b) abs(a) a<=b isnan(a) isinf(a) isfinite(b)"
+    expressions += " floor(a) a**2 a**-1 fmin(a,b) copysign(a,b) 2*a+1"
     environment = {**vars(np), "min": np.minimum, "max": np.maximum}
     check_against_numpy(target, expressions.split(), environment, **pairs(values, dtype))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_math_functions(target, dtype):
-    names = "sqrt exp log sin cos tan sinh cosh tanh arcsin acos atan asinh atanh exp2 expm1 log2 log10 log1p cbrt fabs ceil trunc rint"
+    names = "sqrt exp log sin cos tan sinh cosh tanh arcsin acos atan asinh atanh"
+    names += " exp2 expm1 log2 log10 log1p cbrt fabs ceil trunc rint"
     expressions = [f"{name}(a)" for name in names.split()] + [
         "atan2(a,b)",
         "hypot(a,b)",
@@ -72,7 +74,8 @@ def test_functions_that_numpy_lacks(target):
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_complex_numbers(target, dtype):
-    expressions = "a+b-1 a*b a/b -a 2j*a a*r abs(a) real(a) imag(b) conj(a) exp(a) log(a) sqrt(a) sin(a) cos(a) tan(a) tanh(a) sinh(a) cosh(a) a**2 a**b a==b r+1j"
+    expressions = "a+b-1 a*b a/b -a 2j*a a*r abs(a) real(a) imag(b) conj(a) exp(a)"
+    expressions += " log(a) sqrt(a) sin(a) cos(a) tan(a) tanh(a) sinh(a) cosh(a) a**2 a**b a==b r+1j"
     inputs = {"a": random(9, dtype=dtype), "b": random(9, dtype=dtype, seed=1), "r": random(9, dtype=np.float32)}
     check_against_numpy(target, expressions.split(), **inputs)
 
@@ -126,8 +129,9 @@ def test_the_left_side_does_not_change_the_right(target):
 
 @pytest.mark.parametrize(
     "expression",
-    ["x + (y + z)", "x + y + z", "a*b//c", "a*b%c", "a < b < c", "not a == b", "max(a if c else b, 1)", "-a**2", "2**-1*a",
-     "a - (b - c)", "a/b/c", "a | b & c ^ 1", "a << 1 + 1", "c if a > b else b if a else 0", "a > 1 and b > 9 or c == 4"],
+    ["x + (y + z)", "x + y + z", "a*b//c", "a*b%c", "a < b < c", "not a == b", "max(a if c else b, 1)",
+     "-a**2", "2**-1*a", "a - (b - c)", "a/b/c",
+     "a | b & c ^ 1", "a << 1 + 1", "c if a > b else b if a else 0", "a > 1 and b > 9 or c == 4"],
 )  # fmt: skip
 def test_precedence_is_pythons(target, expression):
     values = {"a": 3, "b": 5, "c": 4, "x": 1.0, "y": 1e20, "z": -1e20}

@@ -52,7 +52,8 @@ def test_nested_domains_and_nested_reductions(target):
 
 
 def test_all_reductions(target):
-    text = "s = sum((i,j), a[i,j])\np = product([i,j], a[i,j])\nlow = min((i,j), a[i,j])\nhas[i] = any(j, a[i,j] > 0.5)\nevery[i] = all(j, a[i,j] > -0.7)"
+    text = "s = sum((i,j), a[i,j])\np = product([i,j], a[i,j])\nlow = min((i,j), a[i,j])"
+    text += "\nhas[i] = any(j, a[i,j] > 0.5)\nevery[i] = all(j, a[i,j] > -0.7)"
     a = random(4, 3)
     out = run(kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", text), target, a=a)
     for actual, expected in zip(out, ((a > -0.7).all(1), (a > 0.5).any(1), a.min(), a.prod(), a.sum()), strict=True):

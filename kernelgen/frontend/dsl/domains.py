@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import islpy as isl
 import pymbolic.primitives as p
@@ -95,7 +95,8 @@ class _ConstraintParser(ExpressionParser):
         tokens = self.tokens
         tokens.advance()
         bracketed = tokens.take("(")
-        names, facts = [], []
+        names: list[str] = []
+        facts = []
         while not names or tokens.take(","):
             names.append(tokens.name())
             if tokens.take("="):
@@ -177,7 +178,8 @@ def _isl_function(node: Expr) -> Expr | None:
             # isl divides exactly, so `i < n/2` is `2*i < n`.
             for side, other, rebuild in ((left, right, 1), (right, left, -1)):
                 if isinstance(side, p.Quotient) and isinstance(side.denominator, int) and side.denominator > 0:
-                    a, b = (side.numerator, p.Product((side.denominator, other)))[::rebuild]
+                    scaled: Expr = p.Product((side.denominator, cast(Expr, other)))
+                    a, b = (side.numerator, scaled)[::rebuild]
                     return down(p.Comparison(a, relation, b))
         case tuple():
             raise NotAffine(node)
@@ -188,13 +190,12 @@ def _from_isl(points: isl.Set | isl.BasicSet) -> Domain:
     loops = tuple(points.get_var_names(SET))
     if None in loops:
         raise KernelgenError(f"every dimension of the domain {points} needs a name")
-    is_plain = isinstance(points, isl.BasicSet) and not points.dim(isl.dim_type.div)
-    if isinstance(points, isl.Set) and points.n_basic_set() == 1:
-        return _from_isl(points.get_basic_sets()[0])
-    pieces = [isl.BasicSet.from_constraint(c) for c in points.get_constraints()] if is_plain else [points]  # type: ignore[union-attr]
-    if not is_plain and isinstance(points, isl.BasicSet):
-        pieces += map(isl.BasicSet.from_constraint, points.remove_divs().get_constraints())
-    return Domain(loops, tuple(map(Region.from_isl, pieces)), frozenset(map(str, points.get_var_names(PARAM))))  # type: ignore[arg-type]
+    whole = points.to_set() if isinstance(points, isl.BasicSet) else points
+    region = Region.from_isl(whole)
+    # The whole set holds what single constraints cannot say: strides and unions.
+    bounds = [constraint.region() for constraint in region.constraints] if len(region.pieces()) == 1 else []
+    rest = region.given(Region.intersection(bounds))
+    return Domain(tuple(map(str, loops)), (*bounds, rest), frozenset(map(str, whole.get_var_names(PARAM))))
 
 
 def parse_domain(domain: object) -> Domain:

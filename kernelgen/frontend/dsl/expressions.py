@@ -78,7 +78,7 @@ class ExpressionParser:
         """A run of one operator as a flat node, so that a long sum is not a deep tree."""
         node, level = INFIX[self.symbol()]
         children = [left]
-        while INFIX.get(symbol := self.symbol(), (None,))[0] is node:
+        while (symbol := self.symbol()) in INFIX and INFIX[symbol][0] is node:
             place = self.tokens.advance().place
             right = self.expression(printing.UNARY if node is p.Power else level + 1)
             if len(children) == 1 and isinstance(children[0], int) and isinstance(right, int) and symbol in _FOLDS:

@@ -121,10 +121,10 @@ def _nests(statements: Sequence[Statement], sets: Sequence[set[str]], domains: D
     rules = NestingRules()
     for blocks in dict.fromkeys(statement.context.blocks for statement in statements):
         rules.add_chain(blocks)
-    for loops in dict.fromkeys(listed):
-        for inner in loops:
+    for nest in dict.fromkeys(listed):
+        for inner in nest:
             # To be shared, a loop must be outside those that only some of its instructions are in.
-            for outer in (*domains.parents(inner), *(loop for loop in loops if users[loop] > users[inner])):
+            for outer in (*domains.parents(inner), *(loop for loop in nest if users[loop] > users[inner])):
                 rules.add(outer, inner)
     return [
         statement.context.blocks + rules.sort([loop for loop in loops if loop not in statement.context.blocks])

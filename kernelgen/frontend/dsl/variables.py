@@ -85,7 +85,7 @@ def find_variables(
 
     first_use: dict[str, Place | None] = {}
     in_memory = {parts(statement.assignee)[0] for statement in statements}
-    in_indices = set()
+    in_indices: set[str] = set()
     for statement in statements:
         for node in (node for expr in expressions_of(statement) for node in walk(expand_rules(expr))):
             if is_access(node):

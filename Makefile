@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Settings that hold OpenBLAS back would flatter kernelgen.
+FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
+
+.PHONY: demo test test-gpu lint fuzz bench bench-gpu clean
+.PRECIOUS: $(VENV)/with-%
+
+demo: $(VENV)/installed
+	$(FAIR) $(BIN)/python examples/matmul.py
+
+test: $(VENV)/with-test
+	$(BIN)/python -m pytest -q -n auto $(PYTEST_FLAGS)
+
+test-gpu: $(VENV)/with-test $(VENV)/with-cuda
+	$(BIN)/python -m pytest -q -n 4 --targets cuda $(PYTEST_FLAGS)
+
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fuzz: $(VENV)/with-test
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_kernels.py 0 2000 c opencl
+
+bench: $(VENV)/with-bench
+	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/cpu.py
+
+bench-gpu: $(VENV)/with-cuda
+	PYTHONPATH=examples $(BIN)/python benchmarks/gpu_kernels.py
+
+clean:
+	rm -rf $(VENV) build *.egg-info
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/with-%: $(VENV)/installed
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	touch $@

@@ -1,0 +1,43 @@
+"""`vec` loops at each width, with both compilers."""
+
+import numpy as np
+import pytest
+from support import assert_keeps_meaning, random, require_tool
+
+import kernelgen as kg
+
+BODIES = {
+    "selects": "y[i] = x[i] if x[i] > 0 and k[i] % 2 == 0 else -w*x[i]",
+    "guarded neighbours": "y[i] = (x[i-1] if i > 0 else 0) + (x[i+1] if i < n-1 and x[i+1] > 0 else 1)",
+    "guarded gather": "y[i] = x[k[i]] if 0 <= k[i] < n else x[n-1-i]",
+    "strides": "y[n-1-i] = x[i//2] + i",
+    "booleans": "<>p = x[i] > 0\nb[i] = p != (k[i] < 0) or i == 3\ny[i] = p*x[i]",
+    "branches": "for i\n<>t = x[i]\nif t < 0\n t = -t*t\n y[i] = 1\nend\nz[i] = sqrt(abs(t)) + int8(k[i]*7)\nend",
+    "inner loop": "y[i] = sum(j, x[j]*x[i]) + max(j, int8(k[j]))",
+}
+
+
+@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize(
+    ("compiler", "width", "dtype"), [("gcc", 64, "f8"), ("gcc", 32, "f4"), ("clang", 64, "f4"), ("clang", 16, "f8")]
+)
+def test_vector_code_equals_the_interpreter(monkeypatch, body, compiler, width, dtype):
+    require_tool(compiler)
+    monkeypatch.setenv("CC", compiler)
+    knl = kg.make_kernel(
+        "{[i,j]: 0<=i<n and 0<=j<=i}", BODIES[body], [kg.GlobalArg("x,k", shape="n"), kg.ValueArg("w"), ...]
+    )
+    calls = [{"x": random(n, dtype=dtype), "k": random(n, dtype=np.int32), "w": 0.5} for n in (0, 1, 16, 45)]
+    for vectorized in (kg.tag_inames(knl, "i:vec"), kg.split_iname(knl, "i", 20, inner_tag="vec")):
+        assert_keeps_meaning(knl, kg.set_options(vectorized, vector_bytes=width), "c", *calls)
+
+
+def explained(text, dtype, **options):
+    knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", text), "i:vec")
+    return kg.explain(kg.set_options(kg.add_dtypes(knl, {"x": dtype}), vector_bytes=32, **options))
+
+
+def test_explain_says_what_is_not_a_vector():
+    assert explained("y[i] = 2*x[i]", np.float32).endswith("i runs as vectors of 8 lanes")
+    assert explained("y[i] = exp(x[2*i])", np.float64).endswith("4 lanes; lane by lane: exp, loads of x")
+    assert "scalar code, because it has complex numbers" in explained("y[i] = 2*x[i]", np.complex64)

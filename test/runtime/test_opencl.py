@@ -1,0 +1,87 @@
+"""The OpenCL runtime, and generated barriers under Oclgrind's race check."""
+
+import numpy as np
+import pytest
+from support import assert_same, error_of, random, require_tool, run_python
+
+import kernelgen as kg
+
+RACES = """
+import os
+from random_kernels import try_seed
+from kernelgen.schedule import device
+
+if os.environ["BARRIERS"] == "none":
+    device.insert_barriers = lambda body, *_: tuple(body)
+knl = kg.make_kernel("{[i,j,k]: 0<=i,j,k<n}", "c[i,j] = sum(k, a[i,k]*b[k,j])")
+knl = kg.tag_inames(kg.tile(knl, "i,j", 4), "i_outer:g.1, j_outer:g.0, i_inner:l.1, j_inner:l.0")
+knl = kg.add_prefetch(kg.split_iname(knl, "k", 4), "a", "i_inner,k_inner", default_tag="l.auto")
+knl = kg.add_prefetch(knl, "b", "j_inner,k_inner", default_tag="l.auto")
+a = np.arange(100.0).reshape(10, 10)
+print(np.array_equal(kg.compile(knl, "opencl")(a=a, b=a), a @ a))
+knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i])"), "i", 12, outer_tag="g.0", inner_tag="l.0")
+print(kg.compile(knl, "opencl")(x=a.ravel()) == a.sum())
+if os.environ["BARRIERS"] == "all":
+    for seed in range(100, 120):
+        try_seed(seed, ["opencl"])
+"""
+
+
+@pytest.fixture
+def cl(request):
+    if "opencl" not in request.config.getoption("--targets"):
+        pytest.skip("OpenCL is not among --targets")
+    pytest.importorskip("pyopencl.array")
+    return pytest.importorskip("pyopencl")
+
+
+@pytest.mark.parametrize("barriers", ["all", "none"])
+def test_oclgrind_finds_races_only_without_the_barriers(cl, tmp_path, barriers):
+    if not any("Oclgrind" in platform.name for platform in cl.get_platforms()):
+        require_tool("oclgrind")
+        launcher = ["oclgrind"]
+    else:
+        launcher = []
+    log = tmp_path / "log"
+    # Oclgrind exits with 0 whatever it finds.
+    settings = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_LOG": str(log)}
+    printed = run_python(
+        RACES, launcher, PYOPENCL_CTX="oclgrind", KERNELGEN_NO_CACHE="1", BARRIERS=barriers, **settings
+    )
+    if barriers == "all":
+        assert (printed.split(), log.read_text()) == (["True", "True"], "")
+    else:
+        assert "data race" in log.read_text()
+
+
+def increment():
+    knl = kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "y[i,j] = x[i,j] + 1")
+    return kg.compile(kg.tag_inames(knl, "i:g.0"), "opencl")
+
+
+def new_queue(cl):
+    return cl.CommandQueue(cl.Context([increment()._default.device]))
+
+
+def test_device_arrays_bring_their_queue_and_stay_there(cl):
+    function, queue, x = increment(), new_queue(cl), random(6, 7)
+    resident = cl.array.to_device(queue, x)
+    for view in (np.s_[:], np.s_[2:], np.s_[::-2, 1::3]):
+        y = function(x=resident[view])
+        assert y.queue == queue
+        assert_same(y.get(), x[view] + 1)
+    assert function(x=resident, y=resident) is resident
+    assert_same(resident.get(), x + 1)
+    assert "overlap" in error_of(function, x=resident[1:], y=resident[:-1])
+    assert "another OpenCL context" in error_of(function, x=resident, y=cl.array.to_device(new_queue(cl), x))
+
+
+@pytest.mark.usefixtures("cl")
+def test_what_a_device_cannot_do_comes_with_both_numbers():
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<2000000}", "<>t[i] = x[i]\ny[j] = t[1999999-j]")
+    x = np.zeros(2_000_000)
+    message = error_of(kg.compile(kg.tag_inames(knl, "i:l.0"), "opencl"), x=x)
+    assert "groups of 2000000 lanes" in message
+    assert "allows" in message
+    message = error_of(kg.compile(kg.set_temporary_address_space(knl, "t", "local"), "opencl"), x=x)
+    assert "16000000 bytes of local memory, but" in message
