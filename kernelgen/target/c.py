@@ -114,11 +114,10 @@ class CPrinter(SimdPrinter):
         is_uneven = any(names & variables(length) and not isinstance(length, p.Min) for length in lengths)
         if _depth(body) < 3 and not is_uneven:
             return "static"
-        chunk = self.define(
-            "kg_chunk", "int64_t", "int64_t count", "return count > 0 ? 1 + count / (32 * omp_get_max_threads()) : 1;"
-        )
+        # A macro, since a function would go unused without OpenMP.
+        self.definitions["kg_chunk"] = "#define kg_chunk(n) ((n) > 0 ? 1 + (n) / (32 * omp_get_max_threads()) : 1)"
         count = multiply(*(add(difference(loop.last, loop.first), 1) for loop in nest))
-        return f"dynamic, {chunk}({self.text(Index(count))})"
+        return f"dynamic, kg_chunk({self.text(Index(count))})"
 
     def allocate(self, allocation: Allocation) -> Iterator[str]:
         times = self.define(
