@@ -121,14 +121,13 @@ class DeviceLoopGenerator(LoopGenerator):
             first = self.plan.extents[loop.name].first
             if self.plan.extents[loop.name].size is None:
                 found, _ = range_of(region, loop.name, site.context)
-                body = self.body(loop, inside.where(between(first, loop.name, add(found.last, 1))), None)
+                body = self.body(loop, inside.where(between(first, loop.name, add(found.last, 1))))
                 start = add(first, hardware_index(tag))
                 yield from guarded(found.outer_guard, [For(loop.name, start, found.last, self.lanes[tag], body)])
                 return
             inside = inside.where(between(first, loop.name, first + self.lanes[tag]))
-        # A condition on the group alone is the same for all its lanes, so barriers may stand under it.
         guard = condition_of(region.given(inside.context))
         inside = inside.where(region if len(region.pieces()) == 1 else region.hull())
-        body = self.body(loop, inside, self.full_tile(loop, inside) if tag.kind == "g" else None)
+        body = self.body(loop, inside, self.full_tiles(loop, inside) if tag.kind == "g" else ())
         value = Let(Var(loop.name, INT64), Index(add(first, hardware_index(tag))), is_constant=True)
         yield from scoped((value, *guarded(guard, body)))

@@ -109,51 +109,45 @@ class LoopGenerator:
         )
         return Region.union(domain.shadow(inner) for domain, inner in domains).simplified()
 
-    def full_tile(self, loop: Loop, site: Site) -> FullTile | None:
+    def full_tiles(self, loop: Loop, site: Site) -> list[FullTile]:
         tag, (first, *others) = self.kernel.tag(loop.name), loop.body
         # A test between two group loops would keep them from running as one.
         holds_groups = not others and isinstance(first, Loop) and self.kernel.tag(first.name).kind == "g"
         if holds_groups or tag.is_unrolled or tag.kind == "vec":
-            return None
+            return []
         return self.tiles.find(loop.body, len(site.loops), site.context, site.settled)
 
-    def body(self, loop: Loop, site: Site, tile: FullTile | None) -> tuple[Statement, ...]:
-        declarations = self.declarations.get(loop, ())
-        if tile is None:
-            return (*declarations, *self.sequence(loop.body, site))
-        versioned = loop.body[tile.start : tile.stop]
-        full, edge = self.sequence(versioned, site.where(tile.region)), self.sequence(versioned, site.at_edge_of(tile))
-        return (
-            *declarations,
-            *self.sequence(loop.body[: tile.start], site),
-            If(condition(condition_of(tile.region)), full, edge),
-            *self.sequence(loop.body[tile.stop :], site),
-        )
+    def body(self, loop: Loop, site: Site, tiles: Sequence[FullTile] = ()) -> tuple[Statement, ...]:
+        statements = list(self.declarations.get(loop, ()))
+        done = 0
+        for tile in tiles:
+            versioned = loop.body[tile.start : tile.stop]
+            full, edge = (self.sequence(versioned, place) for place in (site.where(tile.region), site.at_edge_of(tile)))
+            statements += self.sequence(loop.body[done : tile.start], site)
+            statements.append(If(condition(condition_of(tile.region)), full, edge))
+            done = tile.stop
+        return (*statements, *self.sequence(loop.body[done:], site))
 
     def loop(self, loop: Loop, region: Region, site: Site) -> Iterator[Statement]:
         inside = replace(site, loops=(*site.loops, loop.name))
-        tile = self.full_tile(loop, inside.where(region.hull()))
+        tiles = self.full_tiles(loop, inside.where(region.hull()))
+        tile = next((tile for tile in tiles if tile.stop - tile.start == len(loop.body)), None)
         constraints = tile.region.constraints if tile else ()
-        is_cut = (
-            tile is not None
-            and tile.stop - tile.start == len(loop.body)
-            and len(constraints) == 1
-            and loop.name in constraints[0].coefficients
-            and not constraints[0].is_equality
-            and self.kernel.tag(loop.name).kind != "g"
+        is_one_end = (
+            len(constraints) == 1 and loop.name in constraints[0].coefficients and not constraints[0].is_equality
         )
-        if not (tile and is_cut):
-            yield from self.scan(loop, region, inside, tile)
+        if not (tile and is_one_end) or self.kernel.tag(loop.name).kind == "g":
+            yield from self.scan(loop, region, inside, tiles)
             return
         # The full tiles are one end of the loop, so they get a loop of their own, without a test.
         full = constraints[0].region()
         versions = [(region & full, inside), (region - full, inside.at_edge_of(tile))]
         for part, place in versions if constraints[0].coefficients[loop.name] < 0 else reversed(versions):
             if not (part & site.context).is_empty:
-                yield from self.scan(loop, part, place, None, full if place is inside else Region.everything() - full)
+                yield from self.scan(loop, part, place, (), full if place is inside else Region.everything() - full)
 
     def scan(
-        self, loop: Loop, region: Region, site: Site, tile: FullTile | None, limit: Region | None = None
+        self, loop: Loop, region: Region, site: Site, tiles: Sequence[FullTile], limit: Region | None = None
     ) -> Sequence[Statement]:
         """One `for`. It may visit more than `region`, but nothing outside `limit`."""
         found, context = range_of(region, loop.name, site.context)
@@ -161,7 +155,7 @@ class LoopGenerator:
         if limit is not None and not context <= limit:
             inner_guard = p.LogicalAnd((inner_guard, condition_of(limit)))
             context &= limit
-        body = guarded(simplify(inner_guard), self.body(loop, replace(site, context=context), tile))
+        body = guarded(simplify(inner_guard), self.body(loop, replace(site, context=context), tiles))
         tag = self.kernel.tag(loop.name)
         if found.first == found.last or not body:
             value = Let(Var(loop.name, INT64), Index(found.first), is_constant=True)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
-from kernelgen.analysis.tree import Loop, Node, Order, instructions_in
+from kernelgen.analysis.tree import Barrier, Launch, Loop, Node, Order, instructions_in
 from kernelgen.ir.instruction import Instruction
 from kernelgen.polyhedra.region import Constraint, Region
 
@@ -58,25 +59,37 @@ class TileFinder:
 
     def find(
         self, body: Sequence[Node], depth: int, context: Region, settled: Container[Instruction]
+    ) -> list[FullTile]:
+        """No version holds a barrier, since PoCL miscompiles barriers in branches."""
+        runs = groupby(enumerate(body), lambda item: has_barrier(item[1]))
+        tiles = (self._find(dict(run), depth, context, settled) for is_barrier, run in runs if not is_barrier)
+        return [tile for tile in tiles if tile]
+
+    def _find(
+        self, nodes: Mapping[int, Node], depth: int, context: Region, settled: Container[Instruction]
     ) -> FullTile | None:
         conditions = {
             instruction: self.condition(instruction.domain, self.order.path[instruction.id], depth)
-            for instruction in instructions_in(body)
+            for instruction in instructions_in(nodes.values())
             if instruction not in settled
         }
-        open_ones = {region for region in set(conditions.values()) if not context <= region}
+        open_ones = [region for region in dict.fromkeys(conditions.values()) if not context <= region]
         involved = frozenset(instruction for instruction, region in conditions.items() if region in open_ones)
-        places = [k for k, node in enumerate(body) if not involved.isdisjoint(instructions_in([node]))]
+        places = [k for k, node in nodes.items() if not involved.isdisjoint(instructions_in([node]))]
         if not places:
             return None
-        # If one loop holds them all, and more besides, testing inside it copies less code.
-        holder = body[places[0]]
+        # If one long loop holds them all, and more besides, testing inside it copies less code.
+        holder = nodes[places[0]]
         is_long = isinstance(holder, Loop) and not self.wants_full(holder)
         if len(places) == 1 and is_long and not involved.issuperset(instructions_in([holder])):
             return None
-        region = Region.intersection(dict.fromkeys(r for r in conditions.values() if r in open_ones))
-        if (region & context).is_empty:
-            return None
-        is_whole = not any(instructions_in([*body[: places[0]], *body[places[-1] + 1 :]]))
-        start, stop = (0, len(body)) if is_whole else (places[0], places[-1] + 1)
-        return FullTile(start, stop, region.given(context), involved)
+        region = Region.intersection(open_ones)
+        return (
+            None
+            if (region & context).is_empty
+            else FullTile(places[0], places[-1] + 1, region.given(context), involved)
+        )
+
+
+def has_barrier(node: Node) -> bool:
+    return isinstance(node, Barrier) or (isinstance(node, (Loop, Launch)) and any(map(has_barrier, node.body)))

@@ -9,13 +9,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from kernelgen.codegen.barriers import simplify_barriers
 from kernelgen.codegen.nodes import (
     STATUS,
     Buffer,
     Declare,
     DeviceCall,
     For,
-    If,
     Let,
     Load,
     Program,
@@ -128,17 +128,14 @@ class OpenCLPrinter(DevicePrinter):
     status_type = "__global int *"
     local_qualifier = "__local "
 
+    def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
+        super().__init__(simplify_barriers(program), has_narrow_indices)
+
     def hardware(self, kind: str, axis: int) -> str:
         return f"get_{'group' if kind == 'g' else 'local'}_id({axis})"
 
     def barrier(self, fences_global: bool) -> str:
         return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * fences_global});"
-
-    def statement(self, statement: Statement) -> Iterator[str]:
-        yield from super().statement(statement)
-        # PoCL 3 crashes on some code that directly follows a loop or branch with a barrier in it.
-        if isinstance(statement, (For, If)) and any(isinstance(s, Sync) for s in statements_in([statement])):
-            yield self.barrier(fences_global=False)
 
     def opening(self, function: DeviceFunction) -> str:
         return f"__kernel __attribute__((reqd_work_group_size{function.lanes}))\nvoid"
