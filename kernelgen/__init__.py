@@ -31,7 +31,8 @@ from kernelgen.transform.declare import (
     set_options,
 )
 from kernelgen.transform.loops import duplicate_inames, map_domain, rename_iname, reverse, skew, split_iname, tile
-from kernelgen.transform.precompute import add_prefetch, precompute
+from kernelgen.transform.precompute import precompute
+from kernelgen.transform.prefetch import add_prefetch
 from kernelgen.transform.rules import expand_subst
 from kernelgen.transform.tagging import prioritize_loops, tag_inames, untag_inames
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 _SHOWN_COLUMNS = 100
+_NAMES_LISTED = 6
 
 
 @dataclass(frozen=True)
@@ -58,5 +59,7 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """A sentence that names something unknown and the nearest thing that is known."""
-    guess = nearest(str(name), known)
-    return f"unknown {kind} {name!r}." + (f" Did you mean {guess!r}?" if guess else "")
+    ranked = difflib.get_close_matches(str(name), sorted(known), n=_NAMES_LISTED, cutoff=0.0)
+    if ranked and difflib.SequenceMatcher(None, str(name), ranked[0]).ratio() > 0.5:
+        return f"unknown {kind} {name!r}. Did you mean {ranked[0]!r}?"
+    return f"unknown {kind} {name!r}." + f" The nearest known: {', '.join(map(repr, ranked))}." * bool(ranked)

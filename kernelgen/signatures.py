@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import ParamSpec, TypeVar
 
 from kernelgen.errors import KernelgenError, unknown
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_SIMPLE_TYPES: dict[str, tuple[type, str]] = {"str": (str, "text"), "Mapping": (Mapping, "a dict")}
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
-    """Report a misspelt keyword with the nearest right one, and a missing argument by name."""
+    """Report a misspelt keyword with the nearest right one, and a missing or mistyped argument by name."""
     signature = inspect.signature(function)
     is_open = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
 
@@ -26,9 +27,17 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                     f"{function.__name__}: {unknown('keyword argument', keyword, signature.parameters)}"
                 )
         try:
-            signature.bind(*args, **kwargs)
+            bound = signature.bind(*args, **kwargs)
         except TypeError as error:
             raise KernelgenError(f"{function.__name__}: {error}") from error
+        for name, value in bound.arguments.items():
+            parameter = signature.parameters[name]
+            wanted, words = _SIMPLE_TYPES.get(
+                parameter.annotation.partition("[")[0].removesuffix(" | None"), (object, "")
+            )
+            is_absent = value is None and parameter.annotation.endswith("None")
+            if not (isinstance(value, wanted) or is_absent or parameter.kind is parameter.VAR_POSITIONAL):
+                raise KernelgenError(f"{function.__name__}: {name} must be {words}, not {value!r:.60}")
         return function(*args, **kwargs)
 
     return wrapper

@@ -45,8 +45,20 @@ class Scope:
         condition = self.resolve(condition)
         region = try_region(condition, integers)
         if region is None:
-            return replace(self, conditions=(*self.conditions, condition))
+            possible = self.domain & _possible(condition, True, integers)
+            return replace(self, domain=possible, conditions=(*self.conditions, condition))
         return replace(self, domain=self.domain & region)
+
+
+def _possible(condition: Expr, outcome: bool, integers: Container[str]) -> Region:
+    """Where a condition can have an outcome, for some data."""
+    if isinstance(condition, p.LogicalNot):
+        return _possible(condition.child, not outcome, integers)
+    if isinstance(condition, (p.LogicalAnd, p.LogicalOr)):
+        regions = [_possible(child, outcome, integers) for child in condition.children]
+        needs_all = isinstance(condition, p.LogicalAnd) == outcome
+        return Region.intersection(regions) if needs_all else Region.union(regions).simplified()
+    return try_region(condition if outcome else p.LogicalNot(condition), integers) or Region.everything()
 
 
 Replacement = Callable[[Expr, Scope], Expr | None]
@@ -120,6 +132,7 @@ class Ref:
     scope: Scope
     # Per axis: whether isl can describe the index. If not, it may be anything.
     is_affine: tuple[bool, ...]
+    integers: frozenset[str]
 
     @property
     def expr(self) -> Expr:
@@ -156,7 +169,7 @@ def refs_of(instruction: Instruction, kernel: Kernel) -> list[Ref]:
             key = (name, index, is_write, scope.domain, scope.conditions)
             if key not in found:
                 affine = tuple(is_affine(axis, kernel.integers) for axis in index)
-                found[key] = Ref(instruction, name, index, is_write, scope, affine)
+                found[key] = Ref(instruction, name, index, is_write, scope, affine, kernel.integers)
 
     rewrite_reads(instruction, kernel.integers, record)
     whole = Scope(instruction.loops, instruction.domain, instruction.predicates)

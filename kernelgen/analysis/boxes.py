@@ -43,19 +43,27 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
     region = region.shadow(region.names - {name, *outer, *parameters})
     if region.is_empty:
         return Window(0, 1)
-    fixed, fallback = [], None
+    fixed, bases = [], []
     for bound in _lower_bounds(region, name):
-        low, high = (region & equal([(_OFFSET, difference(p.Variable(name), bound))])).extremes(_OFFSET)
+        low, high = _offsets(region, name, bound).extremes(_OFFSET)
         if low is not None and high is not None:
             fixed.append(Window(add(bound, low), high - low + 1))
-        elif low is not None and fallback is None:
-            fallback = add(bound, low)
+        elif low is not None:
+            bases.append(add(bound, low))
     if fixed:
         return min(fixed, key=lambda option: option.size)
-    base = least(region.shadow(outer).relaxed(), name) if fallback is None else fallback
-    offsets = (region & equal([(_OFFSET, difference(p.Variable(name), base))])).without({name, *outer})
-    relaxed = offsets.relaxed()
-    return Window(base, add(greatest(relaxed if relaxed.is_bounded([_OFFSET]) else offsets, _OFFSET), 1))
+    best: tuple[Expr, Region] | None = None
+    for base in bases or [least(region.shadow(outer).relaxed(), name)]:
+        offsets = _offsets(region, name, base).without({name, *outer})
+        offsets = relaxed if (relaxed := offsets.relaxed()).is_bounded([_OFFSET]) else offsets
+        if best is None or (offsets <= best[1] and not best[1] <= offsets):
+            best = base, offsets
+    assert best is not None
+    return Window(best[0], add(greatest(best[1], _OFFSET), 1))
+
+
+def _offsets(region: Region, name: str, base: Expr) -> Region:
+    return region & equal([(_OFFSET, difference(p.Variable(name), base))])
 
 
 def filled_box(region: Region, names: Collection[str]) -> Region:

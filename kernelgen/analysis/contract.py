@@ -10,6 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import element, refs_by_variable
 from kernelgen.analysis.bounds import overruns
+from kernelgen.analysis.flattened import sized_indices
 from kernelgen.analysis.liveness import Liveness
 from kernelgen.analysis.pairs import meeting, precedes
 from kernelgen.analysis.tree import Order, tree_as_listed
@@ -62,6 +63,8 @@ class Contract:
     condition: Expr
     # Parameters that only strides and offsets use. Calls take those from the arrays.
     idle_parameters: frozenset[str]
+    # Whether some indices can be checked only once the sizes are known; see `flattened`.
+    has_sized_indices: bool
 
     @functools.cached_property
     def allocatable(self) -> frozenset[str]:
@@ -182,6 +185,7 @@ def make_contract(kernel: Kernel, exact: bool = False) -> Contract:
         solvers=tuple(solver for _, solver in ranked),
         extents=tuple(extents),
         condition=condition_of(allowed.simplified()),
+        has_sized_indices=any(sized_indices(kernel.written)),
         idle_parameters=kernel.parameters - _used_names(kernel.written),
     )
 

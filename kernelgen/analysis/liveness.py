@@ -14,10 +14,12 @@ from kernelgen.analysis.pairs import FIRST, SECOND, meeting, precedes, same
 from kernelgen.analysis.tree import Order
 from kernelgen.analysis.witness import element_text, sizes_text, values_text
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.affine import between, is_affine
-from kernelgen.ir.expr import Expr, mentioned, variables
+from kernelgen.ir.affine import between, is_affine, try_region
+from kernelgen.ir.expr import Expr, children_of, mentioned, variables, walk
 from kernelgen.ir.kernel import Kernel
 from kernelgen.polyhedra.region import Region, parse_region
+
+_CONNECTIVES = (p.LogicalAnd, p.LogicalOr, p.LogicalNot)
 
 
 @dataclass(frozen=True)
@@ -109,23 +111,21 @@ class Liveness:
         ordinary = (UnwrittenRead(read.ref, read.cells & self._ordinary_sizes) for read in self.unwritten)
         return [read for read in ordinary if not read.cells.is_empty]
 
-    def _switches(self, conditions: Sequence[Expr], refs: Sequence[Ref], depth: int) -> Region | None:
-        """Opaque conditions as unknown constants; None if one may change within `depth` outer iterations."""
-        region = Region.everything()
-        for condition in conditions:
-            holds = True
-            while isinstance(condition, p.LogicalNot):
-                condition, holds = condition.child, not holds
-            users = [
-                ref.instruction.id
-                for ref in refs
-                if any(c in (condition, p.LogicalNot(condition)) for c in ref.scope.conditions)
-            ]
-            if not users or not self._is_steady(condition, users, depth):
+    def _switches(self, condition: Expr, refs: Sequence[Ref], depth: int) -> Region | None:
+        """A condition with constants for its opaque parts; None if it may change in `depth` outer iterations."""
+        if isinstance(condition, _CONNECTIVES):
+            parts = [self._switches(child, refs, depth) for child in children_of(condition)]
+            known = [part for part in parts if part is not None]
+            if len(known) < len(parts):
                 return None
-            number = self._conditions.setdefault(condition, len(self._conditions))
-            region &= parse_region("$0 > 0" if holds else "$0 <= 0", (f"?{number}",))
-        return region
+            if isinstance(condition, p.LogicalNot):
+                return Region.everything() - known[0]
+            return Region.intersection(known) if isinstance(condition, p.LogicalAnd) else Region.union(known)
+        users = [ref.instruction.id for ref in refs if any(condition in walk(whole) for whole in ref.scope.conditions)]
+        if not self._is_steady(condition, users, depth):
+            return None
+        number = self._conditions.setdefault(condition, len(self._conditions))
+        return try_region(condition, self.kernel.integers) or parse_region("$0 > 0", (f"?{number}",))
 
     @functools.cached_property
     def _conditions(self) -> dict[Expr, int]:
@@ -155,9 +155,9 @@ class Liveness:
                 continue
             cells = read.cells & self._usable_sizes & self._inside_shape(read)
             for condition in read.scope.conditions:
-                cells &= self._switches([condition], refs, depth) or Region.everything()
+                cells &= self._switches(condition, refs, depth) or Region.everything()
             for write in writes:
-                if happens := self._switches(write.scope.conditions, refs, depth):
+                if happens := self._switches(p.LogicalAnd(write.scope.conditions), refs, depth):
                     cells -= self._covered_by(write, read, depth) & happens
             if not cells.is_empty:
                 return False

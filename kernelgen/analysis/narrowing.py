@@ -12,7 +12,7 @@ from kernelgen.analysis.types import operands_of, type_of, working_type
 from kernelgen.ir.expr import Expr, Minus, expand_rules, mentioned, walk
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import WEAK_INT, NumType
-from kernelgen.ir.printing import INFIX
+from kernelgen.ir.printing import INFIX, show
 
 _CONVERTING = (*INFIX.keys() - {p.LogicalAnd, p.LogicalOr}, p.Min, p.Max, p.If)
 
@@ -22,11 +22,8 @@ class Narrowing:
     """`value` is made of scalar arguments and literals."""
 
     value: Expr
-    to: NumType
-
-    @property
-    def limits(self) -> tuple[int, int]:
-        return int(np.iinfo(self.to.dtype).min), int(np.iinfo(self.to.dtype).max)
+    limits: tuple[int, int]
+    purpose: str
 
 
 def _conversions(node: Expr, types: Mapping[str, NumType]) -> Iterator[tuple[Expr, NumType]]:
@@ -54,5 +51,14 @@ def narrowings(kernel: Kernel, types: Mapping[str, NumType]) -> set[Narrowing]:
             if isinstance(value, p.If):
                 pending += [(value.then, to), (value.else_, to)]
             elif mentioned(value) and mentioned(value) <= weak:
-                found.add(Narrowing(value, to))
+                limits = np.iinfo(to.dtype)
+                found.add(Narrowing(value, (int(limits.min), int(limits.max)), str(to)))
+        for node in walk(instruction.expression):
+            is_given = isinstance(node, p.Power) and set() < mentioned(node.exponent) <= weak
+            if (
+                is_given
+                and type_of(node.exponent, types) == WEAK_INT
+                and (type_of(node, types) or WEAK_INT).kind in "iu"
+            ):
+                found.add(Narrowing(node.exponent, (0, 2**63 - 1), f"an exponent of the integer {show(node.base)}"))
     return found

@@ -9,6 +9,7 @@ from itertools import combinations_with_replacement
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
+from kernelgen.analysis.flattened import digits
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import Expr, substitute
 from kernelgen.polyhedra.region import Region, parse_region
@@ -53,17 +54,31 @@ def cells_on_side(ref: Ref, side: str) -> Region:
     return on_side(ref.cells, ref.scope.loops, side)
 
 
+def agree(first: Ref, values: Iterable[Expr], second: Ref, others: Iterable[Expr]) -> Region:
+    """Where expressions in the iteration of one reference equal those in the other's."""
+    return Region.intersection(
+        region_of(
+            p.Comparison(expr_on_side(a, first.scope.loops, FIRST), "==", expr_on_side(b, second.scope.loops, SECOND))
+        )
+        for a, b in zip(values, others, strict=True)
+    )
+
+
 @functools.lru_cache(maxsize=4096)
 def meeting(first: Ref, second: Ref) -> Region:
     """(iteration of first, iteration of second, element) where both may touch the element."""
     region = cells_on_side(first, FIRST) & cells_on_side(second, SECOND)
     if first.is_indirect or second.is_indirect:
+        for axis in (
+            axis for axis, is_affine in enumerate(first.is_affine) if not (is_affine or second.is_affine[axis])
+        ):
+            ours, others = digits(first, axis), digits(second, axis)
+            if ours.keys() == others.keys():
+                region &= agree(first, ours.values(), second, [others[stride] for stride in ours])
         theirs = {(entry.declaration, entry.array): entry for entry in second.instruction.independence}
         for entry in first.instruction.independence:
             if entry.array == first.name and (other := theirs.get((entry.declaration, entry.array))):
-                for a, b in zip(entry.values, other.values, strict=True):
-                    a, b = expr_on_side(a, first.scope.loops, FIRST), expr_on_side(b, second.scope.loops, SECOND)
-                    region &= region_of(p.Comparison(a, "==", b))
+                region &= agree(first, entry.values, second, other.values)
     return region
 
 

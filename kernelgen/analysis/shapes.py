@@ -10,6 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import Array, ArrayArgument
 from kernelgen.ir.expr import Expr, walk
 from kernelgen.ir.isl_ast import greatest
@@ -21,14 +22,26 @@ from kernelgen.polyhedra.region import Region
 A = TypeVar("A", bound=Array)
 
 
+def _without_gaps(reach: Region, name: str) -> Region:
+    hull = reach.relaxed().hull()
+    return hull if hull.is_bounded([name]) else reach.relaxed()
+
+
+def _period(kernel: Kernel, index: Expr) -> Expr | None:
+    """n, for an index `... % n`."""
+    is_periodic = isinstance(index, p.Remainder) and is_affine(index.denominator, kernel.parameters)
+    return index.denominator if is_periodic else None
+
+
 def _extent(kernel: Kernel, refs: Sequence[Ref], axis: int) -> tuple[Expr | None, int | None]:
     """An axis's extent, and by how much an array may exceed it and still be what the user meant."""
     name = element(axis)
     direct = {ref.cells: ref for ref in refs if ref.is_affine[axis]}
     if not direct:
-        return None, None
+        periods = {_period(kernel, ref.index[axis]) for ref in refs}
+        return (periods.pop(), 0) if len(periods) == 1 and None not in periods else (None, None)
     reaches = list(dict.fromkeys(cells.shadow(cells.names - kernel.parameters - {name}) for cells in direct))
-    reaches = [reach.relaxed() & kernel.assumed for reach in reaches]
+    reaches = [_without_gaps(reach, name) & kernel.assumed for reach in reaches]
     # Sizes that empty some loops would only add special cases to the formula.
     ordinary = Region.intersection(reach.without([name]) for reach in reaches)
     reach = Region.union(reaches)
@@ -40,7 +53,7 @@ def _extent(kernel: Kernel, refs: Sequence[Ref], axis: int) -> tuple[Expr | None
     step = max((abs(c) for ref in direct.values() for t, c in terms(ref.index[axis]).items() if t != 1), default=1)
     margin = reach.extremes(name)[0] or 0
     is_fixed_position = all(isinstance(ref.index[axis], int) for ref in direct.values())
-    return extent, None if is_fixed_position else max(margin, step - 1)
+    return extent, None if is_fixed_position else max(margin, step - 1, -terms(extent).get(1, 0))
 
 
 def _with_shape(kernel: Kernel, array: A) -> A:

@@ -19,6 +19,7 @@ from kernelgen.ir.expr import (
     Neutral,
     Reduction,
     TypeCast,
+    children_of,
     expand_rules,
     mentioned,
     parts,
@@ -52,6 +53,7 @@ def working_type(node: Expr, types: Sequence[NumType]) -> NumType:
     common = functools.reduce(promote, types)
     if isinstance(node, p.Call):
         function = FUNCTIONS[node.function.name]  # type: ignore[union-attr]
+        common = types[0] if node.function == p.Variable("ldexp") else common
         if common.kind == "c" and not function.takes_complex:
             raise _refuse(node, common)
         keeps_integers = node.function.name in ("floor", "ceil", "trunc")  # type: ignore[union-attr]
@@ -125,7 +127,8 @@ def type_of(expr: Expr, types: Mapping[str, NumType]) -> NumType | None:
         case Neutral():
             return None
         case p.LogicalAnd() | p.LogicalOr() | p.LogicalNot():
-            return WEAK_BOOL
+            tests = [type_of(child, types) for child in children_of(expr)]
+            return WEAK_BOOL if all(test is None or test.weak for test in tests) else BOOL
         case Minus(child):
             return type_of(child, types)
         case Reduction(operation, _, child):

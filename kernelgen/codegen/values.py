@@ -56,6 +56,15 @@ def operand(typed: Typed, dtype: DType) -> Value:
 
 
 def operation(name: str, args: Sequence[Value], dtype: DType) -> Value:
+    if dtype.kind in "iu" and len(args) == 2 and isinstance(args[1], Const):
+        # With such a constant, C's own operators give NumPy's result, and have vector forms.
+        number = int(args[1].text)
+        if name in ("<<", ">>") and 0 <= number < 8 * dtype.itemsize:
+            return Op(f"shift{name}", tuple(args), dtype)
+        if name == "//" and number > 0 and number.bit_count() == 1:
+            return Op("shift>>", (args[0], const(number.bit_length() - 1, dtype)), dtype)
+        if name == "%" and number > 0 and number.bit_count() == 1:
+            return Op("&", (args[0], const(number - 1, dtype)), dtype)
     return Op(_ON_BOOLEANS.get(name, name) if dtype == BOOL else name, tuple(args), dtype)
 
 
@@ -131,6 +140,8 @@ class ValueLowering:
         args = [operand(item, working.dtype) for item in typed]
         if isinstance(expr, p.If):
             return Op("select", (self.truth(expr.condition), *args), working.dtype), result
+        if isinstance(expr, p.Call) and expr.function == p.Variable("ldexp"):
+            args[1] = convert(typed[1][0], np.dtype(np.int32))
         if isinstance(expr, p.Call):
             return _call(expr.function.name, args, result.dtype), result  # type: ignore[union-attr]
         if (
@@ -171,7 +182,7 @@ class ValueLowering:
         exprs = [value.expr for value in values if isinstance(value, Index)]
         if len(exprs) == len(values):
             return condition(simplify(map_children(expr, lambda _: exprs.pop(0)))), WEAK_BOOL
-        return Op(name, values, BOOL), WEAK_BOOL
+        return Op(name, values, BOOL), type_of(expr, self.types) or WEAK_BOOL
 
     def _chain(self, expr: Expr) -> Typed:
         """A sum or product from left to right. Its type may grow on the way."""
@@ -224,6 +235,8 @@ def _call(name: str, args: Sequence[Value], dtype: DType) -> Value:
     if name == "abs" and kind in "buf":
         return Op("fabs", (first,), dtype) if kind == "f" else first
     # As comparisons, these are the same on every target and in vectors.
+    if name == "rsqrt":
+        return Op("/", (const(1, dtype), Op("sqrt", (first,), dtype)), dtype)
     if name == "isnan":
         return Op("!=", (first, first), BOOL)
     if name in ("isinf", "isfinite"):

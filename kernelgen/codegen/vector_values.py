@@ -27,13 +27,14 @@ from kernelgen.codegen.nodes import (
     names_in,
     rewrite_value,
     subvalues,
+    values_in,
 )
 from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, terms
 
 BYTE: DType = np.dtype(np.uint8)
 # The operations that printers have no vector form for are done lane by lane.
-WHOLE_VECTOR = {"+", "minus", "*", "/", "neg", "&", "|", "^", "~", "power2", "power3", "power4"}
+WHOLE_VECTOR = {"+", "minus", "*", "/", "neg", "&", "|", "^", "~", "power2", "power3", "power4", "shift<<", "shift>>"}
 # These are too, but compilers make one instruction of that where the machine has one.
 COMPILER_VECTORISES = {"sqrt", "fabs", "fma", "copysign", "floor", "ceil", "trunc", "rint", "abs"}
 
@@ -82,6 +83,7 @@ class Vectorizer:
         self.varying = {loop}
         self.lane_by_lane: set[str] = set()
         self.numbers = count()
+        self.pending: list[Let] = []
 
     def op(self, name: str, dtype: DType, *args: Value) -> Op:
         return Op(name, args, dtype, self.lanes)
@@ -103,13 +105,19 @@ class Vectorizer:
     def lanes_below(self, limit: Expr) -> Value:
         return self.op("lanes_below", self.width, Index(limit))
 
+    def kept(self, mask: Value) -> Value:
+        """A mask in a variable, which is declared in front of the statement at hand."""
+        if isinstance(mask, Var) and mask.name not in self.varying:
+            return mask
+        self.pending.append(Let(Var(f"mask'{next(self.numbers)}", self.width, self.lanes), mask, is_constant=True))
+        return self.pending[-1].target
+
     def where(self, masks: Masks, test: Value, truth: Value) -> Masks:
         """The masks for what is evaluated only if `test`, whose vector is `truth`, holds."""
-        reach = masks.reach
-        for part in test.args if isinstance(test, Op) and test.name == "and" else (test,):
-            if not any(isinstance(value, (Load, Var)) for value in subvalues(part)):
-                reach = self.both(reach, truth if part is test else self.truth(part, masks))
-        return Masks(self.both(masks.active, truth), reach, masks.tail)
+        active = self.kept(self.both(masks.active, truth))
+        tests = (part for part in subvalues(test) if part.dtype == BOOL)
+        may_bound_indices = any(not any(isinstance(v, (Load, Var)) for v in subvalues(part)) for part in tests)
+        return Masks(active, active if may_bound_indices else masks.reach, masks.tail)
 
     def unless(self, masks: Masks, test: Value, truth: Value) -> Masks:
         return self.where(masks, Op("not", (test,), BOOL), self.op("~", self.width, truth))
@@ -155,10 +163,10 @@ class Vectorizer:
                 return self.op("~", width, self.truth(child, masks))
             case Op("and" | "or" as name, children):
                 parts = []
-                for child in children:
-                    parts.append(self.truth(child, masks))
+                for child in children[:-1]:
+                    parts.append(self.kept(self.truth(child, masks)))
                     masks = (self.where if name == "and" else self.unless)(masks, child, parts[-1])
-                return self.op("&" if name == "and" else "|", width, *parts)
+                return self.op("&" if name == "and" else "|", width, *parts, self.truth(children[-1], masks))
             case Op(relation, (left, right)) if relation in COMPARISONS:
                 compared = self.op(
                     relation, mask_dtype(left.dtype), self.vector(left, masks), self.vector(right, masks)
@@ -173,9 +181,11 @@ class Vectorizer:
         test, then, otherwise = value.args
         make = self.truth if value.dtype == BOOL else self.vector
         dtype = self.width if value.dtype == BOOL else value.dtype
-        if not self.varies(test):
+        # The masks of an inner choice are worked out ahead, whichever way this one goes.
+        is_last = not any(isinstance(v, Op) and v.name in ("select", "and", "or") for v in subvalues(then, otherwise))
+        if is_last and not self.varies(test):
             return self.op("select", dtype, self.uniform(test, masks), make(then, masks), make(otherwise, masks))
-        truth = self.truth(test, masks)
+        truth = self.kept(self.truth(test, masks))
         branches = make(then, self.where(masks, test, truth)), make(otherwise, self.unless(masks, test, truth))
         return self.op("blend", dtype, self.resized(truth, mask_dtype(dtype)), *branches)
 
@@ -188,6 +198,9 @@ class Vectorizer:
             case Var():
                 return replace(value, lanes=self.lanes)
             case Index(expr):
+                if (step := step_along(expr, self.loop)) is not None:
+                    offsets = self.op("pack", dtype, *(Index(step * lane) for lane in range(self.lanes)))
+                    return self.op("+", dtype, self.op("splat", dtype, value), offsets)
                 return self.op("pack", dtype, *(Index(self.on_lane(expr, lane)) for lane in range(self.lanes)))
             case Load():
                 return self.load(value, masks)
@@ -213,6 +226,14 @@ class Vectorizer:
     def on_lane(self, expr: Expr, lane: int) -> Expr:
         return simplify(substitute(expr, {self.loop: add(p.Variable(self.loop), lane)}))
 
+    def at_last_lane(self, index: tuple[Value, ...]) -> tuple[Value, ...]:
+        return tuple(
+            Index(self.on_lane(axis.expr, self.lanes - 1)) if isinstance(axis, Index) else axis for axis in index
+        )
+
+    def reversed(self, vector: Value) -> Value:
+        return self.op("reversed", vector.dtype, vector)
+
     def is_regular(self, load: Load) -> bool:
         return all(isinstance(axis, Index) or not self.varies(axis) for axis in load.index)
 
@@ -223,6 +244,10 @@ class Vectorizer:
         index = tuple(axis if self.varies(axis) else self.uniform(axis, masks) for axis in load.index)
         if step == 1:
             return Load(load.buffer, index, load.dtype, self.lanes, mask)
+        if step == -1:
+            return self.reversed(
+                Load(load.buffer, self.at_last_lane(index), load.dtype, self.lanes, mask and self.reversed(mask))
+            )
         self.lane_by_lane.add(f"loads of {load.buffer.name}")
         mask = mask or self.mask_for(self.lanes_below(self.lanes), load.dtype)
         assert mask is not None
@@ -240,22 +265,31 @@ class Vectorizer:
 
     def statements(self, body: Iterable[Statement], masks: Masks) -> Iterator[Statement]:
         for statement in body:
-            match statement:
-                case Let(Var(name, dtype), value):
-                    self.varying.add(name)
-                    vector = self.truth(value, masks) if dtype == BOOL else self.vector(value, masks)
-                    yield Let(Var(name, vector.dtype, self.lanes), vector)
-                case Assign():
-                    yield from self.assign(statement, masks)
-                case If(test, then) if not self.varies(test):
-                    yield If(self.uniform(test, masks), tuple(self.statements(then, masks)))
-                case If(test, then):
-                    truth = Var(f"mask'{next(self.numbers)}", self.width, self.lanes)
-                    kept = Let(truth, self.truth(test, masks), is_constant=True)
-                    yield Block((kept, *self.statements(then, self.where(masks, test, truth))))
-                case _:
-                    assert isinstance(statement, Block)
-                    yield Block(tuple(self.statements(statement.body, masks)))
+            outer, self.pending = self.pending, []
+            made = list(self.statement(statement, masks))
+            needed = names_in(*values_in(made))
+            for let in reversed(self.pending):
+                if let.target.name in needed:
+                    made.insert(0, let)
+                    needed |= names_in(let.value)
+            self.pending = outer
+            yield from made
+
+    def statement(self, statement: Statement, masks: Masks) -> Iterator[Statement]:
+        match statement:
+            case Let(Var(name, dtype), value):
+                self.varying.add(name)
+                vector = self.truth(value, masks) if dtype == BOOL else self.vector(value, masks)
+                yield Let(Var(name, vector.dtype, self.lanes), vector)
+            case Assign():
+                yield from self.assign(statement, masks)
+            case If(test, then) if not self.varies(test):
+                yield If(self.uniform(test, masks), tuple(self.statements(then, masks)))
+            case If(test, then):
+                yield from self.statements(then, self.where(masks, test, self.truth(test, masks)))
+            case _:
+                assert isinstance(statement, Block)
+                yield Block(tuple(self.statements(statement.body, masks)))
 
     def assign(self, statement: Assign, masks: Masks) -> Iterator[Statement]:
         target, value = statement.target, statement.value
@@ -267,11 +301,13 @@ class Vectorizer:
             yield Assign(variable, vector)
             return
         vector = self.vector(Op("cast", (value,), BYTE) if target.dtype == BOOL else value, masks)
-        if isinstance(target, Load) and self.is_regular(target) and memory_step(target, self.loop) == 1:
+        step = memory_step(target, self.loop) if isinstance(target, Load) and self.is_regular(target) else None
+        if isinstance(target, Load) and step in (1, -1):
             index = tuple(axis if self.varies(axis) else self.uniform(axis, masks) for axis in target.index)
-            yield Assign(
-                Load(target.buffer, index, vector.dtype, self.lanes, self.mask_for(masks.active, vector.dtype)), vector
-            )
+            mask = self.mask_for(masks.active, vector.dtype)
+            if step == -1:
+                index, mask, vector = self.at_last_lane(index), mask and self.reversed(mask), self.reversed(vector)
+            yield Assign(Load(target.buffer, index, vector.dtype, self.lanes, mask), vector)
             return
         self.lane_by_lane.add(f"stores to {target.buffer.name if isinstance(target, Load) else target.name}")
         kept = Var(f"lanes'{next(self.numbers)}", vector.dtype, self.lanes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -116,16 +117,16 @@ def _vectorized(loop: For, vectorizer: Vectorizer) -> Iterator[Statement]:
 
 def vectorize(program: Program, vector_bytes: int | None) -> Program:
     """Without `vector_bytes`, as on a device whose lanes are its vectors, `vec` loops are unrolled."""
-    notes = []
+    notes: dict[str, list[str]] = defaultdict(list)
 
     def edit(loop: Statement) -> Iterable[Statement]:
         if not isinstance(loop, For) or loop.tag.kind != "vec":
             return [loop]
         if vector_bytes is None:
-            notes.append(f"{loop.name} is scalar code, which the device's compiler may merge")
+            notes[loop.name].append(f"{loop.name} is scalar code, which the device's compiler may merge")
             return unrolled(loop) if loop.span and loop.span[1] - loop.span[0] < 64 else [replace(loop, tag=SEQUENTIAL)]
         if obstacle := _obstacle(loop):
-            notes.append(f"{loop.name} is scalar code, because {obstacle}")
+            notes[loop.name].append(f"{loop.name} is scalar code, because {obstacle}")
             return [replace(loop, tag=SEQUENTIAL)]
         size = _widest(loop)
         lanes = vector_bytes // size
@@ -134,8 +135,12 @@ def vectorize(program: Program, vector_bytes: int | None) -> Program:
         vectorizer = Vectorizer(loop.name, lanes, np.dtype(f"i{size}"))
         statements = list(_vectorized(loop, vectorizer))
         exceptions = f"; lane by lane: {', '.join(sorted(vectorizer.lane_by_lane))}" if vectorizer.lane_by_lane else ""
-        notes.append(f"{loop.name} runs as vectors of {lanes} lanes{exceptions}")
+        # The narrower copies of a loop are its edges and the steps of its reductions.
+        if exceptions or not notes[loop.name]:
+            notes[loop.name].append(f"{loop.name} runs as vectors of {lanes} lanes{exceptions}")
         return statements
 
     body = map_statements(program.body, edit)
-    return replace(program, body=body, notes=(*program.notes, *dict.fromkeys(notes)))
+    return replace(
+        program, body=body, notes=(*program.notes, *dict.fromkeys(note for said in notes.values() for note in said))
+    )

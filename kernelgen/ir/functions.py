@@ -23,15 +23,16 @@ def _each(names: str, function: Function) -> dict[str, Function]:
 FUNCTIONS = {
     **_each("sqrt exp log sin cos tan sinh cosh tanh", Function(takes_complex=True)),
     **_each("asin acos atan asinh acosh atanh exp2 expm1 log2 log10 log1p cbrt", Function()),
-    **_each("erf erfc tgamma lgamma fabs", Function()),
+    **_each("erf erfc tgamma lgamma fabs rsqrt logb", Function()),
     **_each("floor ceil trunc rint round", Function()),
-    **_each("atan2 hypot copysign fmod fmin fmax fdim nextafter remainder", Function(arity=2)),
+    **_each("atan2 ldexp hypot copysign fmod fmin fmax fdim nextafter remainder", Function(arity=2)),
     **_each("isnan isinf isfinite signbit", Function(gives="bool")),
     **_each("abs real imag", Function(computes="same", gives="real", takes_complex=True)),
     "conj": Function(computes="same", takes_complex=True),
     "fma": Function(arity=3),
 }
 ALIASES = {
+    "nearbyint": "rint", "scalbn": "ldexp",
     "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2",
     "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh",
 }  # fmt: skip

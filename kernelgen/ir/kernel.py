@@ -198,7 +198,9 @@ class Kernel:
 
         def hide(name: str, index: tuple[Expr, ...]) -> Expr:
             temporary = self.temporary_variables.get(name)
-            return access(name, index[temporary.instance_axes if temporary else 0 :])
+            return access(
+                name, index[temporary.instance_axes if temporary and not temporary.is_partial_result else 0 :]
+            )
 
         return instruction.map_expressions(lambda expr: rewrite_accesses(expr, hide))
 

@@ -10,7 +10,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.contract import EXTENT, Contract, broken_condition, may_share_memory
+from kernelgen.analysis.flattened import reach, sized_indices
 from kernelgen.analysis.narrowing import Narrowing, narrowings
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import ArgumentError, KernelgenError, unknown
@@ -134,7 +136,7 @@ class Binder:
         for narrowing in binding.narrowings:
             value, (low, high) = formula(narrowing.value)(scalars), narrowing.limits
             if not low <= value <= high:
-                raise self.error(f"{show(narrowing.value)} is {value}, which is out of bounds for {narrowing.to}")
+                raise self.error(f"{show(narrowing.value)} is {value}, which is out of bounds for {narrowing.purpose}")
         return binding
 
     def _bind_anew(
@@ -199,12 +201,19 @@ class Binder:
                 + f", with {reasons}" * bool(reasons)
             )
 
+        reaches = self._reaches(sizes) if contract.has_sized_indices else {}
         for extent in contract.extents:
             if extent.array in shapes:
                 sizes[extent.name] = length = shapes[extent.array][extent.axis]
                 too_long = extent.limit is not None and length > max(0, formula(extent.limit)(sizes))
                 if too_long or (extent.limit is not None and length < formula(extent.default)(sizes)):
                     raise mismatch(extent.array)
+            elif ends := [
+                high + 1
+                for (ref, axis), (_, high) in reaches.items()
+                if (ref.name, axis) == (extent.array, extent.axis)
+            ]:
+                sizes[extent.name] = max(0 if extent.default is None else formula(extent.default)(sizes), *ends)
             elif extent.default is None:
                 raise self.error(
                     f"the shape of {extent.array!r} does not follow from its indices; pass it, or declare it"
@@ -216,10 +225,22 @@ class Binder:
                 max(0, formula(e)(sizes)) for e in array.shape or ()
             ):
                 raise mismatch(array.name)
+        extents = {array.name: array.shape or () for array in contract.arrays}
+        for (ref, axis), (low, high) in reaches.items():
+            length = formula(extents[ref.name][axis])(sizes)
+            if low <= high and (low < 0 or high >= length):
+                raise self.error(
+                    f"{show(ref.expr)} is out of bounds on axis {axis} of {ref.name!r}. The index "
+                    f"{show(ref.index[axis])} runs from {low} to {high}, but the extent is {length}."
+                )
         if not formula(contract.condition)(sizes):
             with budget("the bounds check"):
                 raise broken_condition(self.kernel, sizes)
         return sizes
+
+    def _reaches(self, sizes: Mapping[str, int]) -> dict[tuple[Ref, int], tuple[int, int]]:
+        with budget("the bounds check"):
+            return {index: reach(*index, sizes) for index in sized_indices(self.kernel.written)}
 
     def _may_share_anew(self, output: str, other: str) -> bool:
         with budget("the check of overlapping arguments"):

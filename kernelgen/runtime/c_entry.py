@@ -188,6 +188,12 @@ class EntryWriter:
             if extent.limit is not None:
                 yield f"if ({name} < {default} || {name} > KG_AT_LEAST_0{self.size(extent.limit)}) goto kg_done;"
         yield f"if (!{self.size(contract.condition)}) goto kg_done;"
+        if contract.has_sized_indices:
+            # Only `binding` can check these, so the sizes that it vetted last are remembered.
+            names = ["1", *map(self.name, (*self.parameters, *(extent.name for extent in contract.extents)))]
+            yield f"static int64_t kg_vetted[{len(names)}];"
+            for k, name in enumerate(names):
+                yield f"if (kg_is_vetted) kg_vetted[{k}] = {name}; else if (kg_vetted[{k}] != {name}) goto kg_done;"
 
     def body(self) -> Iterator[str]:
         count = len(self.args)

@@ -101,10 +101,11 @@ class _Interpreter:
                 return lambda: cast(yes() if test() else no(), result)
             case p.LogicalAnd(children) | p.LogicalOr(children):
                 tests, combine = list(map(sub, children)), all if isinstance(expr, p.LogicalAnd) else any
-                return lambda: combine(test() for test in tests)
+                result = self.type(expr)
+                return lambda: cast(combine(test() for test in tests), result)
             case p.LogicalNot(child):
-                inner = sub(child)
-                return lambda: not inner()
+                inner, result = sub(child), self.type(expr)
+                return lambda: cast(not inner(), result)
         children, result = operands_of(expr), self.type(expr)
         first, *rest = (sub(child.child if isinstance(child, Minus) else child) for child in children)
         if isinstance(expr, p.Call) or (isinstance(expr, p.Power) and result.weak):

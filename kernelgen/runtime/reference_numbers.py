@@ -81,7 +81,9 @@ def identity(reduction: str, of: NumType) -> Any:
 @functools.cache
 def math_function(name: str) -> Callable[..., Any]:
     """NumPy's function where it agrees with C's, and else the C library's own."""
-    numpy_name = {value: key for key, value in ALIASES.items()}.get(name, name)
+    if name in ("rsqrt", "ldexp"):
+        return (lambda x: 1 / np.sqrt(x)) if name == "rsqrt" else (lambda x, power: np.ldexp(x, int(power)))
+    numpy_name = {value: key for key, value in ALIASES.items() if key.startswith("arc")}.get(name, name)
     if name not in ("round", "remainder") and hasattr(np, numpy_name):
         function: Callable[..., Any] = getattr(np, numpy_name)
         return function

@@ -15,7 +15,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.pairs import FIRST, SECOND, conflicts, crosses, crossing, expr_on_side, meeting, precedes
+from kernelgen.analysis.pairs import FIRST, SECOND, agree, conflicts, crosses, crossing, meeting, precedes
 from kernelgen.analysis.tree import Node, Order, loops_in, tree_as_listed
 from kernelgen.analysis.witness import element_text
 from kernelgen.ir.affine import region_of
@@ -100,13 +100,11 @@ class _Checker:
         if not name or name != second.instruction.staged or first.instruction is second.instruction:
             return Region.nothing()
         count = self.kernel.temporary_variables[name].instance_axes
-        keys = []
-        for ref, side in ((first, FIRST), (second, SECOND)):
-            copy = ref.instruction
-            _, index = parts(copy.expression if copy.role is Role.STORE else copy.assignee)
-            keys.append([expr_on_side(axis, copy.loops, side) for axis in index[:count]])
-        links = (region_of(p.Comparison(a, "==", b)) for a, b in zip(*keys, strict=True))
-        return Region.intersection(links)
+        copies = (ref.instruction for ref in (first, second))
+        one, other = (
+            parts(copy.expression if copy.role is Role.STORE else copy.assignee)[1][:count] for copy in copies
+        )
+        return agree(first, one, second, other)
 
     def requirements(self, first: Ref, second: Ref) -> Iterator[_Requirement]:
         met = meeting(first, second) & self.kernel.assumed

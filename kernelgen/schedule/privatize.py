@@ -9,13 +9,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-import pymbolic.primitives as p
-
 from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.liveness import Liveness, Web
-from kernelgen.analysis.pairs import FIRST, SECOND, conflicts, crosses, expr_on_side, meeting
+from kernelgen.analysis.pairs import agree, conflicts, crosses, meeting
 from kernelgen.analysis.tree import Order, tree_as_listed
-from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, access, rewrite_accesses
 from kernelgen.ir.instruction import Instruction, Role
@@ -82,13 +79,7 @@ def drop_privatized_axes(kernel: Kernel) -> Kernel:
         refs = refs_by_variable(kernel).get(name, [])
         added = {replace(r, index=r.index[:-count], is_affine=r.is_affine[:-count]): r.index[-count:] for r in refs}
         for write, other in conflicts(list(added)):
-            unequal = tuple(
-                p.Comparison(
-                    expr_on_side(a, write.scope.loops, FIRST), "!=", expr_on_side(b, other.scope.loops, SECOND)
-                )
-                for a, b in zip(added[write], added[other], strict=True)
-            )
-            region = meeting(write, other) & region_of(p.LogicalOr(unequal)) & kernel.assumed
+            region = (meeting(write, other) & kernel.assumed) - agree(write, added[write], other, added[other])
             if not other.is_write and not region.is_empty:
                 raise Violation(
                     describe_pair(kernel, write, other, region) + "With private copies, the value does not get there."

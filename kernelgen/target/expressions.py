@@ -264,6 +264,11 @@ class ExpressionPrinter:
         if name in ("and", "or", "&", "|", "^"):
             symbol, level = {"and": ("&&", COMPARISON), "or": ("||", COMPARISON)}.get(name, (name, UNARY))
             return f" {symbol} ".join(self.text(arg, level) for arg in args), MIXED
+        if name in ("shift<<", "shift>>"):
+            convert = self.wrapping if name == "shift<<" else self.value
+            return self.cast(
+                op.dtype, (f" {name[-2:]} ".join(within(convert(arg), UNARY) for arg in args), MIXED), op.lanes
+            )
         if name == "not":
             return f"!{self.text(args[0], ATOM)}", UNARY
         if name == "~":

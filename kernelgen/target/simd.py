@@ -14,7 +14,7 @@ from kernelgen.target.expressions import ATOM, UNARY, Text, short_name
 from kernelgen.target.helpers import WORDS
 from kernelgen.target.statements import Printer
 
-_OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select"}
+_OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
 
 
 class SimdPrinter(Printer):
@@ -139,6 +139,8 @@ class SimdPrinter(Printer):
                 numbers = ", ".join(map(str, range(lanes)))
                 limit = f"($T)(count < 0 ? 0 : count > {lanes} ? {lanes} : count)"
                 return define("int64_t count", f"return ($V)(($V){{{numbers}}} < {limit});")
+            case "reversed":
+                return define("$V v", f"return ($V){{{', '.join(f'v[{k}]' for k in reversed(range(lanes)))}}};")
             case "blend":
                 return define("$M mask, $V a, $V b", "return ($V)((mask & ($M)a) | (~mask & ($M)b));")
             case "min" | "max":

@@ -15,10 +15,10 @@ from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
 from kernelgen.signatures import name_list
-from kernelgen.transform.precompute import find_uses, loop_names, redirect_uses
 from kernelgen.transform.recording import new_name, transform
 from kernelgen.transform.staging import Tile, Use, stageable
 from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.uses import find_uses, loop_names, redirect_uses
 
 # (what the buffer starts as, what is stored) -> the operation that all updates must be
 _FOLDS = {

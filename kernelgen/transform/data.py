@@ -28,12 +28,14 @@ def _temporaries(kernel: Kernel, names: Any) -> list[Temporary]:
 
 
 @transform
-def realize_reduction(kernel: Kernel, insn_id_filter: Any = None) -> Kernel:
+def realize_reduction(kernel: Kernel, insn_id_filter: Any = None, unknown_types_ok: bool = True) -> Kernel:
     """Spell out reductions, so that their parts can be named. Compiling does this in any case.
 
                              acc_k = 0          {id=insn_k_init}
     s = sum(k, a[k])   ->    acc_k += a[k]      {id=insn_k_update}
                              s = acc_k          {id=insn}
+
+    No dtypes are needed, whatever `unknown_types_ok` says.
     """
     ids = select(kernel, " or ".join(f"id:{key}" for key in name_list(insn_id_filter)))
     return realize(kernel, {key for key in ids if kernel.id_to_insn[key].role is Role.WRITTEN})

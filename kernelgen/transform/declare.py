@@ -84,8 +84,6 @@ def with_types(kernel: Kernel, types: Mapping[str, NumType]) -> Kernel:
 
 
 def _add_dtypes(kernel: Kernel, dtype_dict: Mapping[str, Any]) -> Kernel:
-    if not isinstance(dtype_dict, Mapping):
-        raise KernelgenError(f"dtypes are given as a dict such as {{'a,b': np.float32}}, not {dtype_dict!r}")
     known = {**kernel.arg_dict, **kernel.written.temporary_variables}
     types = {}
     for name, spec in ((name, spec) for names, spec in dtype_dict.items() for name in name_list(names)):
@@ -133,7 +131,7 @@ def updated_options(options: Options, changes: Mapping[str, Any]) -> Options:
         if name not in names:
             raise KernelgenError(unknown("option", name, names))
         if name == "build_options":
-            changes[name] = tuple(value.split() if isinstance(value, str) else map(str, value))
+            changes[name] = tuple(value.split() if isinstance(value, str) else map(str, value or ()))
         elif name == "vector_bytes" and value not in (None, 16, 32, 64):
             raise KernelgenError(f"vector_bytes must be 16, 32 or 64, not {value!r}")
         elif name != "vector_bytes" and value not in (True, False):

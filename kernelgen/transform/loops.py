@@ -202,6 +202,12 @@ def _parse_map(spec: Any) -> tuple[tuple[str, ...], tuple[str, ...], Region]:
     old, new = (
         tuple(name or "" for name in named.get_var_names(side)) for side in (isl.dim_type.in_, isl.dim_type.out)
     )
+    for position in (position for position, name in enumerate(new) if not name):
+        # In `[i,j] -> [s,j]`, isl reads the second j as a value, not as a name.
+        kept = (
+            n for k, n in enumerate(old) if relation <= relation.equate(isl.dim_type.in_, k, isl.dim_type.out, position)
+        )
+        new = (*new[:position], next(kept, ""), *new[position + 1 :])
     if "" in (*old, *new):
         raise KernelgenError("every dimension of the map needs a name, as in '{ [i] -> [j]: j = i + 1 }'")
     points = relation.wrap().flatten()

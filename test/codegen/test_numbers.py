@@ -38,7 +38,7 @@ def test_integers_floor_and_wrap(target, dtype):
     limits = np.iinfo(dtype)
     values = [np.array(v).astype(dtype) for v in (limits.min, -7, -1, 0, 1, 3, 70, limits.max)]
     expressions = "a+b a-b a*b -a a//b a%b a/b a<<b a>>b a&b|3 a^~b abs(a) a**2 a**3"
-    expressions += " a<b a!=b a*b//3 a*b%4 a>300 a>-1 0.5*a a+b-a*b"
+    expressions += " a<<3 a>>2 a//4 a<b a!=b a*b//3 a*b%4 a>300 a>-1 0.5*a a+b-a*b"
     check_against_numpy(target, expressions.split(), **pairs(values, dtype))
 
 
@@ -66,7 +66,9 @@ def test_math_functions(target, dtype):
 
 
 def test_functions_that_numpy_lacks(target):
-    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = erf(x[i]) + lgamma(x[i]) + fma(x[i], 2, 1) + round(x[i])")
+    knl = kg.make_kernel(
+        "{[i]: 0<=i<n}", "y[i] = erf(x[i]) + lgamma(x[i]) + fma(ldexp(x[i], 3), rsqrt(16), 1) + round(x[i])"
+    )
     assert_same(
         run(knl, target, x=[0.5, 2.5]), [math.erf(x) + math.lgamma(x) + 2 * x + 1 + x + 0.5 for x in (0.5, 2.5)]
     )
@@ -156,3 +158,30 @@ def test_fma_can_be_turned_off(compiled_target, tag):
     knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = a[i]*a[i] - b[i]"), {"i": tag})
     a = random(37)
     assert not kg.compile(knl, compiled_target, fma=False)(a=a, b=a * a).any()
+
+
+def test_negative_powers_of_integers_are_fractions_or_errors(target):
+    assert run(kg.make_kernel("{[i]: 0<=i<3}", "y[2**i] = 2**-i", [kg.GlobalArg("y", shape=5)]), target).tolist() == [
+        0,
+        1,
+        0.5,
+        0,
+        0.25,
+    ]
+    function = kg.compile(kg.make_kernel("{:}", "y = 2**k"), target)
+    assert function(k=3) == 8
+    with pytest.raises(kg.ArgumentError, match="exponent"):
+        function(k=-1)
+
+
+def test_logic_on_arrays_gives_numpys_booleans(target):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = ~(a[i] > 0 and a[i] < 50)")
+    assert_same(run(knl, target, a=[100, -100, 7]), [True, True, False])
+
+
+def test_guarded_terms_in_an_unrolled_sum(compiled_target):
+    knl = kg.split_iname(
+        kg.make_kernel("{[j]: 0<=j<m}", "d = sum(j, a[j] if b[j] > 0 else 0)"), "j", 2, inner_tag="ilp"
+    )
+    a = np.arange(77)
+    assert run(knl, compiled_target, a=a, b=a % 3) == a[a % 3 > 0].sum()

@@ -10,6 +10,7 @@ BODIES = {
     "selects": "y[i] = x[i] if x[i] > 0 and k[i] % 2 == 0 else -w*x[i]",
     "guarded neighbours": "y[i] = (x[i-1] if i > 0 else 0) + (x[i+1] if i < n-1 and x[i+1] > 0 else 1)",
     "guarded gather": "y[i] = x[k[i]] if 0 <= k[i] < n else x[n-1-i]",
+    "mixed guards": "y[i] = x[i] if i == 0 or k[i] > 0 else (x[i-1] if w > 0 else (1 if x[i] > 0 else x[n-i]))",
     "strides": "y[n-1-i] = x[i//2] + i",
     "booleans": "<>p = x[i] > 0\nb[i] = p != (k[i] < 0) or i == 3\ny[i] = p*x[i]",
     "branches": "for i\n<>t = x[i]\nif t < 0\n t = -t*t\n y[i] = 1\nend\nz[i] = sqrt(abs(t)) + int8(k[i]*7)\nend",
@@ -35,6 +36,15 @@ def test_vector_code_equals_the_interpreter(monkeypatch, body, compiler, width, 
 def explained(text, dtype, **options):
     knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", text), "i:vec")
     return kg.explain(kg.set_options(kg.add_dtypes(knl, {"x": dtype}), vector_bytes=32, **options))
+
+
+def test_code_grows_linearly_with_the_conditions():
+    def length(count):
+        test = " and ".join(f"x[k[i],{column}] > 0" for column in range(count))
+        knl = kg.add_dtypes(kg.make_kernel("{[i]: 0<=i<n}", f"y[i] = {test}"), {"x": float, "k": int})
+        return len(kg.emit(kg.tag_inames(knl, "i:vec")).code)
+
+    assert length(16) < 2 * length(8)
 
 
 def test_explain_says_what_is_not_a_vector():

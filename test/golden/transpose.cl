@@ -6,26 +6,24 @@ void transpose(long m, long n, __global const float *restrict x, __global float 
   const long i_outer = (long)get_group_id(1);
   const long j_outer = (long)get_group_id(0);
   if (16*j_outer + 15 < m && 16*i_outer + 15 < n) {
-    {
-      const long x_dim_0 = (long)get_local_id(1);
+    const long x_dim_0 = (long)get_local_id(1);
+    const long x_dim_1 = (long)get_local_id(0);
+    x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
+  } else {
+    const long x_dim_0 = (long)get_local_id(1);
+    if (x_dim_0 + 16*i_outer < n) {
       const long x_dim_1 = (long)get_local_id(0);
-      x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
+      if (x_dim_1 + 16*j_outer < m) {
+        x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
+      }
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (16*j_outer + 15 < m && 16*i_outer + 15 < n) {
     const long i_inner = (long)get_local_id(0);
     const long j_inner = (long)get_local_id(1);
     y[(16*j_outer + j_inner)*n + 16*i_outer + i_inner] = 2.0f * x_fetch[16*i_inner + j_inner];
   } else {
-    {
-      const long x_dim_0 = (long)get_local_id(1);
-      if (x_dim_0 + 16*i_outer < n) {
-        const long x_dim_1 = (long)get_local_id(0);
-        if (x_dim_1 + 16*j_outer < m) {
-          x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
-        }
-      }
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
     const long i_inner = (long)get_local_id(0);
     if (i_inner + 16*i_outer < n) {
       const long j_inner = (long)get_local_id(1);
@@ -34,5 +32,4 @@ void transpose(long m, long n, __global const float *restrict x, __global float 
       }
     }
   }
-  barrier(CLK_LOCAL_MEM_FENCE);
 }

@@ -5,26 +5,24 @@ extern "C" __global__ void __launch_bounds__(256) transpose(long long m, long lo
   const long long i_outer = (long long)(first_group_1 + blockIdx.y);
   const long long j_outer = (long long)blockIdx.x;
   if (16*j_outer + 15 < m && 16*i_outer + 15 < n) {
-    {
-      const long long x_dim_0 = (long long)threadIdx.y;
+    const long long x_dim_0 = (long long)threadIdx.y;
+    const long long x_dim_1 = (long long)threadIdx.x;
+    x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
+  } else {
+    const long long x_dim_0 = (long long)threadIdx.y;
+    if (x_dim_0 + 16*i_outer < n) {
       const long long x_dim_1 = (long long)threadIdx.x;
-      x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
+      if (x_dim_1 + 16*j_outer < m) {
+        x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
+      }
     }
-    __syncthreads();
+  }
+  __syncthreads();
+  if (16*j_outer + 15 < m && 16*i_outer + 15 < n) {
     const long long i_inner = (long long)threadIdx.x;
     const long long j_inner = (long long)threadIdx.y;
     y[(16*j_outer + j_inner)*n + 16*i_outer + i_inner] = 2.0f * x_fetch[16*i_inner + j_inner];
   } else {
-    {
-      const long long x_dim_0 = (long long)threadIdx.y;
-      if (x_dim_0 + 16*i_outer < n) {
-        const long long x_dim_1 = (long long)threadIdx.x;
-        if (x_dim_1 + 16*j_outer < m) {
-          x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
-        }
-      }
-    }
-    __syncthreads();
     const long long i_inner = (long long)threadIdx.x;
     if (i_inner + 16*i_outer < n) {
       const long long j_inner = (long long)threadIdx.y;

@@ -159,3 +159,22 @@ def test_calls_keep_no_references(compiled_target):
     gc.collect()
     assert [sys.getrefcount(value) for value in (x, y, w)] == before
     assert sys.getrefcount(z) == sys.getrefcount(y)
+
+
+def test_a_staggered_stencil_takes_arrays_of_one_size(target):
+    knl = kg.make_kernel("{[i]: 1<=i<n-1}", "v[i] = u[i+1] - u[i] + w[i] - w[i-1]")
+    x = np.arange(5) ** 2
+    assert run(knl, target, u=x, w=x, v=0 * x).tolist() == [0, 4, 8, 12, 0]
+
+
+def test_a_size_follows_from_a_periodic_index_and_past_a_gap(target):
+    assert run(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[(i+1) % n]"), target, x=[1, 2, 3]).tolist() == [2, 3, 1]
+    assert run(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i] {if=i != 1}"), target, x=[1, 2, 3]).tolist() == [1, 0, 3]
+
+
+def test_a_flattened_index_is_checked_at_the_call(target):
+    function = kg.compile(kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "y[i,j] = x[i*m + j]"), target)
+    x = np.arange(6)
+    for _ in range(2):
+        assert function(x=x, n=2, m=3).tolist() == [[0, 1, 2], [3, 4, 5]]
+        assert "runs from 0 to 8999999, but the extent is 6" in error_of(function, x=x, n=3000, m=3000)

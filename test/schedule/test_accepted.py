@@ -174,3 +174,19 @@ def test_redefine_takes_the_present_order(target):
     knl = kg.redefine(kg.reverse(kg.make_kernel("{[i]: 1<=i<n}", "a[i] = a[i-1]"), "i"))
     assert "redefine" in kg.explain(knl)
     assert run(kg.split_iname(knl, "i", 2), target, a=[1, 2, 3, 4]).tolist() == [1, 1, 2, 3]
+
+
+def test_a_flattened_index_is_parallel_while_its_digits_stay_apart(compiled_target):
+    knl = kg.make_kernel("{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<p}", "y[(i*m + j)*p + k] = x[i*m + j] + k")
+    with pytest.raises(kg.IllegalTransformError):
+        kg.check(kg.tag_inames(kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<=m}", "y[i*m + j] = i"), "i:g.0"))
+    calls = ({"x": random(n * m), "n": n, "m": m, "p": 5} for n, m in ((0, 2), (1, 1), (3, 7)))
+    assert_keeps_meaning(
+        knl, kg.split_iname(kg.tag_inames(knl, "i:g.0"), "k", 4, inner_tag="vec"), compiled_target, *calls
+    )
+
+
+def test_branches_on_several_conditions_cover_a_temporary(compiled_target):
+    text = "for i\n if i > 2 and a[i] > 0 or a[i] < -0.5\n  <>t = 1\n else\n  t = a[i]\n end\n b[i] = t\nend"
+    knl = kg.make_kernel("{[i]: 0<=i<n}", text)
+    assert_keeps_meaning(knl, kg.tag_inames(knl, "i:g.0"), compiled_target, *vectors("a"))

@@ -75,6 +75,7 @@ def test_two_sweeps_are_shifted_fused_and_tiled_in_time(compiled_target):
         "{[i,j] -> [s,d]: s = i + j and d = i - j}",
         isl.BasicMap("{[i] -> [io,ii]: 4*io + ii = i and 0 <= ii < 4}"),
         "[n] -> {[j] -> [r]: r = n - j}",
+        "{[i,j] -> [s,j]: s = i + j}",
         "{[j] -> [twice]: twice = 2*j}",
     ],
 )
@@ -195,3 +196,28 @@ def test_partial_type_inference():
     assert [partial.arg_dict[name].dtype for name in "bd"] == [np.float32, None]
     assert "'c'" in error_of(kg.infer_unknown_types, partial, expect_completion=True)
     assert kg.infer_unknown_types(kg.add_dtypes(partial, {"c": np.int64})).arg_dict["d"].dtype == np.float64
+
+
+def test_a_prefetch_leaves_out_reads_that_follow_other_loops(compiled_target):
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<n}", "f[i] = sum(j, (a[j] - a[i])**3)")
+    tiled = kg.split_iname(kg.split_iname(knl, "i", 8, outer_tag="g.0", inner_tag="l.0"), "j", 8)
+    tiled = kg.add_prefetch(tiled, "a", "j_inner", default_tag="l.0")
+    assert tiled.temporary_variables["a_fetch"].shape == (8,)
+    assert_keeps_meaning(knl, tiled, compiled_target, *LINES)
+
+
+def test_a_prefetch_of_whole_axes(compiled_target):
+    knl = kg.make_kernel("{[e,i,k]: 0<=e<n and 0<=i,k<3}", "out[e,i] = sum(k, d[i,k]*u[e,k])")
+    fetched = kg.add_prefetch(kg.tag_inames(knl, "e:g.0,i:l.0"), "d[:,:]", default_tag="l.auto")
+    fetched = kg.add_prefetch(fetched, "u[e,:]", default_tag="l.auto")
+    assert [fetched.temporary_variables[name].shape for name in ("d_fetch", "u_fetch")] == [(3, 3), (3,)]
+    assert_keeps_meaning(knl, fetched, compiled_target, {"d": random(3, 3), "u": random(5, 3)})
+
+
+def test_a_tile_with_a_parametric_halo_does_not_grow_with_the_array(compiled_target):
+    knl = kg.make_kernel("{[i,k]: 0<=i<n and 0<=k<r}", "y[i] = sum(k, a[i+k]*w[k])")
+    tiled = kg.add_prefetch(
+        kg.split_iname(knl, "i", 4, outer_tag="g.0", inner_tag="l.0"), "a", "i_inner,k", default_tag="l.auto"
+    )
+    assert str(kg.fix_parameters(tiled, n=1000, r=3).temporary_variables["a_fetch"].shape) == "(6,)"
+    assert_keeps_meaning(knl, tiled, compiled_target, {"a": random(15), "w": random(3)})

@@ -10,15 +10,17 @@ from fnmatch import fnmatchcase
 import pymbolic.primitives as p
 from pytools import UniqueNameGenerator
 
-from kernelgen.analysis.accesses import Scope
+from kernelgen.analysis.accesses import Scope, rewrite_reads
 from kernelgen.analysis.graphs import NestingRules
 from kernelgen.config import MAX_LOOP_DEPTH
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.frontend.dsl.domains import Domains
 from kernelgen.frontend.dsl.resolve import Resolver, bind_reductions, free_loops
 from kernelgen.frontend.dsl.statements import Context, Guard, Program, Statement
-from kernelgen.ir.expr import Expr, Reduction, is_access, mentioned, parts, walk
+from kernelgen.ir.affine import is_affine, try_region
+from kernelgen.ir.expr import Expr, Reduction, TypeCast, is_access, mentioned, parts, walk
 from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.numtype import WEAK_FLOAT
 
 
 def expressions_of(statement: Statement) -> list[Expr]:
@@ -152,6 +154,25 @@ def _dependencies(statement: Statement, own: str, ids: Collection[str]) -> set[s
     return found
 
 
+def _with_fractional_powers(instruction: Instruction, integers: Collection[str]) -> Instruction:
+    """As in Python, `2**-i` is a fraction. Whether an exponent can be negative shows only in the domain."""
+
+    def widen(node: Expr, scope: Scope) -> Expr | None:
+        if (
+            not isinstance(node, p.Power)
+            or isinstance(node.exponent, int)
+            or not is_affine(scope.resolve(node.base), integers)
+        ):
+            return None
+        negative = try_region(p.Comparison(scope.resolve(node.exponent), "<", 0), integers)
+        if negative is None or (scope.domain & negative).is_empty:
+            return None
+        return p.Power(TypeCast(WEAK_FLOAT, node.base), node.exponent)
+
+    has_powers = any(isinstance(node, p.Power) for node in walk(instruction.expression))
+    return rewrite_reads(instruction, integers, widen) if has_powers else instruction
+
+
 def make_instructions(
     statements: Sequence[Statement],
     domains: Domains,
@@ -191,5 +212,5 @@ def make_instructions(
             raise KernelgenError(
                 "a reduction in an index on the left or in a condition needs a temporary of its own", statement.place
             )
-        instructions.append(instruction)
+        instructions.append(_with_fractional_powers(instruction, integers))
     return instructions

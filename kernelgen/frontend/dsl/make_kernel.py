@@ -17,7 +17,7 @@ from kernelgen.frontend.dsl.variables import find_variables, split_declarations
 from kernelgen.ir.kernel import Assumption, Kernel
 from kernelgen.polyhedra.budget import budget
 from kernelgen.signatures import checked
-from kernelgen.transform.declare import fix_parameters
+from kernelgen.transform.declare import fix_parameters, set_options
 
 
 def _listed(value: object) -> Sequence[Any]:
@@ -35,6 +35,8 @@ def make_kernel(
     name: str | None = None,
     seq_dependencies: bool = False,
     default_order: str = "C",
+    options: str | Mapping[str, Any] = "",
+    silenced_warnings: Any = (),
     lang_version: tuple[int, int] | None = None,
 ) -> Kernel:
     """A kernel from its loop domains and instructions.
@@ -42,7 +44,7 @@ def make_kernel(
     `kernel_data` declares arguments, in order, and temporaries; `...` stands for the arguments
     that are left, in alphabetical order. `assumptions` are conditions on the parameters, which
     each call checks. `seq_dependencies` makes each instruction follow the one above it.
-    `lang_version` changes nothing.
+    `options` are those of `set_options`. `silenced_warnings` and `lang_version` change nothing.
     """
     name = "kernel_function" if name is None else name
     if not isinstance(name, str) or not name.isidentifier():
@@ -78,5 +80,7 @@ def make_kernel(
             raise KernelgenError("the assumptions hold for no value of the parameters")
         kernel = infer_shapes(kernel)
     if fixed_parameters:
-        kernel = replace(fix_parameters(kernel, **fixed_parameters), history=(), previous=None)
-    return kernel
+        kernel = fix_parameters(kernel, **fixed_parameters)
+    if options:
+        kernel = set_options(kernel, **options) if isinstance(options, Mapping) else set_options(kernel, options)
+    return replace(kernel, history=(), previous=None)

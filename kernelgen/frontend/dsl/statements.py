@@ -156,6 +156,8 @@ class _Reader:
         place = tokens.peek().place
         declared_type = None
         if declares := bool(tokens.take("<")):
+            if tokens.peek(1).text == "." and tokens.take("np", "numpy"):
+                tokens.advance()
             if tokens.peek().kind == "name":
                 token = tokens.advance()
                 try:

@@ -1,0 +1,81 @@
+"""Indices such as `i*m + j`: not affine, but free of data, so that more can be known of them."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping
+from itertools import pairwise, product
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Ref, refs_by_variable
+from kernelgen.ir.affine import equal, is_affine, region_of
+from kernelgen.ir.expr import Expr, map_children, mentioned, substitute, variables
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import add, multiply, simplify, terms
+
+
+def _by_stride(index: Expr, loops: Container[str]) -> dict[tuple[Expr, ...], Expr] | None:
+    """An index as {factors of a stride: what multiplies it}, where no stride has a loop in it."""
+    found: dict[tuple[Expr, ...], Expr] = {}
+    for term, coefficient in terms(index).items():
+        factors = term.children if isinstance(term, p.Product) else (term,)
+        moving = [factor for factor in factors if any(name in loops for name in variables(factor))]
+        stride = tuple(sorted((factor for factor in factors if factor not in (1, *moving)), key=repr))
+        if len(moving) > 1:
+            return None
+        inner = _by_stride(moving[0], loops) if moving and stride else {(): moving[0] if moving else 1}
+        if inner is None:
+            return None
+        for more, digit in inner.items():
+            key = tuple(sorted(stride + more, key=repr))
+            found[key] = add(found.get(key, 0), multiply(coefficient, digit))
+    return found
+
+
+def digits(ref: Ref, axis: int) -> Mapping[tuple[Expr, ...], Expr]:
+    """A flattened index as the digits of a number, by their strides; empty unless it is one.
+
+    Each digit but the first must stay below the next stride, so that equal indices have equal digits.
+    """
+    loops = ref.scope.loops
+    found = _by_stride(ref.index[axis], loops)
+    if not found or mentioned(*(f for s in found for f in s)) - ref.integers:
+        return {}
+    if not all(is_affine(digit, ref.integers) for digit in found.values()):
+        return {}
+    for lower, upper in pairwise(sorted({(), *found}, key=len)):
+        radix = list(upper)
+        for factor in lower:
+            if factor not in radix:
+                return {}
+            radix.remove(factor)
+        digit = found.get(lower, 0)
+        if len(radix) != 1 or not is_affine(radix[0], ref.integers):
+            return {}
+        if not ref.scope.domain <= region_of(
+            p.LogicalAnd((p.Comparison(0, "<=", digit), p.Comparison(digit, "<", radix[0])))
+        ):
+            return {}
+    return found
+
+
+def sized_indices(kernel: Kernel) -> Iterator[tuple[Ref, int]]:
+    """The indices into arguments that become affine once the parameters are known."""
+    for name, refs in refs_by_variable(kernel).items():
+        for ref, axis in product(refs if name in kernel.arg_dict else (), range(len(refs[0].index))):
+            if not ref.is_affine[axis] and is_affine(
+                substitute(ref.index[axis], dict.fromkeys(kernel.parameters, 2**20)), kernel.integers
+            ):
+                yield ref, axis
+
+
+def reach(ref: Ref, axis: int, sizes: Mapping[str, int]) -> tuple[int, int]:
+    """The least and greatest value of such an index; (0, -1) if it is never evaluated."""
+
+    def sized(node: Expr) -> Expr:
+        node = simplify(map_children(node, sized))
+        return 0 if isinstance(node, (p.FloorDiv, p.Remainder)) and node.denominator == 0 else node
+
+    index = sized(substitute(ref.index[axis], sizes))
+    low, high = (ref.scope.domain & equal([*sizes.items(), ("'index", index)])).extremes("'index")
+    return (0, -1) if low is None or high is None else (low, high)

@@ -1,0 +1,134 @@
+"""Fetching a tile of an array ahead of the loops that read it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.data import to_address_space
+from kernelgen.ir.expr import (
+    Expr,
+    access,
+    is_access,
+    mentioned,
+    parts,
+    variables,
+)
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import select
+from kernelgen.ir.reindex import substitute_everywhere
+from kernelgen.signatures import name_list
+from kernelgen.transform.recording import new_name, transform
+from kernelgen.transform.staging import Tile, Use, stageable
+from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.uses import find_uses, instruction_id, load_tile, loop_names
+
+
+def _whole_axes(uses: Sequence[Use], subscript: str, kernel: Kernel) -> tuple[str, ...]:
+    """The loops to sweep so that the axes marked `:` in a subscript are fetched whole."""
+    marks = [mark.strip() == ":" for mark in subscript.split(",")]
+    if len(marks) != len(uses[0].coordinates):
+        raise KernelgenError(f"the subscript [{subscript}] does not have one entry for each axis")
+    moving = variables(
+        *(index for use in uses for index, is_whole in zip(use.coordinates, marks, strict=True) if is_whole)
+    )
+    return tuple(sorted(moving & kernel.all_inames()))
+
+
+def _along_sweep(uses: Sequence[Use], sweep: Sequence[str], kernel: Kernel) -> list[Use]:
+    """The reads that make one tile. In `x[i] - x[j]`, swept over j, that leaves out x[i]."""
+    loops = [frozenset(variables(*use.coordinates) & kernel.all_inames()) for use in uses]
+    leader = max(loops, key=lambda names: len(names.intersection(sweep)))
+    return [
+        use
+        for use, names in zip(uses, loops, strict=True)
+        if names.difference(sweep) <= leader or names.intersection(sweep) >= leader.intersection(sweep)
+    ]
+
+
+@transform
+def add_prefetch(
+    kernel: Kernel,
+    var_name: str,
+    sweep_inames: Any = None,
+    dim_arg_names: Any = None,
+    default_tag: str | None = None,
+    rule_name: str | None = None,
+    temporary_name: str | None = None,
+    temporary_address_space: Any = None,
+    fetch_bounding_box: bool = False,
+    fetch_outer_inames: Any = None,
+    prefetch_insn_id: str | None = None,
+    within: str | None = None,
+    layout: str = "array",
+) -> Kernel:
+    """Copy what the loops `sweep_inames` read of an array to a temporary, and read it from there.
+
+    for i_outer:                       for i_outer:
+        for i_inner:               ->      for a_dim_0: a_fetch[a_dim_0] = a[16*i_outer + a_dim_0]
+            b[i] = a[i] + a[i+1]           for i_inner: b[i] = a_fetch[i_inner] + a_fetch[i_inner+1]
+
+    `"u[e,:,:]"` for the name also sweeps the loops that index the axes marked `:`. Writes are not
+    redirected, nor are reads that follow other loops instead of the swept ones. The temporary has the array's axes, less those on which the
+    tile is one element thick. With `layout="loops"` it has one axis for each swept loop
+    instead, in the order given, which packs an operand in the order in which it is used.
+    The copy's loops are `a_dim_0`, `a_dim_1` and so on, and are tagged `default_tag`.
+    """
+    var_name, _, subscript = (part.strip() for part in var_name.strip().removesuffix("]").partition("["))
+    if var_name not in kernel.arrays:
+        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('array', var_name, kernel.arrays)}")
+    if layout not in ("array", "loops"):
+        raise KernelgenError(unknown("layout", layout, ("array", "loops")))
+    stageable(kernel, var_name)
+    sweep, pinned = name_list(sweep_inames), name_list(fetch_outer_inames)
+    kernel.require_loops((*sweep, *pinned))
+    ids = select(kernel, within) - {i.id for i in kernel.instructions if i.staged == var_name}
+
+    def index_of(node: Expr) -> tuple[Expr, ...] | None:
+        return parts(node)[1] if is_access(node) and parts(node)[0] == var_name else None
+
+    uses = find_uses(kernel, ids, index_of)
+    if not uses:
+        raise KernelgenError(f"no selected instruction of kernel {kernel.name!r} reads {var_name!r}")
+    sweep = tuple(dict.fromkeys((*sweep, *_whole_axes(uses, subscript, kernel)))) if subscript else sweep
+    uses = _along_sweep(uses, sweep, kernel) if layout == "array" else uses
+    name = new_name(kernel, temporary_name, f"{var_name}_fetch")
+    source = kernel.temporary_variables.get(var_name)
+    hidden = source.instance_axes if source else 0
+    index = uses[0].coordinates
+
+    def swept_loops(node: Expr) -> tuple[Expr, ...] | None:
+        return None if index_of(node) is None else tuple(map(p.Variable, sweep))
+
+    def fetched(coordinates: tuple[Expr, ...]) -> Expr:
+        if layout == "array":
+            return access(var_name, coordinates)
+        return substitute_everywhere(access(var_name, index), dict(zip(sweep, coordinates, strict=True)))
+
+    find, outer = index_of, set(pinned)
+    if layout == "loops":
+        if any(use.coordinates != index or not set(sweep) <= set(use.scope.loops) for use in uses):
+            raise KernelgenError(
+                f"layout='loops' needs all reads of {var_name!r} to have one index, inside all swept loops"
+            )
+        find, hidden = swept_loops, 0
+        outer |= variables(*index) & kernel.all_inames() - set(sweep)
+        uses = find_uses(kernel, ids, find)
+    tile = Tile(kernel, name, uses, sweep, {var_name, *mentioned(*index)}, outer)
+    rank = len(uses[0].coordinates) - hidden
+    wanted = name_list(dim_arg_names) or (None,) * rank
+    if len(wanted) != rank:
+        raise KernelgenError(f"dim_arg_names needs {rank} names for {var_name!r}, not {len(wanted)}")
+    loops = loop_names(
+        tile,
+        [wanted[axis - hidden] if axis >= hidden else None for axis in tile.axes],
+        [f"{var_name}_dim_{max(axis - hidden, 0)}" for axis in tile.axes],
+    )
+    temporary = replace(tile.temporary(), typed_like=var_name, address_space=to_address_space(temporary_address_space))
+    key = instruction_id(kernel, prefetch_insn_id, rule_name or f"{var_name}_fetch_rule")
+    staged = load_tile(tile, find, fetched, loops, key, temporary, fetch_bounding_box)
+    return with_tags(staged, {loop: default_tag for loop in loops if loop not in kernel.all_inames()})

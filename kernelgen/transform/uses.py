@@ -1,0 +1,97 @@
+"""Finding the reads that a tile is to serve, and sending them to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Scope, rewrite_reads
+from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.ir.affine import is_affine
+from kernelgen.ir.data import Temporary
+from kernelgen.ir.expr import (
+    Expr,
+    expand_rules,
+    walk,
+)
+from kernelgen.ir.instruction import Instruction, Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.printing import show
+from kernelgen.transform.recording import new_name
+from kernelgen.transform.staging import Tile, Use
+
+# A node's coordinates, if it is one of the uses.
+Finder = Callable[[Expr], tuple[Expr, ...] | None]
+
+
+def find_uses(kernel: Kernel, ids: Container[str], find: Finder) -> list[Use]:
+    uses = []
+    for instruction in kernel.instructions:
+
+        def record(node: Expr, scope: Scope, instruction: Instruction = instruction) -> Expr | None:
+            if (coordinates := find(node)) is None:
+                return None
+            uses.append(Use(instruction, scope, tuple(map(scope.resolve, coordinates))))
+            return node
+
+        if instruction.id in ids:
+            rewrite_reads(instruction, kernel.integers, record)
+    return uses
+
+
+def redirect_uses(tile: Tile, find: Finder) -> list[Instruction]:
+    def redirect(node: Expr, scope: Scope) -> Expr | None:
+        coordinates = find(node)
+        if coordinates is None:
+            return None
+        is_served = tuple(map(scope.resolve, coordinates)) in served
+        return tile.element_at([expand_rules(c) for c in coordinates]) if is_served else node
+
+    served = {use.coordinates for use in tile.uses}
+    users = {use.instruction for use in tile.uses}
+    return [rewrite_reads(i, tile.kernel.integers, redirect) if i in users else i for i in tile.kernel.instructions]
+
+
+def loop_names(tile: Tile, wanted: Sequence[str | None], stems: Sequence[str]) -> list[str]:
+    """A loop for each axis of a tile. One that the user names may exist already, and is then shared."""
+    kernel = tile.kernel
+    fresh = kernel.name_generator()
+    fresh.add_names({tile.name, *filter(None, wanted)}, conflicting_ok=True)
+    names: list[str] = []
+    for name, stem in zip(wanted, stems, strict=True):
+        if name in (*tile.outer, *names) or (name and name not in kernel.all_inames()):
+            new_name(kernel.with_temporaries(*map(Temporary, (tile.name, *names))), name, "")
+        names.append(name or fresh(stem))
+    return names
+
+
+def load_tile(
+    tile: Tile,
+    find: Finder,
+    value: Callable[[tuple[Expr, ...]], Expr],
+    loops: Sequence[str],
+    key: str,
+    temporary: Temporary,
+    bounding_box: bool,
+) -> Kernel:
+    kernel = tile.kernel
+    load = tile.copy(key, Role.LOAD, value(tile.coordinates(loops)), loops, tile.uses, bounding_box)
+    nodes = walk(expand_rules(load.expression))
+    indirect = [
+        n
+        for n in nodes
+        if isinstance(n, p.Subscript) and not all(is_affine(i, {*kernel.integers, *loops}) for i in n.index_tuple)
+    ]
+    if indirect and (bounding_box or any(use.scope.conditions for use in tile.uses)):
+        raise IllegalTransformError(
+            f"{tile.name!r} would read {show(indirect[0])} where the kernel does not, "
+            "and that index may be out of bounds"
+        )
+    return tile.surround(redirect_uses(tile, find), [load]).with_temporaries(temporary)
+
+
+def instruction_id(kernel: Kernel, wanted: str | None, stem: str) -> str:
+    if wanted in kernel.id_to_insn:
+        raise KernelgenError(f"the id {wanted!r} is in use already")
+    return wanted or kernel.id_generator()(stem)
