@@ -50,7 +50,8 @@ class Writer:
 
     def condition(self, loops, scalars):
         affine = [f"{loop} {test}" for loop in loops for test in ("> 1", "< n - 2", "% 3 == 0")]
-        return self.rng.choice([*affine, *(f"{self.value(loops, scalars, 0)} > 0" for _ in range(3))])
+        one, other = self.rng.sample([*affine, *(f"{self.value(loops, scalars, 0)} > 0" for _ in range(3))], 2)
+        return self.rng.choice([one, one, one, f"{one} and {other}", f"{one} or {other}"])
 
     def value(self, loops, scalars, depth=2):
         rng = self.rng
@@ -112,7 +113,7 @@ def random_step(rng, knl):
     temporary = rng.choice(sorted(knl.temporary_variables) or ["none"])
     steps = [
         *[lambda: kg.split_iname(knl, loop, size, within=within, **tags)] * 4,
-        *[lambda: kg.tag_inames(knl, {loop: rng.choice(TAGS)})] * 3,
+        *[lambda: kg.tag_inames(knl, {loop: rng.choice(TAGS[:-2])})] * 3,
         *[lambda: kg.prioritize_loops(knl, some)] * 2,
         *[lambda: kg.add_prefetch(knl, array, inner, default_tag=tag, within=within, fetch_bounding_box=size == 2)] * 2,
         *[lambda: kg.buffer_array(knl, instruction.target, inner, default_tag=tag, within=within)] * 2,
@@ -170,6 +171,13 @@ def try_seed(seed, targets):
                 assert np.array_equal(actual[name], expected[name]), (
                     f"seed {seed}: {name} differs for n={n}\n{written}\n{kg.explain(transformed, target)}"
                 )
+        if target != "c":
+            continue
+        # Long enough for compilers' vector loops, and so too long for the interpreter.
+        expected, actual = arguments(41, seed), arguments(41, seed)
+        kg.compile(written, build_options="-O0")(**expected)
+        function(**actual)
+        assert all(np.array_equal(actual[name], expected[name]) for name in "abpq"), f"seed {seed} differs for n=41"
     return "accepted" if transformed.history else "untransformed"
 
 

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_kernels import try_seed
+from random_tilings import try_tiling
 
 import kernelgen as kg
 from kernelgen.schedule import legality
@@ -11,6 +12,11 @@ from kernelgen.schedule import legality
 def test_what_is_accepted_equals_the_interpreter(compiled_target, batch):
     outcomes = [try_seed(seed, [compiled_target]) for seed in range(12 * batch, 12 * batch + 12)]
     assert outcomes.count("accepted") >= 4
+
+
+@pytest.mark.parametrize("seed", range(10, 24))
+def test_tilings_with_local_memory(compiled_target, seed):
+    try_tiling(seed, compiled_target)
 
 
 def test_the_search_finds_wrong_results_once_the_check_is_off(monkeypatch):

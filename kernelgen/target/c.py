@@ -105,7 +105,11 @@ class CPrinter(SimdPrinter):
     def statement(self, statement: Statement) -> Iterator[str]:
         if isinstance(statement, Declare) and statement.pool:
             buffer = statement.buffer
-            part = f"{self.names[statement.pool]} + omp_get_thread_num() * {self.names[buffer.name + _BYTES]}"
+            # A group loop of one iteration has no threads.
+            part = (
+                self.names[statement.pool]
+                + f" + omp_get_thread_num() * {self.names[buffer.name + _BYTES]}" * self.is_threaded
+            )
             yield f"{self.parameter(buffer)} = (void *)({part});"
         else:
             yield from super().statement(statement)
@@ -152,7 +156,7 @@ class CPrinter(SimdPrinter):
         length = self.names[buffer.name + _BYTES]
         yield f"const int64_t {length} = ({size} + 63) / 64 * 64;"
         if allocation.per_thread:
-            total = f"{times}({length}, omp_get_max_threads())"
+            total = f"{times}({length}, omp_get_max_threads())" if uses_threads(self.program) else length
             yield f"char *{self.pointer(allocation)} = aligned_alloc(64, (size_t){total});"
         else:
             yield f"{self.parameter(buffer)} = aligned_alloc(64, (size_t){length});"

@@ -117,6 +117,14 @@ class DevicePrinter(Printer):
 _C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
 
 
+_RESUME = """#ifdef POCL_DEVICE_ADDRESS_BITS
+/* PoCL cannot compile a branch that directly follows a barrier. */
+#define kg_resume() do { volatile int kg_step = 0; (void)kg_step; } while (0)
+#else
+#define kg_resume()
+#endif"""
+
+
 class OpenCLPrinter(DevicePrinter):
     type_names = {  # noqa: RUF012
         **{f"{sign}int{bits}": sign + word for bits, word in _C_TYPES.items() for sign in ("", "u")},
@@ -135,7 +143,8 @@ class OpenCLPrinter(DevicePrinter):
         return f"get_{'group' if kind == 'g' else 'local'}_id({axis})"
 
     def barrier(self, fences_global: bool) -> str:
-        return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * fences_global});"
+        self.definitions["kg_resume"] = _RESUME
+        return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * fences_global}); kg_resume();"
 
     def opening(self, function: DeviceFunction) -> str:
         return f"__kernel __attribute__((reqd_work_group_size{function.lanes}))\nvoid"

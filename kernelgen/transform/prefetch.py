@@ -73,9 +73,10 @@ def add_prefetch(
             b[i] = a[i] + a[i+1]           for i_inner: b[i] = a_fetch[i_inner] + a_fetch[i_inner+1]
 
     `"u[e,:,:]"` for the name also sweeps the loops that index the axes marked `:`. Writes are not
-    redirected, nor are reads that follow other loops instead of the swept ones. The temporary has the array's axes, less those on which the
-    tile is one element thick. With `layout="loops"` it has one axis for each swept loop
-    instead, in the order given, which packs an operand in the order in which it is used.
+    redirected, nor are reads that follow other loops instead of the swept ones. The temporary
+    has the array's axes, less those on which the tile is one element thick. With
+    `layout="loops"` it has one axis for each swept loop instead, in the order given, which
+    packs an operand in the order in which it is used.
     The copy's loops are `a_dim_0`, `a_dim_1` and so on, and are tagged `default_tag`.
     """
     var_name, _, subscript = (part.strip() for part in var_name.strip().removesuffix("]").partition("["))

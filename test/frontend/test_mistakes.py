@@ -97,7 +97,7 @@ def test_a_misspelt_array_among_declared_ones():
         (lambda k: kg.split_iname(k, "i", 4, inner_iname="a; b"), ["not a valid name"]),
         (lambda k: kg.split_iname(k, "i", 4, within="id:cpy"), ["matches nothing", "id:copy"]),
         (lambda k: kg.split_iname(k, "i", 4, within="copy"), ["id:NAME"]),
-        (lambda k: kg.split_iname("i", 4, 4), ["takes a kernel"]),
+        (lambda k: kg.split_iname("knl", "i", 4), ["takes a kernel"]),
         (lambda k: kg.split_iname(k, ["i"], 4), ["split_iname must be text"]),
         (lambda k: kg.tag_inames(k, "i:vce"), ["'vce'", "'vec'"]),
         (lambda k: kg.check(kg.tag_inames(k, "i:unr")), ["'i'", "constant"]),

@@ -1,3 +1,10 @@
+#ifdef POCL_DEVICE_ADDRESS_BITS
+/* PoCL cannot compile a branch that directly follows a barrier. */
+#define kg_resume() do { volatile int kg_step = 0; (void)kg_step; } while (0)
+#else
+#define kg_resume()
+#endif
+
 /* groups: (((m - 1) >> 4) + 1, ((n - 1) >> 4) + 1, 1); lanes: (16, 16, 1) */
 __kernel __attribute__((reqd_work_group_size(16, 16, 1)))
 void transpose(long m, long n, __global const float *restrict x, __global float *restrict y)
@@ -18,7 +25,7 @@ void transpose(long m, long n, __global const float *restrict x, __global float 
       }
     }
   }
-  barrier(CLK_LOCAL_MEM_FENCE);
+  barrier(CLK_LOCAL_MEM_FENCE); kg_resume();
   if (16*j_outer + 15 < m && 16*i_outer + 15 < n) {
     const long i_inner = (long)get_local_id(0);
     const long j_inner = (long)get_local_id(1);

@@ -190,3 +190,8 @@ def test_branches_on_several_conditions_cover_a_temporary(compiled_target):
     text = "for i\n if i > 2 and a[i] > 0 or a[i] < -0.5\n  <>t = 1\n else\n  t = a[i]\n end\n b[i] = t\nend"
     knl = kg.make_kernel("{[i]: 0<=i<n}", text)
     assert_keeps_meaning(knl, kg.tag_inames(knl, "i:g.0"), compiled_target, *vectors("a"))
+
+
+def test_a_group_loop_of_one_iteration_with_a_large_temporary(compiled_target):
+    knl = kg.make_kernel("{[e,i,j]: 0<=e<1 and 0<=i,j<n}", "for e\n <>t[i] = a[i] + e\n b[e,j] = t[n-1-j]\nend")
+    assert_keeps_meaning(knl, kg.tag_inames(knl, "e:g.0"), compiled_target, *vectors("a"))
