@@ -1,14 +1,26 @@
 import os
+import shutil
+import sys
 from pathlib import Path
 
+import cuda_double
 import pytest
 
 GOLDEN = Path(__file__).parent / "golden"
+# CUDA on the CPU needs NVRTC, which pip has for Linux, and a C++ compiler.
+HAS_CUDA_TOOLS = sys.platform == "linux" and shutil.which("g++")
+TARGETS = ["reference", "c", "opencl", *["cuda"] * bool(HAS_CUDA_TOOLS or os.environ.get("CI"))]
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the files in test/golden")
-    parser.addoption("--targets", default="reference,c,opencl", help="the targets on which kernels run")
+    parser.addoption("--targets", default=",".join(TARGETS), help="the targets on which kernels run")
+    parser.addoption("--gpu", action="store_true", help="run CUDA on a real GPU rather than on the CPU")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        cuda_double.install()
 
 
 def pytest_generate_tests(metafunc):

@@ -1,17 +1,28 @@
-"""What only a GPU can show. `--targets cuda` runs these, and every other test of kernels, on one."""
+"""The CUDA runtime: against a stand-in for the driver, and with `--gpu`, beside other libraries."""
 
+import cuda_double
 import numpy as np
 import pytest
 from support import assert_same, error_of, random
 
 import kernelgen as kg
+from kernelgen.runtime import cuda_driver
+from kernelgen.schedule import device
 
 
 @pytest.fixture
 def cupy(request):
-    if "cuda" not in request.config.getoption("--targets"):
+    if not request.config.getoption("--gpu"):
         pytest.skip("needs a GPU")
     return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def double(request):
+    if request.config.getoption("--gpu") or "cuda" not in request.config.getoption("--targets"):
+        pytest.skip("needs the stand-in for the driver")
+    cuda_double.stream_orders.clear()
+    return cuda_double
 
 
 def increment(**options):
@@ -19,6 +30,33 @@ def increment(**options):
     return kg.compile(
         kg.split_iname(kg.tag_inames(knl, "i:g.1"), "j", 32, outer_tag="g.0", inner_tag="l.0"), "cuda", **options
     )
+
+
+def test_foreign_arrays_are_used_in_place_and_their_streams_obeyed(double):
+    values = random(6, 7)
+    x, y = double.ForeignArray(values, np.s_[::-2, 1::3], stream=5), double.ForeignArray(np.zeros((3, 2)))
+    assert increment(stream=double.Stream())(x=x, y=y) is y
+    assert_same(y.values, values[::-2, 1::3] + 1)
+    assert double.stream_orders == [(5, 77), (77, 5)]
+    assert_same(increment()(x=x, y=x).values, y.values)
+    assert not double.contexts
+
+
+def test_foreign_arrays_that_cannot_be_used(double, monkeypatch):
+    function, x, y = increment(), *(double.ForeignArray(np.zeros((2, 2))) for _ in range(2))
+    read_only = double.ForeignArray(np.zeros((2, 2)), data=(int(y.block), True))
+    assert "read-only" in error_of(function, x=x, y=read_only)
+    monkeypatch.setattr(cuda_driver, "device_of", lambda pointer: int(pointer == int(y.block)))
+    assert "different devices" in error_of(function, x=x, y=y)
+    assert not double.contexts
+
+
+def test_the_stand_in_notices_a_missing_barrier(double, monkeypatch):
+    monkeypatch.setenv("KERNELGEN_NO_CACHE", "1")
+    monkeypatch.setattr(device, "insert_barriers", lambda body, *_: tuple(body))
+    knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<8}", "<>t[i] = x[i]\ny[i] = t[7-i]"), "i:l.0")
+    with pytest.raises(AssertionError, match="order of the threads"):
+        kg.compile(knl, "cuda")(x=random(8))
 
 
 def test_cupy_arrays_stay_on_the_device_with_any_strides(cupy):
@@ -55,9 +93,10 @@ def test_a_producers_stream_is_waited_for(cupy):
         assert float(function(x=x).min()) == 51
 
 
-def test_more_groups_than_the_second_axis_allows(cupy):
-    x = random(140_000, 3)
-    assert_same(increment()(x=x), x + 1)
+def test_more_groups_than_the_second_axis_allows(compiled_target):
+    knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i] + 1"), "i:g.1")
+    x = random(70_000)
+    assert_same(kg.compile(knl, compiled_target)(x=x), x + 1)
 
 
 def test_an_array_past_2_to_the_31(cupy):

@@ -4,14 +4,12 @@ import ctypes
 import platform
 import subprocess
 
-import gpu
 import matmul
 import numpy as np
 import pytest
 from support import assert_same, random, require_tool
 
 import kernelgen as kg
-from kernelgen.runtime.cuda_driver import compile_to_cubin
 
 STRICT = ["-std=c11", "-O1", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
 
@@ -96,11 +94,3 @@ def test_golden_vector_reduction(golden):
     knl = kg.add_dtypes(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i]*y[i])", name="dot"), {"x,y": float})
     code = kg.emit(kg.set_options(kg.split_iname(knl, "i", 8, inner_tag="vec"), vector_bytes=32)).code
     golden("dot.c", code[code.index("int dot(") :])
-
-
-@pytest.mark.skipif(platform.system() != "Linux", reason="NVRTC is installed on Linux only")
-def test_cuda_source_compiles():
-    mixed = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = exp(1j*x[i])/(k[i]//3) if isfinite(x[i]) else min(1, x[i] % 2)")
-    kernels = [kg.add_dtypes(gpu.total(), {"x": np.int16}), gpu.product(), tiled_transpose()]
-    for knl in (*kernels, kg.add_dtypes(mixed, {"x": np.float32, "k": np.int8})):
-        assert compile_to_cubin(kg.emit(knl, "cuda").code, ["--gpu-architecture=sm_80"]).startswith(b"\x7fELF")
