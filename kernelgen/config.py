@@ -15,6 +15,7 @@ VERSION = "0.1.0"
 
 MAX_TEXT_LENGTH = 10_000_000
 MAX_NESTING = 60
+MAX_EXPRESSION_DEPTH = 300
 MAX_LOOP_DEPTH = 32
 MAX_EXPANDED_NODES = 200_000
 MAX_UNROLLED_STATEMENTS = 20_000
@@ -22,6 +23,11 @@ MAX_UNROLLED_STATEMENTS = 20_000
 
 def _switch(name: str) -> bool:
     return os.environ.get(name, "0") not in ("", "0")
+
+
+def allow_depth(depth: int) -> None:
+    """Passes recurse over expressions, a dozen frames to a level, so a deep one needs more than Python's default."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * depth))
 
 
 def cache_directory() -> Path | None:

@@ -179,6 +179,12 @@ def test_a_long_sum(compiled_target):
     assert run(knl, compiled_target, x=[1.0]).tolist() == [-sum(range(2000))]
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_a_deep_polynomial(target, dtype):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = " + "1 + x[i]*(" * 90 + "1" + ")" * 90)
+    assert run(kg.tag_inames(knl, "i:vec"), target, x=np.array([1, -1], dtype)).tolist() == [91, 1]
+
+
 def test_declared_order_and_the_rest(target):
     knl = kg.make_kernel(
         "{[i]: 0<=i<n}",

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.config import MAX_NESTING
+from kernelgen.config import MAX_EXPRESSION_DEPTH, allow_depth
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.dsl.tokens import TokenStream, stream_of
 from kernelgen.ir import printing
@@ -51,8 +51,11 @@ class ExpressionParser:
 
     def deepen(self) -> None:
         self.depth += 1
-        if self.depth > MAX_NESTING:
-            raise KernelgenError(f"this is nested past the limit of {MAX_NESTING} levels", self.tokens.peek().place)
+        allow_depth(self.depth)
+        if self.depth > MAX_EXPRESSION_DEPTH:
+            raise KernelgenError(
+                f"this is nested past the limit of {MAX_EXPRESSION_DEPTH} levels", self.tokens.peek().place
+            )
 
     def expression(self, level: int = printing.CONDITIONAL) -> Expr:
         """An expression whose operators bind at least as tightly as `level`."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.config import MAX_EXPANDED_NODES, MAX_NESTING
+from kernelgen.config import MAX_EXPANDED_NODES, MAX_EXPRESSION_DEPTH, allow_depth
 from kernelgen.errors import KernelgenError, Place, unknown
 from kernelgen.frontend.dsl.domains import Domains
 from kernelgen.frontend.dsl.statements import Rule
@@ -26,12 +26,22 @@ class Resolver:
         self.rules = rules
         self.expanding: list[str] = []
         self.nodes = 0
+        self.depth = 0
 
     def resolve(self, expr: Expr, place: Place | None) -> Expr:
         def fail(message: str, word: str) -> KernelgenError:
             return KernelgenError(message, place.at(word) if place else None)
 
         def visit(node: Expr) -> Expr:
+            self.depth += 1
+            allow_depth(self.depth)
+            if self.depth > MAX_EXPRESSION_DEPTH:
+                raise KernelgenError(f"this is nested past the limit of {MAX_EXPRESSION_DEPTH} levels", place)
+            resolved = meaning(node)
+            self.depth -= 1
+            return resolved
+
+        def meaning(node: Expr) -> Expr:
             self.nodes += bool(self.expanding)
             if self.nodes > MAX_EXPANDED_NODES:
                 raise KernelgenError(f"the rules expand past the limit of {MAX_EXPANDED_NODES} nodes", place)
@@ -86,8 +96,6 @@ class Resolver:
         rule = self.rules[name]
         if name in self.expanding:
             raise KernelgenError(f"rule {name!r} uses itself: {' -> '.join([*self.expanding, name])}", rule.place)
-        if len(self.expanding) == MAX_NESTING:
-            raise KernelgenError(f"rules are nested past the limit of {MAX_NESTING} levels", rule.place)
         formals = {parameter: p.Variable(formal_name(name, parameter)) for parameter in rule.parameters}
         self.expanding.append(name)
         body = self.resolve(substitute(rule.body, formals), rule.place)
