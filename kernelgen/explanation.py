@@ -9,11 +9,11 @@ from kernelgen.analysis.types import infer_types
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.emission import emitted_program, machine_for
 from kernelgen.ir.kernel import Kernel, Options
+from kernelgen.ir.numtype import NumType
 from kernelgen.ir.printing import show
 from kernelgen.ir.tags import SEQUENTIAL, Tag
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.compiled import CompiledKernel
-from kernelgen.schedule.in_place import accumulate_in_place
 from kernelgen.schedule.storage import Storage
 from kernelgen.signatures import checked
 from kernelgen.transform.check import legal_plan
@@ -51,15 +51,13 @@ def _storage_text(storage: Storage, is_device: bool) -> str:
     )
 
 
-def _schedule(kernel: Kernel, target: str, has_types: bool) -> Iterator[str]:
+def _schedule(kernel: Kernel, target: str, types: Mapping[str, NumType] | None) -> Iterator[str]:
     machine = machine_for(kernel, target)
     plan = legal_plan(kernel)
     with budget("explain"):
-        if has_types:
-            plan = accumulate_in_place(
-                plan, infer_types(plan.kernel, infer_types(kernel.written, {})), machine.is_device
-            )
-        plan, storage = arrange(plan, machine)
+        plan, storage = arrange(
+            plan, machine, None if types is None else infer_types(plan.kernel, infer_types(kernel.written, types))
+        )
     yield "loops, checked against the written order:"
     yield from _tree(plan.kernel, plan.tree, _ON_A_DEVICE if machine.is_device else _ON_THE_CPU)
     if storage:
@@ -72,13 +70,15 @@ def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
     """The steps that made a kernel, its loops as they run, and where its temporaries live.
 
     Given dtypes, or a compiled kernel that has run, it also says which loops became vectors
-    and what is kept in registers. `target` is the compiled kernel's own, or "c".
+    and what is kept in registers. The loops are then those of the latest dtypes.
+    `target` is the compiled kernel's own, or "c".
     """
     versions: Mapping[str, tuple[str, ...]] = {}
+    types: Mapping[str, NumType] | None = None
     if isinstance(kernel, CompiledKernel):
         target = target or kernel.target
         versions = kernel._versions if target == kernel.target else {}
-        kernel = kernel.kernel
+        kernel, types = kernel.kernel, kernel._latest_types
     require_kernel(kernel, "explain")
     target = target or "c"
     lines = [f"kernel {kernel.name}, for target {target}"]
@@ -100,11 +100,11 @@ def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
     has_types = (
         infer_types(kernel.written, {}, partial=True).keys() >= kernel.written.arrays.keys() | kernel.arg_dict.keys()
     )
-    lines += _schedule(kernel, target, has_types)
+    lines += _schedule(kernel, target, types or ({} if has_types else None))
     if not versions and has_types:
         versions = {"the declared dtypes": emitted_program(kernel, target).notes}
-    for types, notes in versions.items():
-        lines += [f"with {types}:", *(f"  {note}" for note in notes or ["no explicit vectors"])]
+    for dtypes, notes in versions.items():
+        lines += [f"with {dtypes}:", *(f"  {note}" for note in notes or ["no explicit vectors"])]
     if not versions:
         lines.append("Vectors and registers are decided once the dtypes are known.")
     return "\n".join(lines)

@@ -26,6 +26,7 @@ from kernelgen.polyhedra.budget import budget
 from kernelgen.schedule.device import arrange_for_device
 from kernelgen.schedule.in_place import accumulate_in_place
 from kernelgen.schedule.plan import Plan
+from kernelgen.schedule.simd_lanes import lanes_as_vectors
 from kernelgen.schedule.storage import Storage, host_storage
 from kernelgen.transform.check import legal_plan
 
@@ -62,8 +63,15 @@ def _all_types(plan: Plan, given: Mapping[str, NumType]) -> dict[str, NumType]:
     return types
 
 
-def arrange(plan: Plan, machine: Machine) -> tuple[Plan, dict[str, Storage]]:
-    return arrange_for_device(plan) if machine.is_device else (plan, host_storage(plan.kernel, Order(plan.tree)))
+def arrange(plan: Plan, machine: Machine, types: Mapping[str, NumType] | None) -> tuple[Plan, dict[str, Storage]]:
+    """The tree as a machine runs it, and its temporaries' storage. Some steps wait for the types."""
+    if types:
+        plan = accumulate_in_place(plan, types, machine.is_device)
+    if machine.is_device:
+        return arrange_for_device(plan)
+    if types:
+        plan = lanes_as_vectors(plan, types)
+    return plan, host_storage(plan.kernel, Order(plan.tree))
 
 
 def _for_cpu(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Allocation]]:
@@ -98,10 +106,8 @@ def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Ma
     with budget("code generation"):
         with timed("infer_types"):
             types = _all_types(plan, {arg.name: arg.type for arg in args if arg.type})
-        with timed("accumulate_in_place"):
-            plan = accumulate_in_place(plan, types, machine.is_device)
         with timed("arrange"):
-            plan, storage = arrange(plan, machine)
+            plan, storage = arrange(plan, machine, types)
         with timed("generate_loops"):
             memory = Memory(plan.kernel, [arg for arg in args if isinstance(arg, ArrayArgument)], storage, types)
             body, allocations = (_for_device if machine.is_device else _for_cpu)(plan, memory)

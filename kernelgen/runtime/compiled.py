@@ -59,6 +59,7 @@ class CompiledKernel:
         self._binder = Binder(kernel, self._contract)
         # The dtypes of each version that was made, and what code generation said of it.
         self._versions: dict[str, tuple[str, ...]] = {}
+        self._latest_types: Mapping[str, NumType] | None = None
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name!r} compiled for {self.target}>"
@@ -134,5 +135,6 @@ class CompiledKernel:
     def _record(self, types: Mapping[str, NumType], notes: Sequence[str], code: str) -> None:
         shown = (f"{name}: {found}" for name, found in types.items() if name not in self.kernel.parameters)
         self._versions[", ".join(shown)] = tuple(notes)
+        self._latest_types = types
         if self.kernel.options.write_code:
             print(code)

@@ -8,9 +8,54 @@
 #define omp_get_thread_num() 0
 #endif
 
+typedef float kg_f32x16 __attribute__((vector_size(64)));
+
+static inline void kg_store_f32x16(float *p, kg_f32x16 v)
+{
+  typedef float unaligned __attribute__((vector_size(64), aligned(4)));
+  *(unaligned *)p = v;
+}
+
+static inline kg_f32x16 kg_load_f32x16(const float *p)
+{
+  typedef float unaligned __attribute__((vector_size(64), aligned(4)));
+  return *(const unaligned *)p;
+}
+
 static inline int64_t kg_min_i64(int64_t a, int64_t b)
 {
   return a < b ? a : b;
+}
+
+typedef int32_t kg_i32x16 __attribute__((vector_size(64)));
+
+static inline void kg_store_if_f32x16(float *p, kg_f32x16 v, kg_i32x16 mask)
+{
+#if defined(__AVX512DQ__) && __has_builtin(__builtin_ia32_storeups512_mask)
+  typedef int bits __attribute__((vector_size(64)));
+  __builtin_ia32_storeups512_mask((float *)p, (kg_f32x16)v, __builtin_ia32_cvtd2mask512((bits)mask));
+#else
+  for (int k = 0; k < 16; ++k)
+    if (mask[k]) p[k] = v[k];
+#endif
+}
+
+static inline kg_f32x16 kg_load_if_f32x16(const float *p, kg_i32x16 mask)
+{
+#if defined(__AVX512DQ__) && __has_builtin(__builtin_ia32_loadups512_mask)
+  typedef int bits __attribute__((vector_size(64)));
+  return (kg_f32x16)__builtin_ia32_loadups512_mask((float *)p, (kg_f32x16){0}, __builtin_ia32_cvtd2mask512((bits)mask));
+#else
+  kg_f32x16 v = {0};
+  for (int k = 0; k < 16; ++k)
+    if (mask[k]) v[k] = p[k];
+  return v;
+#endif
+}
+
+static inline kg_i32x16 kg_lanes_below_i32x16(int64_t count)
+{
+  return (kg_i32x16)((kg_i32x16){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} < (int32_t)(count < 0 ? 0 : count > 16 ? 16 : count));
 }
 
 int transpose(int64_t m, int64_t n, const float *restrict x, float *restrict y)
@@ -24,9 +69,7 @@ int transpose(int64_t m, int64_t n, const float *restrict x, float *restrict y)
         _Alignas(64) float x_fetch[256];
         if (16*j_outer + 15 < m && 16*i_outer + 15 < n) {
           for (int64_t x_dim_0 = 0; x_dim_0 < 16; ++x_dim_0) {
-            for (int64_t x_dim_1 = 0; x_dim_1 < 16; ++x_dim_1) {
-              x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
-            }
+            kg_store_f32x16(&x_fetch[16*x_dim_0], kg_load_f32x16(&x[(16*i_outer + x_dim_0)*m + 16*j_outer]));
           }
           for (int64_t i_inner = 0; i_inner < 16; ++i_inner) {
             for (int64_t j_inner = 0; j_inner < 16; ++j_inner) {
@@ -35,8 +78,8 @@ int transpose(int64_t m, int64_t n, const float *restrict x, float *restrict y)
           }
         } else {
           for (int64_t x_dim_0 = 0; x_dim_0 <= kg_min_i64(15, n - 16*i_outer - 1); ++x_dim_0) {
-            for (int64_t x_dim_1 = 0; x_dim_1 <= kg_min_i64(15, m - 16*j_outer - 1); ++x_dim_1) {
-              x_fetch[16*x_dim_0 + x_dim_1] = x[(16*i_outer + x_dim_0)*m + 16*j_outer + x_dim_1];
+            if (16*j_outer < m) {
+              kg_store_if_f32x16(&x_fetch[16*x_dim_0], kg_load_if_f32x16(&x[(16*i_outer + x_dim_0)*m + 16*j_outer], kg_lanes_below_i32x16(kg_min_i64(15, m - 16*j_outer - 1) + 1)), kg_lanes_below_i32x16(kg_min_i64(15, m - 16*j_outer - 1) + 1));
             }
           }
           for (int64_t i_inner = 0; i_inner <= kg_min_i64(15, n - 16*i_outer - 1); ++i_inner) {
