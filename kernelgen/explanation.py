@@ -78,7 +78,8 @@ def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
     if isinstance(kernel, CompiledKernel):
         target = target or kernel.target
         versions = kernel._versions if target == kernel.target else {}
-        kernel, types = kernel.kernel, kernel._latest_types
+        types = kernel._latest_types
+        kernel = kernel.kernel
     require_kernel(kernel, "explain")
     target = target or "c"
     lines = [f"kernel {kernel.name}, for target {target}"]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import Barrier, Loop, Node, Order
+from kernelgen.analysis.pairs import crosses
+from kernelgen.analysis.tree import Barrier, Loop, Node, Order, loops_in
 from kernelgen.codegen.bounds import range_of
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import (
@@ -33,6 +34,7 @@ from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import TRUE, simplify
 from kernelgen.ir.tags import SEQUENTIAL
 from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.mending import RefIndex, Uses
 from kernelgen.schedule.plan import Plan
 
 
@@ -62,6 +64,7 @@ class LoopGenerator:
         self.memory = memory
         self.declarations = declarations
         self.order = Order(plan.tree)
+        self.refs = RefIndex.of(self.kernel)
         self.tiles = TileFinder(self.order, self.kernel.assumed, self.wants_full)
 
     def generate(self) -> tuple[Statement, ...]:
@@ -175,4 +178,15 @@ class LoopGenerator:
             is_reducing
             and site.context & region_of(found.outer_guard) <= region_of(p.Comparison(found.first, "<=", found.last)),
         )
-        return guarded(found.outer_guard, [statement])
+        return guarded(found.outer_guard, [replace(statement, is_independent=self.is_independent(loop, site))])
+
+    def is_independent(self, loop: Loop, site: Site) -> bool:
+        if not all(self.kernel.tag(inner.name).is_unrolled for inner in loops_in(loop.body)):
+            return False
+        # An array that each iteration has anew is the same memory in all of them.
+        stored = (self.memory.storage.get(instruction.target) for instruction in loop.instructions)
+        if any(storage and storage.axes and loop in storage.home for storage in stored):
+            return False
+        refs = self.refs.under(loop)
+        pairs = Uses(refs).conflicts(refs)
+        return not any(crosses(a, b, site.loops[:-1], (loop.name,), self.kernel.assumed) for a, b in pairs)

@@ -120,6 +120,8 @@ class For:
     tag: Tag = SEQUENTIAL
     span: tuple[int, int] | None = None
     is_never_empty: bool = False
+    # Whether it is an innermost loop whose iterations are proven not to touch each other's elements.
+    is_independent: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pymbolic.primitives as p
 
@@ -30,7 +29,6 @@ from kernelgen.codegen.nodes import (
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import add, difference, multiply
 from kernelgen.ir.numtype import DTYPE_NAMES
-from kernelgen.ir.tags import SEQUENTIAL
 from kernelgen.target.simd import SimdPrinter
 from kernelgen.target.statements import Source, indented
 
@@ -45,6 +43,13 @@ _THREADS = """#ifdef _OPENMP
 _IF_CONVERSION_OFF = """#if defined(__GNUC__) && !defined(__clang__)
 /* gcc 12 vectorises some groups of conditional loads with the wrong masks. */
 #pragma GCC optimize("no-tree-loop-if-convert")
+#endif"""
+_INDEPENDENT = """/* `restrict` does not reach into an OpenMP region. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define KG_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define KG_INDEPENDENT _Pragma("GCC ivdep")
 #endif"""
 _CONTRACTION_OFF = """#ifdef __clang__
 #pragma STDC FP_CONTRACT OFF
@@ -116,6 +121,9 @@ class CPrinter(SimdPrinter):
 
     def loop(self, loop: For) -> Iterator[str]:
         if loop.tag.kind != "g" or self.is_threaded:
+            if loop.is_independent and self.is_threaded and loop.tag.kind not in ("g", "unr_hint"):
+                self.definitions["KG_INDEPENDENT"] = _INDEPENDENT
+                yield "KG_INDEPENDENT"
             yield from super().loop(loop)
             return
         nest = [loop]
@@ -127,7 +135,7 @@ class CPrinter(SimdPrinter):
         yield f"#pragma omp parallel for{f' collapse({len(nest)})' * (len(nest) > 1)} schedule({self.schedule(nest)})"
         yield "#endif"
         self.is_threaded = True
-        yield from super().loop(replace(loop, tag=SEQUENTIAL))
+        yield from super().loop(loop)
         self.is_threaded = False
 
     def schedule(self, nest: list[For]) -> str:

@@ -51,3 +51,16 @@ def test_explain_says_what_is_not_a_vector():
     assert explained("y[i] = 2*x[i]", np.float32).endswith("i runs as vectors of 8 lanes")
     assert explained("y[i] = exp(x[2*i])", np.float64).endswith("4 lanes; lane by lane: exp, loads of x")
     assert "scalar code, because it has complex numbers" in explained("y[i] = 2*x[i]", np.complex64)
+
+
+def test_lanes_that_walk_memory_side_by_side_are_vectors():
+    knl = kg.add_dtypes(kg.make_kernel("{[i,k]: 0<=i,k<n}", "y[i] = sum(k, a[k,i])"), {"a": float})
+    knl = kg.split_iname(knl, "i", 16, outer_tag="g.0", inner_tag="l.0")
+    assert "i_inner runs as vectors" in kg.explain(knl)
+    assert "runs as vectors" not in kg.explain(kg.tag_array_axes(knl, "a", "f,f"))
+
+
+@pytest.mark.parametrize(("column", "is_marked"), [("j", True), ("j-1", False)])
+def test_only_independent_inner_loops_are_marked_for_the_compiler(column, is_marked):
+    knl = kg.add_dtypes(kg.make_kernel("{[i,j]: 1<=i,j<n}", f"a[i,j] = 2*a[i,{column}]"), {"a": float})
+    assert ("KG_INDEPENDENT" in kg.emit(kg.tag_inames(knl, "i:g.0")).code) == is_marked

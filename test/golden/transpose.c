@@ -22,6 +22,14 @@ static inline kg_f32x16 kg_load_f32x16(const float *p)
   return *(const unaligned *)p;
 }
 
+/* `restrict` does not reach into an OpenMP region. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define KG_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define KG_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 static inline int64_t kg_min_i64(int64_t a, int64_t b)
 {
   return a < b ? a : b;
@@ -72,6 +80,7 @@ int transpose(int64_t m, int64_t n, const float *restrict x, float *restrict y)
             kg_store_f32x16(&x_fetch[16*x_dim_0], kg_load_f32x16(&x[(16*i_outer + x_dim_0)*m + 16*j_outer]));
           }
           for (int64_t i_inner = 0; i_inner < 16; ++i_inner) {
+            KG_INDEPENDENT
             for (int64_t j_inner = 0; j_inner < 16; ++j_inner) {
               y[(16*j_outer + j_inner)*n + 16*i_outer + i_inner] = 2.0f * x_fetch[16*i_inner + j_inner];
             }
@@ -83,6 +92,7 @@ int transpose(int64_t m, int64_t n, const float *restrict x, float *restrict y)
             }
           }
           for (int64_t i_inner = 0; i_inner <= kg_min_i64(15, n - 16*i_outer - 1); ++i_inner) {
+            KG_INDEPENDENT
             for (int64_t j_inner = 0; j_inner <= kg_min_i64(15, m - 16*j_outer - 1); ++j_inner) {
               y[(16*j_outer + j_inner)*n + 16*i_outer + i_inner] = 2.0f * x_fetch[16*i_inner + j_inner];
             }
