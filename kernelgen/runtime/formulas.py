@@ -11,6 +11,15 @@ import pymbolic.primitives as p
 from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.printing import show
 
+# The functions that give an integer for an integer.
+_FUNCTIONS = {
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "imag": lambda _: 0,
+    **dict.fromkeys(("floor", "ceil", "trunc", "real", "conj"), int),
+}
+
 
 @functools.lru_cache(maxsize=4096)
 def formula(expr: Expr) -> Callable[[Mapping[str, int]], Any]:
@@ -19,6 +28,6 @@ def formula(expr: Expr) -> Callable[[Mapping[str, int]], Any]:
     lookups = {name: p.Variable(f"values[names[{k}]]") for k, name in enumerate(names)}
     function: Callable[[Mapping[str, int]], Any] = eval(
         f"lambda values: {show(substitute(expr, lookups))}",
-        {"names": names, "__builtins__": {"min": min, "max": max, "abs": abs}},
+        {"names": names, "__builtins__": _FUNCTIONS},
     )
     return function

@@ -39,7 +39,7 @@ def _build(context: Any, code: str, flags: Sequence[str] = ()) -> Any:
     cl = _pyopencl()
     with warnings.catch_warnings(), timed("OpenCL compiler"):
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(context, code).build(list(flags), cache_dir=False)
+        return cl.Program(context, code).build(["-w", *flags], cache_dir=False)
 
 
 @functools.cache

@@ -22,7 +22,7 @@ class IndexValue(int):
 
 
 def cast(value: Any, to: NumType) -> Any:
-    if type(value) is to.dtype.type:
+    if type(value) is to.dtype.type and not to.weak:
         return value
     if isinstance(value, int) and to.kind in "iu":
         value = np.uint64(value % 2**64)

@@ -14,21 +14,18 @@ from kernelgen.codegen.nodes import (
     Declare,
     DType,
     For,
-    If,
     Index,
-    Load,
-    Op,
     Program,
     Statement,
     Var,
     names_in,
     statements_in,
-    subvalues,
     values_in,
 )
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import add, difference, multiply
 from kernelgen.ir.numtype import DTYPE_NAMES
+from kernelgen.target.gcc_faults import gcc_workarounds
 from kernelgen.target.simd import SimdPrinter
 from kernelgen.target.statements import Source, indented
 
@@ -39,10 +36,6 @@ _THREADS = """#ifdef _OPENMP
 #else
 #define omp_get_max_threads() 1
 #define omp_get_thread_num() 0
-#endif"""
-_IF_CONVERSION_OFF = """#if defined(__GNUC__) && !defined(__clang__)
-/* gcc 12 vectorises some groups of conditional loads with the wrong masks. */
-#pragma GCC optimize("no-tree-loop-if-convert")
 #endif"""
 _INDEPENDENT = """/* `restrict` does not reach into an OpenMP region. */
 #ifdef __clang__
@@ -60,17 +53,6 @@ _CONTRACTION_OFF = """#ifdef __clang__
 
 def uses_threads(program: Program) -> bool:
     return any(isinstance(statement, For) and statement.tag.kind == "g" for statement in statements_in(program.body))
-
-
-def _has_conditional_scalar_loads(program: Program) -> bool:
-    loops = [statement for statement in statements_in(program.body) if isinstance(statement, For)]
-    innermost = [s for loop in loops if _depth(loop.body) == 0 for s in loop.body]
-    branches = [
-        s for branch in statements_in(innermost) if isinstance(branch, If) for s in (*branch.body, *branch.otherwise)
-    ]
-    choices = [v for v in values_in(innermost) if isinstance(v, Op) and v.name in ("select", "and", "or")]
-    conditional = (*values_in(branches), *subvalues(*(arg for choice in choices for arg in choice.args[1:])))
-    return any(isinstance(value, Load) and value.lanes == 1 for value in conditional)
 
 
 def _depth(body: tuple[Statement, ...]) -> int:
@@ -209,7 +191,7 @@ class CPrinter(SimdPrinter):
         head = ["#include <math.h>", "#include <stdbool.h>", "#include <stdint.h>"]
         head += ["#include <stdlib.h>"] * bool(program.allocations)
         head += [_THREADS] * uses_threads(program) + [_CONTRACTION_OFF] * (not program.options.fma)
-        head += [_IF_CONVERSION_OFF] * _has_conditional_scalar_loads(program)
+        head += gcc_workarounds(program)
         code = self.assembled(head, [text, caller])
         declared = ", ".join(self.parameter(argument, is_restricted=False) for argument in program.arguments) or "void"
         guard = f"KERNELGEN_{function}_H"

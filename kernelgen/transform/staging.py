@@ -29,6 +29,11 @@ class Use:
     coordinates: tuple[Expr, ...]
 
 
+def _are_equal(one: Expr, other: Expr, kernel: Kernel) -> bool:
+    """A rule's argument may be data, which must not be regrouped."""
+    return one == other or (is_affine(one, kernel.integers) and simplify(one) == simplify(other))
+
+
 class Tile:
     """The coordinates that some uses cover while the loops `sweep` run and the others stand still.
 
@@ -56,7 +61,7 @@ class Tile:
         self.fixed = {
             axis: coordinate
             for axis, coordinate in enumerate(first.coordinates)
-            if all(simplify(use.coordinates[axis]) == simplify(coordinate) for use in uses)
+            if all(_are_equal(use.coordinates[axis], coordinate, kernel) for use in uses)
             and variables(coordinate) <= still
             # A store must go where the writes would have gone, whatever happens to an index array.
             and (is_affine(coordinate, kernel.integers) or not is_buffer)

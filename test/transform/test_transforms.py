@@ -24,7 +24,7 @@ def test_a_transform_leaves_its_input_alone_and_records_itself():
     tiled = kg.tag_inames(kg.tile(knl, "i,j", (4, 5)), {"i_outer": "g.0"})
     assert str(knl) == before
     assert knl.history == ()
-    assert [str(step) for step in tiled.history] == ['tile("i,j", (4, 5))', "tag_inames({'i_outer': 'g.0'})"]
+    assert [str(step) for step in tiled.history] == ['tile("i,j", (4, 5))', 'tag_inames({"i_outer": "g.0"})']
     replayed = knl
     for step in pickle.loads(pickle.dumps(tiled)).history:
         replayed = step(replayed)

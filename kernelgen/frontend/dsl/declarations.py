@@ -62,13 +62,17 @@ def GlobalArg(  # noqa: N802
     shape: Any = auto,
     dim_tags: Any = None,
     offset: Any = 0,
+    *,
     strides: Any = None,
     order: str | None = None,
     is_input: bool | None = None,
     is_output: bool | None = None,
 ) -> ArrayArgument:
-    """An array argument. `name` may list several, with commas. Strides and the offset count elements."""
-    (start,) = _sizes(offset, f"the offset of {name!r}") or (0,)
+    """An array argument. `name` may list several, with commas.
+
+    Strides and the offset count elements. `offset=auto` adds a parameter for it, such as `a_offset`.
+    """
+    (start,) = _sizes(offset, f"the offset of {name!r}") or (auto if offset is auto else 0,)
     return ArrayArgument(
         _name(name),
         _type(dtype, name),
@@ -102,6 +106,7 @@ def TemporaryVariable(  # noqa: N802
     shape: Any = auto,
     address_space: Any = None,
     dim_tags: Any = None,
+    *,
     order: str | None = None,
 ) -> Temporary:
     """A variable that lives only while the kernel runs."""

@@ -11,7 +11,7 @@ from kernelgen.errors import KernelgenError, Place, unknown
 from kernelgen.frontend.dsl.domains import Domains
 from kernelgen.frontend.dsl.instructions import expressions_of
 from kernelgen.frontend.dsl.statements import Statement
-from kernelgen.ir.data import Array, ArrayArgument, Scalar, Temporary
+from kernelgen.ir.data import Array, ArrayArgument, Scalar, Temporary, auto
 from kernelgen.ir.expr import Expr, Minus, Negative, expand_rules, is_access, parts, variables, walk
 from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import operands
@@ -27,12 +27,18 @@ class Variables:
     parameters: frozenset[str]
 
 
+def _named(entry: Declaration, name: str) -> Declaration:
+    if isinstance(entry, ArrayArgument) and entry.offset is auto:
+        return replace(entry, name=name, offset=p.Variable(f"{name}_offset"))
+    return replace(entry, name=name)
+
+
 def split_declarations(kernel_data: object) -> list[Declaration | str]:
     """One entry for each name. Text stands for an argument whose kind is to be found, "..." for the rest."""
     entries: list[Declaration | str] = []
     for entry in kernel_data if isinstance(kernel_data, (list, tuple)) else [kernel_data]:
         if isinstance(entry, Declaration):
-            entries += [replace(entry, name=name) for name in name_list(entry.name)]
+            entries += [_named(entry, name) for name in name_list(entry.name)]
         elif entry is Ellipsis or isinstance(entry, str):
             entries += name_list("..." if entry is Ellipsis else entry)
         else:
