@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -35,8 +36,8 @@ from kernelgen.polyhedra.region import Region
 from kernelgen.schedule.launches import group_loops
 from kernelgen.schedule.plan import Plan
 
-# The lanes on each axis for a loop with no constant length, by the number of axes. They stride.
-_DEFAULT_LANES = {1: 256, 2: 16, 3: 6}
+# Loops with no constant length stride, over as many lanes as fill a group up to this size.
+_FILLED_GROUP = 256
 
 
 def hardware_index(tag: Tag) -> Expr:
@@ -55,14 +56,19 @@ class DeviceLoopGenerator(LoopGenerator):
     def node(self, node: Node, site: Site) -> Sequence[Statement]:
         return self.launch(node, site) if isinstance(node, Launch) else super().node(node, site)
 
-    def launch(self, launch: Launch, site: Site) -> Sequence[Statement]:
-        lane_loops = [loop.name for loop in loops_in(launch.body) if self.kernel.tag(loop.name).kind == "l"]
-        default = _DEFAULT_LANES.get(len(set(map(self.kernel.tag, lane_loops))), 1)
-        self.lanes = {}
-        for loop in lane_loops:
-            tag = self.kernel.tag(loop)
-            self.lanes[tag] = max(self.lanes.get(tag, 1), self.plan.extents[loop].size or default)
+    def lane_counts(self, launch: Launch) -> dict[Tag, int]:
+        counts: dict[Tag, int] = {}
+        striding = set()
+        for loop in (loop.name for loop in loops_in(launch.body) if self.kernel.tag(loop.name).kind == "l"):
+            tag, size = self.kernel.tag(loop), self.plan.extents[loop].size
+            counts[tag] = max(counts.get(tag, 1), size or 1)
+            striding.update([] if size else [tag])
+        while striding and 2 * math.prod(counts.values()) <= _FILLED_GROUP:
+            counts[min(striding, key=lambda tag: (counts[tag], tag.number))] *= 2
+        return counts
 
+    def launch(self, launch: Launch, site: Site) -> Sequence[Statement]:
+        self.lanes = self.lane_counts(launch)
         groups, _ = group_loops(self.kernel, launch)
         counts: dict[Tag, Expr] = {}
         guards = []

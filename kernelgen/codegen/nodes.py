@@ -248,6 +248,8 @@ def own_values(statement: Statement) -> tuple[Value, ...]:
             return (test,)
         case For():
             return Index(statement.first), Index(statement.last)
+        case DeviceCall():
+            return tuple(map(Index, statement.groups))
     return ()
 
 
@@ -293,6 +295,8 @@ def map_values(body: Iterable[Statement], replacement: Callable[[Value], Value |
                     if statement.body
                     else []
                 )
+            case DeviceCall():
+                return [replace(statement, groups=tuple(map(bound, statement.groups)))]
             case If(test, then, otherwise):
                 test = rewrite_value(test, replacement)
                 if test in (condition(TRUE), condition(FALSE)):

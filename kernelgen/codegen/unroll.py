@@ -9,6 +9,7 @@ import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import (
     Assign,
+    DeviceCall,
     For,
     Program,
     Statement,
@@ -63,7 +64,9 @@ def unrolled(loop: For) -> list[Statement]:
 
 def unroll(program: Program) -> Program:
     def edit(statement: Statement) -> Iterable[Statement]:
-        is_unrolled = isinstance(statement, For) and statement.tag.is_unrolled and statement.span
-        return unrolled(statement) if is_unrolled else [statement]  # type: ignore[arg-type]
+        if not (isinstance(statement, For) and statement.tag.is_unrolled and statement.span):
+            return [statement]
+        is_on_host = any(isinstance(inner, DeviceCall) for inner in statements_in(statement.body))
+        return [statement] if is_on_host else unrolled(statement)
 
     return replace(program, body=map_statements(program.body, edit))

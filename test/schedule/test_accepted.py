@@ -195,3 +195,13 @@ def test_branches_on_several_conditions_cover_a_temporary(compiled_target):
 def test_a_group_loop_of_one_iteration_with_a_large_temporary(compiled_target):
     knl = kg.make_kernel("{[e,i,j]: 0<=e<1 and 0<=i,j<n}", "for e\n <>t[i] = a[i] + e\n b[e,j] = t[n-1-j]\nend")
     assert_keeps_meaning(knl, kg.tag_inames(knl, "e:g.0"), compiled_target, *vectors("a"))
+
+
+@pytest.mark.parametrize("times", ["0<=t<3", "t=2"])
+def test_launches_whose_size_follows_a_short_host_loop(compiled_target, times):
+    knl = kg.make_kernel(
+        f"{{[t,i,j]: {times} and t<=i,j<n}}",
+        "for t\n b[i] = a[n-1-i] + t\n a[j] = b[j]\nend",
+        [kg.GlobalArg("a,b", shape="n")],
+    )
+    assert_keeps_meaning(knl, kg.tag_inames(knl, "t:unr,i:g.0,j:g.0"), compiled_target, *vectors("a"))
