@@ -20,7 +20,7 @@ def tuned_product(dtype: type[np.floating]) -> kg.Kernel:
     knl = kg.split_iname(knl, "i", rows, outer_iname="i_tile", inner_iname="i_row", inner_tag="unr")
     knl = kg.split_iname(knl, "j", vectors * lanes, outer_iname="j_tile", inner_iname="j_lane", inner_tag="vec")
     knl = kg.split_iname(knl, "i_tile", 12, outer_iname="i_block", inner_iname="i_tile_inner", outer_tag="g.0")
-    knl = kg.split_iname(knl, "k", 384, outer_iname="k_block")
+    knl = kg.split_iname(knl, "k", 512, outer_iname="k_block")
     knl = kg.prioritize_loops(knl, "k_block,i_block,j_tile,i_tile_inner,k_inner,i_row,j_lane")
     # Pack both operands in the order in which the register tile reads them.
     knl = kg.add_prefetch(knl, "b", "j_tile,k_inner,j_lane", layout="loops", temporary_address_space="global")

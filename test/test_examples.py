@@ -11,7 +11,7 @@ import kernelgen as kg
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_the_tuned_product(dtype):
     function = kg.compile(matmul.tuned_product(dtype))
-    for m, n, p in ((0, 0, 0), (1, 1, 1), (3, 2, 0), (101, 53, 389)):
+    for m, n, p in ((0, 0, 0), (1, 1, 1), (3, 2, 0), (101, 53, 517)):
         a, b = random(m, p, dtype=dtype), random(p, n, dtype=dtype)
         assert_same(function(a=a, b=b), a @ b)
     assert "j_lane runs as vectors" in kg.explain(function)

@@ -17,7 +17,7 @@ DRIVER = """
 #include <stdlib.h>
 #include "matmul.h"
 int main(void) {
-  enum { m = 19, n = 29, p = 390 };
+  enum { m = 19, n = 29, p = 517 };
   double *a = malloc(m*p*sizeof *a), *b = malloc(p*n*sizeof *b), *c = malloc(m*n*sizeof *c);
   for (int k = 0; k < m*p; ++k) a[k] = k % 7;
   for (int k = 0; k < p*n; ++k) b[k] = k % 5;
