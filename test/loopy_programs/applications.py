@@ -153,14 +153,14 @@ def _assembly(lp, **options):
     return lp.merge([wrapper, element]), arrays | {"begin": 1, "stop": 5}
 
 
-def assembly_on_c(lp, queue):
+def assembly_inlined_on_c(lp, queue):
     knl, arguments = _assembly(lp, target=lp.ExecutableCTarget())
-    return {"mat": knl(**arguments)[1][0]}
+    return {"mat": lp.inline_callable_kernel(knl, "element")(**arguments)[1][0]}
 
 
-def assembly_inlined(lp, queue):
+def assembly(lp, queue):
     knl, arguments = _assembly(lp)
-    return {"mat": lp.inline_callable_kernel(knl, "element")(queue, **arguments)[1][0]}
+    return {"mat": knl(queue, **arguments)[1][0]}
 
 
 def softmax_from_an_array_framework(lp, queue):

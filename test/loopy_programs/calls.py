@@ -7,6 +7,12 @@ def _random(*shape, seed=0, dtype=np.float64):
     return np.random.default_rng(seed).uniform(-1, 1, shape).astype(dtype)
 
 
+def _publish(cls):
+    # loopy pickles kernels for its cache, and pickle finds classes by name.
+    cls.__qualname__ = cls.__name__
+    globals()[cls.__name__] = cls
+
+
 def _matvec(lp):
     callee = lp.make_function(
         "{[r,c]: 0<=r,c<3}",
@@ -32,7 +38,9 @@ def sub_arrays(lp, queue):
 
 
 def call_from_parallel_loops(lp, queue):
-    return {"out": _apply(lp.split_iname(_matvec(lp), "e", 2, outer_tag="g.0", inner_tag="l.0"), queue)}
+    knl = _matvec(lp)
+    knl = knl.with_kernel(lp.split_iname(knl["apply"], "e", 2, outer_tag="g.0", inner_tag="l.0"))
+    return {"out": _apply(knl, queue)}
 
 
 def inline(lp, queue):
@@ -125,7 +133,7 @@ def precompute_after_inlining(lp, queue):
 def two_entrypoints(lp, queue):
     up = lp.make_kernel("{[i]: 0<=i<n}", "out[i] = a[i] + 1", name="up")
     down = lp.make_kernel("{[i]: 0<=i<n}", "out[i] = a[i] - 1", name="down")
-    both = lp.merge([up, down])
+    both = lp.merge([lp.add_dtypes(knl, {"a": np.float64}) for knl in (up, down)])
     results = {
         name: both.executor(queue.context, entrypoint=name)(queue, a=_random(4))[1][0] for name in ("up", "down")
     }
@@ -143,6 +151,7 @@ def scalar_callable_with_its_own_preamble(lp, queue):
         def generate_preambles(self, target):
             yield "20_cube", "static double cube_of(double x) { return x*x*x; }"
 
+    _publish(Cube)
     knl = lp.register_callable(lp.make_kernel("{[i]: 0<=i<n}", "out[i] = cube(a[i]) + 1"), "cube", Cube("cube"))
     return {"out": knl(queue, a=_random(5))[1][0]}
 

@@ -119,7 +119,7 @@ def _run(library, words, verbose):
 
 def _save(path, results):
     flat = {f"{program}/{name}": value for program in sorted(results) for name, value in results[program].items()}
-    np.savez_compressed(path, allow_pickle=False, **flat)
+    np.savez_compressed(path, **flat)
 
 
 def _run_loopy(python, words, verbose):

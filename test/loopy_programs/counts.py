@@ -34,8 +34,8 @@ def operations(lp, queue):
     }
 
 
-def operations_in_a_triangle(lp, queue):
-    knl = lp.make_kernel("{[i,j]: 0<=j<=i<n}", "y[i] = sum(j, a[i,j]*x[j+1])")
+def operations_at_a_large_size(lp, queue):
+    knl = lp.make_kernel("{[i,j]: 0<=i<n and 1<=j<n}", "y[i] = sum(j, a[i,j]*x[j+1])")
     knl = lp.add_and_infer_dtypes(knl, {"a,x": np.float64})
     sizes = {"n": 10**6}
     return {

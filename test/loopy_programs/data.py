@@ -10,6 +10,11 @@ def _random(*shape, seed=0, dtype=np.float64):
     return np.random.default_rng(seed).uniform(-1, 1, shape).astype(dtype)
 
 
+def _memory(array):
+    # get() refuses layouts that are neither C's nor Fortran's.
+    return cla.Array(array.queue, array.size, array.dtype, data=array.data).get()
+
+
 def _shape(knl, name):
     return [str(length) for length in knl.default_entrypoint.arg_dict[name].shape]
 
@@ -83,7 +88,7 @@ def inputs_and_outputs(lp, queue):
 def rename_and_reorder_arguments(lp, queue):
     knl = lp.make_kernel("{[i]: 0<=i<n}", "p[i] = a[i] - s*b[i]\nq[i] = a[i]*b[i]")
     knl = lp.rename_argument(lp.rename_argument(knl, "a", "left"), "n", "size")
-    knl = lp.set_argument_order(lp.rename_argument(knl, "s", "factor"), "q,left,p")
+    knl = lp.set_argument_order(lp.rename_argument(knl, "s", "factor"), "q,left,p,b,size,factor")
     _, outputs = knl(queue, left=_random(5), b=_random(5, seed=1), factor=np.float64(3))
     return {"outputs": list(outputs), "args": [arg.name for arg in knl.default_entrypoint.args]}
 
@@ -91,8 +96,8 @@ def rename_and_reorder_arguments(lp, queue):
 def axis_tags(lp, queue):
     knl = lp.make_kernel("{[e,i,c]: 0<=e<n and 0<=i<4 and 0<=c<3}", "out[e,i,c] = a[e,i,c] + c")
     knl = lp.tag_array_axes(lp.tag_array_axes(knl, "a", "f,f,f"), ["out"], ["N1", "N0", "N2"])
-    _, (out,) = knl(queue, a=np.asfortranarray(_random(5, 4, 3)))
-    return {"out": out, "strides": list(out.strides)}
+    _, (out,) = knl(queue, a=cla.to_device(queue, np.asfortranarray(_random(5, 4, 3))))
+    return {"memory": _memory(out), "shape": out.shape, "strides": out.strides}
 
 
 def named_axes(lp, queue):
@@ -108,16 +113,16 @@ def separate_arrays_for_an_axis(lp, queue):
     parts = np.empty(2, object)
     parts[0], parts[1] = _random(5), _random(5, seed=1)
     _, outputs = lp.add_dtypes(knl, {"a": np.float64})(queue, a=parts, n=5)
-    return {"count": len(outputs), "out": np.array([list(part) for part in outputs[0]])}
+    return {"count": len(outputs), "parts": list(outputs)}
 
 
 def vector_axis(lp, queue):
     knl = lp.make_kernel("{[i,v]: 0<=i<n and 0<=v<4}", "out[i,v] = 2*a[i,v] + s[i]")
     knl = lp.tag_inames(lp.tag_array_axes(knl, "a,out", "c,vec"), "i:g.0, v:vec")
     knl = lp.add_and_infer_dtypes(knl, {"a,s": np.float32})
-    a = _random(5, 4, dtype=np.float32).view(cltypes.float4).reshape(5)
+    a = _random(5, 4, dtype=np.float32)
     _, (out,) = knl(queue, a=a, s=_random(5, seed=1, dtype=np.float32))
-    return {"out": out.view(np.float32), "shape": list(out.shape)}
+    return {"out": out}
 
 
 def vector_dtype(lp, queue):
@@ -144,7 +149,9 @@ def split_array_axis(lp, queue):
     knl = lp.make_kernel("{[i,j]: 0<=i<12 and 0<=j<3}", "out[i,j] = a[i,j] + i")
     inner_last = lp.split_array_axis(lp.split_iname(knl, "i", 4), "a,out", 0, 4)
     inner_first = lp.split_array_axis(knl, ["out"], axis_nr=0, count=4, order="F")
-    return {"c": inner_last(queue, a=_random(3, 4, 3))[1][0], "f": inner_first(queue, a=_random(12, 3))[1][0]}
+    _, (c,) = inner_last(queue, a=cla.to_device(queue, _random(3, 4, 3)))
+    _, (f,) = inner_first(queue, a=cla.to_device(queue, _random(12, 3)))
+    return {"c": _memory(c), "f": _memory(f), "shapes": [c.shape, f.shape], "strides": [c.strides, f.strides]}
 
 
 def split_array_dim(lp, queue):
@@ -157,7 +164,8 @@ def padding(lp, queue):
     args = [lp.GlobalArg("a, out", np.float32, shape=("n", 5)), ...]
     knl = lp.make_kernel("{[i,j]: 0<=i<n and 0<=j<5}", "out[i,j] = a[i,j] + j", args)
     multiples = [lp.find_padding_multiple(knl, "a", 0, 64), lp.find_padding_multiple(knl, "a", 0, 32, 0.3)]
-    padded = cla.to_device(queue, _random(3, 8, dtype=np.float32))
+    # loopy rounds the stride up to this many elements, although the parameter is named align_bytes.
+    padded = cla.to_device(queue, _random(3, 32, dtype=np.float32))
     _, (out,) = lp.add_padding(knl, "a", 0, 32)(queue, a=padded[:, :5])
     return {"out": out.get(), "multiples": multiples}
 
@@ -165,11 +173,11 @@ def padding(lp, queue):
 def batches(lp, queue):
     knl = lp.make_kernel("{[i,j]: 0<=i<3 and 0<=j<4}", "<> t = sum(j, mat[i,j]*x[j])\ny[i] = t*t")
     parallel = lp.tag_inames(lp.to_batched(knl, "nb", ["x", "y"]), "ibatch:g.0")
-    serial = lp.to_batched(knl, 5, ["mat", "y"], batch_iname_prefix="case", sequential=True)
+    counted = lp.to_batched(knl, 5, ["mat", "y"], batch_iname_prefix="sample")
     return {
         "parallel": parallel(queue, mat=_random(3, 4), x=_random(5, 4, seed=1))[1][0],
-        "serial": serial(queue, mat=_random(5, 3, 4), x=_random(4, seed=1))[1][0],
-        "inames": sorted(serial.default_entrypoint.all_inames()),
+        "counted": counted(queue, mat=_random(5, 3, 4), x=_random(4, seed=1))[1][0],
+        "inames": sorted(counted.default_entrypoint.all_inames()),
     }
 
 

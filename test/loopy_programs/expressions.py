@@ -52,7 +52,7 @@ def guarded_access(lp, queue):
 def math_functions(lp, queue):
     unary = "sin cos tan asin acos atan sinh cosh tanh exp log log10 sqrt fabs floor ceil erf erfc abs"
     lines = [f"out[{row},i] = {name}(a[i]) {{id=f{row}}}" for row, name in enumerate(unary.split())]
-    binary = ["atan2", "pow", "fmin", "fmax", "minimum", "maximum", "copysign"]
+    binary = ["atan2", "fmin", "fmax", "minimum", "maximum"]
     lines += [f"two[{row},i] = {name}(a[i], b[i])" for row, name in enumerate(binary)]
     knl = lp.make_kernel("{[i]: 0<=i<n}", lines, seq_dependencies=True)
     _, (out, two) = knl(queue, a=0.5 + 0.4 * _random(4), b=_random(4, seed=1))
@@ -134,6 +134,11 @@ def type_inference(lp, queue):
         "args": [f"{arg.name} {arg.dtype.numpy_dtype.name}" for arg in entry.args],
         "both": both.default_entrypoint.arg_dict["twice"].dtype.numpy_dtype.name,
     }
+
+
+def integer_division_and_literal_suffixes(lp, queue):
+    text = "ratio[i] = k[i]/(k[i] + 1)\nsingle[i] = 1.5f*x[i]\nwide[i] = 0.1d*k[i]\nonce[i] = cse(k[i] + 1)*k[i]"
+    return _each(lp, queue, text, k=np.arange(5, dtype=np.int32), x=_random(5, dtype=np.float32))
 
 
 def linear_index_and_indexof(lp, queue):

@@ -82,8 +82,14 @@ def untag_and_tag_again(lp, queue):
 
 
 def chunks(lp, queue):
-    knl = lp.chunk_iname(lp.fix_parameters(_grid(lp), n=7, m=10), "j", 3, outer_tag="g.0")
-    return _result(lp.chunk_iname(knl, "i", 2, outer_iname="half", inner_iname="rest"), queue)
+    knl = lp.make_kernel("{[i]: 0<=i<n}", "out[i] = a[i]**2 + a[0]", assumptions="n >= 1")
+    serial = lp.chunk_iname(knl, "i", 3)
+    parallel = lp.chunk_iname(knl, "i", 4, outer_iname="part", inner_iname="rest", outer_tag="g.0")
+    return {
+        "serial": serial(queue, a=_random(11))[1][0],
+        "parallel": parallel(queue, a=_random(11))[1][0],
+        "inames": _inames(serial) + _inames(parallel),
+    }
 
 
 def join_then_split(lp, queue):

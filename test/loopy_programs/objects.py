@@ -90,8 +90,8 @@ def predicates_barriers_and_atomics(lp, queue):
 
 def c_instruction(lp, queue):
     halve = lp.CInstruction(
-        [("at", var("i"))],
-        "steps = 0;\nfor (int rest = k[at]; rest > 1; rest /= 2) ++steps;",
+        "i",
+        "steps = 0;\nfor (int rest = k[i]; rest > 1; rest /= 2) ++steps;",
         read_variables=frozenset({"k"}),
         assignees="steps",
         id="halve",

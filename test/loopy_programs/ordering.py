@@ -219,11 +219,13 @@ def remove_and_rename_instructions(lp, queue):
     knl = lp.make_kernel(
         "{[i]: 0<=i<n}",
         """
-        <> t = a[i]     {id=one}
-        t = t + junk[i] {id=two, dep=one}
-        t = 2*t         {id=three, dep=two}
-        out[i] = t      {id=four, dep=three}
-        log[i] = t      {id=five, dep=three, tags=debug}
+        for i
+            <> t = a[i]     {id=one}
+            t = t + junk[i] {id=two, dep=one}
+            t = 2*t         {id=three, dep=two}
+            out[i] = t      {id=four, dep=three}
+            log[i] = t      {id=five, dep=three, tags=debug}
+        end
         """,
     )
     knl = lp.remove_instructions(lp.remove_instructions(knl, {"two"}), "tag:debug")
@@ -252,14 +254,13 @@ def simplifications(lp, queue):
 
 def common_factors(lp, queue):
     knl = lp.make_kernel(
-        "{[i,k]: 0<=i<n and 0<=k<5}",
+        "{[i,k]: 0<=i<6 and 0<=k<5}",
         """
-        for i
-            <float64> acc = 0             {id=start}
-            acc = acc + w[i]*a[i,k] + w[i]*k {id=add, dep=start}
-            out[i] = acc                  {dep=add}
-        end
+        <float64> acc[i] = 0          {id=start}
+        acc[i] = acc[i] + w[i]*a[i,k] {id=add, dep=start}
+        acc[i] = acc[i] + w[i]*i      {id=more, dep=add}
+        out[i] = acc[i]               {dep=more}
         """,
     )
-    knl = knl.with_kernel(lp.collect_common_factors_on_increment(knl.default_entrypoint, "acc"))
+    knl = knl.with_kernel(lp.collect_common_factors_on_increment(knl.default_entrypoint, "acc", vary_by_axes=(0,)))
     return {"out": knl(queue, a=_random(6, 5), w=_random(6, seed=1))[1][0]}

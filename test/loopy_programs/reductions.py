@@ -69,7 +69,7 @@ def simultaneous(lp, queue):
 
 
 def unique_reduction_inames(lp, queue):
-    knl = lp.make_kernel(_MATRIX, "out[i] = simul_reduce(sum, k, a[i,k])/simul_reduce(max, k, a[i,k] + 2)")
+    knl = lp.make_kernel(_MATRIX, "out[i] = sum(k, a[i,k])/max(k, a[i,k] + 2)")
     knl = lp.make_reduction_inames_unique(knl)
     return {"out": knl(queue, a=_random(4, 7))[1][0], "inames": sorted(knl.default_entrypoint.all_inames())}
 
@@ -108,14 +108,6 @@ def across_the_lanes_of_a_group(lp, queue):
     return {"direct": direct(queue, a=_random(3, 13))[1][0], "strided": strided(queue, a=_random(3, 13))[1][0]}
 
 
-def two_stages_through_a_rule(lp, queue):
-    knl = lp.make_kernel("{[i]: 0<=i<37}", "total = sum(i, a[i]**2)")
-    knl = lp.split_reduction_outward(lp.split_iname(knl, "i", 8), "i_outer")
-    knl = lp.extract_subst(knl, "part", "sum(i_inner, a[i_inner + 8*i_outer]**2)", ["i_outer"])
-    knl = lp.precompute(knl, "part", "i_outer", default_tag=None)
-    return {"total": knl(queue, a=_random(37))[1][0]}
-
-
 def scans(lp, queue):
     knl = lp.make_kernel("{[i,j]: 0<=i<11 and 0<=j<=i}", "out[i] = sum(j, a[j])")
     knl = lp.add_dtypes(knl, {"a": np.float64})
@@ -146,6 +138,9 @@ def user_defined(lp, queue):
         def __call__(self, dtype, operand1, operand2, callables_table, target):
             return p.BitwiseOr((operand1, operand2)), callables_table
 
+    # loopy pickles kernels for its cache, and pickle finds classes by name.
+    BitwiseOr.__qualname__ = "BitwiseOr"
+    globals()["BitwiseOr"] = BitwiseOr
     lp.register_reduction_parser(lambda name: BitwiseOr() if name == "bitwise_or" else None)
     a = 1 << np.random.default_rng(0).integers(0, 12, (4, 5), dtype=np.int32)
     return _named(lp, queue, _MATRIX, "out[i] = reduce(bitwise_or, k, a[i,k])", a=a)

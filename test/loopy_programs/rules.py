@@ -11,7 +11,7 @@ def _names(knl):
     entry = knl.default_entrypoint
     return {
         "inames": sorted(entry.all_inames()),
-        "temporaries": sorted(entry.temporary_variables),
+        "temporaries": " ".join(sorted(entry.temporary_variables)),
         "ids": sorted(entry.id_to_insn),
         "rules": " ".join(sorted(entry.substitutions)),
     }
@@ -37,7 +37,7 @@ def nested_rules(lp, queue):
 
 def expand(lp, queue):
     everything = lp.expand_subst(_nested(lp))
-    inside_mix = lp.expand_subst(_nested(lp), "id:square < id:mix")
+    inside_mix = lp.expand_subst(_nested(lp), "... > id:mix > id:square")
     return {
         "everything": list(everything(queue, v=_random(8), n=7)[1]),
         "inside_mix": list(inside_mix(queue, v=_random(8), n=7)[1]),
@@ -53,7 +53,7 @@ def precompute_with_a_halo(lp, queue):
 
 
 def precompute_into_local_memory(lp, queue):
-    knl = lp.make_kernel("{[e,i,j]: 0<=e<n and 0<=i,j<5}", "f(c, k) := exp(u[c,k])\nout[e,i] = sum(j, d[i,j]*f(e,j))")
+    knl = lp.make_kernel("{[e,i,j]: 0<=e<n and 0<=i,j<5}", "f(k) := exp(u[e,k])\nout[e,i] = sum(j, d[i,j]*f(j))")
     knl = lp.precompute(
         lp.tag_inames(knl, "e:g.0, i:l.0"),
         "f",
@@ -75,16 +75,18 @@ def two_rules_share_a_loop(lp, queue):
     return {"out": knl(queue, a=_random(6))[1][0]} | _names(knl)
 
 
-def precompute_tagged_uses(lp, queue):
-    knl = lp.make_kernel("{[i,j]: 0<=i<n and 0<=j<4}", "f(k) := 1/(2 + a[k])\nout[i,j] = f$row(i) - f$column(j)")
-    knl = lp.precompute(lp.fix_parameters(knl, n=6), "f$column", ["j"], default_tag="unr")
-    return {"out": knl(queue, a=_random(6))[1][0]}
+def precompute_within_one_instruction(lp, queue):
+    knl = lp.make_kernel("{[i,j]: 0<=i,j<7}", "f(k) := v[k]**2\np[i] = f(i) + f(i+1) {id=first}\nq[j] = 3*f(j)")
+    knl = lp.precompute(knl, "f", ["i"], within="id:first", temporary_name="squares", default_tag=None)
+    readers = sorted(insn.id for insn in lp.find_instructions(knl, "reads:squares"))
+    return {"values": list(knl(queue, v=_random(8))[1]), "readers": readers}
 
 
-def precompute_within_a_caller(lp, queue):
-    knl = lp.split_iname(_nested(lp), "i", 4)
-    knl = lp.precompute(knl, "energy", ["i_inner"], within="... < id:first", default_tag=None)
-    return {"values": list(knl(queue, v=_random(8), n=7)[1])}
+def expand_tagged_uses(lp, queue):
+    knl = lp.make_kernel("{[i,j]: 0<=i<6 and 0<=j<4}", "f(k) := 1/(2 + a[k])\nout[i,j] = f$row(i) - f$column(j)")
+    knl = lp.expand_subst(knl, "... > tag:column")
+    reads = "a" in knl.default_entrypoint.instructions[0].read_dependency_names()
+    return {"out": lp.expand_subst(knl)(queue, a=_random(6))[1][0], "reads_a": reads}
 
 
 def precompute_a_reduction(lp, queue):

@@ -89,9 +89,9 @@ def save_and_reload(lp, queue):
         """,
         [lp.GlobalArg("a", np.float64, shape="n"), ...],
     )
-    knl = lp.preprocess_kernel(_blocks(lp, knl))
+    knl = lp.save_and_reload_temporaries(lp.preprocess_kernel(_blocks(lp, knl)))
     knl = knl.with_kernel(lp.get_one_linearized_kernel(knl.default_entrypoint, knl.callables_table))
-    return {"a": lp.save_and_reload_temporaries(knl)(queue, a=_random(14))[1][0]}
+    return {"a": knl(queue, a=_random(14))[1][0]}
 
 
 def global_barriers_in_a_time_loop(lp, queue):
@@ -172,7 +172,11 @@ def atomics_in_local_memory(lp, queue):
             out[g,i] = seen[i]                        {dep=count}
         end
         """,
-        [lp.TemporaryVariable("seen", np.int32, (8,), lp.AddressSpace.LOCAL, for_atomic=True), ...],
+        [
+            lp.TemporaryVariable("seen", np.int32, (8,), lp.AddressSpace.LOCAL, for_atomic=True),
+            lp.GlobalArg("out", np.int32, shape="n,8"),
+            ...,
+        ],
     )
     bins = np.random.default_rng(0).integers(0, 8, (3, 8), dtype=np.int32)
     return {"out": lp.tag_inames(knl, "g:g.0, i:l.0")(queue, bins=bins)[1][0]}

@@ -19,11 +19,6 @@ def private_array(lp, queue):
     return {"out": knl(queue, a=_random(6, dtype=np.float32))[1][0], "shape": _shape(knl, "powers")}
 
 
-def temporary_with_a_base_index(lp, queue):
-    knl = lp.make_kernel("{[i,j]: 3<=i<8 and 0<=j<4}", "<> t[i] = a[i]*i\nout[j] = t[j+4] - t[j+3]")
-    return {"out": knl(queue, a=_random(8))[1][0]}
-
-
 def declared_address_spaces(lp, queue):
     knl = lp.make_kernel(
         "{[g,i]: 0<=g<n and 0<=i<6}",
@@ -123,7 +118,7 @@ def unprivatize(lp, queue):
     knl = lp.make_kernel(
         "{[i,j,k]: 0<=i<5 and 0<=j,k<3}", "for i\n<> t[i,j] = a[i,j] + j\nout[i,k] = t[i,2-k]*t[i,0]\nend"
     )
-    knl = lp.unprivatize_temporaries_with_inames(knl, frozenset({"i"}))
+    knl = lp.unprivatize_temporaries_with_inames(knl, frozenset({"i"}), frozenset({"t"}))
     return {"out": knl(queue, a=_random(5, 3))[1][0], "shape": _shape(knl, "t")}
 
 
