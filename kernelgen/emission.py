@@ -16,6 +16,7 @@ from kernelgen.ir.linear import simplify
 from kernelgen.ir.numtype import INDEX
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.c import cpu_machine
+from kernelgen.schedule.plan import completed
 from kernelgen.signatures import checked
 from kernelgen.target.c import CPrinter
 from kernelgen.target.device import CudaPrinter, OpenCLPrinter
@@ -37,6 +38,7 @@ def emitted_program(kernel: Kernel, target: str) -> Program:
     """Its arguments are the declared ones, then the extents that nothing gives but the code needs."""
     machine = machine_for(kernel, target)
     legal_plan(kernel)
+    kernel = completed(kernel)
     with budget("the bounds check"):
         contract = make_contract(kernel, exact=True)
     types = infer_types(kernel.written, {})

@@ -14,6 +14,7 @@ from kernelgen.ir.printing import show
 from kernelgen.ir.tags import SEQUENTIAL, Tag
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.compiled import CompiledKernel
+from kernelgen.schedule.plan import completed
 from kernelgen.schedule.storage import Storage
 from kernelgen.signatures import checked
 from kernelgen.transform.check import legal_plan
@@ -44,11 +45,9 @@ def _tree(kernel: Kernel, nodes: Iterable[Node], words: Mapping[str, str], inden
 
 def _storage_text(storage: Storage, is_device: bool) -> str:
     shape = f"[{', '.join(map(show, storage.shape))}]" if storage.axes else ""
-    if is_device:
-        return f"  {storage.name}{shape}: {storage.space.name.lower()}"
-    return f"  {storage.name}{shape}: " + (
-        f"one for each iteration of {storage.home[-1].name}" if storage.home else "one"
-    )
+    count = f"one for each iteration of {storage.home[-1].name}" if storage.home else "one"
+    reuse = f", in the memory of {storage.successor_of}" if storage.successor_of else ""
+    return f"  {storage.name}{shape}: {storage.space.name.lower() if is_device else count}{reuse}"
 
 
 def _schedule(kernel: Kernel, target: str, types: Mapping[str, NumType] | None) -> Iterator[str]:
@@ -98,6 +97,8 @@ def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
             "interpreted in written order"
         ]
         return "\n".join(lines)
+    legal_plan(kernel)
+    kernel = completed(kernel)
     has_types = (
         infer_types(kernel.written, {}, partial=True).keys() >= kernel.written.arrays.keys() | kernel.arg_dict.keys()
     )

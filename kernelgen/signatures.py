@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from kernelgen.errors import KernelgenError, unknown
 
@@ -36,7 +36,11 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                 parameter.annotation.partition("[")[0].removesuffix(" | None"), (object, "")
             )
             is_absent = value is None and parameter.annotation.endswith("None")
-            if not (isinstance(value, wanted) or is_absent or parameter.kind is parameter.VAR_POSITIONAL):
+            if not (
+                isinstance(value, wanted)
+                or is_absent
+                or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            ):
                 raise KernelgenError(f"{function.__name__}: {name} must be {words}, not {value!r:.60}")
         return function(*args, **kwargs)
 
@@ -54,3 +58,17 @@ def name_list(names: object, what: str = "names") -> tuple[str, ...]:
     if not isinstance(names, (tuple, list)) or not all(isinstance(name, str) for name in names):
         raise KernelgenError(f"{what} must be text such as 'i,j' or a list of names, not {names!r}")
     return tuple(name for item in names for name in name_list(item))
+
+
+def constructor(is_instance: Callable[[Any], bool]) -> Callable[[Callable[..., Any]], Any]:
+    """Make a class of a function, so that `isinstance` knows the kind of object that it builds."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        build = checked(function)
+        hooks = {"__call__": staticmethod(build), "__instancecheck__": staticmethod(is_instance)}
+        attributes = {"__doc__": function.__doc__, "__module__": function.__module__}
+        return type("Constructor", (type,), hooks)(
+            function.__name__, (), {**attributes, "__signature__": inspect.signature(function)}
+        )
+
+    return decorate

@@ -17,6 +17,17 @@ static struct { unsigned x, y, z; } threadIdx, blockIdx;
 
 static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 
+// Fibers never interrupt each other, so these need no locks.
+#define KG_ATOMIC(name, update) \
+  template <class T> T name(T *p, T v) { const T old = *p; *p = update; return old; }
+KG_ATOMIC(atomicAdd, old + v)
+KG_ATOMIC(atomicMin, v < old ? v : old)
+KG_ATOMIC(atomicMax, v > old ? v : old)
+KG_ATOMIC(atomicAnd, old & v)
+KG_ATOMIC(atomicOr, old | v)
+KG_ATOMIC(atomicXor, old ^ v)
+template <class T> T atomicCAS(T *p, T expected, T v) { const T old = *p; *p = old == expected ? v : old; return old; }
+
 namespace kg_fibers {
 struct Fiber { ucontext_t context; bool is_done; char stack[1 << 17]; };
 static ucontext_t scheduler;

@@ -9,11 +9,15 @@ from dataclasses import dataclass, field, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.ir.affine import equal, is_affine, try_region
+from kernelgen.ir.affine import between, equal, is_affine, try_region
 from kernelgen.ir.expr import (
+    SWEPT,
+    Anything,
     Expr,
     Reduction,
     RuleUse,
+    SubArray,
+    Values,
     access,
     expand_rules,
     is_access,
@@ -21,8 +25,8 @@ from kernelgen.ir.expr import (
     parts,
     substitute,
 )
-from kernelgen.ir.instruction import Instruction
-from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.instruction import Instruction, element_of
+from kernelgen.ir.kernel import Kernel, remembered
 from kernelgen.polyhedra.region import Region
 
 
@@ -35,6 +39,19 @@ class Scope:
     conditions: tuple[Expr, ...] = ()
     # The values of the parameters of the rules around it.
     bindings: Mapping[str, Expr] = field(default_factory=dict)
+    # The uses of rules around it, the outermost first.
+    rules: tuple[RuleUse, ...] = ()
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the loops end without the help of data bounds."""
+        return _is_bounded(self.domain, self.loops)
+
+    def sweeping(self, node: Expr) -> Scope:
+        """Inside a node that may be a sub-array."""
+        extents = dict(zip(SWEPT, node.extents if isinstance(node, SubArray) else (), strict=False))
+        box = Region.intersection(between(0, name, extent) for name, extent in extents.items())
+        return replace(self, loops=(*self.loops, *extents), domain=self.domain & box) if extents else self
 
     def resolve(self, expr: Expr) -> Expr:
         return substitute(expand_rules(expr), self.bindings)
@@ -48,6 +65,11 @@ class Scope:
             possible = self.domain & _possible(condition, True, integers)
             return replace(self, domain=possible, conditions=(*self.conditions, condition))
         return replace(self, domain=self.domain & region)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_bounded(domain: Region, loops: tuple[str, ...]) -> bool:
+    return domain.is_bounded(loops)
 
 
 def _possible(condition: Expr, outcome: bool, integers: Container[str]) -> Region:
@@ -88,10 +110,16 @@ def rewrite_in_scope(expr: Expr, scope: Scope, integers: Container[str], replace
                 return type(node)(tuple(visited))
             case Reduction():
                 scope = replace(scope, loops=scope.loops + node.loops, domain=scope.domain & node.domain)
-            case RuleUse(name, formals, arguments, body):
+                bounds = tuple(visit(bound, scope) for bound in node.bounds)
+                scope = replace(scope, conditions=(*scope.conditions, *map(scope.resolve, bounds)))
+                return replace(node, bounds=bounds, child=visit(node.child, scope))
+            case SubArray():
+                scope = scope.sweeping(node)
+            case RuleUse(_, formals, arguments, body):
                 arguments = tuple(visit(argument, scope) for argument in arguments)
                 bindings = dict(zip(formals, map(scope.resolve, arguments), strict=True))
-                return RuleUse(name, formals, arguments, visit(body, replace(scope, bindings=bindings)))
+                inside = replace(scope, bindings=bindings, rules=(*scope.rules, node))
+                return replace(node, arguments=arguments, body=visit(body, inside))
         return map_children(node, lambda child: visit(child, scope))
 
     return visit(expr, scope)
@@ -105,14 +133,18 @@ def rewrite_reads(instruction: Instruction, integers: Container[str], replacemen
         predicates.append(rewrite_in_scope(predicate, scope, integers, replacement))
         scope = replace(scope, conditions=(*scope.conditions, predicates[-1]))
 
-    def visit(expr: Expr) -> Expr:
-        return rewrite_in_scope(expr, scope, integers, replacement)
+    def indices(node: Expr, scope: Scope) -> Expr:
+        if isinstance(node, SubArray):
+            return replace(node, child=indices(node.child, scope.sweeping(node)))
+        if isinstance(node, Values):
+            return Values(tuple(indices(child, scope) for child in node.children))
+        return map_children(node, lambda index: rewrite_in_scope(index, scope, integers, replacement))
 
     return replace(
         instruction,
         predicates=tuple(predicates),
-        expression=visit(instruction.expression),
-        assignee=map_children(instruction.assignee, visit),
+        expression=rewrite_in_scope(instruction.expression, scope, integers, replacement),
+        assignee=indices(instruction.assignee, scope),
     )
 
 
@@ -141,6 +173,20 @@ class Ref:
     @property
     def is_indirect(self) -> bool:
         return not all(self.is_affine)
+
+    @functools.cached_property
+    def is_known(self) -> tuple[bool, ...]:
+        """Per axis: whether the range of the index is known without the data."""
+        if not self.index or self.scope.is_bounded:
+            return self.is_affine
+        names = [element(axis) for axis in range(len(self.index))]
+        return tuple(self.cells.shadow({*self.scope.loops, *names} - {name}).is_bounded([name]) for name in names)
+
+    @property
+    def update(self) -> type | None:
+        """The operation, if this is the element of an atomic update whose order cannot matter."""
+        update = self.instruction.update
+        return update[0] if update and self.name == self.instruction.target else None
 
     @property
     def is_certain(self) -> bool:
@@ -175,11 +221,14 @@ def refs_of(instruction: Instruction, kernel: Kernel) -> list[Ref]:
     whole = Scope(instruction.loops, instruction.domain, instruction.predicates)
     if instruction.accumulates:
         record(instruction.assignee, whole)
-    record(instruction.assignee, whole, is_write=True)
+    if not instruction.writes_in_full:
+        whole = replace(whole, conditions=(*whole.conditions, Anything()))
+    for assignee in instruction.assignees:
+        record(element_of(assignee), whole.sweeping(assignee), is_write=True)
     return list(found.values())
 
 
-@functools.lru_cache(maxsize=16)
+@remembered(16)
 def refs_by_variable(kernel: Kernel) -> Mapping[str, list[Ref]]:
     """All references, in the order of the instructions."""
     grouped = defaultdict(list)

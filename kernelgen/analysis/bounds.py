@@ -54,7 +54,7 @@ def overruns(kernel: Kernel, shapes: Mapping[str, tuple[Expr | None, ...]]) -> I
             continue
         for ref in {ref.cells: ref for ref in refs}.values():
             for axis, extent in enumerate(shapes[name]):
-                if ref.is_affine[axis] and extent is not None:
+                if ref.is_known[axis] and extent is not None:
                     index = p.Variable(element(axis))
                     outside = p.LogicalOr((p.Comparison(index, "<", 0), p.Comparison(index, ">=", extent)))
                     cells = ref.cells & region_of(outside) & kernel.assumed

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pymbolic.primitives as p
 
+from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.isl_ast import greatest, least
@@ -14,6 +15,10 @@ from kernelgen.ir.linear import add, difference, from_terms, simplify
 from kernelgen.polyhedra.region import Region, parse_region
 
 _OFFSET = "'offset"
+_UNBOUNDED = (
+    "a temporary would need an element for each iteration of a loop that only data bounds. "
+    "Split that loop and sweep the inner one, or give its domain a bound in the parameters too."
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Window:
 
     base: Expr
     size: Expr
+
+
+class Unbounded(IllegalTransformError):
+    """Only data says how large a window would have to be."""
 
 
 def _lower_bounds(region: Region, name: str) -> list[Expr]:
@@ -43,6 +52,8 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
     region = region.shadow(region.names - {name, *outer, *parameters})
     if region.is_empty:
         return Window(0, 1)
+    if not region.is_bounded([name]):
+        raise Unbounded(_UNBOUNDED)
     fixed, bases = [], []
     for bound in _lower_bounds(region, name):
         low, high = _offsets(region, name, bound).extremes(_OFFSET)
@@ -52,6 +63,8 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
             bases.append(add(bound, low))
     if fixed:
         return min(fixed, key=lambda option: option.size)
+    if not bases and not region.shadow(outer).is_bounded([name]):
+        raise Unbounded(_UNBOUNDED)
     best: tuple[Expr, Region] | None = None
     for base in bases or [least(region.shadow(outer).relaxed(), name)]:
         offsets = _offsets(region, name, base).without({name, *outer})
@@ -59,6 +72,8 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
         if best is None or (offsets <= best[1] and not best[1] <= offsets):
             best = base, offsets
     assert best is not None
+    if not best[1].is_bounded([_OFFSET]):
+        raise Unbounded(_UNBOUNDED)
     return Window(best[0], add(greatest(best[1], _OFFSET), 1))
 
 

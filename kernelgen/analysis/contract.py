@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
@@ -68,7 +68,7 @@ class Contract:
 
     @functools.cached_property
     def allocatable(self) -> frozenset[str]:
-        return frozenset(array.name for array in self.arrays if array.name in self.outputs and not array.is_input)
+        return frozenset(array.name for array in self.arrays if array.name in self.outputs and not array.declared_input)
 
     @functools.cached_property
     def arrays(self) -> tuple[ArrayArgument, ...]:
@@ -79,7 +79,7 @@ def extent_name(array: str, axis: int) -> str:
     return f"{array}'size{axis}"
 
 
-def _solvers(array: ArrayArgument) -> Iterator[tuple[object, Solver]]:
+def _solvers(array: ArrayArgument) -> Iterator[tuple[tuple[bool, int], Solver]]:
     """Each solver, after its rank: an exact axis is better than a loose one, a long one than a short one."""
     for axis, extent in enumerate(array.shape or ()):
         if extent is None:
@@ -92,6 +92,11 @@ def _solvers(array: ArrayArgument) -> Iterator[tuple[object, Solver]]:
             if isinstance(term, p.Variable) and term.name not in variables(rest):
                 value = simplify(p.FloorDiv(difference(p.Variable(EXTENT), rest), coefficient))
                 yield (array.slack[axis] != 0, -found.get(1, 0)), Solver(term.name, array.name, axis, value)
+
+
+def solvers_of(args: Iterable[ArrayArgument | Scalar]) -> tuple[Solver, ...]:
+    ranked = (item for arg in args if isinstance(arg, ArrayArgument) for item in _solvers(arg))
+    return tuple(solver for _, solver in sorted(ranked, key=lambda item: item[0]))
 
 
 def _with_extents(kernel: Kernel, exact: bool) -> tuple[Kernel, list[Extent]]:
@@ -137,7 +142,7 @@ def _hazards(kernel: Kernel) -> Iterator[tuple[Region, Region, _Complaint]]:
     for overrun in overruns(kernel, shapes):
         yield sizes(overrun.cells), sizes(overrun.ref.cells), overrun.error
     order = Order(tree_as_listed(kernel.instructions))
-    for name in kernel.temporary_variables:
+    for name in (name for name in kernel.temporary_variables if name not in kernel.tables):
         liveness = Liveness(kernel, order, refs_by_variable(kernel).get(name, []))
         if not liveness.open_reads:
             for read in liveness.unwritten:
@@ -153,7 +158,7 @@ def _is_overwritten(kernel: Kernel, array: ArrayArgument) -> bool:
     return not array.strides and whole & kernel.assumed <= Region.union(r.footprint for r in refs if r.is_certain)
 
 
-def _used_names(kernel: Kernel) -> set[str]:
+def used_names(kernel: Kernel) -> set[str]:
     used = set(kernel.assumed.names)
     for instruction in kernel.instructions:
         reductions = (node.domain for node in walk(instruction.expression) if isinstance(node, Reduction))
@@ -172,21 +177,18 @@ def make_contract(kernel: Kernel, exact: bool = False) -> Contract:
             raise complain(written, wrong, KernelgenError)
         allowed -= wrong
     declared = [arg for arg in kernel.written.args if isinstance(arg, ArrayArgument)]
-    outputs = [
-        arg for arg in declared if arg.is_output or (arg.is_output is None and arg.name in written.written_variables)
-    ]
-    ranked = sorted((item for arg in declared for item in _solvers(arg)), key=lambda item: item[0])  # type: ignore[arg-type,return-value]
+    outputs = [arg for arg in declared if arg.declared_output or arg.name in written.written_variables]
     return Contract(
         args=written.args[: len(kernel.args)],
         outputs=tuple(arg.name for arg in outputs),
         overwritten=frozenset(
             arg.name for arg in outputs if None not in (arg.shape or ()) and _is_overwritten(kernel.written, arg)
         ),
-        solvers=tuple(solver for _, solver in ranked),
+        solvers=solvers_of(declared),
         extents=tuple(extents),
         condition=condition_of(allowed.simplified()),
         has_sized_indices=any(sized_indices(kernel.written)),
-        idle_parameters=kernel.parameters - _used_names(kernel.written),
+        idle_parameters=kernel.parameters - used_names(kernel.written),
     )
 
 

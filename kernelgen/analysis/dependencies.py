@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import replace
 
 from pytools.graph import compute_sccs
 
-from kernelgen.analysis.graphs import components, conflict_edges, graph_of, stable_order
+from kernelgen.analysis.graphs import components, conflict_edges, exclusive_edges, graph_of, stable_order
 from kernelgen.analysis.tree import Edge, build_tree, flatten
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.instruction import Instruction
@@ -45,9 +45,15 @@ def _refuse_cycles(instructions: Sequence[Instruction], declared: dict[str, list
 
 
 def written_order(
-    instructions: Sequence[Instruction], without_implied: Container[str], arguments: Container[str]
+    instructions: Sequence[Instruction],
+    without_implied: Container[str],
+    arguments: Container[str],
+    exclusive: Iterable[tuple[str, Collection[str], Collection[str]]] = (),
 ) -> list[Instruction]:
-    """Instructions given in the order of the text, put in the order in which they run."""
+    """Instructions given in the order of the text, put in the order in which they run.
+
+    `exclusive` has the name of a group, its ids, and those that may not run in its midst.
+    """
     by_id = {instruction.id: instruction for instruction in instructions}
     position = {key: k for k, key in enumerate(by_id)}
     edges: list[Edge] = [(source, key) for key in by_id for source in sorted(by_id[key].depends_on)]
@@ -56,7 +62,8 @@ def written_order(
 
     writers = defaultdict(list)
     for instruction in instructions:
-        writers[instruction.target].append(instruction.id)
+        for name in instruction.targets:
+            writers[name].append(instruction.id)
     implied = [
         (writers[name][0], instruction.id)
         for instruction in instructions
@@ -70,7 +77,7 @@ def written_order(
     component = components(graph_of(by_id, edges + implied))
     implied = [(a, b) for a, b in implied if component[a] != component[b]]
     for writer, reader in implied:
-        name = by_id[writer].target
+        name = next(name for name in by_id[writer].targets if name in by_id[reader].reads)
         if position[writer] > position[reader] and name in arguments and not _path(declared, writer, reader):
             raise KernelgenError(
                 f"the kernel is ambiguous: {reader!r} reads the argument {name!r}, and {writer!r} writes it "
@@ -79,10 +86,20 @@ def written_order(
                 place.at(name) if (place := by_id[reader].place) else None,
             )
     edges += implied
+    for group, members, others in exclusive:
+        if (added := exclusive_edges(list(by_id), edges, members, others)) is None:
+            raise KernelgenError(f"the dependencies put {', '.join(sorted(others))} in the midst of group {group!r}")
+        edges += added
 
     text_order = list(conflict_edges(instructions))
     preferred = sorted(by_id, key=lambda key: -by_id[key].priority)
+    placed: set[Edge] = set()
     ordered = [by_id[key] for key in stable_order(preferred, edges, text_order)]
+    for k, barrier in enumerate(ordered):
+        # A barrier that no dependency places stands between all that is above it and all that is below.
+        if barrier.is_barrier and not any(barrier.id in edge for edge in edges):
+            placed |= {*((i.id, barrier.id) for i in ordered[:k]), *((barrier.id, i.id) for i in ordered[k + 1 :])}
+    edges += sorted(placed)
     sources = graph_of(by_id, ((sink, source) for source, sink in edges))
     return [
         replace(instruction, depends_on=frozenset(sources[instruction.id]))

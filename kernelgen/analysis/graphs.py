@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -44,14 +44,27 @@ def conflict_edges(instructions: Iterable[Instruction]) -> Iterator[tuple[str, s
     last_writer: dict[str, str] = {}
     readers: dict[str, list[str]] = defaultdict(list)
     for instruction in instructions:
-        for name in sorted(instruction.reads | {instruction.target}):
+        for name in sorted(instruction.reads.union(instruction.targets)):
             if name in last_writer:
                 yield last_writer[name], instruction.id
-        for reader in readers.pop(instruction.target, ()):
-            yield reader, instruction.id
-        for name in instruction.reads - {instruction.target}:
+        for name in instruction.targets:
+            yield from ((reader, instruction.id) for reader in readers.pop(name, ()))
+            last_writer[name] = instruction.id
+        for name in instruction.reads.difference(instruction.targets):
             readers[name].append(instruction.id)
-        last_writer[instruction.target] = instruction.id
+
+
+def exclusive_edges(
+    nodes: Sequence[str], edges: Sequence[tuple[str, str]], one: Collection[str], other: Collection[str]
+) -> list[tuple[str, str]] | None:
+    """Edges that put all of one set before all of the other, the earlier first if it can be. None if neither can."""
+    position = {node: k for k, node in enumerate(nodes)}
+    sets = sorted((sorted(one), sorted(other)), key=lambda members: min(map(position.__getitem__, members)))
+    for first, second in (sets, sets[::-1]):
+        added = [(a, b) for a in first for b in second]
+        if set(first).isdisjoint(second) and len(compute_sccs(graph_of(nodes, (*edges, *added)))) == len(nodes):
+            return added
+    return None
 
 
 class NestingRules:

@@ -89,12 +89,13 @@ class Liveness:
             if read.is_write or any(self._plainly_covers(write, read, 0) for write in writes):
                 continue
             cells = read.cells & self.kernel.assumed
-            if read.is_indirect:
+            is_unknown = not all(read.is_known[self.kernel.temporary_variables[read.name].instance_axes :])
+            if is_unknown:
                 # The element is unknown, so all that can be asked is that some write came first.
                 cells = read.scope.domain & self.kernel.assumed
             for write in writes:
                 covered = self._covered_by(write, read, 0)
-                cells -= covered.without(covered.names - self.kernel.integers) if read.is_indirect else covered
+                cells -= covered.without(covered.names - self.kernel.integers) if is_unknown else covered
             if not cells.is_empty:
                 found.append(UnwrittenRead(read, cells))
         return found
@@ -168,7 +169,7 @@ class Liveness:
         return Region.intersection(
             between(0, element(axis), extent)
             for axis, extent in enumerate(shape, len(read.index) - len(shape))
-            if not read.is_affine[axis] and is_affine(extent, self.kernel.integers)
+            if not read.is_known[axis] and is_affine(extent, self.kernel.integers)
         )
 
     @functools.cached_property

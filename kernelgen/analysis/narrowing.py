@@ -40,7 +40,7 @@ def narrowings(kernel: Kernel, types: Mapping[str, NumType]) -> set[Narrowing]:
     found = set()
     for instruction in (instruction for instruction in kernel.instructions if instruction.reads & weak):
         instruction = instruction.map_expressions(expand_rules)
-        pending = [(instruction.expression, types[instruction.target])]
+        pending = [(instruction.expression, types[instruction.target])] if instruction.target else []
         for expr in (instruction.assignee, instruction.expression, *instruction.predicates):
             pending += (
                 pair for node in walk(expr) if isinstance(node, _CONVERTING) for pair in _conversions(node, types)

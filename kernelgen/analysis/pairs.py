@@ -64,10 +64,29 @@ def agree(first: Ref, values: Iterable[Expr], second: Ref, others: Iterable[Expr
     )
 
 
+def _in_step(first: Ref, values: Sequence[Expr], second: Ref, others: Sequence[Expr]) -> Region:
+    """Where the iteration in the earlier chunk is the earlier one."""
+    (chunk, at), (other_chunk, other_at) = (
+        [expr_on_side(value, ref.scope.loops, side) for value in exprs]
+        for ref, exprs, side in ((first, values, FIRST), (second, others, SECOND))
+    )
+    apart = (p.LogicalAnd((p.Comparison(chunk, r, other_chunk), p.Comparison(at, r, other_at))) for r in "<>")
+    return region_of(p.LogicalOr((p.Comparison(chunk, "==", other_chunk), *apart)))
+
+
+def commute(first: Ref, second: Ref) -> bool:
+    """Whether two references belong to atomic updates that give the same in either order."""
+    return first.update is not None and first.update is second.update
+
+
 @functools.lru_cache(maxsize=4096)
 def meeting(first: Ref, second: Ref) -> Region:
     """(iteration of first, iteration of second, element) where both may touch the element."""
     region = cells_on_side(first, FIRST) & cells_on_side(second, SECOND)
+    for entry in (entry for entry in first.instruction.independence if entry.array is None):
+        for twin in second.instruction.independence:
+            if twin.declaration == entry.declaration:
+                region &= _in_step(first, entry.values, second, twin.values)
     if first.is_indirect or second.is_indirect:
         for axis in (
             axis for axis, is_affine in enumerate(first.is_affine) if not (is_affine or second.is_affine[axis])

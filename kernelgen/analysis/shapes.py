@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import is_affine
-from kernelgen.ir.data import Array, ArrayArgument
+from kernelgen.ir.data import Array, ArrayArgument, Temporary
 from kernelgen.ir.expr import Expr, walk
 from kernelgen.ir.isl_ast import greatest
 from kernelgen.ir.kernel import Kernel
@@ -36,12 +36,12 @@ def _period(kernel: Kernel, index: Expr) -> Expr | None:
 def _extent(kernel: Kernel, refs: Sequence[Ref], axis: int) -> tuple[Expr | None, int | None]:
     """An axis's extent, and by how much an array may exceed it and still be what the user meant."""
     name = element(axis)
-    direct = {ref.cells: ref for ref in refs if ref.is_affine[axis]}
+    direct = {ref.cells: ref for ref in refs if ref.is_known[axis]}
     if not direct:
         periods = {_period(kernel, ref.index[axis]) for ref in refs}
         return (periods.pop(), 0) if len(periods) == 1 and None not in periods else (None, None)
     reaches = list(dict.fromkeys(cells.shadow(cells.names - kernel.parameters - {name}) for cells in direct))
-    reaches = [_without_gaps(reach, name) & kernel.assumed for reach in reaches]
+    reaches = [_without_gaps(reach, name) & kernel.assumed.relaxed() for reach in reaches]
     # Sizes that empty some loops would only add special cases to the formula.
     ordinary = Region.intersection(reach.without([name]) for reach in reaches)
     reach = Region.union(reaches)
@@ -58,6 +58,9 @@ def _extent(kernel: Kernel, refs: Sequence[Ref], axis: int) -> tuple[Expr | None
 
 def _with_shape(kernel: Kernel, array: A) -> A:
     refs = refs_by_variable(kernel).get(array.name, [])
+    has_instances = isinstance(array, Temporary) and array.instance_axes
+    if array.shape is not None and (array.shape_is_inferred or has_instances):
+        return array
     rank = len(array.shape) if array.shape is not None else len(refs[0].index) if refs else 0
     for ref in refs:
         if len(ref.index) != rank:
@@ -74,7 +77,7 @@ def _with_shape(kernel: Kernel, array: A) -> A:
     for axis in range(rank):
         if shape[axis] is None:
             shape[axis], slack[axis] = _extent(kernel, refs, axis)
-            if isinstance(array, ArrayArgument) and not all(ref.is_affine[axis] for ref in refs):
+            if isinstance(array, ArrayArgument) and (array.slack == (None,) or not all(r.is_known[axis] for r in refs)):
                 slack[axis] = None
     shaped = replace(array, shape=tuple(shape), shape_is_inferred=tuple(shape) != array.shape)
     return replace(shaped, slack=tuple(slack)) if isinstance(shaped, ArrayArgument) else shaped

@@ -12,18 +12,28 @@ from pytools.graph import compute_sccs
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import (
+    Anything,
+    Code,
+    Datum,
     Expr,
+    Invocation,
     Literal,
+    Marker,
     Minus,
     Negative,
     Neutral,
     Reduction,
+    SubArray,
     TypeCast,
+    Vector,
+    Widened,
     children_of,
     expand_rules,
+    map_children,
     mentioned,
     parts,
 )
+from kernelgen.ir.foreign import resolve_function
 from kernelgen.ir.functions import FUNCTIONS
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
@@ -51,6 +61,10 @@ def _floating(operand: NumType) -> NumType:
 def working_type(node: Expr, types: Sequence[NumType]) -> NumType:
     """The type to which an operation converts its operands."""
     common = functools.reduce(promote, types)
+    if common.kind == "V":
+        if not isinstance(node, p.If) and (not common.components or isinstance(node, p.Comparison)):
+            raise _refuse(node, common)
+        return common
     if isinstance(node, p.Call):
         function = FUNCTIONS[node.function.name]  # type: ignore[union-attr]
         common = types[0] if node.function == p.Variable("ldexp") else common
@@ -122,16 +136,28 @@ def type_of(expr: Expr, types: Mapping[str, NumType]) -> NumType | None:
         case p.Variable() | p.Subscript():
             found = types.get(parts(expr)[0])
             return INDEX if found and found.is_index else found
-        case TypeCast():
+        case TypeCast() | Vector():
             return expr.type
-        case Neutral():
+        case Neutral() | Marker() | Code() | SubArray():
             return None
+        case Datum() | Anything():
+            return INDEX
+        case p.Lookup(aggregate, str(field)):
+            whole = type_of(aggregate, types)
+            return whole and whole.field(field)[1]
+        case Invocation(_, arguments, function):
+            given = [found for argument in arguments if (found := type_of(argument, types))]
+            return (
+                resolve_function(function, tuple(given)).result if function and len(given) == len(arguments) else None
+            )
+        case Reduction() if expr.combiner:
+            return combined_types(expr, types)[expr.component]
         case p.LogicalAnd() | p.LogicalOr() | p.LogicalNot():
             tests = [type_of(child, types) for child in children_of(expr)]
             return WEAK_BOOL if all(test is None or test.weak for test in tests) else BOOL
         case Minus(child):
             return type_of(child, types)
-        case Reduction(operation, _, child):
+        case Reduction(operation, _, child) | Widened(operation, child):
             operand = type_of(child, types)
             return operand and reduction_type(operation, operand)
     known = [found for operand in operands_of(expr) if (found := type_of(operand, types))]
@@ -140,6 +166,33 @@ def type_of(expr: Expr, types: Mapping[str, NumType]) -> NumType | None:
     if isinstance(expr, (p.Sum, p.Product)) and len(known) > 1:
         return functools.reduce(lambda left, right: working_type(expr, (left, right)), known)
     return result_type(expr, working_type(expr, known))
+
+
+def combined_types(node: Expr, types: Mapping[str, NumType]) -> list[NumType | None]:
+    """The types in which a Combiner's components accumulate: the fixed point from those of the terms."""
+    combiner = node.combiner
+    found = [type_of(term, types) for term in node.child.children[: len(combiner.results)]]
+    while True:
+        known = {combiner.operand(side, k): t for side in (0, 1) for k, t in enumerate(found) if t}
+        results = [type_of(result, known) for result in combiner.results]
+        joined = [promote(old, new) if old and new else old for old, new in zip(found, results, strict=True)]
+        joined = [INDEX if t == WEAK_INT else t for t in joined]
+        if joined == found:
+            return found
+        found = joined
+
+
+def component(expr: Expr, name: str, types: Mapping[str, NumType]) -> Expr:
+    """One field of an expression. Vectors compute field by field, and numbers stand for themselves."""
+    found = type_of(expr, types)
+    if not found or found.kind != "V":
+        return expr
+    if isinstance(expr, (p.Variable, p.Subscript, p.Lookup)):
+        return p.Lookup(expr, name)
+    if isinstance(expr, Vector):
+        own, kind = found.field(name)
+        return TypeCast(kind, expr.children[found.components.index(own)])
+    return map_children(expr, lambda child: component(child, name, types))
 
 
 def _assigned_type(instruction: Instruction, value: Expr, types: Mapping[str, NumType]) -> NumType | None:
@@ -165,7 +218,8 @@ def infer_types(kernel: Kernel, given: Mapping[str, NumType], partial: bool = Fa
         aliases[owner(name)].append(name)
     assignments = defaultdict(list)
     for instruction in kernel.instructions:
-        assignments[owner(instruction.target)].append((instruction, expand_rules(instruction.expression)))
+        if instruction.target and not instruction.fields:
+            assignments[owner(instruction.target)].append((instruction, expand_rules(instruction.expression)))
 
     # variable -> the variables whose types its own depends on
     needs = {

@@ -15,9 +15,12 @@ from kernelgen.codegen.nodes import (
     If,
     Index,
     Let,
+    Op,
     Program,
     Statement,
     Sync,
+    condition,
+    const,
     guarded,
     map_statements,
     statements_in,
@@ -36,6 +39,11 @@ def _guard_between_barriers(guard: Expr, body: Iterable[Statement]) -> Iterator[
         for statement in statements if is_unguarded else guarded(guard, statements):
             if is_unguarded and isinstance(statement, For):
                 yield replace(statement, last=p.If(guard, statement.last, add(statement.first, -1)))
+            elif is_unguarded and isinstance(statement, Let) and not isinstance(statement.value, Index):
+                dtype = statement.target.dtype
+                yield replace(
+                    statement, value=Op("select", (condition(guard), statement.value, const(0, dtype)), dtype)
+                )
             elif is_unguarded and isinstance(statement, Block):
                 yield Block(tuple(_guard_between_barriers(guard, statement.body)))
             else:

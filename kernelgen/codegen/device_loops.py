@@ -46,12 +46,19 @@ def hardware_index(tag: Tag) -> Expr:
 
 
 class DeviceLoopGenerator(LoopGenerator):
+    is_device = True
+
     def __init__(self, plan: Plan, memory: Memory) -> None:
         super().__init__(plan, memory, {})
         self.launches = 0
         self.lanes: dict[Tag, int] = {}
         self.first_group: dict[str, Expr] = {}
         self.grid = Region.everything()
+
+    def may_read_in_front(self, loop: Loop) -> bool:
+        """The host, which counts the groups, does not see the data."""
+        launch = self.order.launch[loop.instructions[0].id]
+        return self.kernel.tag(loop.name).kind != "g" and loop in loops_in(launch.body)
 
     def node(self, node: Node, site: Site) -> Sequence[Statement]:
         return self.launch(node, site) if isinstance(node, Launch) else super().node(node, site)
@@ -97,7 +104,7 @@ class DeviceLoopGenerator(LoopGenerator):
         return guarded(all_of(guards), [call])
 
     def on_chip(self, launch: Launch) -> Iterator[Statement]:
-        for name in dict.fromkeys(instruction.target for instruction in instructions_in([launch])):
+        for name in dict.fromkeys(name for instruction in instructions_in([launch]) for name in instruction.targets):
             storage = self.memory.storage.get(name)
             if storage and storage.space is not AddressSpace.GLOBAL:
                 dtype = self.memory.types[name].dtype
@@ -127,8 +134,12 @@ class DeviceLoopGenerator(LoopGenerator):
             first = self.plan.extents[loop.name].first
             if self.plan.extents[loop.name].size is None:
                 found, _ = range_of(region, loop.name, site.context)
-                body = self.body(loop, inside.where(between(first, loop.name, add(found.last, 1))))
                 start = add(first, hardware_index(tag))
+                if not region & site.context <= between(first, loop.name, add(found.last, 1)):
+                    # Data decides where the loop starts. Each value must still fall to the same lane.
+                    first = found.first
+                    start = add(first, p.Remainder(difference(start, first), self.lanes[tag]))
+                body = self.body(loop, inside.where(between(first, loop.name, add(found.last, 1))))
                 yield from guarded(found.outer_guard, [For(loop.name, start, found.last, self.lanes[tag], body)])
                 return
             inside = inside.where(between(first, loop.name, first + self.lanes[tag]))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import DeviceCall, For, Index, Let, Load, Program, Statement, own_values, subvalues
+from kernelgen.codegen.nodes import INT64, DeviceCall, For, Index, Let, Load, Program, Statement, own_values, subvalues
 from kernelgen.ir.expr import Expr, children_of
 
 # Half of what fits, which leaves room for the sum of an offset into an array and an index.
@@ -41,6 +41,8 @@ def _magnitudes(body: Iterable[Statement], known: dict[str, int]) -> Iterator[in
                 known[name] = max(_magnitude(first, known), _magnitude(last, known)) + step
             case Let(target, Index(expr)):
                 known[target.name] = _magnitude(expr, known)
+            case Let(target, _, True) if target.dtype == INT64:
+                known[target.name] = NARROW_LIMIT
             case DeviceCall(_, groups, lanes):
                 known |= {f"'g.{axis}": _magnitude(count, known) for axis, count in enumerate(groups)}
                 known |= {f"'l.{axis}": count for axis, count in enumerate(lanes)}

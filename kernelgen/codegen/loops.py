@@ -9,31 +9,38 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.pairs import crosses
 from kernelgen.analysis.tree import Barrier, Loop, Node, Order, loops_in
+from kernelgen.analysis.types import TypeMismatch
+from kernelgen.codegen.assignments import StatementLowering
 from kernelgen.codegen.bounds import range_of
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import (
+    BOOL,
     INT64,
     For,
     If,
     Index,
     Let,
+    Op,
     Statement,
     Sync,
     Var,
     bind,
     condition,
+    const,
     guarded,
     names_in,
     scoped,
     values_in,
 )
 from kernelgen.codegen.tiles import FullTile, TileFinder, constant_span
+from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import TRUE, simplify
 from kernelgen.ir.tags import SEQUENTIAL
 from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.data_bounds import DataBounds, Reading
 from kernelgen.schedule.mending import RefIndex, Uses
 from kernelgen.schedule.plan import Plan
 
@@ -58,6 +65,8 @@ class Site:
 class LoopGenerator:
     """Generates code for the CPU. `declarations` go at the top of the loops that are their keys."""
 
+    is_device = False
+
     def __init__(self, plan: Plan, memory: Memory, declarations: Mapping[Loop | None, Sequence[Statement]]) -> None:
         self.plan = plan
         self.kernel = plan.kernel
@@ -65,10 +74,15 @@ class LoopGenerator:
         self.declarations = declarations
         self.order = Order(plan.tree)
         self.refs = RefIndex.of(self.kernel)
+        self.lowering = StatementLowering(memory, self.is_device)
+        self.data = DataBounds(self.kernel, self.order, self.may_read_in_front)
         self.tiles = TileFinder(self.order, self.kernel.assumed, self.wants_full)
 
     def generate(self) -> tuple[Statement, ...]:
         return (*self.declarations.get(None, ()), *self.sequence(self.plan.tree, Site(self.kernel.assumed)))
+
+    def may_read_in_front(self, loop: Loop) -> bool:
+        return True
 
     def wants_full(self, loop: Loop) -> bool:
         kind = self.kernel.tag(loop.name).kind
@@ -99,16 +113,42 @@ class LoopGenerator:
             return [Sync(node.fences_global)]
         assert isinstance(node, Loop)
         region = self.iterations(node, len(site.loops))
-        return () if (region & site.context).is_empty else tuple(self.loop(node, region, site))
+        if (region & site.context).is_empty:
+            return ()
+        readings = [self.read(reading, site) for reading in self.data.readings[node].values()]
+        statements = tuple(self.loop(node, region, site))
+        return scoped((*readings, *statements)) if readings and statements else statements
+
+    def read(self, reading: Reading, site: Site) -> Statement:
+        values, tests = self.memory.values, []
+        try:
+            value, _ = values.lower(reading.datum)
+            for region, conditions in reading.users:
+                runs = condition_of(region.given(site.context))
+                tests.append([*[condition(runs)] * (runs != TRUE), *map(values.truth, conditions)])
+        except TypeMismatch as mismatch:
+            raise KernelgenError(str(mismatch)) from mismatch
+        if all(tests):
+            needed = Op("or", tuple(Op("and", tuple(test), BOOL) for test in tests), BOOL)
+            value = Op("select", (needed, value, const(0, INT64)), INT64)
+        return Let(Var(reading.name, INT64), value, is_constant=True)
+
+    def domain(self, instruction: Instruction) -> Region:
+        return self.data.domains.get(instruction.id, instruction.domain)
 
     def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
-        guard = TRUE if site.context <= instruction.domain else condition_of(instruction.domain.given(site.context))
-        return guarded(guard, [self.memory.statement(instruction)])
+        domain, predicates = self.domain(instruction), self.data.predicates.get(instruction.id, instruction.predicates)
+        guard = TRUE if site.context <= domain else condition_of(domain.given(site.context))
+        return guarded(guard, [self.lowering.statement(instruction, predicates)])
 
     def iterations(self, loop: Loop, depth: int) -> Region:
         """The values of a loop and those around it at which something inside may run."""
         domains = dict.fromkeys(
-            (i.domain, tuple(inner.name for inner in self.order.path[i.id][depth + 1 :])) for i in loop.instructions
+            (
+                self.domain(i),
+                (*(n.name for n in self.order.path[i.id][depth + 1 :]), *self.data.read_within(i.id, depth + 1)),
+            )
+            for i in loop.instructions
         )
         return Region.union(domain.shadow(inner) for domain, inner in domains).simplified()
 
@@ -184,7 +224,7 @@ class LoopGenerator:
         if not all(self.kernel.tag(inner.name).is_unrolled for inner in loops_in(loop.body)):
             return False
         # An array that each iteration has anew is the same memory in all of them.
-        stored = (self.memory.storage.get(instruction.target) for instruction in loop.instructions)
+        stored = (self.memory.storage.get(name) for instruction in loop.instructions for name in instruction.targets)
         if any(storage and storage.axes and loop in storage.home for storage in stored):
             return False
         refs = self.refs.under(loop)

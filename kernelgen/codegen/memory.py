@@ -1,29 +1,22 @@
-"""Variables as buffers and scalars, and instructions as statements on them."""
+"""Variables as buffers and scalars."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping
 
-from kernelgen.analysis.types import TypeMismatch
 from kernelgen.codegen.nodes import (
     FIRST_CHECK,
     INT64,
-    Assign,
     Buffer,
-    If,
     Index,
     Load,
     Op,
-    Statement,
     Value,
-    Var,
 )
-from kernelgen.codegen.values import ValueLowering, convert, fold, neutral, operand
-from kernelgen.errors import KernelgenError
+from kernelgen.codegen.values import ValueLowering, convert
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace, ArrayArgument, dense_strides, strides_of
-from kernelgen.ir.expr import Expr, Neutral, access, parts
+from kernelgen.ir.expr import Anything, Expr, access, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import difference
@@ -45,7 +38,8 @@ class Memory:
         self.types = types
         self.checks: dict[str, int] = {}
         self.values = ValueLowering(types, kernel.integers, self.location)
-        self.statement = functools.cache(self._statement)
+        # The loops of the instruction at hand that only data bounds.
+        self.open_loops: set[str] = set()
         self.buffers = {
             array.name: Buffer(
                 array.name,
@@ -58,9 +52,18 @@ class Memory:
             for array in arrays
         }
         for name, kept in storage.items():
-            if kept.axes or kept.space is not AddressSpace.PRIVATE:
+            if kept.axes or kept.space is not AddressSpace.PRIVATE or types[name].kind == "V":
                 strides = dense_strides(kept.shape, tuple(range(len(kept.axes))))
                 self.buffers[name] = Buffer(name, types[name].dtype, kept.shape, strides, space=kept.space)
+        for name, table in kernel.tables.items():
+            shape = table.shape or ()
+            strides = dense_strides(shape, tuple(range(len(shape))))
+            self.buffers[name] = Buffer(name, types[name].dtype, shape, strides, is_written=False, is_table=True)
+
+    def enter(self, instruction: Instruction) -> None:
+        loops, domain = instruction.loops, instruction.domain
+        is_checked = self.kernel.options.check_bounds
+        self.open_loops = {n for n in loops if is_checked and not domain.shadow(set(loops) - {n}).is_bounded([n])}
 
     def location(self, name: str, index: tuple[Expr, ...]) -> Load | None:
         """None for a scalar that is a plain variable."""
@@ -76,32 +79,15 @@ class Memory:
                 else axis.of(index)
                 for axis in kept.axes
             )
-        lowered = []
+        lowered: list[Value] = []
         for position, extent in zip(index, buffer.shape, strict=True):
             value = self.values.index(position)
-            if self.kernel.options.check_bounds and not is_affine(position, self.kernel.integers):
+            is_proven = is_affine(position, self.kernel.integers) and (
+                self.open_loops.isdisjoint(variables(position)) or (kept and kept.axes[len(lowered)].window.base != 0)
+            )
+            if self.kernel.options.check_bounds and not is_proven and position != Anything():
                 what = f"the index {show(position)} of {show(access(name, shown))}"
                 number = self.checks.setdefault(what, FIRST_CHECK + len(self.checks))
                 value = Op("checked", (convert(value, INT64), Index(extent), Index(number)), INT64)
             lowered.append(value)
         return Load(buffer, tuple(lowered), buffer.dtype)
-
-    def _statement(self, instruction: Instruction) -> Statement:
-        try:
-            target = self.location(*parts(instruction.assignee)) or Var(
-                instruction.target, self.types[instruction.target].dtype
-            )
-            statement: Statement = Assign(target, self._value(instruction, target))
-            for predicate in reversed(instruction.predicates):
-                statement = If(self.values.truth(predicate), (statement,))
-            return statement
-        except TypeMismatch as mismatch:
-            raise KernelgenError(str(mismatch), instruction.place) from mismatch
-
-    def _value(self, instruction: Instruction, target: Value) -> Value:
-        if isinstance(instruction.expression, Neutral):
-            return neutral(instruction.expression.operation, target.dtype)
-        typed = self.values.lower(instruction.expression)
-        return (
-            fold(instruction.accumulates, target, typed[0]) if instruction.accumulates else operand(typed, target.dtype)
-        )

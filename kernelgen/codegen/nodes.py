@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.data import AddressSpace, Table
 from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.kernel import Options
 from kernelgen.ir.linear import FALSE, TRUE, simplify
@@ -30,6 +30,7 @@ class Buffer:
     offset: Expr = 0
     space: AddressSpace = AddressSpace.GLOBAL
     is_written: bool = True
+    is_table: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Load:
     dtype: DType
     lanes: int = 1
     mask: Value | None = None
+    # The path to a field of a struct.
+    fields: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,25 @@ Value: TypeAlias = Const | Index | Var | Load | Op
 class Assign:
     target: Var | Load
     value: Value
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """target = target <operation> value, computed in the value's type."""
+
+    target: Load
+    operation: str
+    value: Value
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """The user's C. It knows `values` by `names`, and may write those from `first_written` on."""
+
+    text: str
+    names: tuple[str, ...]
+    values: tuple[Value, ...]
+    first_written: int
 
 
 @dataclass(frozen=True)
@@ -151,7 +173,7 @@ class DeviceCall:
     body: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Assign | Let | Declare | For | If | Block | Sync | DeviceCall
+Statement: TypeAlias = Assign | Atomic | Verbatim | Let | Declare | For | If | Block | Sync | DeviceCall
 
 
 @dataclass(frozen=True)
@@ -160,6 +182,8 @@ class Allocation:
 
     buffer: Buffer
     per_thread: bool = False
+    # The temporaries that use the memory later.
+    followers: tuple[Buffer, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -175,11 +199,17 @@ class Program:
     checks: tuple[str, ...] = ()
     # What `explain` says of the choices made here.
     notes: tuple[str, ...] = ()
+    tables: tuple[tuple[Buffer, Table], ...] = ()
+    preambles: tuple[str, ...] = ()
 
 
 # A run-time bounds check that fails puts its number, plus this, in the variable STATUS.
 FIRST_CHECK = 2
 STATUS = "'status"
+
+
+# The start of the name of an Op that calls a user's function.
+FOREIGN = "call "
 
 
 def const(value: object, dtype: DType) -> Const:
@@ -242,8 +272,10 @@ def rewrite_value(value: Value, replacement: Callable[[Value], Value | None]) ->
 
 def own_values(statement: Statement) -> tuple[Value, ...]:
     match statement:
-        case Assign(target, value) | Let(target, value):
+        case Assign(target, value) | Let(target, value) | Atomic(target, _, value):
             return target, value
+        case Verbatim():
+            return statement.values
         case If(test):
             return (test,)
         case For():
@@ -286,7 +318,9 @@ def map_values(body: Iterable[Statement], replacement: Callable[[Value], Value |
 
     def edit(statement: Statement) -> Iterable[Statement]:
         match statement:
-            case Assign(target, value) | Let(target, value):
+            case Verbatim():
+                return [replace(statement, values=tuple(rewrite_value(v, replacement) for v in statement.values))]
+            case Assign(target, value) | Let(target, value) | Atomic(target, _, value):
                 new_target: Any = rewrite_value(target, replacement)
                 return [replace(statement, target=new_target, value=rewrite_value(value, replacement))]
             case For():

@@ -14,11 +14,13 @@ from kernelgen.codegen.loops import LoopGenerator
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import Allocation, Declare, Let, Program, Statement, Var, const
 from kernelgen.codegen.registers import keep_in_registers
+from kernelgen.codegen.reuse import reuse_storage
 from kernelgen.codegen.unroll import unroll
 from kernelgen.codegen.vectors import vectorize
 from kernelgen.config import timed
 from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar
+from kernelgen.ir.foreign import preamble_texts
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType
@@ -26,6 +28,7 @@ from kernelgen.polyhedra.budget import budget
 from kernelgen.schedule.device import arrange_for_device
 from kernelgen.schedule.in_place import accumulate_in_place
 from kernelgen.schedule.plan import Plan
+from kernelgen.schedule.sharing import with_shared_storage
 from kernelgen.schedule.simd_lanes import lanes_as_vectors
 from kernelgen.schedule.storage import Storage, host_storage
 from kernelgen.transform.check import legal_plan
@@ -46,7 +49,7 @@ class Machine:
         return self.vector_bytes is None
 
 
-def _all_types(plan: Plan, given: Mapping[str, NumType]) -> dict[str, NumType]:
+def all_types(plan: Plan, given: Mapping[str, NumType]) -> dict[str, NumType]:
     """The written kernel decides the types, so that no transform can change one."""
     kernel = plan.kernel
     types = infer_types(kernel, infer_types(kernel.written, given))
@@ -54,7 +57,7 @@ def _all_types(plan: Plan, given: Mapping[str, NumType]) -> dict[str, NumType]:
         temporary = kernel.temporary_variables.get(instruction.staged or "")
         if temporary and temporary.type and instruction.role is Role.LOAD:
             natural = type_of(instruction.expression, types)
-            if natural and natural.dtype != temporary.dtype:
+            if natural and natural.dtype != temporary.type.dtype:
                 raise IllegalTransformError(
                     f"precompute changes the result of kernel {kernel.name!r}: {temporary.name!r} is to be "
                     f"{temporary.dtype}, but the rule's values are {natural}. Put a cast in the rule."
@@ -68,10 +71,23 @@ def arrange(plan: Plan, machine: Machine, types: Mapping[str, NumType] | None) -
     if types:
         plan = accumulate_in_place(plan, types, machine.is_device)
     if machine.is_device:
-        return arrange_for_device(plan)
+        return arrange_for_device(plan, types)
     if types:
         plan = lanes_as_vectors(plan, types)
-    return plan, host_storage(plan.kernel, Order(plan.tree))
+    order = Order(plan.tree)
+    storage = host_storage(plan.kernel, order)
+    # What each thread has to itself is shared only where it is declared.
+    on_heap = defaultdict(list)
+    for kept in storage.values() if types else ():
+        if kept.axes and (kept.constant_size or _MOST_ON_STACK + 1) * types[kept.name].dtype.itemsize > _MOST_ON_STACK:  # type: ignore[index]
+            on_heap[kept.home if _is_threaded(plan, kept) else ()].append(kept)
+    for group in on_heap.values():
+        storage |= with_shared_storage(plan.kernel, order, group, types)
+    return plan, storage
+
+
+def _is_threaded(plan: Plan, storage: Storage) -> bool:
+    return any(plan.kernel.tag(loop.name).kind == "g" for loop in storage.home)
 
 
 def _for_cpu(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Allocation]]:
@@ -82,12 +98,12 @@ def _for_cpu(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Al
         home = declarations[storage.home[-1] if storage.home else None]
         dtype = memory.types[name].dtype
         size = storage.constant_size and storage.constant_size * dtype.itemsize
-        if not storage.axes:
+        if name not in memory.buffers:
             home.append(Let(Var(name, dtype), const(0, dtype)))
         elif size and size <= _MOST_ON_STACK and on_stack + size <= _MOST_ON_STACK_IN_ALL:
             home.append(Declare(memory.buffers[name]))
             on_stack += size
-        elif any(plan.kernel.tag(loop.name).kind == "g" for loop in storage.home):
+        elif _is_threaded(plan, storage):
             allocations.append(Allocation(memory.buffers[name], per_thread=True))
             home.append(Declare(memory.buffers[name], pool=f"{name}'pool"))
         else:
@@ -105,12 +121,13 @@ def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Ma
     plan = legal_plan(kernel)
     with budget("code generation"):
         with timed("infer_types"):
-            types = _all_types(plan, {arg.name: arg.type for arg in args if arg.type})
+            types = all_types(plan, {arg.name: arg.type for arg in args if arg.type})
         with timed("arrange"):
             plan, storage = arrange(plan, machine, types)
         with timed("generate_loops"):
             memory = Memory(plan.kernel, [arg for arg in args if isinstance(arg, ArrayArgument)], storage, types)
             body, allocations = (_for_device if machine.is_device else _for_cpu)(plan, memory)
+    used = plan.kernel.get_read_variables()
     program = Program(
         name=kernel.name,
         arguments=tuple(memory.buffers.get(arg.name) or Var(arg.name, types[arg.name].dtype) for arg in args),
@@ -119,13 +136,19 @@ def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Ma
         body=body,
         options=kernel.options,
         checks=tuple(memory.checks),
+        tables=tuple(
+            (memory.buffers[name], t.table) for name, t in plan.kernel.tables.items() if t.table and name in used
+        ),
+        preambles=preamble_texts(plan.kernel, types.values(), memory.values.functions),
     )
     passes: dict[str, Callable[[Program], Program]] = {
         "vectorize": functools.partial(vectorize, vector_bytes=machine.vector_bytes),
         # After vectorize, so that each vector body is made once and then copied.
         "unroll": unroll,
-        # Last, when a tile's elements have constant offsets.
+        # When a tile's elements have constant offsets.
         "keep_in_registers": keep_in_registers,
+        # Last, since the others tell buffers apart by name.
+        "reuse_storage": functools.partial(reuse_storage, storage=storage, buffers=memory.buffers),
     }
     for name, step in passes.items():
         with timed(name):

@@ -9,6 +9,7 @@ from itertools import combinations, count
 
 from kernelgen.codegen.nodes import (
     Assign,
+    Atomic,
     Block,
     Declare,
     DeviceCall,
@@ -23,6 +24,7 @@ from kernelgen.codegen.nodes import (
     Sync,
     Value,
     Var,
+    Verbatim,
     condition,
     const,
     guarded,
@@ -110,15 +112,18 @@ def keep_in_registers(program: Program) -> Program:
         if not isinstance(loop, For) or loop.tag.kind == "g":
             return [loop]
         inside = list(statements_in(loop.body))
-        if any(isinstance(s, (Sync, DeviceCall)) or (isinstance(s, For) and s.tag.kind == "g") for s in inside):
+        if any(
+            isinstance(s, (Sync, DeviceCall, Verbatim)) or (isinstance(s, For) and s.tag.kind == "g") for s in inside
+        ):
             return [loop]
         declared = {s.buffer.name for s in inside if isinstance(s, Declare)}
-        targets = [s.target for s in inside if isinstance(s, (Assign, Let))]
+        targets = [s.target for s in inside if isinstance(s, (Assign, Let, Atomic))]
         changing = {loop.name, *declared, *(s.name for s in inside if isinstance(s, For))}
         changing.update(target.buffer.name if isinstance(target, Load) else target.name for target in targets)
+        shared = {s.target.buffer.name for s in inside if isinstance(s, Atomic)}
         by_buffer = defaultdict(list)
         for access in _accesses(loop.body, changing):
-            if access.load.buffer.name in changing - declared:
+            if access.load.buffer.name in changing - declared - shared and access.load.buffer.dtype.kind != "V":
                 by_buffer[access.load.buffer.name].append(access)
         cells = {
             cell: guard for accesses in by_buffer.values() for cell, guard in _promotable(accesses, changing).items()

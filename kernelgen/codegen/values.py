@@ -4,19 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.analysis.types import TypeMismatch, operands_of, result_type, type_of, working_type
-from kernelgen.codegen.nodes import BOOL, INT64, Const, DType, Index, Op, Value, Var, condition, const
-from kernelgen.ir.expr import Expr, Literal, Minus, Negative, TypeCast, map_children, parts
+from kernelgen.analysis.types import TypeMismatch, component, operands_of, result_type, type_of, working_type
+from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, Const, DType, Index, Load, Op, Value, Var, condition, const
+from kernelgen.ir.expr import (
+    Anything,
+    Datum,
+    Expr,
+    Invocation,
+    Literal,
+    Minus,
+    Negative,
+    TypeCast,
+    Widened,
+    map_children,
+    parts,
+)
+from kernelgen.ir.foreign import TypedFunction, resolve_function
 from kernelgen.ir.linear import COMPARISONS, simplify, terms
 from kernelgen.ir.numtype import INDEX, WEAK_BOOL, WEAK_INT, NumType
 from kernelgen.ir.printing import INFIX, show
 
 Typed = tuple[Value, NumType]
-_NAMES = {
+OPERATOR_NAMES = {
     **{node: symbol for node, (symbol, _) in INFIX.items()},
     Negative: "neg", p.BitwiseNot: "~", p.Min: "min", p.Max: "max",
 }  # fmt: skip
@@ -31,6 +45,8 @@ def convert(value: Value, dtype: DType) -> Value:
         return _wrapped(value.expr, dtype) if dtype.kind in "iu" else const(float(value.expr), dtype)
     if value.dtype == dtype:
         return value
+    if "V" in (value.dtype.kind, dtype.kind):
+        raise TypeMismatch(f"a {NumType(value.dtype)} value cannot become {NumType(dtype)}")
     if dtype == BOOL:
         return Op("!=", (value, const(0, value.dtype)), BOOL)
     if value.dtype.kind == "c" and dtype.kind != "c":
@@ -55,7 +71,9 @@ def operand(typed: Typed, dtype: DType) -> Value:
     return convert(value, dtype)
 
 
-def operation(name: str, args: Sequence[Value], dtype: DType) -> Value:
+def operation(name: str, args: Sequence[Value], dtype: DType) -> Op:
+    if dtype.kind == "V":
+        raise TypeMismatch(f"{name} is not defined for {NumType(dtype)} here")
     if dtype.kind in "iu" and len(args) == 2 and isinstance(args[1], Const):
         # With such a constant, C's own operators give NumPy's result, and have vector forms.
         number = int(args[1].text)
@@ -93,6 +111,7 @@ class ValueLowering:
         self.integers = integers
         self.load = load
         self.is_in_index = False
+        self.functions: set[TypedFunction] = set()
 
     def index(self, expr: Expr) -> Value:
         """An index. Products of loops and sizes are exact here, since they address memory."""
@@ -124,6 +143,31 @@ class ValueLowering:
             case TypeCast(target, child):
                 value, _ = self.lower(child)
                 return value if target.is_index else convert(value, target.dtype), target
+            case Anything():
+                return Index(0), INDEX
+            case Datum(child):
+                value, found = self.lower(child)
+                if found.kind not in "iu":
+                    raise TypeMismatch(f"{show(child)} bounds a loop, so it must be an integer, not {found}")
+                return convert(value, INT64), INDEX
+            case Widened(_, child):
+                found = type_of(expr, self.types)
+                assert found is not None
+                return convert(self.lower(child)[0], found.dtype), found
+            case Invocation(_, arguments, function):
+                typed = [self.lower(argument) for argument in arguments]
+                self.functions.add(chosen := resolve_function(function, tuple(found for _, found in typed)))
+                args = [convert(value, to.dtype) for (value, _), to in zip(typed, chosen.arguments, strict=True)]
+                return Op(FOREIGN + chosen.c_name, tuple(args), chosen.result.dtype), chosen.result
+            case p.Lookup(aggregate, str(name)):
+                whole = type_of(aggregate, self.types)
+                assert whole is not None
+                name, found = whole.field(name)
+                if not isinstance(aggregate, (p.Variable, p.Subscript, p.Lookup)):
+                    return convert(self.lower(component(aggregate, name, self.types))[0], found.dtype), found
+                load, _ = self.lower(aggregate)
+                assert isinstance(load, Load)
+                return replace(load, dtype=found.dtype, fields=(*load.fields, name)), found
             case p.LogicalAnd(children) | p.LogicalOr(children):
                 return self._logical(expr, "and" if isinstance(expr, p.LogicalAnd) else "or", children)
             case p.LogicalNot(child):
@@ -153,9 +197,9 @@ class ValueLowering:
                 raise TypeMismatch("an integer cannot be raised to a negative power; cast it to a float")
             power = Op(f"power{abs(expr.exponent)}", (args[0],), working.dtype) if abs(expr.exponent) > 1 else args[0]
             return (power if expr.exponent > 0 else Op("/", (const(1, working.dtype), power), working.dtype)), result
-        value = args[0] if len(args) > 1 else operation(_NAMES[type(expr)], args, working.dtype)
+        value = args[0] if len(args) > 1 else operation(OPERATOR_NAMES[type(expr)], args, working.dtype)
         for arg in args[1:]:
-            value = operation(_NAMES[type(expr)], (value, arg), working.dtype)
+            value = operation(OPERATOR_NAMES[type(expr)], (value, arg), working.dtype)
         return value, result
 
     def _exact(self, expr: Expr, typed: Sequence[Typed], result: NumType) -> Index | None:
@@ -186,7 +230,7 @@ class ValueLowering:
 
     def _chain(self, expr: Expr) -> Typed:
         """A sum or product from left to right. Its type may grow on the way."""
-        name = _NAMES[type(expr)]
+        name = OPERATOR_NAMES[type(expr)]
         left = self.lower(expr.children[0])
         run: list[Value] = []
         for child in expr.children[1:]:

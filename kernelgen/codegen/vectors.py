@@ -11,7 +11,9 @@ import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import (
     BOOL,
+    FOREIGN,
     INT64,
+    Atomic,
     Const,
     For,
     Index,
@@ -22,6 +24,7 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
+    Verbatim,
     bind,
     guarded,
     map_statements,
@@ -68,6 +71,14 @@ def _obstacle(loop: For) -> str | None:
         return "its domain has a stride"
     if any(value.dtype.kind == "c" for value in values_in(loop.body)):
         return "it has complex numbers"
+    if any(isinstance(statement, Atomic) for statement in statements_in(loop.body)):
+        return "it has atomic updates"
+    if any(isinstance(statement, Verbatim) for statement in statements_in(loop.body)) or any(
+        isinstance(value, Op) and value.name.startswith(FOREIGN) for value in values_in(loop.body)
+    ):
+        return "it has C code of the user's"
+    if any(isinstance(value, Load) and value.buffer.dtype.kind == "V" for value in values_in(loop.body)):
+        return "it has structs"
     if any(isinstance(value, Op) and value.name == "checked" for value in values_in(loop.body)):
         return "it checks bounds"
     return None

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import multiply
-from kernelgen.ir.numtype import NumType
+from kernelgen.ir.numtype import NumpyType, NumType
 
 
 class AddressSpace(enum.IntEnum):
@@ -31,14 +32,23 @@ class Variable:
     name: str
     type: NumType | None = None
 
+    # Reads the public spelling of attributes. The front end sets it, since that may be text.
+    read_attributes: ClassVar[Callable[[Any, dict[str, Any]], dict[str, Any]]]
+
     @property
-    def dtype(self) -> np.dtype[Any] | None:
-        return self.type.dtype if self.type else None
+    def dtype(self) -> NumpyType | None:
+        return NumpyType(self.type.dtype) if self.type else None
+
+    def copy(self, **changes: Any) -> Self:
+        return replace(self, **Variable.read_attributes(self, changes))
 
 
 @dataclass(frozen=True)
 class Scalar(Variable):
     """An argument passed by value."""
+
+    is_input: ClassVar[bool] = True
+    is_output: ClassVar[bool] = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,10 @@ class Array(Variable):
     order: str | tuple[int, ...] = "C"
     strides: tuple[Expr, ...] | None = None
     shape_is_inferred: bool = False
+    axis_names: tuple[str, ...] = ()
+    # Tagged "sep" and "vec". Beyond the order, that only says in which form loopy's calls pass the array.
+    separate_axes: tuple[int, ...] = ()
+    vector_axis: int | None = None
 
     def axis_order(self, rank: int) -> tuple[int, ...]:
         if isinstance(self.order, tuple):
@@ -65,9 +79,34 @@ class ArrayArgument(Array):
     """`slack[axis]` is how much longer than its inferred extent an axis may be; None for any."""
 
     offset: Expr = 0
-    is_input: bool | None = None
-    is_output: bool | None = None
+    declared_input: bool | None = None
+    declared_output: bool | None = None
     slack: tuple[int | None, ...] = ()
+    is_read: bool = False
+    is_written: bool = False
+
+    address_space: ClassVar[AddressSpace] = AddressSpace.GLOBAL
+
+    @property
+    def is_output(self) -> bool:
+        return self.is_written if self.declared_output is None else self.declared_output
+
+    @property
+    def is_input(self) -> bool:
+        return (self.is_read or not self.is_output) if self.declared_input is None else self.declared_input
+
+
+@dataclass(frozen=True)
+class Table:
+    """The constant contents of a temporary, in C order."""
+
+    data: bytes
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def array(self) -> np.ndarray[Any, Any]:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -88,6 +127,13 @@ class Temporary(Array):
     is_partial_result: bool = False
     # The user's temporary, of which this one holds some or all of the values.
     alias_of: str | None = None
+    table: Table | None = None
+    # Temporaries that agree on this must never be alive at once.
+    base_storage: str | None = None
+
+    @property
+    def initializer(self) -> np.ndarray[Any, Any] | None:
+        return self.table.array if self.table else None
 
 
 def dense_strides(shape: tuple[Expr, ...], axis_order: tuple[int, ...]) -> tuple[Expr, ...]:
@@ -116,16 +162,22 @@ def to_address_space(spec: Any) -> AddressSpace | None:
     return names[str(spec).lower()]
 
 
-def parse_layout(dim_tags: Any, owner: str) -> tuple[int, ...]:
-    """Axis tags such as "c,c", "f,f" or "N0,N1" (N0 is the fastest), as axes from slow to fast."""
+def parse_layout(dim_tags: Any, owner: str) -> dict[str, Any]:
+    """Axis tags such as "c,c", "f,f", "N0,N1" (N0 is the fastest) or "sep,c,vec", as attributes of an Array."""
     tags = [str(tag).strip().lower() for tag in (dim_tags.split(",") if isinstance(dim_tags, str) else dim_tags)]
-    axes = tuple(range(len(tags)))
-    if set(tags) in ({"c"}, {"f"}):
-        return axes if tags[0] == "c" else axes[::-1]
-    levels = [f"n{axis}" for axis in reversed(axes)]
-    if sorted(tags) != sorted(levels):
+    slowest, fastest = ([axis for axis, tag in enumerate(tags) if tag == special] for special in ("sep", "vec"))
+    axes = [axis for axis in range(len(tags)) if axis not in slowest + fastest]
+    kinds = {tags[axis] for axis in axes}
+    if kinds <= {"c", "f"}:
+        # Each "c" axis goes inside those before it, and each "f" axis outside them.
+        axes = [*(axis for axis in reversed(axes) if tags[axis] == "f"), *(axis for axis in axes if tags[axis] == "c")]
+    elif kinds == {f"n{level}" for level in range(len(axes))}:
+        axes.sort(key=lambda axis: -int(tags[axis][1:]))
+    else:
         raise KernelgenError(
-            f"the axis tags of {owner!r} must be all 'c', all 'f', or N0 to N{len(tags) - 1} once each, "
-            f"not {dim_tags!r}"
+            f"the axis tags of {owner!r} must be 'c' and 'f', or N0 to N{len(axes) - 1} once each, "
+            f"besides 'sep' and 'vec'; not {dim_tags!r}. Give strides with strides=."
         )
-    return tuple(map(tags.index, levels))
+    if len(fastest) > 1:
+        raise KernelgenError(f"only one axis of {owner!r} can be tagged 'vec'")
+    return {"order": (*slowest, *axes, *fastest), "separate_axes": tuple(slowest), "vector_axis": (*fastest, None)[0]}

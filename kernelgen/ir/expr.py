@@ -7,8 +7,8 @@ regrouped, so nesting stands for the user's parentheses.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import pymbolic.primitives as p
@@ -53,13 +53,66 @@ class TypeCast(p.ExpressionNode):
 
 
 @p.expr_dataclass()
+class Datum(p.ExpressionNode):
+    """An integer that bounds a loop, and that isl cannot know. A condition with one in it is a *data bound*."""
+
+    child: Expr
+
+
+@p.expr_dataclass()
+class Values(p.ExpressionNode):
+    """Several values or none: the terms of a Combiner, or the left side of what is no plain assignment."""
+
+    children: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """An associative operation on tuples. `results` are over the variables that `operand` names."""
+
+    neutrals: tuple[Expr, ...]
+    results: tuple[Expr, ...]
+
+    @staticmethod
+    def operand(side: int, component: int) -> str:
+        return f"'{'ab'[side]}{component}"
+
+    def __call__(self, earlier: Sequence[Expr], later: Sequence[Expr]) -> tuple[Expr, ...]:
+        values = {self.operand(side, k): v for side, given in enumerate((earlier, later)) for k, v in enumerate(given)}
+        return tuple(substitute(result, values) for result in self.results)
+
+
+@p.expr_dataclass()
 class Reduction(p.ExpressionNode):
-    """`operation` over the values of `child`. The domain may mention the loops around it."""
+    """`operation` over the values of `child`. The domain may mention the loops around it.
+
+    With a `combiner`, order matters, and the value is one `component` of the result. The child then
+    has a value for each component, and after those each written loop's, so that transforms keep them.
+    """
 
     operation: str
     loops: tuple[str, ...]
     child: Expr
     domain: Region
+    bounds: tuple[Expr, ...] = ()
+    combiner: Combiner | None = None
+    component: int = 0
+
+    @property
+    def inames(self) -> tuple[str, ...]:
+        return self.loops
+
+    @property
+    def expr(self) -> Expr:
+        return self.child
+
+
+@p.expr_dataclass()
+class Widened(p.ExpressionNode):
+    """A term in the type in which a reduction accumulates it."""
+
+    operation: str
+    child: Expr
 
 
 @p.expr_dataclass()
@@ -77,6 +130,72 @@ class RuleUse(p.ExpressionNode):
     formals: tuple[str, ...]
     arguments: tuple[Expr, ...]
     body: Expr
+    tags: frozenset[str] = frozenset()
+
+
+@p.expr_dataclass()
+class TaggedVariable(p.Variable):
+    """`a$tag`: the name of an array or a rule, marked so that a transform can pick this use."""
+
+    tags: frozenset[str]
+
+
+@p.expr_dataclass()
+class Marker(p.ExpressionNode):
+    """A nop, lbarrier or gbarrier. A barrier ends a phase of the parallel loops around it, and of `children`."""
+
+    kind: str
+    children: tuple[Expr, ...] = ()
+
+
+@p.expr_dataclass()
+class Invocation(p.ExpressionNode):
+    """A call of a kernel or a C function. `function` is the latter's description, once it is registered."""
+
+    name: str
+    children: tuple[Expr, ...]
+    function: Any = None
+
+
+@p.expr_dataclass()
+class SubArray(p.ExpressionNode):
+    """The elements `child`, while the variables SWEPT count up to `extents`."""
+
+    extents: tuple[Expr, ...]
+    child: Expr
+
+
+@p.expr_dataclass()
+class Code(p.ExpressionNode):
+    """C text that knows `children`, and then its instruction's assignees, by `names`."""
+
+    text: str
+    names: tuple[str, ...]
+    children: tuple[Expr, ...]
+    # Whether it is sure to write its assignees.
+    is_straight: bool = False
+
+    @property
+    def visible(self) -> Code:
+        """Without the children whose names have a prime. Those only tell the check what is read."""
+        children = tuple(child for name, child in zip(self.names, self.children, strict=False) if "'" not in name)
+        return replace(self, names=tuple(name for name in self.names if "'" not in name), children=children)
+
+
+@p.expr_dataclass()
+class Anything(p.ExpressionNode):
+    """An index or a condition of which nothing is known."""
+
+
+@p.expr_dataclass()
+class Vector(p.ExpressionNode):
+    """A value of a vector dtype, from its components."""
+
+    type: NumType
+    children: tuple[Expr, ...]
+
+
+SWEPT = tuple(f"'swept{axis}" for axis in range(8))
 
 
 def formal_name(rule: str, parameter: str) -> str:
@@ -104,6 +223,10 @@ def is_access(node: Expr) -> bool:
     return isinstance(node, (p.Variable, p.Subscript))
 
 
+def tags_of(node: Expr) -> frozenset[str]:
+    return getattr(getattr(node, "aggregate", node), "tags", frozenset())
+
+
 class Rewriter(IdentityMapper[[]]):
     """Rebuilds an expression. The names of arrays and functions are not values, and are not visited."""
 
@@ -128,8 +251,18 @@ class Rewriter(IdentityMapper[[]]):
     def map_rule_use(self, expr: Expr) -> Expr:
         return replace(expr, arguments=tuple(map(self.visit, expr.arguments)), body=self.visit(expr.body))
 
-    map_neutral = map_literal
-    map_negative = map_type_cast = map_reduction = map_minus
+    def map_reduction(self, expr: Expr) -> Expr:
+        return replace(expr, bounds=tuple(map(self.visit, expr.bounds)), child=self.visit(expr.child))
+
+    def map_values(self, expr: Expr) -> Expr:
+        return replace(expr, children=tuple(map(self.visit, expr.children)))
+
+    def map_sub_array(self, expr: Expr) -> Expr:
+        return SubArray(tuple(map(self.visit, expr.extents)), self.visit(expr.child))
+
+    map_neutral = map_anything = map_literal
+    map_negative = map_type_cast = map_datum = map_widened = map_minus
+    map_marker = map_invocation = map_code = map_vector = map_values
 
 
 def map_children(node: Expr, visit: Callable[[Expr], Expr]) -> Expr:
@@ -153,7 +286,11 @@ def rewrite_accesses(expr: Expr, edit: Callable[[str, tuple[Expr, ...]], Expr]) 
 
     def visit(node: Expr) -> Expr:
         node = map_children(node, visit)
-        return edit(*parts(node)) if is_access(node) else node
+        if not is_access(node):
+            return node
+        edited = edit(*parts(node))
+        is_tagged = isinstance(edited, p.Subscript) and tags_of(node) and parts(edited)[0] == parts(node)[0]
+        return p.Subscript(node.aggregate, edited.index) if is_tagged else edited
 
     return visit(expr)
 
@@ -184,6 +321,15 @@ def variables(*exprs: Expr) -> set[str]:
 def mentioned(*exprs: Expr) -> set[str]:
     """The names of all variables and arrays."""
     return {parts(node)[0] for expr in exprs for node in walk(expr) if is_access(node)}
+
+
+def data_in(*exprs: Expr) -> list[Expr]:
+    return list(dict.fromkeys(node for expr in exprs for node in walk(expr) if isinstance(node, Datum)))
+
+
+def through_last_bound(conditions: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The conditions that a loop's extent depends on: the data bounds, and those that guard their reads."""
+    return tuple(conditions[: max((k + 1 for k, c in enumerate(conditions) if data_in(c)), default=0)])
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:

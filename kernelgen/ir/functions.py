@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from kernelgen.ir.numtype import DTYPE_NAMES
+
 
 @dataclass(frozen=True)
 class Function:
@@ -37,3 +39,9 @@ ALIASES = {
     "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh",
 }  # fmt: skip
 REDUCTIONS = ("sum", "product", "min", "max", "any", "all")
+CASTS = {**{name: name for name in DTYPE_NAMES}, "int": "int64", "float": "float64", "complex": "complex128"}
+KNOWN_NAMES = (
+    *FUNCTIONS, *ALIASES, *REDUCTIONS, *CASTS,
+    "if", "pow", "minimum", "maximum", "clamp", "cse", "indexof", "make_tuple",
+    "reduce", "simul_reduce", "argmin", "argmax",
+)  # fmt: skip

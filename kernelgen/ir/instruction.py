@@ -6,14 +6,31 @@ import enum
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from kernelgen.errors import Place
-from kernelgen.ir.expr import Expr, Reduction, mentioned, parts, walk
+import pymbolic.primitives as p
+
+from kernelgen.errors import KernelgenError, Place, unknown
+from kernelgen.ir.expr import Code, Expr, Marker, Reduction, SubArray, Values, is_access, mentioned, parts, walk
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
 
 # The piece that the loops of reductions belong to; see Instruction.pieces.
 REDUCTION_PIECE = "reduction"
+
+
+_COMMUTING = (p.Sum, p.Product, p.Min, p.Max, p.BitwiseAnd, p.BitwiseOr, p.BitwiseXor)
+_EDITABLE: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("id", "assignee", "expression", "priority", "loops"), lambda value: value),
+    **dict.fromkeys(("depends_on", "tags"), frozenset),
+    "predicates": tuple,
+}
+
+
+def element_of(assignee: Expr) -> Expr:
+    while isinstance(assignee, p.Lookup):
+        assignee = assignee.aggregate
+    return assignee.child if isinstance(assignee, SubArray) else assignee
 
 
 class Role(enum.Enum):
@@ -25,10 +42,13 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Independence:
-    """The user's word that indirect accesses to `array` meet only where `values` agree."""
+    """The user's word that indirect accesses to `array` meet only where `values` agree.
+
+    Without an array, it is a fact about chunks: the second value grows whenever the first does.
+    """
 
     declaration: int
-    array: str
+    array: str | None
     values: tuple[Expr, ...]
 
 
@@ -38,6 +58,8 @@ class Instruction:
 
     Conditions that isl can describe are part of the domain. Predicates are the others:
     they are opaque, and make a write one that may not happen.
+
+    A marker, a call of a kernel and C code have `Values` on the left, and no one `target`.
     """
 
     id: str
@@ -65,10 +87,47 @@ class Instruction:
     # A reduction's name, if `expression` is folded into the assignee in any order.
     accumulates: str | None = None
     independence: tuple[Independence, ...] = ()
+    # The path to the one field of a struct that is written.
+    fields: tuple[str, ...] = ()
+    is_atomic: bool = False
+    # The id of the statement or call of which this is a part. Matches see it too.
+    part_of: str = ""
+
+    @property
+    def assignees(self) -> tuple[Expr, ...]:
+        return self.assignee.children if isinstance(self.assignee, Values) else (self.assignee,)
+
+    @functools.cached_property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(parts(element_of(assignee))[0] for assignee in self.assignees))
 
     @property
     def target(self) -> str:
-        return parts(self.assignee)[0]
+        return "" if isinstance(self.assignee, Values) else self.targets[0]
+
+    @property
+    def marker(self) -> str | None:
+        return self.expression.kind if isinstance(self.expression, Marker) else None
+
+    @property
+    def is_barrier(self) -> bool:
+        return self.marker not in (None, "nop")
+
+    @property
+    def writes_in_full(self) -> bool:
+        if isinstance(self.expression, Code):
+            return self.expression.is_straight
+        return not (self.fields or isinstance(self.assignee, Values))
+
+    @functools.cached_property
+    def update(self) -> tuple[type, tuple[Expr, ...]] | None:
+        """For an atomic update whose order cannot matter: its operation, and the other operands."""
+        if not (self.is_atomic and isinstance(self.expression, _COMMUTING)) or self.fields:
+            return None
+        rest = tuple(c for c in self.expression.children if not (is_access(c) and parts(c) == parts(self.assignee)))
+        is_alone = self.target not in mentioned(*rest, *self.predicates, *parts(self.assignee)[1])
+        is_once = len(rest) == len(self.expression.children) - 1
+        return (type(self.expression), rest) if is_alone and is_once else None
 
     @property
     def staged(self) -> str | None:
@@ -84,7 +143,8 @@ class Instruction:
     @functools.cached_property
     def reads(self) -> frozenset[str]:
         """Every name whose value is used, loops and sizes included."""
-        names = mentioned(self.expression, *self.predicates, *parts(self.assignee)[1])
+        indices = (axis for assignee in self.assignees for axis in parts(element_of(assignee))[1])
+        names = mentioned(self.expression, *self.predicates, *indices)
         return frozenset(names | {self.target} if self.accumulates else names)
 
     @functools.cached_property
@@ -101,11 +161,44 @@ class Instruction:
             predicates=tuple(map(function, self.predicates)),
         )
 
+    def with_transformed_expressions(self, f: Callable[[Expr], Expr]) -> Instruction:
+        return self.map_expressions(f)
+
+    def assignee_var_names(self) -> tuple[str, ...]:
+        return self.targets
+
+    def read_dependency_names(self) -> frozenset[str]:
+        return self.reads
+
+    def write_dependency_names(self) -> frozenset[str]:
+        return frozenset(self.targets)
+
+    def dependency_names(self) -> frozenset[str]:
+        return self.reads.union(self.targets)
+
+    def reduction_inames(self) -> frozenset[str]:
+        return frozenset(self.all_loops).difference(self.loops)
+
+    def copy(self, **changes: Any) -> Instruction:
+        """With other attributes, for `map_instructions` and `Kernel.copy`, which check them."""
+        if "within_inames" in changes:
+            loops = set(changes.pop("within_inames"))
+            changes["loops"] = (*(loop for loop in self.loops if loop in loops), *sorted(loops.difference(self.loops)))
+        for name in ("no_sync_with", "depends_on_is_final", "within_inames_is_final"):
+            changes.pop(name, None)
+        for name, value in changes.items():
+            if name not in _EDITABLE:
+                raise KernelgenError(unknown("attribute of an instruction", name, (*_EDITABLE, "within_inames")))
+            changes[name] = _EDITABLE[name](value)
+        return replace(self, **changes) if changes else self
+
     def __str__(self) -> str:
-        target, value = show(self.assignee), show(self.expression)
-        if self.accumulates:
+        target, value = ".".join((show(self.assignee), *self.fields)), show(self.expression)
+        if not self.assignees:
+            text = value
+        elif self.accumulates:
             sign = {"sum": "+", "product": "*", "any": "|", "all": "&"}.get(self.accumulates)
             text = f"{target} {sign}= {value}" if sign else f"{target} = {self.accumulates}({target}, {value})"
         else:
             text = f"{target} = {value}"
-        return "".join(f"if {show(predicate)}: " for predicate in self.predicates) + text
+        return "".join(f"if {show(predicate)}: " for predicate in self.predicates) + text + " {atomic}" * self.is_atomic

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import functools
 import json
+import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from pytools import UniqueNameGenerator
 
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import Array, ArrayArgument, Scalar, Temporary
-from kernelgen.ir.expr import Expr, RuleUse, access, rewrite_accesses, walk
+from kernelgen.ir.domain import Domain
+from kernelgen.ir.expr import SWEPT, Expr, RuleUse, access, rewrite_accesses, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
-from kernelgen.ir.numtype import INDEX
+from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.ir.printing import show
 from kernelgen.ir.tags import SEQUENTIAL, Tag
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Options:
     vector_bytes: int | None = None
     build_options: tuple[str, ...] = ()
     write_code: bool = False
+    return_dict: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,11 +108,64 @@ class Kernel:
     splits: tuple[tuple[str, str], ...] = ()
     # Inner loops whose full tiles the user wants apart from the edges.
     slabbed: frozenset[str] = frozenset()
+    # As written. Instructions have their own; these serve the ones that edits add.
+    domains: tuple[Domain, ...] = ()
+    # The other kernels of a program, and C functions, by the names that calls use.
+    callables_table: Mapping[str, Any] = field(default_factory=dict)
+    is_entrypoint: bool = True
+    # (key, text) for the top of the generated file, and functions that make more.
+    preambles: tuple[tuple[str, str], ...] = ()
+    preamble_generators: tuple[Callable[..., Any], ...] = ()
+    # Where calling the kernel itself runs it, and for what generate_code_v2 makes code.
+    target: Any = None
     # The kernel whose order is the meaning; None if that is this one.
     meaning: Kernel | None = None
     history: tuple[Step, ...] = ()
     # The kernel before the last step, for naming the step that a failed check is due to.
     previous: Kernel | None = None
+
+    # The methods that need the layers above this one, which put them here.
+    methods: ClassVar[dict[str, Callable[..., Any]]] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run as loopy does: `event, outputs = knl(queue, a=a)`."""
+        return self.methods["call"](self, *args, **kwargs)
+
+    def executor(self, *args: Any, entrypoint: str | None = None) -> Any:
+        return self.methods["executor"](self[entrypoint or self.name], *args)
+
+    def copy(self, **changes: Any) -> Kernel:
+        """With other `instructions`, `args`, `temporary_variables`, `name`, `target`, `options` or `domains`."""
+        copied: Kernel = self.methods["copy"](self, **changes) if changes else self
+        return copied
+
+    @property
+    def default_entrypoint(self) -> Kernel:
+        return self
+
+    @property
+    def entrypoints(self) -> frozenset[str]:
+        return frozenset(k.name for k in (self, *self.callables_table.values()) if getattr(k, "is_entrypoint", False))
+
+    def __getitem__(self, name: str) -> Kernel:
+        """This kernel, or another of its program. That one can then call all the others."""
+        if name == self.name:
+            return self
+        kernels = {key: found for key, found in self.callables_table.items() if isinstance(found, Kernel)}
+        if name not in kernels:
+            raise KernelgenError(unknown("kernel", name, (self.name, *kernels)))
+        others = {key: found for key, found in self.callables_table.items() if key != name}
+        return replace(kernels[name], callables_table={**others, self.name: replace(self, callables_table={})})
+
+    def with_kernel(self, kernel: Kernel) -> Kernel:
+        """The program with this kernel in the place of the one that has its name."""
+        if kernel.name == self.name:
+            return replace(kernel, callables_table={**self.callables_table, **kernel.callables_table})
+        return replace(self, callables_table={**self.callables_table, kernel.name: replace(kernel, callables_table={})})
+
+    def with_entrypoints(self, entrypoints: str | Iterable[str]) -> Kernel:
+        names = [entrypoints] if isinstance(entrypoints, str) else sorted(entrypoints)
+        return replace(self[self.name if self.name in names else names[0]], is_entrypoint=True)
 
     @property
     def written(self) -> Kernel:
@@ -142,7 +200,7 @@ class Kernel:
     @functools.cached_property
     def integers(self) -> frozenset[str]:
         """The names that isl may reason about."""
-        return self._loops | self.parameters
+        return self._loops.union(self.parameters, SWEPT)
 
     @functools.cached_property
     def assumed(self) -> Region:
@@ -150,7 +208,24 @@ class Kernel:
 
     @functools.cached_property
     def written_variables(self) -> frozenset[str]:
-        return frozenset(instruction.target for instruction in self.instructions)
+        return frozenset(name for instruction in self.instructions for name in instruction.targets)
+
+    def get_written_variables(self) -> frozenset[str]:
+        return self.written_variables
+
+    def get_read_variables(self) -> frozenset[str]:
+        return frozenset(name for instruction in self.instructions for name in instruction.reads) - self._loops
+
+    def all_params(self) -> frozenset[str]:
+        return self.parameters
+
+    def insn_inames(self, instruction: Instruction | str) -> frozenset[str]:
+        return (self.id_to_insn[instruction] if isinstance(instruction, str) else instruction).within_inames
+
+    @functools.cached_property
+    def tables(self) -> Mapping[str, Temporary]:
+        """The temporaries with constant contents."""
+        return {name: temporary for name, temporary in self.temporary_variables.items() if temporary.table}
 
     @functools.cached_property
     def rules(self) -> Mapping[str, RuleUse]:
@@ -163,11 +238,21 @@ class Kernel:
             if isinstance(node, RuleUse)
         }
 
+    @property
+    def substitutions(self) -> Mapping[str, RuleUse]:
+        return self.rules
+
     def tag(self, loop: str) -> Tag:
         return self.iname_tags.get(loop, SEQUENTIAL)
 
     def name_generator(self) -> UniqueNameGenerator:
         return UniqueNameGenerator({*self._loops, *self.arg_dict, *self.temporary_variables, *self.rules})
+
+    def get_var_name_generator(self) -> UniqueNameGenerator:
+        return self.name_generator()
+
+    def get_instruction_id_generator(self) -> UniqueNameGenerator:
+        return self.id_generator()
 
     def id_generator(self) -> UniqueNameGenerator:
         return UniqueNameGenerator(set(self.id_to_insn))
@@ -184,6 +269,25 @@ class Kernel:
         added = {temporary.name: temporary for temporary in temporaries}
         return replace(self, temporary_variables={**self.temporary_variables, **added})
 
+    def with_types(self, types: Mapping[str, NumType]) -> Kernel:
+        def edit(form: Kernel) -> Kernel:
+            args = tuple(replace(arg, type=types.get(arg.name, arg.type)) for arg in form.args)
+            temporaries = {n: replace(t, type=types.get(n, t.type)) for n, t in form.temporary_variables.items()}
+            return replace(form, args=args, temporary_variables=temporaries)
+
+        return self.edited(edit)
+
+    def with_roles(self) -> Kernel:
+        """With arguments that say whether the written kernel reads and writes them."""
+        read, written = self.written.get_read_variables(), self.written.written_variables
+        args = tuple(
+            replace(arg, is_read=arg.name in read, is_written=arg.name in written)
+            if isinstance(arg, ArrayArgument)
+            else arg
+            for arg in self.args
+        )
+        return self if args == self.args else self.edited(lambda form: replace(form, args=args))
+
     def with_meaning(self) -> Kernel:
         """The same kernel, ready for a change that is to keep its meaning."""
         return self if self.meaning else replace(self, meaning=replace(self, history=(), previous=None))
@@ -194,7 +298,11 @@ class Kernel:
 
     def fingerprint(self) -> bytes:
         """Bytes that differ whenever the generated code could."""
-        state = [getattr(self, f.name) for f in fields(self) if f.name not in ("meaning", "history", "previous")]
+        unseen = ("meaning", "history", "previous", "domains", "callables_table", "target")
+        state = [getattr(self, f.name) for f in fields(self) if f.name not in unseen]
+        # Nothing tells what a user's function will do, so code that depends on one is never taken from a cache.
+        if self.preamble_generators or not all(isinstance(found, Kernel) for found in self.callables_table.values()):
+            state.append(uuid.uuid4())
         return _spelled(state).encode() + (self.meaning.fingerprint() if self.meaning else b"")
 
     def shown(self, instruction: Instruction) -> Instruction:
@@ -207,6 +315,18 @@ class Kernel:
             )
 
         return instruction.map_expressions(lambda expr: rewrite_accesses(expr, hide))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Kernel) and self._contents() == other._contents())
+
+    def __hash__(self) -> int:
+        return hash((self.name, len(self.instructions), len(self.args)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
+
+    def _contents(self) -> tuple[object, ...]:
+        return self.fingerprint(), dict(self.callables_table), self.target
 
     def __repr__(self) -> str:
         return f"<kernel {self.name!r}>"
@@ -232,4 +352,15 @@ class Kernel:
                     lines.append(f"  for {', '.join(instruction.loops)} where {domain}")
                 indent = "    " if instruction.loops else "  "
                 lines.append(f"{indent}{self.shown(instruction)}  {{id={instruction.id}}}")
-        return "\n".join(lines)
+        callees = (str(found) for found in self.callables_table.values() if isinstance(found, Kernel))
+        return "\n".join((*lines, *callees))
+
+
+def remembered(count: int) -> Callable[[Callable[[Kernel], T]], Callable[[Kernel], T]]:
+    """Keep a function's latest results by identity, since they hold one kernel's own instructions."""
+
+    def decorate(function: Callable[[Kernel], T]) -> Callable[[Kernel], T]:
+        cached = functools.lru_cache(maxsize=count)(lambda _, kernel: function(kernel))
+        return functools.wraps(function)(lambda kernel: cached(id(kernel), kernel))
+
+    return decorate

@@ -16,6 +16,12 @@ DTYPE_NAMES = (
 )  # fmt: skip
 
 
+VECTOR_STEMS = {
+    "int8": "char", "int16": "short", "int32": "int", "int64": "long", "float32": "float", "float64": "double",
+    "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
+}  # fmt: skip
+
+
 @dataclass(frozen=True)
 class NumType:
     """A dtype, and how firmly a value holds it.
@@ -33,10 +39,66 @@ class NumType:
     def kind(self) -> str:
         return self.dtype.kind
 
+    @functools.cached_property
+    def components(self) -> tuple[str, ...]:
+        """The fields of a vector dtype, without its padding; none for any other dtype."""
+        names = tuple(name for name in self.dtype.names or () if not name.startswith("padding"))
+        is_vector = len(names) > 1 and self.dtype == vector_dtype(self.dtype[0], len(names))
+        return names if is_vector else ()
+
+    def field(self, name: str) -> tuple[str, NumType]:
+        """A field's own name, which a title such as `x` stands for, and its type."""
+        fields: Any = self.dtype.fields or {}
+        if name not in fields:
+            raise KernelgenError(f"a {self} value has an {unknown('field', name, fields)}")
+        own = next(other for other in self.dtype.names or () if fields[other] == fields[name])
+        return own, NumType(self.dtype[own])
+
     def __str__(self) -> str:
-        return self.dtype.name
+        if self.components:
+            return f"{VECTOR_STEMS[self.dtype[0].name]}{len(self.components)}"
+        return f"struct({', '.join(self.dtype.names)})" if self.dtype.names else self.dtype.name
 
 
+class NumpyType:
+    """A dtype as users see it. It equals the NumPy dtype, and has its attributes."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = self.numpy_dtype = to_dtype(dtype, "this type")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "dtype"), name)
+
+    def __eq__(self, other: Any) -> bool:
+        return other is not None and bool(self.dtype == getattr(other, "numpy_dtype", other))
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __repr__(self) -> str:
+        return str(self.dtype)
+
+    def is_integral(self) -> bool:
+        return self.dtype.kind in "iu"
+
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+
+def vector_dtype(element: np.dtype[Any], length: int) -> np.dtype[Any] | None:
+    """The dtype that pyopencl has for an OpenCL vector, if there is one."""
+    if length not in (2, 3, 4, 8, 16) or element.name not in VECTOR_STEMS:
+        return None
+    names = [("xyzw"[k], f"s{k}") if k < 4 else f"s{k}" for k in range(length)] + ["padding0"] * (length == 3)
+    return np.dtype([(name, element) for name in names])
+
+
+VECTOR_DTYPES = {
+    f"{stem}{length}": dtype
+    for element, stem in VECTOR_STEMS.items()
+    for length in (2, 3, 4, 8, 16)
+    if (dtype := vector_dtype(np.dtype(element), length)) is not None
+}
 BOOL = NumType(np.dtype(bool))
 INDEX = NumType(np.dtype(np.int64), weak=True, is_index=True)
 WEAK_BOOL = NumType(np.dtype(bool), weak=True)
@@ -52,14 +114,25 @@ def to_dtype(spec: Any, owner: str) -> np.dtype[Any]:
         dtype: np.dtype[Any] = np.dtype(spec)
     except (TypeError, ValueError, SyntaxError) as error:
         raise KernelgenError(f"{owner}: {unknown('dtype', spec, DTYPE_NAMES)}") from error
+    if dtype.names and dtype.isnative:
+        for name in dtype.names:
+            to_dtype(dtype[name], f"the field {name!r} of {owner}")
+        return dtype
     if dtype.name not in DTYPE_NAMES:
-        raise KernelgenError(f"{owner} has dtype {dtype}; the supported ones are {', '.join(DTYPE_NAMES)}")
+        raise KernelgenError(
+            f"{owner} has dtype {dtype}; the supported ones are {', '.join(DTYPE_NAMES)}, and structs of those"
+        )
     return np.dtype(dtype.name)
 
 
 @functools.cache
 def promote(left: NumType, right: NumType) -> NumType:
     """The type in which two values meet."""
+    if "V" in (left.kind, right.kind):
+        whole, other = (left, right) if left.kind == "V" else (right, left)
+        if whole != other and not (whole.components and other.kind in "biuf"):
+            raise KernelgenError(f"a {left} value and a {right} value have no common type")
+        return whole
     if left.weak and right.weak:
         if left.kind == right.kind:
             return left if left.is_index else right

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pymbolic.primitives as p
 
+from kernelgen.ir import expr as e
 from kernelgen.ir.expr import Expr, Literal, Minus, Negative, Neutral, Reduction, RuleUse, TypeCast
 
 # Python's precedences, from the loosest.
@@ -37,13 +38,17 @@ def _listed(exprs: tuple[Expr, ...], comma: str = ", ") -> str:
     return comma.join(map(show, exprs))
 
 
+def _tags(expr: Expr) -> str:
+    return "".join(f"${tag}" for tag in sorted(e.tags_of(expr)))
+
+
 def _show(expr: Expr) -> tuple[str, int]:
     match expr:
         case int() | Literal():
             text = str(expr) if isinstance(expr, int) else expr.text
             return text, UNARY if text.startswith("-") else ATOM
         case p.Variable(name):
-            return name.rpartition(".")[2], ATOM
+            return name.rpartition(".")[2].lstrip("'" * (name in e.SWEPT)) + _tags(expr), ATOM
         case p.Subscript():
             index = _listed(expr.index_tuple, ",").replace(" + ", "+").replace(" - ", "-")
             return f"{show(expr.aggregate)}[{index}]", ATOM
@@ -52,11 +57,32 @@ def _show(expr: Expr) -> tuple[str, int]:
         case p.Min(children) | p.Max(children):
             return f"{type(expr).__name__.lower()}({_listed(children)})", ATOM
         case RuleUse(name, _, arguments):
+            return f"{name}{_tags(expr)}({_listed(arguments)})", ATOM
+        case e.Invocation(name, arguments):
             return f"{name}({_listed(arguments)})", ATOM
+        case e.Vector(kind, arguments):
+            return f"make_{kind}({_listed(arguments)})", ATOM
+        case p.Lookup(aggregate, name):
+            return f"{show(aggregate, ATOM)}.{name}", ATOM
+        case e.Datum(child) | e.Widened(_, child):
+            return _show(child)
+        case e.Values(children):
+            return _listed(children), CONDITIONAL
+        case e.SubArray(extents, child):
+            return f"[{_listed(tuple(map(p.Variable, e.SWEPT[: len(extents)])))}]: {show(child)}", CONDITIONAL
+        case e.Marker(kind):
+            return f"... {kind}", ATOM
+        case e.Code(text):
+            return f"C({text.strip()!r})", ATOM
+        case e.Anything():
+            return "?", ATOM
         case TypeCast(target, child):
             return _show(child) if target.weak else (f"{target}({show(child)})", ATOM)
         case Reduction(operation, loops, child):
             over = loops[0] if len(loops) == 1 else f"({', '.join(loops)})"
+            if expr.combiner:
+                terms = _listed(child.children[: len(expr.combiner.results)])
+                return f"reduce({operation}, {over}, {terms})[{expr.component}]", ATOM
             return f"{operation}({over}, {show(child)})", ATOM
         case Neutral(operation):
             return f"neutral({operation})", ATOM

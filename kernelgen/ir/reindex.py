@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.config import MAX_LOOP_DEPTH
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between, substitute_region
-from kernelgen.ir.expr import Expr, Reduction, rewrite, variables
+from kernelgen.ir.expr import Expr, Reduction, map_children, rewrite, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add, multiply, simplify
@@ -28,6 +28,8 @@ class Reindexing:
     old: Mapping[str, Expr]
     new: tuple[str, ...]
     constraint: Region = field(default_factory=Region.everything)
+    # Data bounds on the new loops, for what the constraint cannot say.
+    bounds: tuple[Expr, ...] = ()
 
     def replace_in(self, loops: Sequence[str]) -> tuple[str, ...]:
         """New loops fill the places of the old ones in turn; the last place takes the rest."""
@@ -43,8 +45,8 @@ def substitute_everywhere(expr: Expr, values: Mapping[str, Expr]) -> Expr:
 
     def visit(node: Expr) -> Expr | None:
         if isinstance(node, Reduction):
-            child = rewrite(node.child, visit)
-            return replace(node, child=child, domain=substitute_region(node.domain, values))
+            inner = map_children(node, lambda child: rewrite(child, visit))
+            return replace(inner, domain=substitute_region(node.domain, values))
         return values.get(node.name) if isinstance(node, p.Variable) else None
 
     return rewrite(expr, visit)
@@ -82,7 +84,10 @@ def reindex_instruction(instruction: Instruction, change: Reindexing, all_loops:
         if inherited := [piece for loop, piece in instruction.pieces.items() if loop in old]:
             pieces |= dict.fromkeys(change.new, inherited[0])
         loops = change.replace_in(instruction.loops)
-        return replace(moved, loops=loops, pieces=pieces, domain=moved.domain & change.constraint)
+        predicates = () if moved.marker else change.bounds + moved.predicates
+        return replace(
+            moved, loops=loops, pieces=pieces, domain=moved.domain & change.constraint, predicates=predicates
+        )
 
     changed = []
 
@@ -95,7 +100,8 @@ def reindex_instruction(instruction: Instruction, change: Reindexing, all_loops:
                 return replace(node, child=inside(node.child, scope))
             changed.append(node)
             moved = substitute_everywhere(node, change.old)
-            return replace(moved, loops=change.replace_in(node.loops), domain=moved.domain & change.constraint)
+            loops, bounds = change.replace_in(node.loops), change.bounds + moved.bounds
+            return replace(moved, loops=loops, domain=moved.domain & change.constraint, bounds=bounds)
 
         return rewrite(expr, visit)
 

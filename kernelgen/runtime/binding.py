@@ -50,12 +50,24 @@ class Binding:
 def host_array(arg: ArrayArgument, value: Any) -> np.ndarray[Any, Any]:
     """A view of anything that has memory; a new array for a list or a number."""
     try:
-        array = np.asarray(value)
+        is_record = arg.type and arg.type.kind == "V" and isinstance(value, (list, tuple))
+        array = np.asarray(value, arg.type.dtype if arg.type and is_record else None)
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"argument {arg.name!r} is not an array of numbers: {error}") from error
-    if arg.dtype is not None and isinstance(value, (list, tuple, *PYTHON_TYPES)) and not isinstance(value, np.generic):
-        return _converted(arg.name, array, arg.dtype)
+    if (
+        arg.type
+        and arg.type.kind != "V"
+        and isinstance(value, (list, tuple, *PYTHON_TYPES))
+        and not isinstance(value, np.generic)
+    ):
+        return _converted(arg.name, array, arg.type.dtype)
     return array
+
+
+@functools.cache
+def canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The one object for a dtype. The compiled entry compares them by identity."""
+    return dtype if dtype.names else np.dtype(dtype.name)
 
 
 def _converted(name: str, array: np.ndarray[Any, Any], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
@@ -154,7 +166,7 @@ class Binder:
                 dtype = to_dtype(spec, f"argument {name!r}")
             except KernelgenError as error:
                 raise self.error(str(error)) from error
-            if array.type and array.dtype != dtype:
+            if array.type and array.type.dtype != dtype:
                 raise self.error(f"argument {name!r} has dtype {dtype}, but is declared {array.dtype}")
             if len(shape) != len(array.shape or ()):
                 raise self.error(

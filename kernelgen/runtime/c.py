@@ -18,7 +18,7 @@ from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType
 from kernelgen.runtime import host
-from kernelgen.runtime.binding import Binding
+from kernelgen.runtime.binding import Binding, canonical
 from kernelgen.runtime.c_compiler import Compiler, compiler_flags
 from kernelgen.runtime.c_entry import FACTORY, KERNEL, EntryWriter, entry_state
 from kernelgen.runtime.compiled import CompiledKernel, HostArray, allocator, out_of_bounds
@@ -89,7 +89,7 @@ class CKernel(CompiledKernel):
         # An output whose dtype was not given follows the others', so leaving it out cannot change the version.
         extras: dict[str, Any] = {
             arg.name: allocator(
-                arg, types[arg.name].dtype, np.empty if arg.name in self._contract.overwritten else np.zeros
+                arg, canonical(types[arg.name].dtype), np.empty if arg.name in self._contract.overwritten else np.zeros
             )
             for arg in self._contract.arrays
             if arg.name in self._contract.allocatable and arg.name not in given
@@ -114,7 +114,7 @@ class CKernel(CompiledKernel):
 
     def _run_on_host(self, binding: Binding, arrays: Mapping[str, HostArray], scalars: Mapping[str, Any]) -> None:
         values = {**scalars, **{name: binding.sizes[name] for name in self.kernel.parameters}}
-        values |= {name: np.asarray(array).view(np.dtype(array.dtype.name)) for name, array in arrays.items()}
+        values |= {name: np.asarray(array).view(canonical(array.dtype)) for name, array in arrays.items()}
         values |= {name: binding.types[name].dtype.type(v) for name, v in scalars.items() if isinstance(v, np.generic)}
         if self._entry(binding.types, binding.given)((), values, True) is NotImplemented:
             raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")

@@ -20,7 +20,7 @@ from kernelgen.analysis.narrowing import Narrowing
 from kernelgen.codegen.nodes import Buffer
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.expr import Expr, access, variables
-from kernelgen.runtime.binding import LARGEST_SIZE
+from kernelgen.runtime.binding import LARGEST_SIZE, canonical
 from kernelgen.target.c import CPrinter
 from kernelgen.target.statements import indented
 
@@ -60,7 +60,7 @@ static bool kg_take_array(kg_object *kg_state, kg_object *object, kg_object *dty
   if (actual != dtype || PyObject_GetBuffer(object, view, 0x18 /* PyBUF_STRIDES */)) return PyErr_Clear(), false;
   if (view->rank != rank) return false;
   intptr_t step = view->itemsize;
-  if (view->bytes && (uintptr_t)view->start & (uintptr_t)((step > 8 ? 8 : step) - 1)) return false;
+  if (view->bytes && (uintptr_t)view->start & (uintptr_t)(((step & -step) - 1) & 7)) return false;
   for (int k = rank - 1; k >= 0 && view->bytes; step *= view->shape[order[k--]])
     if (view->shape[order[k]] > 1 && view->strides[order[k]] != step) return false;
   return true;
@@ -104,7 +104,7 @@ def entry_state(
     state: list[Any] = [NotImplemented, np.ndarray, "dtype", int, float, complex, bool, finish, fail]
     for arg in args:
         assert arg.type is not None
-        kind = np.dtype(arg.type.dtype.name) if isinstance(arg, ArrayArgument) else arg.type.dtype.type
+        kind = canonical(arg.type.dtype) if isinstance(arg, ArrayArgument) else arg.type.dtype.type
         state += [sys.intern(arg.name), kind, extras.get(arg.name, NotImplemented)]
     return tuple(state)
 

@@ -17,6 +17,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.binding import Binder, Binding, host_array, scalar_value
+from kernelgen.schedule.plan import completed
 from kernelgen.transform.check import legal_plan
 
 HostArray = np.ndarray[Any, Any]
@@ -53,7 +54,7 @@ class CompiledKernel:
     target: ClassVar[str]
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+        self.kernel = kernel = completed(kernel)
         self._fingerprint = kernel.fingerprint()
         self._contract = cached(("contract", self._fingerprint), lambda: _checked_contract(kernel))
         self._binder = Binder(kernel, self._contract)

@@ -28,6 +28,7 @@ from kernelgen.codegen.nodes import (
 from kernelgen.codegen.pipeline import Machine, generate
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.data import ArrayArgument, Scalar
+from kernelgen.ir.expr import Code
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.runtime.binding import Binding, host_array
@@ -103,6 +104,9 @@ class DeviceKernel(CompiledKernel):
                 ]
                 args[k] = replace(arg, strides=tuple(map(p.Variable, strides)), offset=p.Variable(offset))
                 args += [Scalar(name, INDEX) for name in names]
+        for instruction in (i for i in self.kernel.instructions if isinstance(i.expression, Code)):
+            for name in instruction.dependency_names().intersection(strided):
+                raise self._binder.error(f"argument {name!r} must be dense, since a CInstruction indexes it")
         program = generate(self.kernel, args, Machine())
         printed = {narrow: self.printer(program, narrow).source("kg_launch") for narrow in (False, True)}
         versions = {narrow: (source.code, functions) for narrow, (source, functions) in printed.items()}
@@ -209,7 +213,7 @@ class DeviceKernel(CompiledKernel):
         memory = dict(arrays)
         for allocation in program.allocations:
             buffer = allocation.buffer
-            count = math.prod(max(1, formula(extent)(values)) for extent in buffer.shape)
+            count = max(math.prod(max(1, formula(e)(values)) for e in b.shape) for b in (buffer, *allocation.followers))
             memory[buffer.name] = device.empty((count,), buffer.dtype, (buffer.dtype.itemsize,))
         if program.checks:
             memory[STATUS] = device.empty((), np.dtype(np.int32), ())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
@@ -10,10 +10,12 @@ from kernelgen.analysis.tree import Launch, Loop, Node, Order, instructions_in, 
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.linear import difference
+from kernelgen.ir.numtype import NumType
 from kernelgen.schedule.lanes import Lanes, insert_barriers
 from kernelgen.schedule.launches import form_launches, group_loops
 from kernelgen.schedule.mending import RefIndex, cut_loops, wrap
 from kernelgen.schedule.plan import Plan
+from kernelgen.schedule.sharing import with_shared_storage
 from kernelgen.schedule.storage import Lifetime, Storage, used_temporaries
 
 HARDWARE_AXES = 3
@@ -58,7 +60,7 @@ class _LaunchPlanner:
         size = storage.constant_size
         return storage if size is not None and (size <= limit or declared is storage.space) else None
 
-    def arrange(self) -> tuple[tuple[Node, ...], Lanes, dict[str, Storage]]:
+    def arrange(self, types: Mapping[str, NumType] | None) -> tuple[tuple[Node, ...], Lanes, dict[str, Storage]]:
         """The groups' body with its lane loops cut, and the temporaries that stay on the chip."""
         kernel = self.plan.kernel
         private = {
@@ -79,6 +81,8 @@ class _LaunchPlanner:
             order = Order([wrap(self.outer, body)] if self.outer else body)
             found = {name: self.storage_of(name, order, name in private) for name in self.confined}
             if all(found[name] for name in private):
+                local = [kept for kept in found.values() if kept and kept.space is AddressSpace.LOCAL]
+                found |= with_shared_storage(kernel, order, local, types)
                 return (
                     body,
                     lanes,
@@ -95,7 +99,7 @@ def _physical(ref: Ref, storage: Storage | None, plan: Plan) -> Ref:
     return replace(ref, index=index, is_affine=tuple(is_affine(axis, plan.kernel.integers) for axis in index))
 
 
-def arrange_for_device(plan: Plan) -> tuple[Plan, dict[str, Storage]]:
+def arrange_for_device(plan: Plan, types: Mapping[str, NumType] | None) -> tuple[Plan, dict[str, Storage]]:
     tags = {
         n: t for n, t in plan.kernel.iname_tags.items() if t.kind not in ("g", "l") or (t.number or 0) < HARDWARE_AXES
     }
@@ -112,14 +116,14 @@ def arrange_for_device(plan: Plan) -> tuple[Plan, dict[str, Storage]]:
                 continue
             assert isinstance(node, Launch)
             planner = _LaunchPlanner(plan, node, host)
-            body, lanes, on_chip = planner.arrange()
+            body, lanes, on_chip = planner.arrange(types)
             storage.update(on_chip)
             refs = RefIndex.of(kernel).under(*body)
             for name in {ref.name: None for ref in refs if ref.name in kernel.temporary_variables}:
                 if name not in storage:
                     storage[name] = in_global_memory(name)
             physical = RefIndex(_physical(ref, storage.get(ref.name), plan) for ref in refs)
-            body = insert_barriers(body, lanes, physical, on_chip.keys(), planner.outer)
+            body = insert_barriers(body, lanes, physical, on_chip, planner.outer)
             yield Launch((wrap(planner.groups, body),) if planner.groups else body)
 
     def in_global_memory(name: str) -> Storage:
@@ -128,4 +132,6 @@ def arrange_for_device(plan: Plan) -> tuple[Plan, dict[str, Storage]]:
         depth = next((k for k, loop in enumerate(lifetime.scope) if loop in on_device), len(lifetime.scope))
         return lifetime.storage(depth, AddressSpace.GLOBAL)
 
-    return replace(plan, tree=tuple(visit(tree, ()))), storage
+    arranged = tuple(visit(tree, ()))
+    in_global = [kept for kept in storage.values() if kept.space is AddressSpace.GLOBAL]
+    return replace(plan, tree=arranged), storage | with_shared_storage(kernel, order, in_global, types)

@@ -45,8 +45,9 @@ def _result_element(plan: Plan, order: Order, name: str, types: Mapping[str, Num
     bystanders = set(instructions_in(body[spanned[0] : spanned[-1] + 1])) - {final}
     is_possible = (
         write.is_certain
+        and not final.is_atomic
         and variables(*refs[0].index) >= set(final.loops)
-        and not any(final.target in i.reads or final.target == i.target for i in bystanders)
+        and not any(final.target in i.reads or final.target in i.targets for i in bystanders)
         and not crosses(write, write, scope, tuple(n for n in final.loops if n not in scope), kernel.assumed)
         and all(set(final.loops) <= set(ref.scope.loops) for ref in refs)
         and all(i.domain.without(set(i.loops).difference(final.loops)) <= final.domain for i in users)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.pairs import FIRST, SECOND, meeting, same
+from kernelgen.analysis.pairs import FIRST, SECOND, commute, meeting, same
 from kernelgen.analysis.tree import Barrier, Loop, Node
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import region_of
@@ -18,6 +18,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.tags import Tag
 from kernelgen.schedule.legality import position
 from kernelgen.schedule.mending import RefIndex, Uses
+from kernelgen.schedule.storage import Storage
 from kernelgen.schedule.tagged import Extent
 
 
@@ -74,7 +75,8 @@ class Lanes:
         """Whether each lane could have a temporary to itself."""
         for axis in self.axes:
             writers = {self.loop_on(ref.instruction, axis) for ref in refs if ref.is_write}
-            if writers == {None}:
+            # Only a plain assignment can be repeated on all lanes.
+            if writers == {None} and all(ref.instruction.target for ref in refs if ref.is_write):
                 continue
             loop, *others = {self.loop_on(ref.instruction, axis) for ref in refs}
             if others or loop is None:
@@ -86,19 +88,24 @@ class Lanes:
 
 
 def insert_barriers(
-    body: Sequence[Node], lanes: Lanes, refs: RefIndex, is_local: Collection[str], outer: tuple[str, ...]
+    body: Sequence[Node], lanes: Lanes, refs: RefIndex, on_chip: Mapping[str, Storage], outer: tuple[str, ...]
 ) -> tuple[Node, ...]:
     """Barriers between the nodes whose lanes exchange values. `refs` address the storage itself.
 
     No barrier stands in a lane loop, so none is in a branch that lanes take differently.
     """
 
+    slabs = {name: kept.successor_of for name, kept in on_chip.items() if kept.successor_of}
+
     def needed(earlier: Sequence[Ref], later: Sequence[Ref], outer: tuple[str, ...]) -> bool:
-        return any(lanes.exchange(a, b, outer) for a, b in Uses(earlier).conflicts(later))
+        handed_over = {(slabs.get(r.name, r.name), r.name) for r in earlier} if slabs and lanes.axes else set()
+        return any(not commute(a, b) and lanes.exchange(a, b, outer) for a, b in Uses(earlier).conflicts(later)) or any(
+            slab == slabs.get(ref.name, ref.name) and name != ref.name for ref in later for slab, name in handed_over
+        )
 
     # A barrier that fenced local memory alone would not stand in for a later one that needs more.
     everything = refs.under(*body)
-    shared = [ref for ref in everything if ref.name not in is_local]
+    shared = [ref for ref in everything if ref.name not in on_chip]
     barrier = Barrier(fences_global=needed(shared, shared, outer))
 
     def visit(nodes: Sequence[Node], outer: tuple[str, ...], is_loop: bool) -> tuple[Node, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from kernelgen.analysis.pairs import crosses
+from kernelgen.analysis.pairs import commute, crosses
 from kernelgen.analysis.tree import Launch, Loop, Node, loops_in
 from kernelgen.ir.kernel import Kernel
 from kernelgen.schedule.mending import RefIndex, Uses, wrap
@@ -45,7 +45,8 @@ def form_launches(kernel: Kernel, tree: Sequence[Node]) -> tuple[Node, ...]:
         if len(body) == 1 and isinstance(body[0], Launch):
             groups, inside = group_loops(kernel, body[0])
             own = refs.under(*inside)
-            if not any(crosses(a, b, host, groups, kernel.assumed) for a, b in Uses(own).conflicts(own)):
+            pairs = (pair for pair in Uses(own).conflicts(own) if not commute(*pair))
+            if not any(crosses(a, b, host, groups, kernel.assumed) for a, b in pairs):
                 return Launch((wrap((*groups, loop), inside),))
         return Loop(loop, body)
 

@@ -15,7 +15,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.pairs import FIRST, SECOND, agree, conflicts, crosses, crossing, meeting, precedes
+from kernelgen.analysis.pairs import FIRST, SECOND, agree, commute, conflicts, crosses, crossing, meeting, precedes
 from kernelgen.analysis.tree import Node, Order, loops_in, tree_as_listed
 from kernelgen.analysis.witness import element_text
 from kernelgen.ir.affine import region_of
@@ -25,7 +25,9 @@ from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import difference
 from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.data_bounds import DataBounds
 from kernelgen.schedule.mending import RefIndex, Uses
+from kernelgen.schedule.sharing import check_aliases
 from kernelgen.schedule.tagged import Extent
 from kernelgen.schedule.violations import WRITTEN, Violation, describe_pair, origin_region, with_side
 
@@ -162,7 +164,7 @@ class _Checker:
             if temporary and temporary.is_partial_result:
                 continue
             for pair in conflicts(self.refs[name]):
-                if self._keeps_its_place(pair[0].instruction, pair[1].instruction):
+                if commute(*pair) or self._keeps_its_place(pair[0].instruction, pair[1].instruction):
                     continue
                 for first, second in dict.fromkeys((pair, pair[::-1])):
                     one, other = first.instruction, second.instruction
@@ -186,7 +188,9 @@ class _Checker:
             refs = index.under(loop)
             reason = f"With {loop.name} tagged {self.kernel.tag(loop.name)}, nothing keeps them in that order."
             races = [
-                pair for pair in Uses(refs).conflicts(refs) if crosses(*pair, outer, (loop.name,), self.kernel.assumed)
+                pair
+                for pair in Uses(refs).conflicts(refs)
+                if not commute(*pair) and crosses(*pair, outer, (loop.name,), self.kernel.assumed)
             ]
             # A value that is lost tells more than one that is overwritten.
             for first, second in sorted(races, key=lambda pair: (not pair[0].is_write, pair[1].is_write)):
@@ -261,3 +265,10 @@ def check_tree(kernel: Kernel, tree: Sequence[Node], extents: Mapping[str, Exten
     checker.check_order()
     checker.check_values_exist()
     checker.check_address_spaces(extents)
+    check_aliases(kernel, checker.order)
+    DataBounds(kernel, checker.order)
+
+
+def check_order_alone(kernel: Kernel, tree: Sequence[Node]) -> None:
+    """For a tree whose loops all run in order, and whose temporaries have no instance axes yet."""
+    _Checker(kernel, tree).check_order()

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.pairs import crosses
+from kernelgen.analysis.pairs import commute, crosses
 from kernelgen.analysis.tree import Loop, Node, instructions_in
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
@@ -105,7 +105,7 @@ def mend(kernel: Kernel, tree: Sequence[Node]) -> tuple[Node, ...]:
         return kernel.tag(loop).is_parallel
 
     def exchanges(first: Ref, second: Ref, outer: tuple[str, ...], loops: tuple[str, ...]) -> bool:
-        return crosses(first, second, outer, loops, kernel.assumed)
+        return not commute(first, second) and crosses(first, second, outer, loops, kernel.assumed)
 
     if not any(map(is_parallel, kernel.iname_tags)):
         return tuple(tree)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 
 import pymbolic.primitives as p
 
 from kernelgen.ir.affine import between
-from kernelgen.ir.expr import Expr, Neutral, access, parts
+from kernelgen.ir.expr import Expr, Neutral, access, parts, through_last_bound, variables
 from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add, multiply
@@ -58,6 +59,8 @@ class _Splitter:
         accumulator, key = parts(update.assignee)
         key += tuple(map(p.Variable, groups))
         outside = update.domain.shadow(set(over).difference(groups))
+        steady = takewhile(lambda predicate: variables(predicate).isdisjoint(over), update.predicates)
+        bounds = through_last_bound(list(steady))
 
         def part(
             label: str, assignee: Expr, value: Expr, inside: Iterable[str], limit: Region, **changes: object
@@ -71,7 +74,7 @@ class _Splitter:
                 expression=value,
                 loops=tuple(loop for loop in update.loops if loop in kept or loop not in over),
                 domain=Region.intersection((outside, limit, *boxes)),
-                predicates=(),
+                predicates=bounds,
                 independence=(),
             )
             return replace(plain, **changes)  # type: ignore[arg-type]

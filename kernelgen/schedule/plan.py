@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from kernelgen.analysis.graphs import conflict_edges
+from kernelgen.analysis.graphs import conflict_edges, stable_order
 from kernelgen.analysis.tree import Node, build_tree
 from kernelgen.config import timed
-from kernelgen.ir.expr import expand_rules
-from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.expr import expand_rules, variables
+from kernelgen.ir.kernel import Kernel, remembered
+from kernelgen.polyhedra.budget import budget
+from kernelgen.schedule.calls import inline_calls
+from kernelgen.schedule.folds import expand_folds
 from kernelgen.schedule.legality import check_tree
 from kernelgen.schedule.mending import mend
 from kernelgen.schedule.nesting import nest_loops
 from kernelgen.schedule.partials import split_parallel_reductions
+from kernelgen.schedule.phases import cut_at_barriers, with_phases
 from kernelgen.schedule.privatize import drop_privatized_axes, privatize
+from kernelgen.schedule.scans import expand_scans
+from kernelgen.schedule.sharing import alias_edges
 from kernelgen.schedule.tagged import (
     Extent,
     assign_automatic_lanes,
@@ -35,13 +40,24 @@ class Plan:
 
 
 def expand_all_rules(kernel: Kernel) -> Kernel:
-    if not kernel.rules:
-        return kernel
-    return kernel.with_instructions(i.map_expressions(expand_rules) for i in kernel.instructions)
+    def edit(form: Kernel) -> Kernel:
+        return form.with_instructions(i.map_expressions(expand_rules) for i in form.instructions)
+
+    return kernel.edited(edit) if kernel.rules or kernel.written.rules else kernel
+
+
+@remembered(8)
+def completed(kernel: Kernel) -> Kernel:
+    """With all that its meaning still waits for: the kernels that it calls, and the phases that its tags give."""
+    with budget("inlining"):
+        return with_phases(inline_calls(kernel))
 
 
 PASSES: tuple[Callable[[Kernel], Kernel], ...] = (
     expand_all_rules,
+    # Before folds, which take the scans that are left for plain reductions.
+    expand_scans,
+    expand_folds,
     privatize,
     # After privatize, which says which accesses can meet at all.
     drop_privatized_axes,
@@ -55,7 +71,7 @@ PASSES: tuple[Callable[[Kernel], Kernel], ...] = (
 
 
 def unchecked_plan(kernel: Kernel) -> Plan:
-    kernel = kernel.with_meaning()
+    kernel = completed(kernel).with_meaning()
     for step in PASSES:
         with timed(step.__name__):
             kernel = step(kernel)
@@ -66,14 +82,22 @@ def unchecked_plan(kernel: Kernel) -> Plan:
     with timed("build_tree"):
         rank = {instruction.id: k for k, instruction in enumerate(kernel.instructions)}
         edges = [
-            (source, i.id) for i in kernel.instructions for source in sorted(i.depends_on) if rank[source] < rank[i.id]
+            (source, i.id)
+            for i in kernel.instructions
+            for source in sorted(i.depends_on)
+            if rank.get(source, len(rank)) < rank[i.id]
         ]
-        tree = build_tree(kernel.instructions, edges + list(conflict_edges(kernel.instructions)))
+        edges += conflict_edges(kernel.instructions)
+        edges += alias_edges(kernel, edges)
+        tree = build_tree([kernel.id_to_insn[key] for key in stable_order(list(rank), edges)], edges)
+    if any(instruction.marker for instruction in kernel.instructions):
+        tree = cut_at_barriers(tree, {i.id: variables(i.expression) for i in kernel.instructions if i.is_barrier})
+        kernel = kernel.with_instructions(i for i in kernel.instructions if not i.marker)
     with timed("mend"):
         return Plan(kernel, mend(kernel, tree), extents)
 
 
-@functools.lru_cache(maxsize=8)
+@remembered(8)
 def checked_plan(kernel: Kernel) -> Plan:
     """Raises a Violation if the tree would change the result."""
     plan = unchecked_plan(kernel)

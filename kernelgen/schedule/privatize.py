@@ -20,7 +20,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.schedule.violations import Violation, describe_pair
 
 
-def _needed(web: Web, kernel: Kernel) -> tuple[str, ...]:
+def needed_axes(web: Web, kernel: Kernel) -> tuple[str, ...]:
     """The private loops whose iterations the temporary's own indices do not keep apart."""
     loops = list(web.private)
     for loop in web.private:
@@ -37,7 +37,7 @@ def privatize(kernel: Kernel) -> Kernel:
     staged: dict[str, list[Instruction]] = {}
     for instruction in kernel.instructions:
         if instruction.role is not Role.WRITTEN:
-            for name in instruction.reads | {instruction.target}:
+            for name in instruction.reads.union(instruction.targets):
                 staged.setdefault(name, []).append(instruction)
 
     fresh = kernel.name_generator()
@@ -46,11 +46,11 @@ def privatize(kernel: Kernel) -> Kernel:
     temporaries: list[Temporary] = []
     for name, refs in refs_by_variable(written).items():
         temporary = kernel.temporary_variables.get(name)
-        if temporary is None or temporary.is_accumulator:
+        if temporary is None or temporary.is_accumulator or temporary.table:
             continue
         for number, web in enumerate(Liveness(written, order, refs).webs(may_split=name not in staged)):
             shared = tuple(loop for loop in web.private if all(loop in i.origin for i in staged.get(name, ())))
-            loops = _needed(replace(web, private=shared), written)
+            loops = needed_axes(replace(web, private=shared), written)
             own = replace(temporary, name=fresh(name), typed_like=name) if number else temporary
             temporaries.append(replace(own, instance_axes=own.instance_axes + len(loops), alias_of=name))
             users = [None] if name in staged else [ref.instruction.id for ref in web.refs]

@@ -9,7 +9,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Scope, rewrite_reads
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, Neutral, Reduction, RuleUse, access, expand_rules, rewrite, walk
+from kernelgen.ir.expr import Expr, Neutral, Reduction, RuleUse, access, expand_rules, rewrite, through_last_bound, walk
 from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction
 from kernelgen.ir.kernel import Kernel
 
@@ -47,8 +47,10 @@ def realize(kernel: Kernel, ids: Container[str]) -> Kernel:
                 assignee=accumulator,
                 expression=Neutral(node.operation),
                 domain=scope.domain,
-                predicates=(),
+                predicates=through_last_bound(scope.conditions),
                 accumulates=None,
+                fields=(),
+                is_atomic=False,
             )
             update = replace(
                 start,
@@ -56,7 +58,7 @@ def realize(kernel: Kernel, ids: Container[str]) -> Kernel:
                 expression=node.child,
                 loops=scope.loops + node.loops,
                 domain=scope.domain & node.domain,
-                predicates=scope.conditions,
+                predicates=scope.conditions + node.bounds,
                 pieces={**instruction.pieces, **dict.fromkeys(node.loops, REDUCTION_PIECE)},
                 accumulates=node.operation,
             )

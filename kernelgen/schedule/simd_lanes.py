@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_of
 from kernelgen.analysis.tree import Loop, Node, loops_in
-from kernelgen.ir.expr import variables
+from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import difference
 from kernelgen.ir.numtype import NumType
@@ -29,9 +29,11 @@ def _is_side_by_side(kernel: Kernel, ref: Ref, loop: str) -> bool:
 
 def _gains(kernel: Kernel, loop: Loop, types: Mapping[str, NumType]) -> bool:
     """The deepest instructions decide."""
+    if any(i.is_atomic or not i.target or data_in(*i.predicates) for i in loop.instructions):
+        return False
     depth = max(len(instruction.loops) for instruction in loop.instructions)
     refs = [ref for i in loop.instructions if len(i.loops) == depth for ref in refs_of(i, kernel)]
-    return all(_is_side_by_side(kernel, ref, loop.name) and types[ref.name].kind != "c" for ref in refs)
+    return all(_is_side_by_side(kernel, ref, loop.name) and types[ref.name].kind not in "cV" for ref in refs)
 
 
 def _sunk(nodes: Iterable[Node], chosen: Container[str], loop: str | None = None) -> Iterator[Node]:

@@ -40,6 +40,8 @@ class Storage:
     space: AddressSpace = AddressSpace.PRIVATE
     # Whether its writers run on all lanes of the axes that they are outside of.
     is_repeated: bool = False
+    # The temporary whose memory this one takes over when that is dead.
+    successor_of: str | None = None
 
     @property
     def shape(self) -> tuple[Expr, ...]:
@@ -91,7 +93,8 @@ class Lifetime:
             if is_affine and variables(index) <= known and all(ref.index[position] == index for ref in refs):
                 continue
             declared = shape[position - count] if position >= count else None
-            if not is_affine or (isinstance(declared, int) and not temporary.shape_is_inferred):
+            is_known = is_affine and (declared is None or all(ref.is_known[position] for ref in refs))
+            if not is_known or (isinstance(declared, int) and not temporary.shape_is_inferred):
                 if declared is None:
                     raise KernelgenError(
                         f"the shape of the temporary {temporary.alias_of or temporary.name!r} cannot be found from "
@@ -108,7 +111,9 @@ class Lifetime:
 
 
 def used_temporaries(kernel: Kernel) -> list[str]:
-    return [name for name in kernel.temporary_variables if name in refs_by_variable(kernel)]
+    return [
+        name for name in kernel.temporary_variables if name in refs_by_variable(kernel) and name not in kernel.tables
+    ]
 
 
 def host_storage(kernel: Kernel, order: Order) -> dict[str, Storage]:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import refs_of
-from kernelgen.analysis.boxes import Window, window
+from kernelgen.analysis.boxes import Unbounded, Window, window
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.expr import variables
+from kernelgen.ir.expr import Anything, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add
@@ -41,7 +41,15 @@ def _users(kernel: Kernel, loop: str) -> list[Instruction]:
 def loop_window(kernel: Kernel, loop: str) -> Window:
     users = _users(kernel, loop)
     outer = set.intersection(*(set(user.loops[: user.loops.index(loop)]) for user in users))
-    return window(Region.union(user.domain for user in users) & kernel.assumed, loop, outer, kernel.parameters)
+    try:
+        return window(Region.union(user.domain for user in users) & kernel.assumed, loop, outer, kernel.parameters)
+    except Unbounded:
+        return Window(0, Anything())
+
+
+def span_of(domain: Region, loop: str) -> int | None:
+    low, high = domain.extremes(loop)
+    return None if low is None or high is None else high - low + 1
 
 
 def _retagged(kernel: Kernel, tags: Mapping[str, Tag]) -> Kernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import pymbolic.primitives as p
@@ -15,6 +16,7 @@ from kernelgen.codegen.nodes import (
     DType,
     For,
     Index,
+    Let,
     Program,
     Statement,
     Var,
@@ -83,6 +85,16 @@ class CPrinter(SimdPrinter):
             f"kg_make_c{8 * dtype.itemsize}", whole, f"{real} re, {real} im", "return __builtin_complex(re, im);"
         )
 
+    def complex_initializer(self, real: str, imaginary: str) -> str:
+        return f"__builtin_complex({real}, {imaginary})"
+
+    def native_atomic(self, word: str, dtype: DType) -> str | None:
+        has_one = dtype.kind in "iu" and word in ("add", "and", "or", "xor")
+        return f"__atomic_fetch_{word}(p, $v, __ATOMIC_RELAXED)" if has_one else None
+
+    def compare_and_swap(self, bits: DType) -> str:
+        return "__sync_val_compare_and_swap"
+
     def array_qualifier(self, buffer: Buffer) -> str:
         return "_Alignas(64) "
 
@@ -124,6 +136,8 @@ class CPrinter(SimdPrinter):
         """Equal shares for light and even iterations. Otherwise threads take chunks as they finish."""
         body, names = nest[-1].body, {loop.name for loop in nest}
         lengths = [difference(s.last, s.first) for s in statements_in(body) if isinstance(s, For) and not s.span]
+        # Bounds that are read from data differ from one iteration to the next too.
+        names |= {s.target.name for s in statements_in(body) if isinstance(s, Let) and not isinstance(s.value, Index)}
         is_uneven = any(names & variables(length) and not isinstance(length, p.Min) for length in lengths)
         if _depth(body) < 3 and not is_uneven:
             return "static"
@@ -140,9 +154,12 @@ class CPrinter(SimdPrinter):
             "const int64_t too_much = (int64_t)1 << 62;\nreturn b < 1 ? a : a > too_much / b ? too_much : a * b;",
         )
         buffer = allocation.buffer
-        size = str(buffer.dtype.itemsize)
-        for extent in buffer.shape:
-            size = f"{times}({size}, {self.index(extent)[0]})"
+        sizes = []
+        for user in (buffer, *allocation.followers):
+            sizes.append(str(buffer.dtype.itemsize))
+            for extent in user.shape:
+                sizes[-1] = f"{times}({sizes[-1]}, {self.index(extent)[0]})"
+        size = functools.reduce(lambda a, b: f"{self.helper('max', INT64)}({a}, {b})", dict.fromkeys(sizes))
         length = self.names[buffer.name + _BYTES]
         yield f"const int64_t {length} = ({size} + 63) / 64 * 64;"
         if allocation.per_thread:
@@ -157,9 +174,10 @@ class CPrinter(SimdPrinter):
     def function_body(self) -> Iterator[str]:
         program = self.program
         used = names_in(*values_in(program.body))
-        for buffer in (*(a.buffer for a in program.allocations), *(a for a in program.arguments if a.name in used)):
+        allocated = [buffer for a in program.allocations for buffer in (a.buffer, *a.followers)]
+        for buffer in (*allocated, *(a for a in program.arguments if a.name in used)):
             used |= variables(*buffer.strides, buffer.offset) if isinstance(buffer, Buffer) else set()
-        used |= variables(*(extent for allocation in program.allocations for extent in allocation.buffer.shape))
+        used |= variables(*(extent for buffer in allocated for extent in buffer.shape))
         for argument in program.arguments:
             if argument.name not in used:
                 yield f"(void){self.outer_name(argument)};"
@@ -197,7 +215,7 @@ class CPrinter(SimdPrinter):
         guard = f"KERNELGEN_{function}_H"
         header = [
             f"#ifndef {guard}", f"#define {guard}", "", "#include <stdbool.h>", "#include <stdint.h>", "",
-            *self.shape_comments(),
+            *self.typedefs(), *self.shape_comments(),
             f"/* Returns 0, or {OUT_OF_MEMORY} if it cannot allocate. Arrays that it writes must overlap no other. */",
             "#ifdef __cplusplus", 'extern "C"', "#endif", f"int {function}({declared});", "", "#endif", "",
         ]  # fmt: skip

@@ -12,9 +12,11 @@ import numpy as np
 from kernelgen.codegen.barriers import simplify_barriers
 from kernelgen.codegen.nodes import (
     STATUS,
+    Atomic,
     Buffer,
     Declare,
     DeviceCall,
+    DType,
     For,
     Let,
     Load,
@@ -28,7 +30,8 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import variables
-from kernelgen.target.statements import Printer, Source, indented
+from kernelgen.target.atomics import AtomicPrinter
+from kernelgen.target.statements import Source, indented
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class DeviceFunction:
     local_bytes: int
 
 
-class DevicePrinter(Printer):
+class DevicePrinter(AtomicPrinter):
     local_qualifier: ClassVar[str]
 
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
@@ -85,7 +88,9 @@ class DevicePrinter(Printer):
             used |= variables(*buffer.strides, buffer.offset)
         outside = (*program.arguments, *(allocation.buffer for allocation in program.allocations))
         bound = {s.name if isinstance(s, For) else s.target.name for s in inside if isinstance(s, (For, Let))}
-        bound |= {s.buffer.name for s in inside if isinstance(s, Declare)}
+        bound |= {s.buffer.name for s in inside if isinstance(s, Declare)} | {
+            buffer.name for buffer, _ in program.tables
+        }
         host_loops = sorted(name for name in used - bound - {a.name for a in outside} if not name.startswith("'"))
         arguments = [
             Var(a.name, self.index_type) if a.name in program.integers else a for a in outside if a.name in used
@@ -109,9 +114,8 @@ class DevicePrinter(Printer):
             texts.append("\n".join([comment, signature, "{", *indented(self.statements(call.body)), "}"]))
             declarations += ["", comment, f"{signature};"]
         code = self.assembled([], texts)
-        types = [text for text in self.definitions.values() if text.startswith("typedef")]
         head = "".join(f"{line}\n" for line in self.head())
-        return Source(f"{head}\n{code}".lstrip(), "\n".join([*types, *declarations, ""])), functions
+        return Source(f"{head}\n{code}".lstrip(), "\n".join([*self.typedefs(), *declarations, ""])), functions
 
 
 _C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
@@ -132,12 +136,23 @@ class OpenCLPrinter(DevicePrinter):
     }  # fmt: skip
     float_suffix = ""
     long_suffix = "L"
-    pointer_space = "__global "
+    table_qualifier = "__constant"
     status_type = "__global int *"
     local_qualifier = "__local "
 
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
         super().__init__(simplify_barriers(program), has_narrow_indices)
+
+    def space_of(self, buffer: Buffer) -> str:
+        return "__constant " if buffer.is_table else f"__{buffer.space.name.lower()} "
+
+    def native_atomic(self, word: str, dtype: DType) -> str | None:
+        if dtype.kind not in "iu" or word == "mul" or (dtype.itemsize == 8 and word != "add"):
+            return None
+        return f"{'atom' if dtype.itemsize == 8 else 'atomic'}_{word}(p, $v)"
+
+    def compare_and_swap(self, bits: DType) -> str:
+        return "atom_cmpxchg" if bits.itemsize == 8 else "atomic_cmpxchg"
 
     def hardware(self, kind: str, axis: int) -> str:
         return f"get_{'group' if kind == 'g' else 'local'}_id({axis})"
@@ -151,7 +166,8 @@ class OpenCLPrinter(DevicePrinter):
 
     def head(self) -> list[str]:
         doubles = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * needs_float64(self.program)
-        return doubles + ["#pragma OPENCL FP_CONTRACT OFF"] * (not self.program.options.fma)
+        wide = ["#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"] * needs_wide_atomics(self.program)
+        return doubles + wide + ["#pragma OPENCL FP_CONTRACT OFF"] * (not self.program.options.fma)
 
 
 # CUDA allows no more groups than this on its second and third axes, so a launch may take several goes.
@@ -171,12 +187,23 @@ class CudaPrinter(DevicePrinter):
     }  # fmt: skip
     helper_qualifier = "static __device__ inline"
     restrict = "__restrict__"
+    table_qualifier = "static __device__ const"
     local_qualifier = "__shared__ __align__(16) "
 
     def hardware(self, kind: str, axis: int) -> str:
         if kind == "l":
             return f"threadIdx.{'xyz'[axis]}"
         return f"({self.names[first_group(axis)]} + blockIdx.{'xyz'[axis]})" if axis else "blockIdx.x"
+
+    def native_atomic(self, word: str, dtype: DType) -> str | None:
+        if word == "mul" or (dtype.kind == "f" and word != "add"):
+            return None
+        if dtype == np.int64 and word not in ("min", "max"):
+            return f"atomic{word.title()}((unsigned long long *)p, (unsigned long long)$v)"
+        return f"atomic{word.title()}(p, $v)"
+
+    def compare_and_swap(self, bits: DType) -> str:
+        return "atomicCAS"
 
     def extra_arguments(self, call: DeviceCall) -> list[Var]:
         used = names_in(*values_in(call.body))
@@ -198,3 +225,8 @@ class CudaPrinter(DevicePrinter):
 
 def needs_float64(program: Program) -> bool:
     return any(value.dtype in (np.float64, np.complex128) for value in values_in(program.body))
+
+
+def needs_wide_atomics(program: Program) -> bool:
+    updated = (s.target.dtype for s in statements_in(program.body) if isinstance(s, Atomic))
+    return any(dtype.alignment == 8 for dtype in updated)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import re
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import BOOL, INT64, STATUS, Const, DType, Index, Load, Op, Value, Var
+from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, STATUS, Const, DType, Index, Load, Op, Value, Var
+from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import Expr, Literal, Minus, Negative
 from kernelgen.ir.linear import COMPARISONS, add, loops_first, multiply
+from kernelgen.ir.numtype import NumType
 from kernelgen.target.helpers import BODIES, WORDS
-from kernelgen.target.names import Names
+from kernelgen.target.names import Names, field_name
 
 # C's precedences, from the loosest. Compilers warn of mixing the operators that share MIXED.
 TERNARY, MIXED, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(7)
@@ -49,7 +52,31 @@ class ExpressionPrinter:
             name = f"kg_{short_name(dtype)}"
             self.definitions.setdefault(name, f"typedef struct {{ {self.real_type(dtype)} re, im; }} {name};")
             return name
-        return self.type_names[dtype.name]
+        return self.struct(dtype) if dtype.names else self.type_names[dtype.name]
+
+    def struct(self, dtype: DType) -> str:
+        """A struct with NumPy's offsets. Its name tells its layout, so that headers do not clash."""
+        members, end, is_packed = [], 0, False
+        for name in sorted(dtype.names or (), key=lambda name: dtype.fields[name][1]):  # type: ignore[index]
+            field, offset = dtype.fields[name][:2]  # type: ignore[index]
+            if offset < end:
+                raise KernelgenError(f"the fields of {NumType(dtype)} overlap")
+            members += [f"char kg_gap{end}[{offset - end}];"] * (offset > end)
+            members.append(f"{self.type(field)} {field_name(name)};")
+            end = offset + field.itemsize
+            is_packed |= bool((offset | dtype.itemsize) % _alignment(field))
+        members += [f"char kg_gap{end}[{dtype.itemsize - end}];"] * (dtype.itemsize > end)
+        text = f"struct {'__attribute__((packed)) ' * is_packed}{{ {' '.join(members)} }}"
+        kind = NumType(dtype)
+        name = f"kg_{kind}" if kind.components else f"kg_struct_{zlib.crc32(text.encode()):08x}"
+        self.definitions.setdefault(
+            name, f"#ifndef KG_HAS_{name}\n#define KG_HAS_{name}\ntypedef {text} {name};\n#endif"
+        )
+        return name
+
+    def typedefs(self) -> list[str]:
+        """Those that a header needs."""
+        return [text for text in self.definitions.values() if re.match(r"typedef struct|#ifndef KG_HAS", text)]
 
     def real_type(self, dtype: DType) -> str:
         return self.type(np.finfo(dtype).dtype)
@@ -135,7 +162,9 @@ class ExpressionPrinter:
         rest = add(buffer.offset, *exact)
         if rest != 0 or not pieces:
             pieces.append(within(self.index(rest), SUM))
-        return f"{self.names[buffer.name]}[{' + '.join(pieces).replace('+ -', '- ')}]"
+        return f"{self.names[buffer.name]}[{' + '.join(pieces).replace('+ -', '- ')}]" + "".join(
+            f".{field_name(n)}" for n in load.fields
+        )
 
     def integer(self, number: int, suffix: str = "") -> Text:
         if number == -(2**63):
@@ -233,6 +262,8 @@ class ExpressionPrinter:
 
     def operation(self, op: Op) -> Text:
         name, args = op.name, op.args
+        if name.startswith(FOREIGN):
+            return self.call(name.removeprefix(FOREIGN), args)
         kind = args[0].dtype.kind
         if name == "select":
             return f"{self.text(args[0], MIXED)} ? {self.text(args[1], MIXED)} : {self.text(args[2], MIXED)}", TERNARY
@@ -288,6 +319,10 @@ class ExpressionPrinter:
         return self.call(
             self.complex_maker(dtype), [half if half.dtype == real else Op("cast", (half,), real) for half in halves]
         )
+
+
+def _alignment(dtype: DType) -> int:
+    return max((_alignment(dtype[name]) for name in dtype.names or ()), default=dtype.alignment)
 
 
 def _unsigned(dtype: DType) -> DType:

@@ -62,3 +62,9 @@ class Names:
             self.identifiers[name] = spelled
             self.taken.add(spelled)
         return self.identifiers[name]
+
+
+def field_name(name: str) -> str:
+    """NumPy lets any text name a field."""
+    is_plain = name.isidentifier() and not is_reserved(name)
+    return name if is_plain else f"kg_field_{name.encode().hex()}"

@@ -10,14 +10,14 @@ import numpy as np
 from kernelgen.codegen.nodes import Assign, DType, Load, Op, Statement, Value, Var
 from kernelgen.codegen.vector_values import mask_dtype
 from kernelgen.ir.linear import COMPARISONS
+from kernelgen.target.atomics import AtomicPrinter
 from kernelgen.target.expressions import ATOM, UNARY, Text, short_name
 from kernelgen.target.helpers import WORDS
-from kernelgen.target.statements import Printer
 
 _OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
 
 
-class SimdPrinter(Printer):
+class SimdPrinter(AtomicPrinter):
     def type(self, dtype: DType, lanes: int = 1) -> str:
         if lanes == 1:
             return super().type(dtype)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from kernelgen.codegen.nodes import (
     INT64,
@@ -13,15 +14,22 @@ from kernelgen.codegen.nodes import (
     Block,
     Buffer,
     Declare,
+    DType,
     For,
     If,
     Index,
     Let,
+    Load,
+    Op,
     Program,
     Statement,
     Var,
+    Verbatim,
+    const,
     statements_in,
 )
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.data import Table
 from kernelgen.ir.linear import add
 from kernelgen.target.expressions import SUM, ExpressionPrinter, within
 from kernelgen.target.names import Names
@@ -50,12 +58,20 @@ class Printer(ExpressionPrinter):
     """What C, OpenCL and CUDA have in common."""
 
     restrict: ClassVar[str] = "restrict"
-    pointer_space: ClassVar[str] = ""
+    table_qualifier: ClassVar[str] = "static const"
 
     def __init__(self, program: Program) -> None:
         own = [s.name for s in statements_in(program.body) if isinstance(s, For)]
-        super().__init__(Names([*(argument.name for argument in program.arguments), *own]), program.integers)
+        names = Names([*(argument.name for argument in program.arguments), *own])
+        for buffer, _ in program.tables:
+            # A table stands at file scope, beside the C library's names.
+            names.identifiers[buffer.name] = names[f"{buffer.name}'table"]
+        super().__init__(names, program.integers)
         self.program = program
+
+    def space_of(self, buffer: Buffer) -> str:
+        """What a pointer into a buffer is qualified by."""
+        return ""
 
     def parameter(self, argument: Buffer | Var, name: str | None = None, is_restricted: bool = True) -> str:
         name = name or self.names[argument.name]
@@ -63,7 +79,7 @@ class Printer(ExpressionPrinter):
             return f"{self.type(argument.dtype)} {name}"
         qualifier = f"{self.restrict} " * is_restricted
         element = "const " * (not argument.is_written) + self.type(argument.dtype)
-        return f"{self.pointer_space}{element} *{qualifier}{name}"
+        return f"{self.space_of(argument)}{element} *{qualifier}{name}"
 
     def shape_comments(self) -> Iterator[str]:
         """Names are identifiers, so no user's text can end the comment."""
@@ -102,11 +118,50 @@ class Printer(ExpressionPrinter):
                 yield from self.block("} else", otherwise) if otherwise else [closing]
             case Block(body):
                 yield from self.block("", body)
+            case Verbatim():
+                yield from self.verbatim(statement)
             case For():
                 yield from self.loop(statement)
             case Declare(buffer):
                 size = max(1, math.prod(buffer.shape))
                 yield f"{self.array_qualifier(buffer)}{self.type(buffer.dtype)} {self.names[buffer.name]}[{size}];"
+
+    def verbatim(self, code: Verbatim) -> Iterator[str]:
+        """Values go through variables of our own, since the user's names may hide the ones that they are made of."""
+        outer, inner, back, stores = [], [], [], []
+        for k, (name, value) in enumerate(zip(code.names, code.values, strict=True)):
+            is_written = k >= code.first_written
+            qualifier = "const " * (not is_written)
+            if isinstance(value, Op) and isinstance(first := value.args[0], Load) and value.name == "address":
+                kind, text = (
+                    f"{self.space_of(first.buffer)}{qualifier}{self.type(value.dtype)} *",
+                    f"&{self.element(first)}",
+                )
+            else:
+                kind, text = f"{qualifier}{self.type(value.dtype)} ", self.text(value)
+                back += [f"kg_{k} = {name};"] * is_written
+                stores += [f"{text} = kg_{k};"] * is_written
+            outer.append(f"{kind}kg_{k} = {text};")
+            inner.append(f"{kind}{name} = kg_{k}; (void){name};")
+        lines = [*inner, *textwrap.dedent(code.text).strip().splitlines(), *back]
+        yield from ["{", *indented([*outer, "{", *indented(lines), "}", *stores]), "}"]
+
+    def table(self, buffer: Buffer, table: Table) -> str:
+        def initializer(value: Any, dtype: DType) -> str:
+            if dtype.names:
+                return f"{{{', '.join(initializer(value[name], dtype[name]) for name in dtype.names)}}}"
+            if dtype.kind == "c":
+                return self.complex_initializer(*(initializer(v, v.dtype) for v in (value.real, value.imag)))
+            return self.text(const(value, dtype))
+
+        if buffer.dtype.names and "kg_gap" in self.definitions[self.type(buffer.dtype)]:
+            raise KernelgenError(f"the table {buffer.name!r} cannot have gaps between its fields")
+        items = ", ".join(initializer(value, table.dtype) for value in table.array.ravel()) or "0"
+        opening = f"{self.table_qualifier} {self.type(buffer.dtype)} {self.names[buffer.name]}[] = {{"
+        return "\n".join([opening, *indented(textwrap.wrap(items, 110, break_on_hyphens=False)), "};"])
+
+    def complex_initializer(self, real: str, imaginary: str) -> str:
+        return f"{{{real}, {imaginary}}}"
 
     def array_qualifier(self, buffer: Buffer) -> str:
         raise NotImplementedError
@@ -125,5 +180,5 @@ class Printer(ExpressionPrinter):
 
     def assembled(self, head: Iterable[str], functions: Iterable[str]) -> str:
         """The head, then the helpers that the functions turned out to need, then the functions."""
-        functions = list(functions)
+        functions = [*self.program.preambles, *(self.table(*table) for table in self.program.tables), *functions]
         return "\n\n".join(filter(None, ("\n".join(head), *self.definitions.values(), *functions))) + "\n"

@@ -8,17 +8,17 @@ from typing import Any
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Scope
-from kernelgen.errors import IllegalTransformError, KernelgenError, unknown
+from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.data import to_address_space
-from kernelgen.ir.expr import Expr, access, expand_rules, is_access, mentioned, parts
+from kernelgen.ir.expr import access, expand_rules, mentioned, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
 from kernelgen.signatures import name_list
-from kernelgen.transform.recording import new_name, transform
+from kernelgen.transform.recording import new_name, require_array, transform
 from kernelgen.transform.staging import Tile, Use, stageable
 from kernelgen.transform.tagging import with_tags
-from kernelgen.transform.uses import find_uses, loop_names, redirect_uses
+from kernelgen.transform.uses import array_finder, find_uses, loop_names, redirect_uses
 
 # (what the buffer starts as, what is stored) -> the operation that all updates must be
 _FOLDS = {
@@ -62,17 +62,15 @@ def buffer_array(
     accepted where every access is such an update. The buffer then starts from the array
     all the same, so that no sum is regrouped. Any other `init_expression` must never be read.
     """
-    if var_name not in kernel.arrays:
-        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('array', var_name, kernel.arrays)}")
+    var_name, index_of = array_finder(var_name)
+    require_array(kernel, var_name)
     stageable(kernel, var_name)
     sweep = name_list(buffer_inames)
     kernel.require_loops(sweep)
     ids = select(kernel, within) - {i.id for i in kernel.instructions if i.staged == var_name}
-
-    def index_of(node: Expr) -> tuple[Expr, ...] | None:
-        return parts(node)[1] if is_access(node) and parts(node)[0] == var_name else None
-
-    reads = find_uses(kernel, ids, index_of)
+    for key in (i.id for i in kernel.instructions if i.id in ids and var_name in i.targets and not i.target):
+        raise KernelgenError(f"{key!r} writes {var_name!r} in a call or in C text, which cannot go to a buffer")
+    reads = find_uses(kernel, within, index_of, var_name)
     writes = [
         Use(i, Scope(i.loops, i.domain, i.predicates), parts(expand_rules(i.assignee))[1])
         for i in kernel.instructions
@@ -105,7 +103,7 @@ def buffer_array(
         value = 0 if role is Role.FILL else access(var_name, tile.coordinates(loops))
         return [tile.copy(fresh_id(f"{word}_{var_name}"), role, value, loops, served, bounding_box)]
 
-    loaded = reads + [write for write in writes if write.scope.conditions]
+    loaded = reads + [write for write in writes if write.scope.conditions or write.instruction.fields]
     before = copy(Role.LOAD if start == "base" else Role.FILL, "init", loaded, fetch_bounding_box)
     after = copy(Role.STORE, "store", writes, bounding_box=False)
     targets = {write.instruction.id: tile.element_at(write.coordinates) for write in writes}

@@ -8,7 +8,7 @@ from kernelgen.analysis.contract import make_contract
 from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.kernel import Kernel
 from kernelgen.polyhedra.budget import budget
-from kernelgen.schedule.plan import Plan, checked_plan
+from kernelgen.schedule.plan import Plan, checked_plan, completed
 from kernelgen.schedule.violations import Violation
 from kernelgen.signatures import checked
 from kernelgen.transform.loops import skew
@@ -19,7 +19,7 @@ _MOST_SKEWS_TRIED = 6
 
 def _is_refused(kernel: Kernel, error: type[KernelgenError]) -> bool:
     try:
-        checked_plan(kernel)
+        checked_plan(completed(kernel))
     except error:
         return True
     except KernelgenError:
@@ -57,7 +57,7 @@ def _skew_hint(kernel: Kernel) -> str:
 def legal_plan(kernel: Kernel) -> Plan:
     with budget(f"the check of kernel {kernel.name!r}", IllegalTransformError):
         try:
-            return checked_plan(kernel)
+            return checked_plan(completed(kernel))
         except Violation as violation:
             culprit = kernel
             while culprit.previous and _is_refused(culprit.previous, Violation):
@@ -77,4 +77,4 @@ def check(kernel: Kernel) -> None:
     require_kernel(kernel, "check")
     legal_plan(kernel)
     with budget("the bounds check"):
-        make_contract(kernel)
+        make_contract(completed(kernel))

@@ -14,17 +14,29 @@ from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.affine import substitute_region
 from kernelgen.ir.data import Array, ArrayArgument, Scalar, Variable
+from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import Expr, TypeCast, as_index, constant, substitute
 from kernelgen.ir.instruction import Independence, Instruction, Role
 from kernelgen.ir.kernel import Kernel, Options
 from kernelgen.ir.linear import simplify
+from kernelgen.ir.match import select
 from kernelgen.ir.numtype import NumType, to_dtype
 from kernelgen.ir.reindex import substitute_in
+from kernelgen.schedule.calls import inline_calls
 from kernelgen.schedule.plan import unchecked_plan
 from kernelgen.signatures import name_list
-from kernelgen.transform.recording import declaration, integer
+from kernelgen.transform.recording import declaration, integer, require_array
 
 V = TypeVar("V", bound=Variable)
+
+# loopy's options. Those without effect switch its own checks, wrappers and comments.
+_OLD_SPELLINGS = {"write_cl": "write_code", "cl_build_options": "build_options"}
+_UNSUPPORTED = ("trace_assignments", "trace_assignment_values", "edit_code")
+_WITHOUT_EFFECT = (
+    "allow_fp_reordering", "allow_terminal_colors", "annotate_inames", "check_dep_resolution",
+    "cl_exec_manage_array_events", "disable_global_barriers", "enforce_array_accesses_within_bounds",
+    "enforce_variable_access_ordered", "insert_gbarriers", "no_numpy", "skip_arg_checks", "write_wrapper",
+)  # fmt: skip
 
 
 def _fixed_value(arg: Scalar, value: Any) -> Expr:
@@ -38,8 +50,10 @@ def _fixed_value(arg: Scalar, value: Any) -> Expr:
 
 
 @declaration
-def fix_parameters(kernel: Kernel, /, **values: Any) -> Kernel:
+def fix_parameters(kernel: Kernel, /, within: str | None = None, **values: Any) -> Kernel:
     """Replace scalar arguments by constants: `fix_parameters(knl, n=8)`."""
+    if len(select(kernel, within)) < len(kernel.instructions):
+        raise KernelgenError("fix_parameters cannot fix a parameter for only some of the instructions")
     scalars = {arg.name: arg for arg in kernel.args if isinstance(arg, Scalar)}
     for name in values:
         if name not in scalars:
@@ -56,6 +70,14 @@ def fix_parameters(kernel: Kernel, /, **values: Any) -> Kernel:
         sized = replace(variable, shape=shape, strides=variable.strides and tuple(map(size, variable.strides)))
         return replace(sized, offset=size(sized.offset)) if isinstance(sized, ArrayArgument) else sized
 
+    def fixed_domain(domain: Domain) -> Domain:
+        return replace(
+            domain,
+            constraints=tuple(substitute_region(constraint, constants) for constraint in domain.constraints),
+            parameters=domain.parameters.difference(constants),
+            elements={name: substitute(element, constants) for name, element in domain.elements.items()},
+        )
+
     def edit(kernel: Kernel) -> Kernel:
         assumptions = [replace(a, region=substitute_region(a.region, constants)) for a in kernel.assumptions]
         for assumption in assumptions:
@@ -67,18 +89,8 @@ def fix_parameters(kernel: Kernel, /, **values: Any) -> Kernel:
             temporary_variables={name: fixed(t) for name, t in kernel.temporary_variables.items()},
             instructions=tuple(substitute_in(instruction, constants) for instruction in kernel.instructions),
             assumptions=tuple(a for a in assumptions if a.region.names),
+            domains=tuple(map(fixed_domain, kernel.domains)),
         )
-
-    return kernel.edited(edit)
-
-
-def with_types(kernel: Kernel, types: Mapping[str, NumType]) -> Kernel:
-    def typed(variable: V) -> V:
-        return replace(variable, type=types.get(variable.name, variable.type))
-
-    def edit(kernel: Kernel) -> Kernel:
-        temporaries = {name: typed(t) for name, t in kernel.temporary_variables.items()}
-        return replace(kernel, args=tuple(map(typed, kernel.args)), temporary_variables=temporaries)
 
     return kernel.edited(edit)
 
@@ -98,12 +110,12 @@ def _add_dtypes(kernel: Kernel, dtype_dict: Mapping[str, Any]) -> Kernel:
             raise KernelgenError(f"{name!r} has dtype {old} already, and cannot become {dtype}")
         else:
             types[name] = NumType(dtype)
-    return with_types(kernel, types)
+    return kernel.with_types(types)
 
 
 def _infer(kernel: Kernel, expect_completion: bool) -> Kernel:
-    types = infer_types(kernel.written, {}, partial=not expect_completion)
-    return with_types(kernel, types)
+    whole = inline_calls(kernel) if kernel.callables_table else kernel
+    return kernel.with_types(infer_types(whole.written, {}, partial=not expect_completion))
 
 
 @declaration
@@ -119,14 +131,21 @@ def infer_unknown_types(kernel: Kernel, expect_completion: bool = False) -> Kern
 
 
 @declaration
-def add_and_infer_dtypes(kernel: Kernel, dtype_dict: Mapping[str, Any], expect_completion: bool = False) -> Kernel:
+def add_and_infer_dtypes(
+    kernel: Kernel, dtype_dict: Mapping[str, Any], expect_completion: bool = False, kernel_name: str | None = None
+) -> Kernel:
     """`add_dtypes`, then `infer_unknown_types`."""
+    if kernel_name not in (None, kernel.name):
+        return kernel.with_kernel(add_and_infer_dtypes(kernel[kernel_name or ""], dtype_dict, expect_completion))
     return _infer(_add_dtypes(kernel, dtype_dict), expect_completion)
 
 
 def updated_options(options: Options, changes: Mapping[str, Any]) -> Options:
     names = [option.name for option in fields(Options)]
-    changes = dict(changes)
+    changes = {_OLD_SPELLINGS.get(name, name): value for name, value in changes.items() if name not in _WITHOUT_EFFECT}
+    for name in _UNSUPPORTED:
+        if changes.pop(name, False):
+            raise KernelgenError(f"the option {name} is not supported")
     for name, value in changes.items():
         if name not in names:
             raise KernelgenError(unknown("option", name, names))
@@ -140,7 +159,7 @@ def updated_options(options: Options, changes: Mapping[str, Any]) -> Options:
 
 
 @declaration
-def set_options(kernel: Kernel, /, *switches: str, **options: Any) -> Kernel:
+def set_options(kernel: Kernel, /, *switches: Any, **options: Any) -> Kernel:
     """Set options by keyword, or switch them on by name.
 
     fastmath        let the compiler regroup arithmetic (False)
@@ -149,8 +168,12 @@ def set_options(kernel: Kernel, /, *switches: str, **options: Any) -> Kernel:
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
     build_options   more flags for the target's compiler
     write_code      print the generated code (False)
+    return_dict     `knl(queue, ...)` returns its outputs by name (False)
     """
-    changes = {**dict.fromkeys(name_list(switches), True), **options}
+    changes: dict[str, Any] = {}
+    for switch in (*switches, options):
+        given = vars(switch) if isinstance(switch, Options) else switch
+        changes |= given if isinstance(given, Mapping) else dict.fromkeys(name_list(given), True)
     return kernel.edited(lambda kernel: replace(kernel, options=updated_options(kernel.options, changes)))
 
 
@@ -163,8 +186,7 @@ def assume_independent(kernel: Kernel, inames: Any, arrays: Any) -> Kernel:
     loops, names = name_list(inames), name_list(arrays)
     kernel.require_loops(loops)
     for name in names:
-        if name not in kernel.arrays:
-            raise KernelgenError(f"kernel {kernel.name!r}: {unknown('array', name, kernel.arrays)}")
+        require_array(kernel, name)
     entries = tuple(Independence(len(kernel.history), name, tuple(map(p.Variable, loops))) for name in names)
     return kernel.with_meaning().with_instructions(
         replace(i, independence=i.independence + entries) if set(loops) <= set(i.loops) else i

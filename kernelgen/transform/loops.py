@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import islpy as isl
 import pymbolic.primitives as p
 
-from kernelgen.errors import IllegalTransformError, KernelgenError
-from kernelgen.ir.affine import equal, substitute_region
-from kernelgen.ir.expr import Negative, Reduction, walk
-from kernelgen.ir.isl_ast import least
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import between
+from kernelgen.ir.expr import Datum, Expr, Negative, Reduction, walk
+from kernelgen.ir.instruction import Independence
+from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.kernel import Kernel
-from kernelgen.ir.linear import add, multiply
+from kernelgen.ir.linear import add, difference, multiply, simplify
 from kernelgen.ir.match import select
 from kernelgen.ir.reindex import Reindexing, reindex, split_loop
 from kernelgen.ir.tags import SEQUENTIAL
@@ -24,13 +24,23 @@ from kernelgen.transform.recording import integer, new_name, transform
 from kernelgen.transform.tagging import with_priority, with_tags
 
 
+def _halves(kernel: Kernel, loop: str, outer: str | None, inner: str | None) -> tuple[str, str]:
+    outer, inner = new_name(kernel, outer, f"{loop}_outer"), new_name(kernel, inner, f"{loop}_inner")
+    if outer == inner:
+        raise KernelgenError(f"the outer and the inner loop cannot both be named {outer!r}")
+    return outer, inner
+
+
+def _require_untagged(kernel: Kernel, loop: str, is_checked: bool) -> None:
+    if is_checked and kernel.tag(loop).kind not in (SEQUENTIAL.kind, "ord", "l.auto"):
+        raise KernelgenError(f"loop {loop!r} is tagged {kernel.tag(loop)}; untag it before you split it")
+
+
 def _split(
     kernel: Kernel, loop: str, length: int, outer: str | None, inner: str | None, within: str | None
 ) -> tuple[Kernel, str, str]:
     kernel.require_loops([loop])
-    outer, inner = new_name(kernel, outer, f"{loop}_outer"), new_name(kernel, inner, f"{loop}_inner")
-    if outer == inner:
-        raise KernelgenError(f"the outer and the inner loop cannot both be named {outer!r}")
+    outer, inner = _halves(kernel, loop, outer, inner)
     length = integer(length, "the length of a tile", least=1)
     return split_loop(kernel, loop, length, outer, inner, select(kernel, within)), outer, inner
 
@@ -40,7 +50,6 @@ def split_iname(
     kernel: Kernel,
     split_iname: str,
     inner_length: int,
-    *,
     outer_iname: str | None = None,
     inner_iname: str | None = None,
     outer_tag: str | None = None,
@@ -58,8 +67,7 @@ def split_iname(
     Full tiles get code of their own when the inner loop is innermost, unrolled, a vector or
     a lane loop. Any `slabs` but (0, 0) ask for that in other cases too.
     """
-    if do_tagged_check and kernel.tag(split_iname).kind not in (SEQUENTIAL.kind, "ord", "l.auto"):
-        raise KernelgenError(f"loop {split_iname!r} is tagged {kernel.tag(split_iname)}; untag it before you split it")
+    _require_untagged(kernel, split_iname, do_tagged_check)
     if not isinstance(slabs, (tuple, list)) or len(slabs) != 2:
         raise KernelgenError(f"slabs must be a pair of integers, not {slabs!r}")
     split, outer, inner = _split(kernel, split_iname, inner_length, outer_iname, inner_iname, within)
@@ -121,137 +129,92 @@ def reverse(kernel: Kernel, iname: str, *, within: str | None = None) -> Kernel:
     return reindex(kernel, Reindexing({iname: Negative(p.Variable(iname))}, (iname,)), select(kernel, within))
 
 
-def _renamed(kernel: Kernel, old: str, new: str, ids: set[str]) -> Kernel:
-    return reindex(kernel, Reindexing({old: p.Variable(new)}, (new,)), ids)
-
-
-@transform
-def rename_iname(
-    kernel: Kernel,
-    old_iname: str,
-    new_iname: str,
-    existing_ok: bool = False,
-    within: str | None = None,
-    preserve_tags: bool = True,
-) -> Kernel:
-    """Rename a loop. With `existing_ok` the new name may be another loop's, which fuses the two.
-
-    for i: b[i] = a[i]         for i:
-    for j: c[j] = b[j]     ->      b[i] = a[i]
-                                   c[i] = b[i]
-
-    Each instruction keeps its own iterations, so the loops' bounds may differ.
-    """
-    kernel.require_loops([old_iname])
-    if old_iname == new_iname:
-        return kernel
-    host = next((i for i in kernel.instructions if new_iname in i.loops), None)
-    if not (existing_ok and new_iname in kernel.all_inames()):
-        new_name(kernel, new_iname, "")
-    renamed = _renamed(kernel, old_iname, new_iname, select(kernel, within))
-    if host:
-        piece = {new_iname: host.pieces.get(new_iname, "")}
-        renamed = renamed.with_instructions(
-            i if i is before else replace(i, pieces={**i.pieces, **piece})
-            for i, before in zip(renamed.instructions, kernel.instructions, strict=True)
-        )
-    if preserve_tags and old_iname in kernel.iname_tags:
-        renamed = with_tags(renamed, {new_iname: kernel.tag(old_iname)})
-    return replace(renamed, slabbed=renamed.slabbed | ({new_iname} if old_iname in kernel.slabbed else set()))
-
-
-@transform
-def duplicate_inames(
-    kernel: Kernel,
-    inames: Any,
-    within: str | None,
-    new_inames: Any = None,
-    suffix: str | None = None,
-    tags: Mapping[str, str] | None = None,
-) -> Kernel:
-    """Give some instructions loops of their own, which distributes those loops.
-
-    for i:                     for i: b[i] = a[i]
-        b[i] = a[i]        ->  for i_0: c[i_0] = b[i_0]
-        c[i] = b[i]
-
-    `tags` are for the new loops, under their old names.
-    """
-    loops = name_list(inames)
-    kernel.require_loops((*loops, *(tags or ())))
-    wanted = list(name_list(new_inames) if isinstance(new_inames, str) else new_inames or [None] * len(loops))
-    if len(wanted) != len(loops):
-        raise KernelgenError(f"duplicate_inames has {len(loops)} loops, but {len(wanted)} new names")
-    ids = select(kernel, within)
-    for loop, name in zip(loops, wanted, strict=True):
-        name = new_name(kernel, name, loop + (suffix or ""))
-        kernel = with_tags(_renamed(kernel, loop, name, ids), {name: (tags or {}).get(loop)})
-    return kernel
-
-
-def _parse_map(spec: Any) -> tuple[tuple[str, ...], tuple[str, ...], Region]:
-    """(old loops, new loops, the relation, in which the old loops' names end in a prime)"""
-    try:
-        relation = isl.Map(str(spec))
-    except isl.Error as error:
-        raise KernelgenError(
-            f"map_domain takes an isl map such as '{{ [i] -> [j]: j = i + 1 }}', not {spec!r}"
-        ) from error
-    # isl's printer drops the name of a dimension that equals an expression, so ask the user's own object.
-    named = spec if isinstance(spec, (isl.Map, isl.BasicMap)) else relation
-    old, new = (
-        tuple(name or "" for name in named.get_var_names(side)) for side in (isl.dim_type.in_, isl.dim_type.out)
-    )
-    for position in (position for position, name in enumerate(new) if not name):
-        # In `[i,j] -> [s,j]`, isl reads the second j as a value, not as a name.
-        kept = (
-            n for k, n in enumerate(old) if relation <= relation.equate(isl.dim_type.in_, k, isl.dim_type.out, position)
-        )
-        new = (*new[:position], next(kept, ""), *new[position + 1 :])
-    if "" in (*old, *new):
-        raise KernelgenError("every dimension of the map needs a name, as in '{ [i] -> [j]: j = i + 1 }'")
-    points = relation.wrap().flatten()
-    for position, name in enumerate((*(f"{loop}'" for loop in old), *new)):
-        points = points.set_dim_name(isl.dim_type.set, position, name)
-    return old, new, Region.from_isl(points)
-
-
-@transform
-def map_domain(kernel: Kernel, transform_map: Any) -> Kernel:
-    """Replace loops by their images under a one-to-one isl map. The new loops nest as listed.
-
-    for i, j:              for s, j:
-        a[i,j] = 0     ->      a[s-j,j] = 0      "{ [i,j] -> [s,j]: s = i + j }"
-    """
-    old, new, relation = _parse_map(transform_map)
-    kernel.require_loops(old)
-    for name in new:
-        if name not in old:
-            new_name(kernel, name, "")
-    primed = {loop: f"{loop}'" for loop in old}
-    for name in relation.names - {*primed.values(), *new} - kernel.integers:
-        raise KernelgenError(f"the map uses {name!r}, which is no loop or parameter of kernel {kernel.name!r}")
-    domains = [
+def iterations_in(kernel: Kernel, loops: Sequence[str], ids: Container[str] | None = None) -> list[Region]:
+    """The domains of the instructions and reductions that run in all of these loops."""
+    return [
         domain
         for i in kernel.instructions
+        if ids is None or i.id in ids
         for domain in (
-            [i.domain] if set(old) <= set(i.loops) else
-            [i.domain & n.domain for n in walk(i.expression) if isinstance(n, Reduction) and set(old) <= set(n.loops)]
+            [i.domain] if set(loops) <= set(i.loops) else
+            [i.domain & n.domain for n in walk(i.expression) if isinstance(n, Reduction) and set(loops) <= set(n.loops)]
         )
     ]  # fmt: skip
-    others = kernel.all_inames() - relation.names - set(old)
-    covered = Region.union(domain.without(others) for domain in domains).renamed(primed) & kernel.assumed
-    used = relation & covered
-    twin = used.renamed({name: f"{name}''" for name in new})
-    is_function = used & twin <= equal((f"{name}''", p.Variable(name)) for name in new)
-    if not (covered <= relation.without(new) and is_function and used.is_bounded(list(primed.values()))):
-        raise IllegalTransformError(
-            f"map_domain: the map must give each iteration of {', '.join(old)} exactly one image"
+
+
+def _reach(kernel: Kernel, loop: str, ids: Container[str]) -> Region:
+    """A loop's values, whatever the other loops' are."""
+    whole = Region.union(iterations_in(kernel, [loop], ids)) & kernel.assumed
+    return whole.shadow(kernel.all_inames() - {loop}).relaxed().hull()
+
+
+@transform
+def chunk_iname(
+    kernel: Kernel,
+    split_iname: str,
+    num_chunks: int,
+    outer_iname: str | None = None,
+    inner_iname: str | None = None,
+    outer_tag: str | None = None,
+    inner_tag: str | None = None,
+    slabs: tuple[int, int] = (0, 0),
+    do_tagged_check: bool = True,
+    within: str | None = None,
+) -> Kernel:
+    """Split a loop into a given number of runs.
+
+    for i in 0..n-1:       for i_outer in 0..3:
+        a[i] = 0       ->      for i_inner in that quarter of 0..n-1:
+                                   a[i_inner] = 0
+    """
+    loop, count = split_iname, integer(num_chunks, "the number of chunks", least=1)
+    kernel.require_loops([loop])
+    _require_untagged(kernel, loop, do_tagged_check)
+    outer, inner = _halves(kernel, loop, outer_iname, inner_iname)
+    ids = select(kernel, within)
+    if not (reach := _reach(kernel, loop, ids)).is_bounded([loop]):
+        raise KernelgenError(f"loop {loop!r} cannot be cut into chunks, since only data bounds it")
+    first = least(reach, loop)
+    length = simplify(p.FloorDiv(add(difference(greatest(reach, loop), first), count), count))
+    chunk, at = p.Variable(outer), p.Variable(inner)
+    if isinstance(length, int):
+        limits = between(0, outer, count) & between(0, inner, max(length, 1))
+        kernel = reindex(
+            kernel, Reindexing({loop: add(first, multiply(length, chunk), at)}, (outer, inner), limits), ids
         )
-    # The map's own bounds only add cases to the inverse, if it has one without them.
-    source = relation if relation.is_bounded(list(primed.values())) else used
-    inverse = {loop: least(source.without(set(primed.values()) - {primed[loop]}), primed[loop]) for loop in old}
-    if not used <= equal((primed[loop], value) for loop, value in inverse.items()):
-        raise IllegalTransformError(f"map_domain: the map gives two iterations of {', '.join(old)} the same image")
-    image = substitute_region(relation, {primed[loop]: value for loop, value in inverse.items()})
-    return reindex(kernel, Reindexing(inverse, new, image))
+    else:
+        # A chunk starts at a product of a loop and a size, which isl cannot hold. It is told that chunks ascend.
+        start, stop = (Datum(add(first, multiply(length, add(chunk, k)))) for k in (0, 1))
+        bounds = (p.Comparison(at, ">=", start), p.Comparison(at, "<", stop))
+        kernel = reindex(kernel, Reindexing({loop: at}, (outer, inner), between(0, outer, count), bounds), ids)
+        fact = Independence(len(kernel.history), None, (chunk, at))
+        kernel = kernel.with_instructions(
+            replace(i, independence=(*i.independence, fact)) if outer in i.loops else i for i in kernel.instructions
+        )
+    return with_tags(replace(kernel, splits=(*kernel.splits, (outer, inner))), {outer: outer_tag, inner: inner_tag})
+
+
+@transform
+def join_inames(
+    kernel: Kernel, inames: Any, new_iname: str | None = None, tag: str | None = None, within: str | None = None
+) -> Kernel:
+    """Make one loop of several, the fastest last. All but the first need constant bounds.
+
+    for i:                     for j_and_i:
+        for j in 0..3:     ->      a[j_and_i // 4, j_and_i % 4] = 0
+            a[i,j] = 0
+    """
+    loops = name_list(inames)
+    kernel.require_loops(loops)
+    if len(set(loops)) < max(len(loops), 1):
+        raise KernelgenError(f"join_inames needs distinct loops, not {inames!r}")
+    ids, name = select(kernel, within), new_name(kernel, new_iname, "_and_".join(reversed(loops)))
+    rest: Expr = p.Variable(name)
+    values = {}
+    for loop in reversed(loops[1:]):
+        low, high = _reach(kernel, loop, ids).extremes(loop)
+        if low is None or high is None:
+            raise KernelgenError(f"loop {loop!r} needs constant bounds to be joined; use fix_parameters or assume")
+        values[loop] = add(p.Remainder(rest, high - low + 1), low)
+        rest = simplify(p.FloorDiv(rest, high - low + 1))
+    return with_tags(reindex(kernel, Reindexing({loops[0]: rest, **values}, (name,)), ids), {name: tag})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,15 +15,16 @@ from kernelgen.ir.expr import (
     Reduction,
     RuleUse,
     as_index,
+    map_children,
     mentioned,
     variables,
     walk,
 )
 from kernelgen.ir.kernel import Kernel
-from kernelgen.ir.match import select
 from kernelgen.ir.numtype import NumType, to_dtype
 from kernelgen.ir.printing import show
 from kernelgen.ir.reindex import substitute_everywhere
+from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import name_list
 from kernelgen.transform.recording import new_name, transform
 from kernelgen.transform.staging import Tile
@@ -31,10 +32,16 @@ from kernelgen.transform.tagging import with_tags
 from kernelgen.transform.uses import find_uses, instruction_id, load_tile, loop_names
 
 
+def _detached(node: Expr, around: Region) -> Expr:
+    """With reductions whose domains no longer repeat the bounds of the loops around them."""
+    node = map_children(node, lambda child: _detached(child, around))
+    return replace(node, domain=node.domain.given(around)) if isinstance(node, Reduction) else node
+
+
 @transform
 def precompute(
     kernel: Kernel,
-    subst_use: str | Sequence[str],
+    subst_use: Any,
     sweep_inames: Any = None,
     *,
     within: str | None = None,
@@ -58,26 +65,22 @@ def precompute(
     each parameter; `storage_axes` gives another order. The loops over them are named after
     them, or by `precompute_inames`. A `dtype` must be the one that the rule has anyway.
     """
-    # A use such as "f(i)" stands for its rule.
-    subst_use, *others = {
-        str(use).partition("(")[0].strip() for use in ([subst_use] if isinstance(subst_use, str) else subst_use or [""])
-    }
+    # A use such as "f(i)" stands for its rule, and "f$tag" for the uses so tagged.
+    given = subst_use if isinstance(subst_use, (tuple, list)) and subst_use else [subst_use]
+    picks = [str(use).partition("(")[0].replace(" ", "").split("$") for use in given]
+    subst_use, *others = {name for name, *_ in picks}
     if others:
         raise KernelgenError("precompute takes the uses of one rule at a time")
     if subst_use not in kernel.rules:
         raise KernelgenError(f"kernel {kernel.name!r}: {unknown('rule', subst_use, kernel.rules)}")
     sweep, pinned = name_list(sweep_inames), name_list(precompute_outer_inames)
     kernel.require_loops((*sweep, *pinned))
-    ids = select(kernel, within)
-    found: list[RuleUse] = []
 
-    def collect(node: Expr) -> tuple[Expr, ...] | None:
-        if not isinstance(node, RuleUse) or node.name != subst_use:
-            return None
-        found.append(node)
-        return ()
+    def is_picked(node: Expr) -> bool:
+        return isinstance(node, RuleUse) and node.name == subst_use and any(node.tags >= set(t) for _, *t in picks)
 
-    if not find_uses(kernel, ids, collect):
+    uses = find_uses(kernel, within, lambda node: () if is_picked(node) else None)
+    if not (found := [_detached(use.node, use.scope.domain) for use in uses]):
         raise KernelgenError(f"no selected instruction of kernel {kernel.name!r} uses the rule {subst_use!r}")
     rule = found[0]
     if any(use.body != rule.body for use in found):
@@ -93,7 +96,7 @@ def precompute(
     axes = {axis: axes[axis] for axis in (*name_list(storage_axes), *axes)}
 
     def find(node: Expr) -> tuple[Expr, ...] | None:
-        if not isinstance(node, RuleUse) or node.name != subst_use:
+        if not is_picked(node):
             return None
         arguments = dict(zip(node.formals, node.arguments, strict=True))
         return tuple(arguments.get(name, p.Variable(name)) for name in axes.values())
@@ -103,7 +106,7 @@ def precompute(
 
     name = new_name(kernel, temporary_name, subst_use)
     tile = Tile(
-        kernel, name, find_uses(kernel, ids, find), sweep, mentioned(rule.body), {*pinned, *free.difference(sweep)}
+        kernel, name, find_uses(kernel, within, find), sweep, mentioned(rule.body), {*pinned, *free.difference(sweep)}
     )
     stems = [list(axes)[axis].strip() for axis in tile.axes]
     wanted = [*name_list(precompute_inames), *[None] * len(stems)][: len(stems)]

@@ -13,24 +13,22 @@ from kernelgen.ir.data import to_address_space
 from kernelgen.ir.expr import (
     Expr,
     access,
-    is_access,
     mentioned,
-    parts,
     variables,
 )
 from kernelgen.ir.kernel import Kernel
-from kernelgen.ir.match import select
 from kernelgen.ir.reindex import substitute_everywhere
 from kernelgen.signatures import name_list
-from kernelgen.transform.recording import new_name, transform
+from kernelgen.transform.recording import new_name, require_array, transform
 from kernelgen.transform.staging import Tile, Use, stageable
 from kernelgen.transform.tagging import with_tags
-from kernelgen.transform.uses import find_uses, instruction_id, load_tile, loop_names
+from kernelgen.transform.uses import array_finder, find_uses, instruction_id, load_tile, loop_names
 
 
-def _whole_axes(uses: Sequence[Use], subscript: str, kernel: Kernel) -> tuple[str, ...]:
+def _whole_axes(uses: Sequence[Use], subscript: Any, kernel: Kernel) -> tuple[str, ...]:
     """The loops to sweep so that the axes marked `:` in a subscript are fetched whole."""
-    marks = [mark.strip() == ":" for mark in subscript.split(",")]
+    entries = subscript.split(",") if isinstance(subscript, str) else subscript
+    marks = [isinstance(entry, (slice, p.Slice)) or ":" in str(entry) for entry in entries]
     if len(marks) != len(uses[0].coordinates):
         raise KernelgenError(f"the subscript [{subscript}] does not have one entry for each axis")
     moving = variables(
@@ -60,6 +58,8 @@ def add_prefetch(
     rule_name: str | None = None,
     temporary_name: str | None = None,
     temporary_address_space: Any = None,
+    temporary_scope: Any = None,
+    footprint_subscripts: Any = None,
     fetch_bounding_box: bool = False,
     fetch_outer_inames: Any = None,
     prefetch_insn_id: str | None = None,
@@ -72,7 +72,8 @@ def add_prefetch(
         for i_inner:               ->      for a_dim_0: a_fetch[a_dim_0] = a[16*i_outer + a_dim_0]
             b[i] = a[i] + a[i+1]           for i_inner: b[i] = a_fetch[i_inner] + a_fetch[i_inner+1]
 
-    `"u[e,:,:]"` for the name also sweeps the loops that index the axes marked `:`. Writes are not
+    `"u$tag"` for the name picks the reads so tagged. `"u[e,:,:]"`, or `footprint_subscripts`, also
+    sweeps the loops that index the axes marked `:`. Writes are not
     redirected, nor are reads that follow other loops instead of the swept ones. The temporary
     has the array's axes, less those on which the tile is one element thick. With
     `layout="loops"` it has one axis for each swept loop instead, in the order given, which
@@ -80,24 +81,22 @@ def add_prefetch(
     The copy's loops are `a_dim_0`, `a_dim_1` and so on, and are tagged `default_tag`.
     """
     var_name, _, subscript = (part.strip() for part in var_name.strip().removesuffix("]").partition("["))
-    if var_name not in kernel.arrays:
-        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('array', var_name, kernel.arrays)}")
+    stem = var_name.replace("$", "_")
+    var_name, index_of = array_finder(var_name)
+    array = require_array(kernel, var_name)
     if layout not in ("array", "loops"):
         raise KernelgenError(unknown("layout", layout, ("array", "loops")))
     stageable(kernel, var_name)
     sweep, pinned = name_list(sweep_inames), name_list(fetch_outer_inames)
     kernel.require_loops((*sweep, *pinned))
-    ids = select(kernel, within) - {i.id for i in kernel.instructions if i.staged == var_name}
-
-    def index_of(node: Expr) -> tuple[Expr, ...] | None:
-        return parts(node)[1] if is_access(node) and parts(node)[0] == var_name else None
-
-    uses = find_uses(kernel, ids, index_of)
+    uses = find_uses(kernel, within, index_of, var_name)
     if not uses:
         raise KernelgenError(f"no selected instruction of kernel {kernel.name!r} reads {var_name!r}")
-    sweep = tuple(dict.fromkeys((*sweep, *_whole_axes(uses, subscript, kernel)))) if subscript else sweep
+    given = [footprint_subscripts] if isinstance(footprint_subscripts, (str, tuple)) else footprint_subscripts or ()
+    for marks in filter(None, (subscript, *given)):
+        sweep = tuple(dict.fromkeys((*sweep, *_whole_axes(uses, marks, kernel))))
     uses = _along_sweep(uses, sweep, kernel) if layout == "array" else uses
-    name = new_name(kernel, temporary_name, f"{var_name}_fetch")
+    name = new_name(kernel, temporary_name, f"{stem}_fetch")
     source = kernel.temporary_variables.get(var_name)
     hidden = source.instance_axes if source else 0
     index = uses[0].coordinates
@@ -118,18 +117,20 @@ def add_prefetch(
             )
         find, hidden = swept_loops, 0
         outer |= variables(*index) & kernel.all_inames() - set(sweep)
-        uses = find_uses(kernel, ids, find)
+        uses = find_uses(kernel, within, find, var_name)
     tile = Tile(kernel, name, uses, sweep, {var_name, *mentioned(*index)}, outer)
     rank = len(uses[0].coordinates) - hidden
+    axis_names = array.axis_names if array.axis_names and layout == "array" else range(max(rank, 1))
     wanted = name_list(dim_arg_names) or (None,) * rank
     if len(wanted) != rank:
         raise KernelgenError(f"dim_arg_names needs {rank} names for {var_name!r}, not {len(wanted)}")
     loops = loop_names(
         tile,
         [wanted[axis - hidden] if axis >= hidden else None for axis in tile.axes],
-        [f"{var_name}_dim_{max(axis - hidden, 0)}" for axis in tile.axes],
+        [f"{stem}_dim_{axis_names[max(axis - hidden, 0)]}" for axis in tile.axes],
     )
-    temporary = replace(tile.temporary(), typed_like=var_name, address_space=to_address_space(temporary_address_space))
-    key = instruction_id(kernel, prefetch_insn_id, rule_name or f"{var_name}_fetch_rule")
+    space = to_address_space(temporary_scope if temporary_address_space is None else temporary_address_space)
+    temporary = replace(tile.temporary(), typed_like=var_name, address_space=space)
+    key = instruction_id(kernel, prefetch_insn_id, rule_name or f"{stem}_fetch_rule")
     staged = load_tile(tile, find, fetched, loops, key, temporary, fetch_bounding_box)
     return with_tags(staged, {loop: default_tag for loop in loops if loop not in kernel.all_inames()})

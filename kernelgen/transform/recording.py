@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
@@ -10,10 +11,11 @@ from typing import Any, Concatenate, ParamSpec, cast
 
 import numpy as np
 
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import IllegalTransformError, KernelgenError, unknown
+from kernelgen.ir.data import Array, Temporary
 from kernelgen.ir.kernel import Kernel, Step
 from kernelgen.polyhedra.budget import budget
-from kernelgen.signatures import checked
+from kernelgen.signatures import checked, name_list
 
 P = ParamSpec("P")
 Transform = Callable[Concatenate[Kernel, P], Kernel]
@@ -24,17 +26,32 @@ def require_kernel(kernel: object, function: str) -> None:
         raise KernelgenError(f"{function} takes a kernel from make_kernel first, not {type(kernel).__name__}")
 
 
+def _on_callees(kernel: Kernel, step: Step) -> Kernel:
+    changed = kernel
+    for name in (name for name, found in kernel.callables_table.items() if isinstance(found, Kernel)):
+        with contextlib.suppress(KernelgenError):
+            changed = changed.with_kernel(step(kernel.callables_table[name]))
+    return changed
+
+
 def declaration(function: Transform[P]) -> Transform[P]:
-    """A recorded step that may change what the kernel means."""
+    """A recorded step that may change what the kernel means.
+
+    If it does not apply to a program's own kernel, it goes to those of the others to which it does.
+    """
 
     @functools.wraps(function)
     def recorded(kernel: Kernel, *args: Any, **kwargs: Any) -> Kernel:
         require_kernel(kernel, function.__name__)
-        with budget(function.__name__):
-            changed = function(kernel, *args, **kwargs)
         # Copies, so that a list which the caller reuses does not rewrite the history.
         step = Step(public, tuple(map(copy.copy, args)), {name: copy.copy(v) for name, v in kwargs.items()})
-        return replace(changed, history=(*kernel.history, step), previous=kernel)
+        try:
+            with budget(function.__name__):
+                changed = function(kernel, *args, **kwargs)
+        except KernelgenError as error:
+            if isinstance(error, IllegalTransformError) or (changed := _on_callees(kernel, step)) is kernel:
+                raise
+        return replace(changed.with_roles(), history=(*kernel.history, step), previous=kernel)
 
     public = cast("Transform[P]", checked(recorded))
     return public
@@ -68,3 +85,16 @@ def integer(value: object, what: str, least: int | None = None) -> int:
     if abs(int(value)) >= 2**62:
         raise KernelgenError(f"{what} is past the limit of 2**62")
     return int(value)
+
+
+def require_array(kernel: Kernel, name: str) -> Array:
+    if name not in kernel.arrays:
+        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('array', name, kernel.arrays)}")
+    return kernel.arrays[name]
+
+
+def require_temporaries(kernel: Kernel, names: Any) -> list[Temporary]:
+    for name in name_list(names):
+        if name not in kernel.temporary_variables:
+            raise KernelgenError(f"kernel {kernel.name!r}: {unknown('temporary', name, kernel.temporary_variables)}")
+    return [kernel.temporary_variables[name] for name in name_list(names)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,8 +13,8 @@ from kernelgen.ir.expr import (
     Expr,
     Minus,
     RuleUse,
+    as_index,
     children_of,
-    expand_rules,
     formal_name,
     map_children,
     rewrite,
@@ -23,7 +24,7 @@ from kernelgen.ir.expr import (
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import simplify
-from kernelgen.ir.match import select
+from kernelgen.ir.match import select, stack_match
 from kernelgen.ir.printing import show
 from kernelgen.transform.recording import new_name, transform
 
@@ -75,6 +76,17 @@ def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence
     return edited
 
 
+def _bound(body: Expr, values: Mapping[str, Expr]) -> Expr:
+    """The rules that a body uses have parameters of their own."""
+
+    def visit(node: Expr) -> Expr | None:
+        if isinstance(node, RuleUse):
+            return replace(node, arguments=tuple(rewrite(argument, visit) for argument in node.arguments))
+        return values.get(node.name) if isinstance(node, p.Variable) else None
+
+    return rewrite(body, visit)
+
+
 @transform
 def expand_subst(kernel: Kernel, within: str | None = None) -> Kernel:
     """Replace the uses of rules by their bodies. Compiling does this in any case.
@@ -82,5 +94,15 @@ def expand_subst(kernel: Kernel, within: str | None = None) -> Kernel:
     f(x) := 2*a[x]
     b[i] = f(i+1)      ->  b[i] = 2*a[i+1]
     """
-    ids = select(kernel, within)
-    return kernel.with_instructions(i.map_expressions(expand_rules) if i.id in ids else i for i in kernel.instructions)
+    matches = stack_match(kernel, within)
+
+    def expanded(instruction: Instruction, node: Expr, stack: tuple[RuleUse, ...] = ()) -> Expr:
+        if not isinstance(node, RuleUse):
+            return map_children(node, lambda child: expanded(instruction, child, stack))
+        arguments = tuple(expanded(instruction, argument, stack) for argument in node.arguments)
+        body = expanded(instruction, node.body, (*stack, node))
+        if not matches(instruction, (*stack, node)):
+            return replace(node, arguments=arguments, body=body)
+        return _bound(body, dict(zip(node.formals, map(as_index, arguments), strict=True)))
+
+    return kernel.with_instructions(i.map_expressions(functools.partial(expanded, i)) for i in kernel.instructions)

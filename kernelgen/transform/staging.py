@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pymbolic.primitives as p
@@ -12,12 +12,14 @@ from kernelgen.analysis.boxes import filled_box, window
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import equal, is_affine, substitute_region
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, access, mentioned, variables
+from kernelgen.ir.expr import SWEPT, Datum, Expr, access, data_in, mentioned, rewrite, substitute, variables
 from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction, Role
+from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add, difference, simplify
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.data_bounds import bound_region
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Use:
     instruction: Instruction
     scope: Scope
     coordinates: tuple[Expr, ...]
+    node: Expr = None
 
 
 def _are_equal(one: Expr, other: Expr, kernel: Kernel) -> bool:
@@ -56,7 +59,8 @@ class Tile:
             if not any(loop in use.scope.loops for use in uses):
                 raise KernelgenError(f"no access that {name!r} would hold is inside the swept loop {loop!r}")
         first = uses[0]
-        self.outer = tuple(n for n in first.scope.loops if n not in sweep and all(n in use.scope.loops for use in uses))
+        around = (n for n in first.scope.loops if n not in (*sweep, *SWEPT))
+        self.outer = tuple(n for n in around if all(n in use.scope.loops for use in uses))
         still = {*self.outer, *kernel.arrays, *kernel.arg_dict}
         self.fixed = {
             axis: coordinate
@@ -80,20 +84,50 @@ class Tile:
         writing = {
             loop
             for i in kernel.instructions
-            if i.target in sources and not (is_buffer and i in users)
+            if not sources.isdisjoint(i.targets) and not (is_buffer and i in users)
             for loop in i.loops
         }
         if stray := pinned.difference(self.outer):
             raise KernelgenError(f"loop {min(stray)!r} must be around all uses of {name!r}, and not be swept")
         needed = variables(*moving, *self.fixed.values()) | writing | pinned
+        self._inherit_bounds(needed)
+        needed |= variables(*self.guards, *self.data, *self.bounds)
         self.key = tuple(loop for loop in self.outer if loop in needed)
         covered = self.cells(uses) & kernel.assumed
         self.windows = {axis: window(covered, element(axis), self.key, kernel.parameters) for axis in self.axes}
 
-    def cells(self, uses: Sequence[Use]) -> Region:
+    def _inherit_bounds(self, needed: set[str]) -> None:
+        """Copies take over the data bounds that all uses have, if the data stands still while the tile is used."""
+        loops = self.kernel.all_inames()
+        common = [c for c in self.uses[0].scope.conditions if all(c in use.scope.conditions for use in self.uses)]
+        steady = [c for c in common if variables(*data_in(c) or [c]) & loops <= set(self.outer)]
+        self.bounds: list[Expr] = []
+        for bound in reversed(list(filter(data_in, steady))):
+            own = rewrite(bound, lambda node: 0 if isinstance(node, Datum) else None)
+            if variables(own) & (needed | variables(*self.bounds)) & loops:
+                self.bounds.insert(0, bound)
+        last = max(map(steady.index, self.bounds), default=0)
+        self.guards = [condition for condition in steady[:last] if not data_in(condition)]
+        self.data = {datum: f"'datum{k}" for k, datum in enumerate(data_in(*self.bounds))}
+        # Whether the copy reads only what the uses would.
+        self.is_exact = all({*self.bounds, *self.guards} >= set(use.scope.conditions) for use in self.uses)
+
+    def _predicates(self, uses: Sequence[Use], values: Mapping[str, Expr], domain: Region) -> tuple[Expr, ...]:
+        if not self.bounds:
+            return ()
+        bounded = Region.intersection(bound_region(bound, self.data) for bound in self.bounds)
+        left = substitute_region(self.cells(uses, bounded), values).given(domain)
+        pieces = [c.region() for c in left.constraints]
+        pieces = pieces if len(left.pieces()) == 1 and Region.intersection(pieces) <= left else [left]
+        data = {name: datum for datum, name in self.data.items()}
+        found = (substitute(condition_of(piece), data) for piece in pieces)
+        return (*self.guards, *sorted(found, key=lambda bound: len(variables(bound).difference(self.outer))))
+
+    def cells(self, uses: Sequence[Use], limit: Region | None = None) -> Region:
         """outer iteration -> coordinates"""
+        limit = limit or Region.everything()
         return Region.union(
-            (use.scope.domain & equal((element(axis), use.coordinates[axis]) for axis in self.axes)).without(
+            (use.scope.domain & limit & equal((element(axis), use.coordinates[axis]) for axis in self.axes)).without(
                 set(use.scope.loops).difference(self.outer)
             )
             for use in uses
@@ -122,13 +156,16 @@ class Tile:
             cells = filled_box(cells, [element(axis) for axis in self.axes])
         own = self.element_at(coordinates)
         first = uses[0].instruction
+        values = {element(axis): coordinates[axis] for axis in self.axes}
+        domain = substitute_region(cells, values).simplified()
         reducing = [loop for loop in self.outer if loop not in first.loops]
         return Instruction(
             id=key,
             assignee=value if role is Role.STORE else own,
             expression=own if role is Role.STORE else value,
             loops=(*self.outer, *loops),
-            domain=substitute_region(cells, {element(axis): coordinates[axis] for axis in self.axes}).simplified(),
+            domain=domain,
+            predicates=self._predicates(uses, values, domain),
             pieces={
                 **{n: piece for n, piece in first.pieces.items() if n in self.outer},
                 **dict.fromkeys(reducing, REDUCTION_PIECE),

@@ -49,10 +49,11 @@ def tag_inames(kernel: Kernel, iname_to_tag: Any, force: bool = False, ignore_no
 
 
 @transform
-def untag_inames(kernel: Kernel, iname_to_untag: Any, tag_type: str | None = None) -> Kernel:
+def untag_inames(kernel: Kernel, iname_to_untag: Any, tag_type: Any = None) -> Kernel:
     """Make loops sequential again; with `tag_type`, such as "g" or "g.0", only those so tagged."""
     loops = name_list(iname_to_untag)
     kernel.require_loops(loops)
+    tag_type = getattr(tag_type, "kind", tag_type)
     if tag_type not in (None, "g", "l"):
         parse_tag(tag_type)
     kept = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 
 import pymbolic.primitives as p
 
@@ -11,12 +11,18 @@ from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import (
+    Code,
     Expr,
+    RuleUse,
     expand_rules,
+    is_access,
+    parts,
+    tags_of,
     walk,
 )
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import stack_match
 from kernelgen.ir.printing import show
 from kernelgen.transform.recording import new_name
 from kernelgen.transform.staging import Tile, Use
@@ -25,32 +31,48 @@ from kernelgen.transform.staging import Tile, Use
 Finder = Callable[[Expr], tuple[Expr, ...] | None]
 
 
-def find_uses(kernel: Kernel, ids: Container[str], find: Finder) -> list[Use]:
-    uses = []
+def array_finder(spec: str) -> tuple[str, Finder]:
+    """The array that `a` or `a$tag` names, and the indices of its accesses that have those tags."""
+    name, *tags = (word.strip() for word in spec.split("$"))
+
+    def index_of(node: Expr) -> tuple[Expr, ...] | None:
+        is_use = is_access(node) and parts(node)[0] == name and tags_of(node).issuperset(tags)
+        return parts(node)[1] if is_use else None
+
+    return name, index_of
+
+
+def find_uses(kernel: Kernel, within: str | None, find: Finder, source: str | None = None) -> list[Use]:
+    """C text is left alone, and so are the copies that fill and empty `source`."""
+    uses, matches = [], stack_match(kernel, within)
     for instruction in kernel.instructions:
 
         def record(node: Expr, scope: Scope, instruction: Instruction = instruction) -> Expr | None:
-            if (coordinates := find(node)) is None:
+            coordinates = find(node)
+            if coordinates is None or not matches(instruction, (*scope.rules, *[node] * isinstance(node, RuleUse))):
                 return None
-            uses.append(Use(instruction, scope, tuple(map(scope.resolve, coordinates))))
+            uses.append(Use(instruction, scope, tuple(map(scope.resolve, coordinates)), node))
             return node
 
-        if instruction.id in ids:
+        if not isinstance(instruction.expression, Code) and (source is None or instruction.staged != source):
             rewrite_reads(instruction, kernel.integers, record)
     return uses
 
 
 def redirect_uses(tile: Tile, find: Finder) -> list[Instruction]:
-    def redirect(node: Expr, scope: Scope) -> Expr | None:
-        coordinates = find(node)
-        if coordinates is None:
-            return None
-        is_served = tuple(map(scope.resolve, coordinates)) in served
-        return tile.element_at([expand_rules(c) for c in coordinates]) if is_served else node
+    served = {(use.instruction, use.scope.rules, use.coordinates) for use in tile.uses}
 
-    served = {use.coordinates for use in tile.uses}
+    def redirected(instruction: Instruction) -> Instruction:
+        def redirect(node: Expr, scope: Scope) -> Expr | None:
+            coordinates = find(node)
+            if coordinates is None or (instruction, scope.rules, tuple(map(scope.resolve, coordinates))) not in served:
+                return None
+            return tile.element_at([expand_rules(c) for c in coordinates])
+
+        return rewrite_reads(instruction, tile.kernel.integers, redirect)
+
     users = {use.instruction for use in tile.uses}
-    return [rewrite_reads(i, tile.kernel.integers, redirect) if i in users else i for i in tile.kernel.instructions]
+    return [redirected(i) if i in users else i for i in tile.kernel.instructions]
 
 
 def loop_names(tile: Tile, wanted: Sequence[str | None], stems: Sequence[str]) -> list[str]:
@@ -83,7 +105,7 @@ def load_tile(
         for n in nodes
         if isinstance(n, p.Subscript) and not all(is_affine(i, {*kernel.integers, *loops}) for i in n.index_tuple)
     ]
-    if indirect and (bounding_box or any(use.scope.conditions for use in tile.uses)):
+    if indirect and (bounding_box or not tile.is_exact):
         raise IllegalTransformError(
             f"{tile.name!r} would read {show(indirect[0])} where the kernel does not, "
             "and that index may be out of bounds"

@@ -125,7 +125,7 @@ def grow_a_kernel_by_copies(lp, queue):
     entry = entry.copy(
         domains=[*entry.domains, isl.BasicSet("{[j]: 0<=j<3}")],
         instructions=[*entry.instructions, extra],
-        args=[*entry.args, lp.GlobalArg(fresh, np.float64, shape=(3,), is_input=False, is_output=True)],
+        args=[*entry.args, lp.GlobalArg(fresh, np.float64, shape=(3,), order="C", is_input=False, is_output=True)],
     )
     _, (out, more) = lp.assume(knl.with_kernel(entry), "n >= 1")(queue, a=_random(5))
     return {"out": out, "more": more, "fresh": fresh}

@@ -3,103 +3,155 @@
 from __future__ import annotations
 
 import re
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.frontend.dsl.conversion import converted
 from kernelgen.frontend.dsl.expressions import parse_list
 from kernelgen.frontend.dsl.resolve import Resolver
-from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar, Temporary, auto, parse_layout, to_address_space
+from kernelgen.ir.data import (
+    AddressSpace,
+    ArrayArgument,
+    Scalar,
+    Table,
+    Temporary,
+    Variable,
+    auto,
+    parse_layout,
+    to_address_space,
+)
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import simplify
 from kernelgen.ir.numtype import NumType, to_dtype
-from kernelgen.signatures import checked
+from kernelgen.signatures import constructor, name_list
 
 _NAMES = re.compile(r"\s*[^\W\d]\w*\s*(,\s*[^\W\d]\w*\s*)*")
-
-
-def _name(name: object) -> str:
-    if not isinstance(name, str) or not _NAMES.fullmatch(name):
-        raise KernelgenError(f"{name!r} is not a name, nor a list of names with commas between them")
-    return name
-
-
-def _type(dtype: Any, name: str) -> NumType | None:
-    return None if dtype is None or dtype is auto else NumType(to_dtype(dtype, repr(name)))
+# Hints for loopy's code, which can change no result here.
+_HINTS = ("for_atomic", "alignment", "tags", "approximately", "storage_shape", "read_only", "target")
+_KEYWORDS = (
+    "name", "dtype", "shape", "order", "strides", "offset", "dim_tags", "dim_names", "is_input", "is_output",
+    "address_space", "initializer", "base_storage", *_HINTS,
+)  # fmt: skip
 
 
 def _sizes(spec: Any, what: str) -> tuple[Expr | None, ...] | None:
     """A shape or strides: text, a number, or a sequence of those."""
     if spec is None or spec is auto:
         return None
-    if isinstance(spec, str):
-        return tuple(simplify(Resolver({}, {}).resolve(item, None)) for item in parse_list(spec, what))
     if isinstance(spec, (tuple, list)):
         return tuple(size for item in spec for size in _sizes(item, what) or (None,))
     if isinstance(spec, (int, np.integer)) and spec >= 0:
         return (int(spec),)
-    if isinstance(spec, p.ExpressionNode):
-        return (simplify(spec),)
+    if isinstance(spec, (str, p.ExpressionNode)):
+        items = parse_list(spec, what) if isinstance(spec, str) else (converted(spec),)
+        return tuple(simplify(Resolver().resolve(item, None)) for item in items)
     raise KernelgenError(f"{spec!r} cannot stand in {what}: use integers from 0 up, or text such as 'n+1'")
 
 
-def _layout(name: str, shape: Any, order: str | None, strides: Any, dim_tags: Any) -> dict[str, Any]:
-    if order not in (None, "C", "F"):
-        raise KernelgenError(f"the order of {name!r} must be 'C' or 'F', not {order!r}")
-    return {
-        "shape": _sizes(shape, f"the shape of {name!r}"),
-        "strides": _sizes(strides, f"the strides of {name!r}"),
-        "order": parse_layout(dim_tags, name) if dim_tags else order or "",
-    }
+def _attribute(name: str, key: str, value: Any) -> dict[str, Any]:
+    match key:
+        case "name":
+            if not isinstance(value, str) or not _NAMES.fullmatch(value):
+                raise KernelgenError(f"{value!r} is not a name, nor a list of names with commas between them")
+        case "dtype":
+            return {"type": None if value is None or value is auto else NumType(to_dtype(value, repr(name)))}
+        case "shape":
+            return {"shape": _sizes(value, f"the shape of {name!r}"), "shape_is_inferred": False}
+        case "strides":
+            value = _sizes(value, f"the strides of {name!r}")
+        case "offset":
+            (value,) = _sizes(value, f"the offset of {name!r}") or (auto if value is auto else 0,)
+        case "order":
+            if value not in (None, auto, "C", "F"):
+                raise KernelgenError(f"the order of {name!r} must be 'C' or 'F', not {value!r}")
+            return {key: value} if value in ("C", "F") else {}
+        case "dim_tags":
+            return parse_layout(value, name) if value else {}
+        case "is_input" | "is_output":
+            return {key.replace("is", "declared", 1): value}
+        case "dim_names":
+            return {"axis_names": name_list(value)}
+        case "address_space":
+            value = to_address_space(value)
+        case "initializer" if value is not None:
+            array = np.asarray(value)
+            array = array.astype(to_dtype(array.dtype, f"the initializer of {name!r}"))
+            table = Table(array.tobytes(), array.dtype, array.shape)
+            return {"table": table, "type": NumType(array.dtype), "shape": array.shape, "order": "C"}
+        case "initializer":
+            return {}
+    return {key: value}
 
 
-@checked
+def _read_attributes(variable: Variable, given: dict[str, Any]) -> dict[str, Any]:
+    name = given.get("name", variable.name)
+    own = {field.name for field in fields(variable)}
+    found: dict[str, Any] = {}
+    for key, value in given.items():
+        attributes = {} if key in _HINTS else _attribute(name, key, value)
+        if key not in _KEYWORDS or not attributes.keys() <= own:
+            raise KernelgenError(f"{name!r}: {unknown('keyword argument', key, _KEYWORDS)}")
+        for attribute in ("type", "shape") if "table" in attributes else ():
+            if found.get(attribute) not in (None, attributes[attribute]):
+                raise KernelgenError(f"the initializer of {name!r} has another dtype or shape than it declares")
+        found |= attributes
+    if isinstance(variable, ArrayArgument) and "shape" in given:
+        # With shape=None, an array may be longer than its accesses need.
+        found["slack"] = (None,) if given["shape"] is None else ()
+    return found
+
+
+Variable.read_attributes = _read_attributes
+
+
+@constructor(lambda value: isinstance(value, ArrayArgument))
 def GlobalArg(  # noqa: N802
-    name: str,
-    dtype: Any = None,
-    shape: Any = auto,
-    dim_tags: Any = None,
-    offset: Any = 0,
-    *,
-    strides: Any = None,
-    order: str | None = None,
-    is_input: bool | None = None,
-    is_output: bool | None = None,
+    name: str, dtype: Any = None, shape: Any = auto, dim_tags: Any = None, offset: Any = 0, **keywords: Any
 ) -> ArrayArgument:
     """An array argument. `name` may list several, with commas.
 
-    Strides and the offset count elements. `offset=auto` adds a parameter for it, such as `a_offset`.
+    The keywords are `order`, `strides`, `dim_names`, `is_input` and `is_output`. Strides and the
+    offset count elements. `offset=auto` adds a parameter for it, such as `a_offset`.
     """
-    (start,) = _sizes(offset, f"the offset of {name!r}") or (auto if offset is auto else 0,)
-    return ArrayArgument(
-        _name(name),
-        _type(dtype, name),
-        **_layout(name, shape, order, strides, dim_tags),
-        offset=start,
-        is_input=is_input,
-        is_output=is_output,
-    )
+    blank = ArrayArgument(name, order="")
+    return blank.copy(name=name, dtype=dtype, shape=shape, offset=offset, **keywords, dim_tags=dim_tags)
 
 
-@checked
-def ArrayArg(  # noqa: N802
-    name: str, *args: Any, address_space: AddressSpace = AddressSpace.GLOBAL, **kwargs: Any
-) -> ArrayArgument:
-    """`GlobalArg`, with the address space spelt out."""
-    if to_address_space(address_space) != AddressSpace.GLOBAL:
-        raise KernelgenError(f"argument {name!r} must be in global memory")
-    return GlobalArg(name, *args, **kwargs)
+@constructor(lambda value: isinstance(value, ArrayArgument))
+def ArrayArg(name: str, *args: Any, address_space: Any = AddressSpace.GLOBAL, **keywords: Any) -> Any:  # noqa: N802
+    """`GlobalArg`. A called kernel's array lives where the caller's does, whatever `address_space` says."""
+    to_address_space(address_space)
+    return GlobalArg(name, *args, **keywords)
 
 
-@checked
-def ValueArg(name: str, dtype: Any = None, approximately: int = 1000) -> Scalar:  # noqa: N802
-    """A scalar argument, passed by value. `approximately` is a hint that changes nothing."""
-    return Scalar(_name(name), _type(dtype, name))
+@constructor(lambda value: isinstance(value, ArrayArgument) and value.declared_output is False)
+def ConstantArg(name: str, *args: Any, **keywords: Any) -> Any:  # noqa: N802
+    """A `GlobalArg` that the kernel cannot write."""
+    return ArrayArg(name, *args, **{**keywords, "is_output": False})
 
 
-@checked
+@constructor(lambda value: isinstance(value, Scalar))
+def ValueArg(  # noqa: N802
+    name: str,
+    dtype: Any = None,
+    approximately: int = 1000,
+    is_output: bool = False,
+    is_input: bool = True,
+    tags: Any = None,
+) -> Scalar | ArrayArgument:
+    """A scalar argument, passed by value; a struct is passed as an array without axes."""
+    if is_output:
+        raise KernelgenError(f"the ValueArg {name!r} cannot be an output; use GlobalArg with shape=()")
+    scalar = Scalar(name).copy(name=name, dtype=dtype)
+    is_struct = scalar.type and scalar.type.kind == "V"
+    return ArrayArgument(name, scalar.type, shape=(), declared_output=False) if is_struct else scalar
+
+
+@constructor(lambda value: isinstance(value, Temporary))
 def TemporaryVariable(  # noqa: N802
     name: str,
     dtype: Any = None,
@@ -107,12 +159,17 @@ def TemporaryVariable(  # noqa: N802
     address_space: Any = None,
     dim_tags: Any = None,
     *,
-    order: str | None = None,
+    initializer: Any = None,
+    base_indices: Any = None,
+    offset: Any = 0,
+    **keywords: Any,
 ) -> Temporary:
-    """A variable that lives only while the kernel runs."""
-    return Temporary(
-        _name(name),
-        _type(dtype, name),
-        **_layout(name, shape, order, None, dim_tags),
-        address_space=to_address_space(address_space),
-    )
+    """A variable that lives only while the kernel runs.
+
+    The keywords are `order`, `dim_names` and `base_storage`; see `alias_temporaries` for that one.
+    With an `initializer`, it is a constant table.
+    """
+    if offset or any(base_indices or ()):
+        raise KernelgenError(f"the temporary {name!r}: an offset and base_indices are not supported")
+    attributes = {"dtype": dtype, "shape": shape, "address_space": address_space, **keywords, "dim_tags": dim_tags}
+    return Temporary(name).copy(name=name, **attributes, initializer=initializer)

@@ -1,38 +1,39 @@
-"""Loop domains: isl's notation, and the rule that gives each instruction its own domain.
+"""Loop domains in isl's notation.
 
 The text is read here rather than by isl, which reports no position, reserves names such as
-`mod`, and merges the constraints that the rule needs as they were written.
+`mod`, and merges the constraints that `nests` needs as they were written.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import count
 from typing import ClassVar, cast
 
 import islpy as isl
 import pymbolic.primitives as p
 
-from kernelgen.errors import KernelgenError, Place
+from kernelgen.errors import KernelgenError
 from kernelgen.frontend.dsl.expressions import ExpressionParser
-from kernelgen.frontend.dsl.tokens import TokenStream, stream_of
+from kernelgen.frontend.dsl.tokens import Token, TokenStream, stream_of
 from kernelgen.ir import printing
 from kernelgen.ir.affine import NotAffine, region_of
+from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import Expr, Negative, rewrite, substitute, variables, walk
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import COMPARISONS, FALSE, TRUE
 from kernelgen.polyhedra.region import PARAM, SET, Region
 
 
-@dataclass(frozen=True)
-class Domain:
-    loops: tuple[str, ...]
-    # The top-level conjuncts, as written.
-    constraints: tuple[Region, ...]
-    parameters: frozenset[str]
-    place: Place | None = None
+def _without_suffixes(tokens: Sequence[Token]) -> Iterator[Token]:
+    """Here `5j` is 5 times j."""
+    for token in tokens:
+        if token.kind == "number" and token.text[:-1].isdigit() and token.text[-1] in "jfd":
+            yield replace(token, text=token.text[:-1])
+            yield replace(token, kind="name", text=token.text[-1], column=token.column + len(token.text) - 1)
+        elif token.text:
+            yield token
 
 
 class _ConstraintParser(ExpressionParser):
@@ -47,8 +48,9 @@ class _ConstraintParser(ExpressionParser):
     }
 
     def __init__(self, tokens: TokenStream) -> None:
-        super().__init__(tokens)
+        super().__init__(TokenStream(list(_without_suffixes(tokens.tokens))))
         self.numbers = count()
+        self.elements: dict[str, Expr] = {}
 
     def compared(self) -> list[Expr]:
         items = super().compared()
@@ -75,7 +77,7 @@ class _ConstraintParser(ExpressionParser):
         return left
 
     def atom(self) -> Expr:
-        tokens = self.tokens
+        tokens, start = self.tokens, self.tokens.position
         if tokens.peek().kind == "number":
             value = self.number()
             follower = tokens.peek()
@@ -89,6 +91,11 @@ class _ConstraintParser(ExpressionParser):
             return self.existential()
         if truth := tokens.take("true", "false"):
             return TRUE if truth.text == "true" else FALSE
+        if tokens.peek().kind == "name" and tokens.peek(1).text == "[":
+            element = ExpressionParser(tokens).atom()
+            name = "'" + "".join(token.text for token in tokens.tokens[start : tokens.position])
+            self.elements[name] = element
+            return p.Variable(name)
         return super().atom()
 
     def existential(self) -> Expr:
@@ -160,7 +167,8 @@ class _ConstraintParser(ExpressionParser):
         used = {
             node.name for c in conditions for node in walk(rewrite(c, _isl_function)) if isinstance(node, p.Variable)
         }
-        return Domain(loops, regions, frozenset({*parameters, *used}).difference(loops), start)
+        names = frozenset({*parameters, *used}).difference(loops, self.elements)
+        return Domain(loops, regions, names, start, self.elements)
 
 
 def _isl_function(node: Expr) -> Expr | None:
@@ -199,6 +207,8 @@ def _from_isl(points: isl.Set | isl.BasicSet) -> Domain:
 
 
 def parse_domain(domain: object) -> Domain:
+    if isinstance(domain, Domain):
+        return domain
     if isinstance(domain, (isl.Set, isl.BasicSet)):
         return _from_isl(domain)
     if not isinstance(domain, str):
@@ -213,63 +223,6 @@ def parse_assumption(assumption: object) -> Region:
     parser = _ConstraintParser(stream_of(assumption, "assumption"))
     conditions = parser.conjuncts()
     parser.tokens.expect("")
+    if parser.elements:
+        raise KernelgenError(f"an assumption is about parameters, and cannot read an array: {assumption!r}")
     return Region.intersection(map(parser.region, conditions))
-
-
-class Domains:
-    """All of a kernel's domains together."""
-
-    def __init__(self, domains: Sequence[Domain]) -> None:
-        self.owner: dict[str, Domain] = {}
-        for domain in domains:
-            for loop in domain.loops:
-                if loop in self.owner:
-                    place = domain.place.at(loop) if domain.place else None
-                    raise KernelgenError(f"loop {loop!r} is declared twice", place)
-                self.owner[loop] = domain
-        self.position = {loop: k for k, loop in enumerate(self.owner)}
-        self.parameters = {name for domain in domains for name in domain.parameters}.difference(self.owner)
-        self.of = functools.cache(self._of)
-
-    def parents(self, loop: str) -> list[str]:
-        """The loops of other domains that a loop's domain is nested in."""
-        return sorted(self.owner[loop].parameters.intersection(self.owner), key=self.position.__getitem__)
-
-    def _of(self, loops: frozenset[str]) -> Region:
-        """The written constraints on these loops alone, and by projection the bounds that they leave open."""
-        nest = sorted(loops, key=self.position.__getitem__)
-        region = Region.intersection(
-            constraint
-            for domain in {id(self.owner[loop]): self.owner[loop] for loop in nest}.values()
-            for constraint in domain.constraints
-            if all(name in loops or name not in self.owner for name in constraint.names)
-        )
-        if region.is_bounded(nest):
-            return region
-        related = list(nest)
-        for loop in related:
-            related += [n for n in (*self.owner[loop].loops, *self.parents(loop)) if n not in related]
-        whole = Region.intersection(
-            c for d in {id(self.owner[n]): self.owner[n] for n in related}.values() for c in d.constraints
-        )
-        projection = whole.without(set(related) - loops)
-        if len(projection.pieces()) > 1:
-            region &= projection.given(projection.without(nest))
-        bounds = projection.hull().constraints
-        for loop in nest:
-            for sign in (1, -1):
-                if _is_open(region, nest, loop, sign):
-                    region &= Region.intersection(c.region() for c in bounds if c.bounds(loop, sign))
-        for loop in nest:
-            for sign, side in ((1, "lower"), (-1, "upper")):
-                if _is_open(region, nest, loop, sign):
-                    place = self.owner[loop].place
-                    raise KernelgenError(f"loop {loop!r} has no {side} bound", place.at(loop) if place else None)
-        return region
-
-
-def _is_open(region: Region, nest: Sequence[str], loop: str, sign: int) -> bool:
-    alone = region.shadow(set(nest) - {loop})
-    return any(
-        not any(c.bounds(loop, sign) for c in piece.constraints) for piece in alone.pieces() if not piece.is_empty
-    )

@@ -17,7 +17,7 @@ from kernelgen.config import MAX_EXPRESSION_DEPTH, allow_depth
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.dsl.tokens import TokenStream, stream_of
 from kernelgen.ir import printing
-from kernelgen.ir.expr import Expr, Literal, Minus, Negative, TypeCast, constant
+from kernelgen.ir.expr import Expr, Literal, Minus, Negative, TaggedVariable, TypeCast, constant
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.ir.numtype import NumType
 
@@ -31,6 +31,8 @@ _LARGEST_LITERAL = 2**128
 
 INFIX: dict[str, tuple[Any, int]] = {symbol: (node, level) for node, (symbol, level) in printing.INFIX.items()}
 INFIX["-"] = INFIX["+"]
+# Until they are resolved, `a[[k]]` and `[i]: a[e,i]` are calls of these.
+LINEAR, SWEEP = p.Variable("[[]]"), p.Variable("[]:")
 
 
 def combine(symbol: str, left: Expr, right: Expr) -> Expr:
@@ -124,16 +126,25 @@ class ExpressionParser:
             return Negative(operand) if sign.text == "-" else p.BitwiseNot(operand)
         return self.atom()
 
-    def listed(self, closer: str) -> tuple[Expr, ...]:
+    def listed(self, closer: str, item: Callable[[], Expr] | None = None) -> tuple[Expr, ...]:
         items = []
         while not self.tokens.take(closer):
-            items.append(self.item())
+            items.append((item or self.item)())
             if not self.tokens.take(",") and self.tokens.peek().text != closer:
                 raise self.tokens.expected(f"an operator, ',' or {closer!r}")
         return tuple(items)
 
     def item(self) -> Expr:
         return self.expression()
+
+    def index(self) -> Expr:
+        def bound() -> Expr | None:
+            return None if self.tokens.peek().text in (":", ",", "]") else self.item()
+
+        bounds = [bound() if self.tokens.peek().text == ":" else self.item()]
+        while len(bounds) < 3 and self.tokens.take(":"):
+            bounds.append(bound())
+        return p.Slice(tuple(bounds)) if len(bounds) > 1 else bounds[0]  # type: ignore[arg-type]
 
     def number(self) -> Expr:
         token = self.tokens.advance()
@@ -158,17 +169,32 @@ class ExpressionParser:
             return self.number()
         if opener := tokens.take("(", "["):
             items = self.listed(")" if opener.text == "(" else "]")
+            if opener.text == "[" and tokens.take(":"):
+                return p.Call(SWEEP, (items, self.atom()))
             # A tuple, for the loops of a reduction.
             return items[0] if len(items) == 1 and opener.text == "(" else items
         if token.kind != "name" or (token.text in _KEYWORDS and (token.text, tokens.peek(1).text) != ("if", "(")):
             raise tokens.expected("a value")
-        variable = p.Variable(tokens.advance().text)
+        value = self.named()
+        while tokens.peek(1).kind == "name" and tokens.take("."):
+            self.deepen()
+            value = p.Lookup(value, tokens.name())
+        return value
+
+    def named(self) -> Expr:
+        tokens = self.tokens
+        name, tags = tokens.advance().text, set()
+        while tokens.take("$"):
+            tags.add(tokens.name("a tag"))
+        variable = TaggedVariable(name, frozenset(tags)) if tags else p.Variable(name)
         if tokens.take("("):
             return p.Call(variable, self.listed(")"))
-        if tokens.take("["):
-            index = self.listed("]")
-            return p.Subscript(variable, index) if index else variable
-        return Literal(token.text) if token.text in ("True", "False") else variable
+        if not tokens.take("["):
+            return Literal(name) if name in ("True", "False") else variable
+        index = self.listed("]", self.index)
+        if len(index) == 1 and isinstance(index[0], tuple) and len(index[0]) == 1:
+            return p.Call(LINEAR, (variable, *index[0]))
+        return p.Subscript(variable, index) if index else variable
 
 
 def parse_list(text: str, source: str) -> tuple[Expr, ...]:
@@ -178,3 +204,10 @@ def parse_list(text: str, source: str) -> tuple[Expr, ...]:
     tokens = stream_of(text, source)
     items = ExpressionParser(tokens).listed("")
     return items[0] if len(items) == 1 and isinstance(items[0], tuple) else items
+
+
+def parse_expression(text: str, source: str) -> Expr:
+    tokens = stream_of(text, source)
+    expr = ExpressionParser(tokens).expression()
+    tokens.expect("")
+    return expr

@@ -1,86 +1,188 @@
-"""`make_kernel`: from text to a kernel."""
+"""`make_kernel`: from text and objects to a kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+from pytools import UniqueNameGenerator
 
 from kernelgen.analysis.dependencies import written_order
 from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.config import timed
 from kernelgen.errors import KernelgenError
-from kernelgen.frontend.dsl.domains import Domains, parse_assumption, parse_domain
-from kernelgen.frontend.dsl.instructions import make_instructions, resolve_statements
-from kernelgen.frontend.dsl.statements import parse_program
-from kernelgen.frontend.dsl.variables import find_variables, split_declarations
+from kernelgen.frontend.dsl.c_code import with_operands
+from kernelgen.frontend.dsl.conditions import resolve_statements
+from kernelgen.frontend.dsl.domains import parse_assumption, parse_domain
+from kernelgen.frontend.dsl.instructions import make_instructions
+from kernelgen.frontend.dsl.nests import Domains
+from kernelgen.frontend.dsl.objects import Draft, Restated, SubstitutionRule
+from kernelgen.frontend.dsl.resolve import Resolver
+from kernelgen.frontend.dsl.statements import Program, Statement, parse_program
+from kernelgen.frontend.dsl.tuples import without_tuples
+from kernelgen.frontend.dsl.variables import Declaration, find_variables, split_declarations
+from kernelgen.ir.data import Array, ArrayArgument, auto
+from kernelgen.ir.expr import Code, is_access, parts, walk
+from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Assumption, Kernel
 from kernelgen.polyhedra.budget import budget
 from kernelgen.signatures import checked
-from kernelgen.transform.declare import fix_parameters, set_options
+from kernelgen.transform.declare import add_dtypes, fix_parameters, set_options
+from kernelgen.transform.tagging import prioritize_loops
 
 
-def _listed(value: object) -> Sequence[Any]:
+def listed(value: object) -> Sequence[Any]:
     return value if isinstance(value, (list, tuple)) else [value]
+
+
+def read_program(instructions: Sequence[Any]) -> Program:
+    for item in instructions:
+        if not isinstance(item, (str, Draft, Instruction, SubstitutionRule)):
+            raise KernelgenError(f"instructions must be text, instruction objects or rules, not {item!r:.80}")
+    return parse_program(Restated(item) if isinstance(item, Instruction) else item for item in instructions)
+
+
+def _with_c_operands(program: Program, domains: Domains, declared: Mapping[str, Declaration | str]) -> Program:
+    statements = program.statements
+    if not any(isinstance(statement.expression, Code) and not statement.model for statement in statements):
+        return program
+    others = (s for s in statements if not isinstance(s.expression, Code))
+    accesses = [parts(node) for s in others for expr in s.expressions for node in walk(expr) if is_access(node)]
+    ranks = {name: len(index) for name, index in accesses}
+    ranks |= {name: len(v.shape) for name, v in declared.items() if isinstance(v, Array) and v.shape is not None}
+    known = {*ranks, *declared, *domains.parameters} - domains.owner.keys() - program.rules.keys()
+
+    def complete(statement: Statement) -> Statement:
+        context = statement.context
+        is_new = isinstance(statement.expression, Code) and not statement.model
+        return with_operands(statement, ranks, {*known, *context.blocks, *context.inames}) if is_new else statement
+
+    return replace(program, statements=list(map(complete, statements)))
+
+
+def _exclusive(statements: Sequence[Statement], ids: Sequence[str]) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Each group, with each set of instructions that conflicts with it: another group, or one instruction."""
+    members, others = defaultdict(list), defaultdict(list)
+    for statement, key in zip(statements, ids, strict=True):
+        for group in statement.context.groups:
+            members[group].append(key)
+        for group in statement.context.conflicts:
+            others[group, statement.context.groups or key].append(key)
+    return ((group, members[group], keys) for (group, _), keys in others.items() if members[group])
+
+
+def build(
+    shell: Kernel,
+    domains: Sequence[Any],
+    program: Program,
+    entries: Sequence[Declaration | str],
+    default: ArrayArgument = ArrayArgument(""),  # noqa: B008
+    in_sequence: bool = False,
+) -> Kernel:
+    """`shell` with these domains, instructions and variables."""
+    if not program.statements:
+        raise KernelgenError("the kernel has no instructions")
+    loops = Domains(list(map(parse_domain, domains)), {name for s in program.statements for name in s.targets})
+    declared = {entry if isinstance(entry, str) else entry.name: entry for entry in entries}
+    arrays = {n: replace(a, order=a.order or default.order) for n, a in declared.items() if isinstance(a, Array)}
+    resolver = Resolver(loops, program.rules, arrays)
+    loops.resolve_data(lambda datum: resolver.resolve(datum, None))
+    program = _with_c_operands(program, loops, declared)
+    statements = resolve_statements(program, resolver, {*loops.owner, *loops.parameters, *declared})
+    assumed = sorted(name for assumption in shell.assumptions for name in assumption.region.names)
+    found = find_variables(statements, loops, entries, assumed, default)
+    arguments = {arg.name for arg in found.args}
+    fresh = UniqueNameGenerator({*loops.owner, *arguments, *found.temporaries, *program.rules})
+    integers = found.parameters.union(loops.owner)
+    unordered = make_instructions(statements, loops, found.temporaries, integers, fresh, shell.name, in_sequence)
+    ids = [instruction.id for instruction in unordered]
+    without_implied = {k for k, s in zip(ids, statements, strict=True) if in_sequence or s.context.has_all_dependencies}
+    ordered = written_order(unordered, without_implied, arguments, _exclusive(statements, ids))
+    kernel = replace(
+        shell, args=found.args, temporary_variables=found.temporaries, instructions=tuple(ordered), domains=loops.listed
+    )
+    if kernel.assumed.is_empty:
+        raise KernelgenError("the assumptions hold for no value of the parameters")
+    return infer_shapes(without_tuples(kernel)).with_roles()
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str) or not name.isidentifier():
+        raise KernelgenError(f"a kernel's name must be an identifier, not {name!r}")
+    return name
 
 
 @checked
 def make_kernel(
     domains: Any,
-    instructions: str | Sequence[str],
+    instructions: Any,
     kernel_data: Any = (...,),
     *,
+    temporary_variables: Mapping[str, Any] | None = None,
+    substitutions: Mapping[str, Any] | None = None,
     assumptions: Any = "",
-    fixed_parameters: Mapping[str, int] | None = None,
+    fixed_parameters: Mapping[str, Any] | None = None,
     name: str | None = None,
     seq_dependencies: bool = False,
-    default_order: str = "C",
-    options: str | Mapping[str, Any] = "",
+    default_order: Any = "C",
+    default_offset: Any = 0,
+    index_dtype: Any = None,
+    loop_priority: Any = None,
+    options: Any = "",
+    target: Any = None,
+    preambles: Any = (),
+    preamble_generators: Any = (),
+    symbol_manglers: Any = (),
     silenced_warnings: Any = (),
     lang_version: tuple[int, int] | None = None,
+    tags: Any = None,
 ) -> Kernel:
-    """A kernel from its loop domains and instructions.
+    """A kernel from its loop domains and its instructions, which are text, objects or a list of both.
 
     `kernel_data` declares arguments, in order, and temporaries; `...` stands for the arguments
     that are left, in alphabetical order. `assumptions` are conditions on the parameters, which
     each call checks. `seq_dependencies` makes each instruction follow the one above it.
-    `options` are those of `set_options`. `silenced_warnings` and `lang_version` change nothing.
+    `options` are those of `set_options`. `preambles` are (key, C text) for the top of the code.
+    `silenced_warnings`, `lang_version` and `tags` change nothing.
     """
-    name = "kernel_function" if name is None else name
-    if not isinstance(name, str) or not name.isidentifier():
-        raise KernelgenError(f"a kernel's name must be an identifier, not {name!r}")
+    name = checked_name("loopy_kernel" if name is None else name)
+    default_order = "C" if default_order is auto else default_order
     if default_order not in ("C", "F"):
         raise KernelgenError(f"default_order must be 'C' or 'F', not {default_order!r}")
-    for text in _listed(instructions):
-        if not isinstance(text, str):
-            raise KernelgenError(f"instructions must be text, not {text!r}")
+    if default_offset not in (None, 0, auto):
+        raise KernelgenError(f"default_offset must be 0 or auto, not {default_offset!r}")
+    if symbol_manglers:
+        raise KernelgenError("symbol_manglers are not supported. Use a ValueArg, or a function from register_callable.")
     with budget("make_kernel"), timed("make_kernel"):
-        loops = Domains([parse_domain(domain) for domain in _listed(domains)])
-        program = parse_program(_listed(instructions))
-        if not program.statements:
-            raise KernelgenError("the kernel has no instructions")
-        entries = split_declarations(kernel_data)
-        declared = [entry if isinstance(entry, str) else entry.name for entry in entries]
-        statements = resolve_statements(program, loops, {*loops.owner, *loops.parameters, *declared})
-        assumed = tuple(
-            Assumption(" ".join(str(text).split()), parse_assumption(text)) for text in _listed(assumptions) if text
+        shell = Kernel(
+            name,
+            (),
+            {},
+            (),
+            tuple(Assumption(" ".join(str(a).split()), parse_assumption(a)) for a in listed(assumptions) if a),
+            preambles=tuple((str(key), str(text)) for key, text in preambles or ()),
+            preamble_generators=tuple(preamble_generators or ()),
+            target=target,
         )
-        assumed_names = sorted(name for assumption in assumed for name in assumption.region.names)
-        found = find_variables(statements, loops, entries, assumed_names, default_order)
-        integers = found.parameters.union(loops.owner)
-        unordered = make_instructions(statements, loops, found.temporaries, integers, seq_dependencies)
-        without_implied = {
-            instruction.id
-            for instruction, statement in zip(unordered, statements, strict=True)
-            if seq_dependencies or statement.context.has_all_dependencies
-        }
-        ordered = written_order(unordered, without_implied, {arg.name for arg in found.args})
-        kernel = Kernel(name, found.args, found.temporaries, tuple(ordered), assumed)
-        if kernel.assumed.is_empty:
-            raise KernelgenError("the assumptions hold for no value of the parameters")
-        kernel = infer_shapes(kernel)
+        program = read_program([*(substitutions or {}).values(), *listed(instructions)])
+        entries = split_declarations([*listed(kernel_data), *(temporary_variables or {}).values()])
+        default = ArrayArgument("", order=default_order, offset=default_offset or 0)
+        kernel = build(shell, listed(domains), program, entries, default, seq_dependencies)
+    if index_dtype is not None:
+        typed = {entry.name for entry in entries if not isinstance(entry, str) and entry.type}
+        kernel = add_dtypes(kernel, dict.fromkeys(kernel.parameters - typed, index_dtype))
     if fixed_parameters:
         kernel = fix_parameters(kernel, **fixed_parameters)
     if options:
-        kernel = set_options(kernel, **options) if isinstance(options, Mapping) else set_options(kernel, options)
-    return replace(kernel, history=(), previous=None)
+        kernel = set_options(kernel, options)
+    kernel = replace(kernel, history=(), previous=None)
+    for priority in sorted(loop_priority or ()):
+        kernel = prioritize_loops(kernel, priority)
+    return kernel
+
+
+def make_function(*args: Any, **kwargs: Any) -> Kernel:
+    """`make_kernel`, for a kernel that others call. See `merge`."""
+    return replace(make_kernel(*args, **kwargs), is_entrypoint=False)

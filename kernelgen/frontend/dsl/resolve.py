@@ -1,96 +1,182 @@
-"""What each call in an expression means: a function, a cast, a reduction or a rule."""
+"""What each call in an expression means: a function, a cast, a reduction, a rule or another kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import pymbolic.primitives as p
 
 from kernelgen.config import MAX_EXPANDED_NODES, MAX_EXPRESSION_DEPTH, allow_depth
 from kernelgen.errors import KernelgenError, Place, unknown
-from kernelgen.frontend.dsl.domains import Domains
+from kernelgen.frontend.dsl import reductions
+from kernelgen.frontend.dsl.expressions import LINEAR, SWEEP
+from kernelgen.frontend.dsl.nests import Domains
+from kernelgen.frontend.dsl.reductions import Results
 from kernelgen.frontend.dsl.statements import Rule
-from kernelgen.ir.expr import Expr, Reduction, RuleUse, TypeCast, formal_name, map_children, rewrite, substitute
-from kernelgen.ir.functions import ALIASES, FUNCTIONS, REDUCTIONS
-from kernelgen.ir.numtype import DTYPE_NAMES, NumType, to_dtype
+from kernelgen.frontend.dsl.subscripts import Subscripts
+from kernelgen.ir.data import Array
+from kernelgen.ir.expr import (
+    Code,
+    Expr,
+    Invocation,
+    Reduction,
+    RuleUse,
+    SubArray,
+    TypeCast,
+    Vector,
+    formal_name,
+    map_children,
+    rewrite,
+    substitute,
+    tags_of,
+)
+from kernelgen.ir.functions import ALIASES, CASTS, FUNCTIONS, REDUCTIONS
+from kernelgen.ir.numtype import INDEX, VECTOR_DTYPES, NumType, to_dtype
 from kernelgen.polyhedra.region import Region
-
-_CASTS = {**{name: name for name in DTYPE_NAMES}, "int": "int64", "float": "float64", "complex": "complex128"}
-_SPECIAL = ("if", "pow", "reduce", "simul_reduce")
 
 
 class Resolver:
-    def __init__(self, loops: Mapping[str, object], rules: Mapping[str, Rule]) -> None:
-        self.loops = loops
-        self.rules = rules
+    def __init__(
+        self,
+        domains: Domains | None = None,
+        rules: Mapping[str, Rule] | None = None,
+        arrays: Mapping[str, Array] | None = None,
+    ) -> None:
+        domains = domains or Domains(())
+        self.loops = domains.owner
+        self.rules = rules or {}
+        self.subscripts = Subscripts(arrays or {}, domains, self.fail)
         self.expanding: list[str] = []
+        self.place: Place | None = None
         self.nodes = 0
         self.depth = 0
 
-    def resolve(self, expr: Expr, place: Place | None) -> Expr:
-        def fail(message: str, word: str) -> KernelgenError:
-            return KernelgenError(message, place.at(word) if place else None)
+    def fail(self, message: str, word: str) -> KernelgenError:
+        return KernelgenError(message, self.place.at(word) if self.place and word else self.place)
 
-        def visit(node: Expr) -> Expr:
-            self.depth += 1
-            allow_depth(self.depth)
-            if self.depth > MAX_EXPRESSION_DEPTH:
-                raise KernelgenError(f"this is nested past the limit of {MAX_EXPRESSION_DEPTH} levels", place)
-            resolved = meaning(node)
-            self.depth -= 1
-            return resolved
+    def resolve(self, expr: Expr, place: Place | None, is_whole_side: bool = False) -> Expr:
+        """Only a whole side of an assignment may be a tuple or a sub-array."""
+        outer, self.place = self.place, place
+        resolved = self.visit(expr, (Results, SubArray) if is_whole_side else ())
+        self.place = outer
+        return resolved
 
-        def meaning(node: Expr) -> Expr:
-            self.nodes += bool(self.expanding)
-            if self.nodes > MAX_EXPANDED_NODES:
-                raise KernelgenError(f"the rules expand past the limit of {MAX_EXPANDED_NODES} nodes", place)
-            if isinstance(node, tuple):
-                raise fail("a list or tuple cannot stand here", "")
-            if isinstance(node, p.Variable) and node.name in self.rules:
-                node = p.Call(node, ())
-            if not isinstance(node, p.Call):
-                return map_children(node, visit)
-            name, arguments = node.function.name, node.parameters  # type: ignore[union-attr]
+    def visit(self, node: Expr, allowed: tuple[type, ...] = ()) -> Expr:
+        self.depth += 1
+        allow_depth(self.depth)
+        if self.depth > MAX_EXPRESSION_DEPTH:
+            raise self.fail(f"this is nested past the limit of {MAX_EXPRESSION_DEPTH} levels", "")
+        self.nodes += bool(self.expanding)
+        if self.nodes > MAX_EXPANDED_NODES:
+            raise self.fail(f"the rules expand past the limit of {MAX_EXPANDED_NODES} nodes", "")
+        resolved = self.meaning(node)
+        self.depth -= 1
+        if isinstance(resolved, (Results, SubArray)) and not isinstance(resolved, allowed):
+            what = "a list, a tuple or several results" if isinstance(resolved, Results) else "a sub-array or slice"
+            raise self.fail(f"{what} cannot stand here", "")
+        return resolved
 
-            def take(count: int) -> tuple[Expr, ...]:
-                if len(arguments) != count:
-                    raise fail(f"{name} takes {count} argument{'s' * (count != 1)}, not {len(arguments)}", name)
-                return tuple(map(visit, arguments))
+    def meaning(self, node: Expr) -> Expr:
+        match node:
+            case tuple():
+                return Results(tuple(map(self.visit, node)), len(node))
+            case p.Variable(name) if name in self.rules:
+                return self.call(node, ())
+            case p.Call(function, arguments):
+                return self.call(function, arguments)
+            case p.Subscript(p.Variable(name), tuple(index)) if any(isinstance(part, p.Slice) for part in index):
+                return self.subscripts.sliced(name, [self.index(part) for part in index])
+            case p.Slice():
+                raise self.fail("a slice cannot stand here", "")
+            case Invocation() | Code():
+                return map_children(node, lambda child: self.visit(child, (SubArray,)))
+        return map_children(node, self.visit)
 
-            if name in self.rules:
-                return self.use(name, take(len(self.rules[name].parameters)))
-            if name in ("reduce", "simul_reduce") and arguments and isinstance(arguments[0], p.Variable):
-                name, arguments = arguments[0].name, arguments[1:]
-                if name not in REDUCTIONS:
-                    raise fail(unknown("reduction", name, REDUCTIONS), name)
-            elif name in ("min", "max") and not (len(arguments) == 2 and isinstance(arguments[0], tuple)):
-                if len(arguments) < 2:
-                    take(2)
-                # `decide_extremes` makes a reduction of this, if that is what it is.
-                return (p.Min if name == "min" else p.Max)(tuple(map(visit, arguments)))
-            if name in REDUCTIONS:
-                if len(arguments) != 2:
-                    raise fail(f"{name} takes loops and a value, as in {name}(k, a[k]) or {name}((j, k), a[j,k])", name)
-                over = arguments[0] if isinstance(arguments[0], tuple) else arguments[:1]
-                loops = tuple(loop.name if isinstance(loop, p.Variable) else "" for loop in over)
-                if not loops or "" in loops or len(set(loops)) < len(loops):
-                    raise fail(f"{name} needs distinct loop names as its first argument", name)
-                for loop in loops:
-                    if loop not in self.loops:
-                        raise fail(unknown("loop", loop, self.loops), loop)
-                return Reduction(name, loops, visit(arguments[1]), Region.everything())
-            if name in _CASTS:
-                return TypeCast(NumType(to_dtype(_CASTS[name], name)), *take(1))
-            if name in ("if", "pow"):
-                return p.If(*take(3)) if name == "if" else p.Power(*take(2))
-            function = ALIASES.get(name, name)
-            if function not in FUNCTIONS:
-                known = (*FUNCTIONS, *ALIASES, *REDUCTIONS, *_CASTS, *_SPECIAL, *self.rules)
-                raise fail(unknown("function", name, known), name)
-            return p.Call(p.Variable(function), take(FUNCTIONS[function].arity))
+    def index(self, part: Expr) -> Expr:
+        return map_children(part, self.visit) if isinstance(part, p.Slice) else self.visit(part)
 
-        return visit(expr)
+    def call(self, function: Any, arguments: tuple[Expr, ...]) -> Expr:
+        name = function.name
+
+        def take(count: int) -> tuple[Expr, ...]:
+            if len(arguments) != count:
+                raise self.fail(f"{name} takes {count} argument{'s' * (count != 1)}, not {len(arguments)}", name)
+            return tuple(map(self.visit, arguments))
+
+        if name in self.rules:
+            return replace(self.use(name, take(len(self.rules[name].parameters))), tags=tags_of(function))
+        match name:
+            case LINEAR.name:
+                return self.subscripts.linear(arguments[0], self.visit(arguments[1]))
+            case SWEEP.name:
+                return self.subscripts.swept(arguments[0], self.visit(arguments[1]))
+            case "indexof":
+                return self.subscripts.index_of(*take(1))
+            case "reduce" | "simul_reduce" if arguments:
+                return self.reduction(arguments[0], arguments[1:])
+            case "min" | "max" | "minimum" | "maximum" if not (arguments and isinstance(arguments[0], tuple)):
+                first, *rest = take(max(2, len(arguments)))
+                # `bind_reductions` makes a reduction of min(k, x), if that is what it is. The cast prevents that.
+                if name.endswith("imum") and isinstance(first, p.Variable) and first.name in self.loops:
+                    first = TypeCast(INDEX, first)
+                return (p.Min if name.startswith("min") else p.Max)((first, *rest))
+            case "make_tuple":
+                return self.meaning(tuple(arguments))
+            case "cse" if 1 <= len(arguments) <= 2:
+                return self.visit(arguments[0])
+            case "clamp":
+                value, low, high = arguments if len(arguments) == 3 else take(3)
+                return self.call(p.Variable("minimum"), (p.Call(p.Variable("maximum"), (value, low)), high))
+            case "if":
+                return p.If(*take(3))
+            case "pow":
+                return p.Power(*take(2))
+        if name in (*REDUCTIONS, "argmin", "argmax") or reductions.registered_operation(name):
+            return self.reduction(function, arguments)
+        if name in CASTS:
+            return TypeCast(NumType(to_dtype(CASTS[name], name)), *take(1))
+        if name.startswith("make_") and name[5:] in VECTOR_DTYPES:
+            vector = NumType(VECTOR_DTYPES[name[5:]])
+            return Vector(vector, take(len(vector.components)))
+        if (known := ALIASES.get(name, name)) in FUNCTIONS:
+            return p.Call(p.Variable(known), take(FUNCTIONS[known].arity))
+        # A kernel or a C function may be given this name later.
+        return Invocation(name, tuple(self.subscripts.whole(self.visit(part, (SubArray,))) for part in arguments))
+
+    def reduction(self, operation: Any, arguments: tuple[Expr, ...]) -> Expr:
+        combiner = None
+        match operation:
+            case p.Call(p.Variable("segmented"), (p.Variable(inner),)) if inner in REDUCTIONS:
+                name, combiner = f"segmented({inner})", reductions.segmented_combiner(inner)
+            case p.Variable(name):
+                if name not in (*REDUCTIONS, "argmin", "argmax"):
+                    if not (found := getattr(operation, "operation", None) or reductions.registered_operation(name)):
+                        raise self.fail(unknown("reduction", name, (*REDUCTIONS, "argmin", "argmax")), name)
+                    combiner = reductions.user_combiner(found, self.visit)
+            case _:
+                raise self.fail("reduce takes an operation first, such as sum or segmented(sum)", "reduce")
+        count = len(combiner.results) if combiner else 1 if name in REDUCTIONS else 2
+        terms = arguments[1] if len(arguments) == 2 and isinstance(arguments[1], tuple) else arguments[1:]
+        if len(terms) != count:
+            values, example = "a value" if count == 1 else f"{count} values", ", ".join(["a[k]", "b[k]"][:count])
+            raise self.fail(f"{name} takes loops and {values}, as in {name}(k, {example}) or {name}((j, k), ...)", name)
+        over = arguments[0] if isinstance(arguments[0], tuple) else arguments[:1]
+        loops = tuple(loop.name if isinstance(loop, p.Variable) else "" for loop in over)
+        if not loops or "" in loops or len(set(loops)) < len(loops):
+            raise self.fail(f"{name} needs distinct loop names as its first argument", name)
+        for loop in loops:
+            if loop not in self.loops:
+                raise self.fail(unknown("loop", loop, self.loops), loop)
+        terms = tuple(map(self.visit, terms))
+        if combiner:
+            return reductions.combined(name, combiner, loops, terms)
+        return (
+            Reduction(name, loops, terms[0], Region.everything())
+            if count == 1
+            else reductions.located(name, loops, *terms)
+        )
 
     def use(self, name: str, arguments: tuple[Expr, ...]) -> RuleUse:
         rule = self.rules[name]
@@ -144,6 +230,10 @@ def bind_reductions(expr: Expr, around: frozenset[str], domains: Domains, place:
             )
         inside = around.union(node.loops)
         child = bind_reductions(node.child, inside, domains, place)
-        return replace(node, child=child, domain=domains.of(inside))
+        if node.bounds or not node.domain.is_plainly_everything:
+            return replace(node, child=child)
+        iterations = domains.of(inside)
+        bounds = tuple(bound for bound in iterations.bounds if bound not in domains.of(around).bounds)
+        return replace(node, child=child, domain=iterations.region, bounds=bounds)
 
     return rewrite(expr, visit)

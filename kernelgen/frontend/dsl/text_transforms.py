@@ -5,12 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import pymbolic.primitives as p
+
 from kernelgen.errors import KernelgenError, unknown
+from kernelgen.frontend.dsl.conversion import converted
 from kernelgen.frontend.dsl.domains import parse_assumption
 from kernelgen.frontend.dsl.expressions import parse_list
 from kernelgen.frontend.dsl.resolve import Resolver
+from kernelgen.ir.affine import NotAffine, region_of
 from kernelgen.ir.kernel import Assumption, Kernel
+from kernelgen.ir.printing import show
+from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import name_list
+from kernelgen.transform.maps import mapped
 from kernelgen.transform.recording import declaration, transform
 from kernelgen.transform.rules import extract_rule
 
@@ -28,14 +35,39 @@ def assume(kernel: Kernel, assumptions: Any) -> Kernel:
 
 @transform
 def extract_subst(
-    kernel: Kernel, subst_name: str, template: str, parameters: Any = (), within: str | None = None
+    kernel: Kernel, subst_name: str, template: Any, parameters: Any = (), within: str | None = None
 ) -> Kernel:
     """Make a rule of the expressions that match a template, in which `parameters` match anything.
 
                                    f(x) := exp(a[x])
     b[i] = exp(a[i+1]) + 1     ->  b[i] = f(i+1) + 1       extract_subst(knl, "f", "exp(a[x])", "x")
     """
-    found = parse_list(str(template), "template")
+    found = parse_list(template, "template") if isinstance(template, str) else (converted(template),)
     if len(found) != 1:
         raise KernelgenError(f"the template must be one expression, not {template!r}")
-    return extract_rule(kernel, subst_name, Resolver({}, {}).resolve(found[0], None), name_list(parameters), within)
+    return extract_rule(kernel, subst_name, Resolver().resolve(found[0], None), name_list(parameters), within)
+
+
+def _equation(equation: Any) -> Region:
+    if isinstance(equation, str):
+        return parse_assumption(equation)
+    if not isinstance(equation, (tuple, list)) or len(equation) != 2:
+        raise KernelgenError(f"an equation is text such as 's = i + j', or a pair of expressions, not {equation!r}")
+    left, right = (Resolver().resolve(converted(side), None) for side in equation)
+    try:
+        return region_of(p.Comparison(left, "==", right))
+    except NotAffine as error:
+        raise KernelgenError(f"{show(error.args[0])} is not affine") from error
+
+
+@transform
+def affine_map_inames(kernel: Kernel, old_inames: Any, new_inames: Any, equations: Any) -> Kernel:
+    """`map_domain`, with the map given as equations between the old loops and the new.
+
+    for i, j: a[i,j] = 0   ->   for s, t: a[s-t,t] = 0        ["s = i + j", "t = j"]
+    """
+    old, new = name_list(old_inames), name_list(new_inames)
+    if clash := set(old).intersection(new):
+        raise KernelgenError(f"{min(clash)!r} cannot be both an old and a new loop")
+    relation = Region.intersection(map(_equation, [equations] if isinstance(equations, str) else equations))
+    return mapped(kernel, old, new, relation.renamed({loop: f"{loop}'" for loop in old}))

@@ -103,6 +103,15 @@ class TokenStream:
             found.append(self.name(what))
         return tuple(found)
 
+    def text_until(self, *stops: str) -> str:
+        """The text in front of the next stop outside brackets, with single spaces where it had any."""
+        text, depth, end = "", 0, None
+        while (token := self.peek()).text and (depth or token.text not in stops):
+            depth += (token.text in CLOSER) - (token.text in CLOSER.values())
+            text += " " * (end not in (None, token.column)) + self.advance().text
+            end = token.column + len(token.text)
+        return text
+
 
 def stream_of(text: str, source: str) -> TokenStream:
     """All of a text as one statement."""

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError, Place, unknown
-from kernelgen.frontend.dsl.domains import Domains
-from kernelgen.frontend.dsl.instructions import expressions_of
+from kernelgen.frontend.dsl.nests import Domains
 from kernelgen.frontend.dsl.statements import Statement
 from kernelgen.ir.data import Array, ArrayArgument, Scalar, Temporary, auto
-from kernelgen.ir.expr import Expr, Minus, Negative, expand_rules, is_access, parts, variables, walk
+from kernelgen.ir.expr import SWEPT, Expr, Minus, Negative, expand_rules, is_access, parts, variables, walk
 from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import operands
 from kernelgen.signatures import name_list
@@ -74,31 +73,39 @@ def find_variables(
     domains: Domains,
     entries: Sequence[Declaration | str],
     assumed: Iterable[str],
-    default_order: str,
+    default: ArrayArgument,
 ) -> Variables:
+    """`default` is the model for the arrays that are not declared."""
     declared = {entry.name: entry for entry in entries if not isinstance(entry, str)}
     for statement in statements:
-        name = parts(statement.assignee)[0]
-        if statement.declares:
+        for name, declared_type in statement.declares:
             earlier = declared.get(name, Temporary(name))
             if not isinstance(earlier, Temporary) or name in entries:
                 raise KernelgenError(
                     f"{name!r} is an argument, and cannot be a temporary too", statement.place.at(name)
                 )
-            if earlier.type and statement.declared_type not in (None, earlier.type):
+            if earlier.type and declared_type not in (None, earlier.type):
                 raise KernelgenError(f"{name!r} is declared with two dtypes", statement.place.at(name))
-            declared[name] = replace(earlier, type=earlier.type or statement.declared_type)
+            declared[name] = replace(earlier, type=earlier.type or declared_type)
 
     first_use: dict[str, Place | None] = {}
-    in_memory = {parts(statement.assignee)[0] for statement in statements}
+    written = {name for statement in statements for name in statement.targets}
+    in_memory = set(written)
     in_indices: set[str] = set()
-    for statement in statements:
-        for node in (node for expr in expressions_of(statement) for node in walk(expand_rules(expr))):
-            if is_access(node):
+    uses: list[tuple[Expr, Place | None]] = [(expr, s.place) for s in statements for expr in s.expressions]
+    uses += [(domains.data[name], domain.place) for domain in domains.listed for name in domain.elements]
+    for expr, place in uses:
+        for node in walk(expand_rules(expr)):
+            # A name with a prime is one that kernelgen made.
+            if is_access(node) and not parts(node)[0].startswith("'"):
                 name, index = parts(node)
-                first_use.setdefault(name, statement.place.at(name))
+                if name not in first_use:
+                    first_use[name] = place and place.at(name)
                 in_memory.update([name] if index else [])
                 in_indices.update(name for axis in index for name in _index_names(axis))
+            elif isinstance(node, p.Lookup) and is_access(node.aggregate):
+                in_memory.add(parts(node.aggregate)[0])
+    in_indices.difference_update(SWEPT)
     sizes = domains.parameters.union(*map(_layout_names, entries))
     for name in assumed:
         if name in domains.owner or name not in {*sizes, *first_use, *declared}:
@@ -117,6 +124,9 @@ def find_variables(
             )
         if name in in_memory and isinstance(declared.get(name), Scalar):
             raise KernelgenError(f"{name!r} is a ValueArg, so it cannot be indexed or assigned to", first_use.get(name))
+    sizes.update(
+        name for name, entry in declared.items() if isinstance(entry, Scalar) and entry.type and entry.type.is_index
+    )
     parameters = sizes | (in_indices - in_memory - domains.owner.keys())
 
     known = {*domains.owner, *declared, *sizes, *(entry for entry in entries if isinstance(entry, str))}
@@ -126,6 +136,9 @@ def find_variables(
                 f"{unknown('loop', name, domains.owner)} If it is an argument, declare it: ValueArg({name!r}).",
                 first_use[name],
             )
+    if default.offset is auto:
+        offsets = {f"{name}_offset" for name in in_memory - declared.keys()}
+        sizes, parameters = sizes | offsets, parameters | offsets
     undeclared = sorted({*first_use, *sizes} - domains.owner.keys() - declared.keys() - set(entries))
     if "..." not in entries:
         for name in undeclared:
@@ -135,9 +148,9 @@ def find_variables(
 
     def complete(entry: Declaration | str) -> Declaration:
         if isinstance(entry, str):
-            entry = ArrayArgument(entry, order="") if entry in in_memory else Scalar(entry)
+            entry = _named(default, entry) if entry in in_memory else Scalar(entry)
         if isinstance(entry, Array):
-            return replace(entry, order=entry.order or default_order)
+            return replace(entry, order=entry.order or default.order)
         if entry.name not in parameters:
             return entry
         if entry.type and entry.type.kind not in "iu":
@@ -149,13 +162,11 @@ def find_variables(
     listed = [complete(e) for entry in entries for e in (undeclared if entry == "..." else [entry])]
     args = tuple(entry for entry in listed if not isinstance(entry, Temporary))
     for arg in args:
-        if (
-            isinstance(arg, ArrayArgument)
-            and arg.is_output is False
-            and any(parts(s.assignee)[0] == arg.name for s in statements)
-        ):
+        if isinstance(arg, ArrayArgument) and arg.declared_output is False and arg.name in written:
             raise KernelgenError(f"{arg.name!r} is written, but declared with is_output=False", first_use[arg.name])
     temporaries = {n: replace(t, order=t.order or "C") for n, t in declared.items() if isinstance(t, Temporary)}
+    for name in (name for name in written if name in temporaries and temporaries[name].table):
+        raise KernelgenError(f"{name!r} has an initializer, so it cannot be assigned to", first_use[name])
     return Variables(args, temporaries, frozenset(parameters))
 
 
@@ -167,7 +178,7 @@ def _is_offset(name: str, statements: Sequence[Statement], domains: Domains) -> 
     indices = (
         set(_index_names(axis))
         for statement in statements
-        for expr in expressions_of(statement)
+        for expr in statement.expressions
         for node in walk(expand_rules(expr))
         if isinstance(node, p.Subscript)
         for axis in node.index_tuple

@@ -1,0 +1,109 @@
+"""Calls as loopy has them: `event, outputs = knl(queue, a=a)`."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelgen.compat.targets import target_name
+from kernelgen.compilation import compile
+from kernelgen.errors import ArgumentError
+from kernelgen.ir.data import ArrayArgument
+from kernelgen.ir.kernel import Kernel
+from kernelgen.runtime.compiled import CompiledKernel
+
+
+def _is_on_device(value: Any) -> bool:
+    return hasattr(value, "base_data")
+
+
+def _on_host(value: Any) -> Any:
+    return value.get() if _is_on_device(value) else value
+
+
+def _joined(array: ArrayArgument, parts: Any) -> Any:
+    """One array from an object array that has a part for each index on the axes tagged "sep"."""
+    stacked = np.stack(list(map(_on_host, parts.flat)))
+    stacked = stacked.reshape(parts.shape + stacked.shape[1:])
+    return np.moveaxis(stacked, range(parts.ndim), array.separate_axes)
+
+
+def _parts(array: ArrayArgument, whole: Any, given: Any) -> Iterator[tuple[str, Any]]:
+    if not array.separate_axes:
+        yield array.name, whole
+        return
+    count = len(array.separate_axes)
+    whole = np.moveaxis(_on_host(whole), array.separate_axes, range(count))
+    for index in np.ndindex(whole.shape[:count]):
+        part = whole[index]
+        if getattr(given, "dtype", None) == np.dtype(object):
+            given[index][...], part = np.ascontiguousarray(part), given[index]
+        yield array.name + "".join(f"_s{position}" for position in index), part
+
+
+class Executor:
+    """Runs a kernel on the queue that a call starts with; without one, on the kernel's target or else as C."""
+
+    def __init__(self, kernel: Kernel, *context: Any) -> None:
+        self.kernel = kernel
+        self._compiled: dict[Any, CompiledKernel] = {}
+
+    def _function(self, queue: Any) -> CompiledKernel:
+        if queue not in self._compiled:
+            target = target_name(self.kernel, "c" if queue is None else "opencl")
+            self._compiled[queue] = compile(self.kernel, target, **({"queue": queue} if target == "opencl" else {}))
+        return self._compiled[queue]
+
+    def __call__(self, /, *args: Any, **values: Any) -> tuple[Any, Any]:
+        declared = self.kernel.arg_dict
+        own = {k: values.pop(k, None) for k in ("queue", "allocator", "wait_for", "out_host") if k not in declared}
+        if len(args) > 1 or (args and not hasattr(args[0], "context") and args[0] is not None):
+            raise ArgumentError(
+                f"kernel {self.kernel.name!r}: only a queue goes by position here; see kernelgen.compile"
+            )
+        queue = args[0] if args else own.get("queue")
+        function = self._function(queue)
+        has_queue = function.target == "opencl" and queue is not None
+        cl = importlib.import_module("pyopencl") if has_queue else None
+        if cl and own.get("wait_for"):
+            cl.enqueue_barrier(queue, wait_for=own["wait_for"])
+        whole = {
+            name: _joined(array, value)
+            for name, value in values.items()
+            if isinstance(array := declared.get(name), ArrayArgument)
+            and array.separate_axes
+            and getattr(value, "dtype", None) == np.dtype(object)
+        }
+        outputs = self._outputs(function, function(**(values | whole)), values)
+        if cl:
+            outputs = self._moved(cl, queue, outputs, values, own.get("out_host"))
+        return cl and cl.enqueue_marker(queue), outputs if self.kernel.options.return_dict else tuple(outputs.values())
+
+    def _outputs(self, function: CompiledKernel, result: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        names = function._contract.outputs
+        results = zip(names, [result] if len(names) == 1 else result or (), strict=True)
+        arrays = {array.name: array for array in function._contract.arrays}
+        return dict(part for name, whole in results for part in _parts(arrays[name], whole, values.get(name)))
+
+    def _moved(
+        self, cl: Any, queue: Any, outputs: dict[str, Any], values: Mapping[str, Any], out_host: bool | None
+    ) -> dict[str, Any]:
+        """Outputs are on the host if all arrays were, unless `out_host` says otherwise."""
+        if out_host is None:
+            arrays = [value for name, value in values.items() if name in self.kernel.arrays and value is not None]
+            out_host = bool(arrays) and not any(map(_is_on_device, arrays))
+        if out_host:
+            return {name: _on_host(value) for name, value in outputs.items()}
+        return {n: v if _is_on_device(v) else cl.array.to_device(queue, v.copy("A")) for n, v in outputs.items()}
+
+
+def call(kernel: Kernel, /, *args: Any, **values: Any) -> tuple[Any, Any]:
+    name = (None if "entrypoint" in kernel.arg_dict else values.pop("entrypoint", None)) or kernel.name
+    # They live as long as the kernel does.
+    executors: dict[str, Executor] = vars(kernel).setdefault("_executors", {})
+    if name not in executors:
+        executors[name] = Executor(kernel[name])
+    return executors[name](*args, **values)

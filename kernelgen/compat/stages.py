@@ -1,0 +1,88 @@
+"""The steps that a loopy script takes by hand, and that compiling a kernel takes here."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from kernelgen.analysis.tree import Loop, Node, tree_as_listed
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import select
+from kernelgen.signatures import checked, name_list
+from kernelgen.transform.check import check
+from kernelgen.transform.declare import infer_unknown_types
+from kernelgen.transform.recording import declaration, require_kernel
+from kernelgen.transform.reductions import realize_reduction
+from kernelgen.transform.rules import expand_subst
+
+
+@declaration
+def preprocess_kernel(kernel: Kernel) -> Kernel:
+    """Expand rules, infer dtypes and spell out reductions."""
+    return realize_reduction(infer_unknown_types(expand_subst(kernel)))
+
+
+@checked
+def get_one_linearized_kernel(kernel: Kernel, callables_table: Any = None) -> Kernel:
+    """The kernel itself, once it has passed the check. `explain` shows its order."""
+    check(kernel)
+    return kernel
+
+
+@declaration
+def save_and_reload_temporaries(kernel: Kernel, entrypoint: str | None = None) -> Kernel:
+    """This changes nothing: the values that live across a launch, and no others, go to global memory in any case."""
+    return kernel
+
+
+@declaration
+def allocate_temporaries_for_base_storage(
+    kernel: Kernel, only_address_space: Any = None, aliased: bool = True, max_nbytes: int | None = None
+) -> Kernel:
+    """This changes nothing: storage is laid out when the kernel is compiled."""
+    return kernel
+
+
+@declaration
+def add_inames_for_unused_hw_axes(kernel: Kernel, within: str | None = None) -> Kernel:
+    """This changes nothing: an instruction outside a lane or group loop runs once, or on each lane that needs it."""
+    select(kernel, within)
+    return kernel
+
+
+@declaration
+def remove_unused_inames(kernel: Kernel, inames: Any = None) -> Kernel:
+    """This changes nothing: a kernel has only the loops that its instructions are in."""
+    known = kernel.all_inames().union(kernel.written.all_inames(), *(domain.loops for domain in kernel.domains))
+    for loop in (loop for loop in name_list(inames) if loop not in known):
+        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('loop', loop, known)}")
+    return kernel
+
+
+@checked
+def get_dot_dependency_graph(
+    kernel: Kernel, callables_table: Any = None, iname_cluster: bool = True, use_insn_id: bool = False
+) -> str:
+    """The instructions and their dependencies, for Graphviz. With `iname_cluster`, loops are boxes around them."""
+    require_kernel(kernel, "get_dot_dependency_graph")
+    lines: list[str] = []
+
+    def quoted(text: object) -> str:
+        return json.dumps(str(text), ensure_ascii=False)
+
+    def draw(node: Node, indent: str) -> None:
+        if isinstance(node, Instruction):
+            label = node.id if use_insn_id else kernel.shown(node)
+            lines.append(f"{indent}{quoted(node.id)} [label={quoted(label)}, shape=box];")
+        elif isinstance(node, Loop):
+            lines.append(f"{indent}subgraph cluster_{len(lines)} {{ label={quoted(node.name)};")
+            for child in node.body:
+                draw(child, indent + "  ")
+            lines.append(f"{indent}}}")
+
+    for node in tree_as_listed(kernel.instructions) if iname_cluster else kernel.instructions:
+        draw(node, "  ")
+    lines += [f"  {quoted(key)} -> {quoted(i.id)};" for i in kernel.instructions for key in sorted(i.depends_on)]
+    return "\n".join((f"digraph {quoted(kernel.name)} {{", *lines, "}"))

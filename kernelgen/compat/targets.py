@@ -1,0 +1,95 @@
+"""loopy's target classes, and the code that it generates for them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from kernelgen.emission import emit
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.kernel import Kernel
+from kernelgen.signatures import checked
+from kernelgen.target.statements import Source
+from kernelgen.transform.recording import require_kernel
+
+
+class TargetBase:
+    """Where `knl(...)` runs a kernel, and for what `generate_code_v2` makes code."""
+
+    name: ClassVar[str]
+
+    def __init__(self, *settings: Any, **keywords: Any) -> None:
+        """The settings describe loopy's own compilers and wrappers."""
+        if keywords.get("fortran_abi") or (type(self) is CTarget and any(settings)):
+            raise KernelgenError("fortran_abi is not supported: emitted C takes its scalars by value")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class CTarget(TargetBase):
+    name = "c"
+
+
+class ExecutableCTarget(CTarget):
+    pass
+
+
+class OpenCLTarget(TargetBase):
+    name = "opencl"
+
+
+class PyOpenCLTarget(OpenCLTarget):
+    pass
+
+
+class CudaTarget(TargetBase):
+    name = "cuda"
+
+
+def target_name(kernel: Kernel, default: str) -> str:
+    target = default if kernel.target is None else kernel.target
+    if not isinstance(target, (str, TargetBase)):
+        raise KernelgenError(f"the target of kernel {kernel.name!r} must be a name or a Target object, not {target!r}")
+    return target if isinstance(target, str) else target.name
+
+
+@dataclass(frozen=True)
+class CodeGenerationResult:
+    sources: tuple[Source, ...]
+
+    def device_code(self) -> str:
+        return "\n".join(source.code for source in self.sources)
+
+    all_code = device_code
+
+    def host_code(self) -> str:
+        raise KernelgenError("host code is not supported. Run the kernel by calling it, or see kernelgen.emit.")
+
+
+@checked
+def generate_code_v2(t_unit: Kernel) -> CodeGenerationResult:
+    """`emit` of each entry point, for the kernel's own target or else for OpenCL."""
+    require_kernel(t_unit, "generate_code_v2")
+    target = target_name(t_unit, "opencl")
+    return CodeGenerationResult(
+        tuple(emit(t_unit[name], target) for name in sorted(t_unit.entrypoints) or [t_unit.name])
+    )
+
+
+def generate_code(kernel: Kernel, device: Any = None) -> tuple[str, None]:
+    return generate_code_v2(kernel).device_code(), None
+
+
+@checked
+def generate_header(kernel: Kernel, codegen_result: CodeGenerationResult | None = None) -> list[str]:
+    """The declarations of the generated functions."""
+    sources = (codegen_result or generate_code_v2(kernel)).sources
+    return [found for source in sources for found in re.findall(r"^\w[^;{}#/]*\);", source.header, re.MULTILINE)]

@@ -1,0 +1,1 @@
+"""How many operations, memory accesses and barriers a kernel runs on a device."""

@@ -1,0 +1,78 @@
+"""From the pymbolic expressions that programs build to the form in which the parser gives them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic.mapper import UnsupportedExpressionError
+
+from kernelgen.config import MAX_EXPRESSION_DEPTH, allow_depth
+from kernelgen.errors import KernelgenError
+from kernelgen.frontend.dsl.expressions import parse_expression
+from kernelgen.ir.expr import Expr, Minus, Negative, TypeCast, constant, map_children
+from kernelgen.ir.numtype import NumType, to_dtype
+
+
+def _negated(node: Any) -> Expr | None:
+    """x, for the `-1*x` that pymbolic makes of a minus sign. Multiplying would fail for unsigned x."""
+    if isinstance(node, p.Product) and len(node.children) > 1 and type(node.children[0]) is int:
+        rest = node.children[1:]
+        return (p.Product(rest) if rest[1:] else rest[0]) if node.children[0] == -1 else None
+    return None
+
+
+def _flat(node: Expr) -> list[Expr]:
+    """The operands of a sum or product that was built one at a time."""
+    later: list[Expr] = []
+    kind = type(node)
+    while type(node) is kind and node.children:
+        later += reversed(node.children[1:])
+        node = node.children[0]
+    return later[::-1] if type(node) is kind else [node, *reversed(later)]
+
+
+def converted(node: Any, depth: int = 0) -> Expr:
+    """Text is parsed."""
+
+    def visit(child: Any) -> Expr:
+        return converted(child, depth + 1)
+
+    allow_depth(depth)
+    if depth > MAX_EXPRESSION_DEPTH:
+        raise KernelgenError(f"an expression is nested past the limit of {MAX_EXPRESSION_DEPTH} levels")
+    if (negated := _negated(node)) is not None:
+        return Negative(visit(negated))
+    match node:
+        case str():
+            return parse_expression(node, "expression")
+        case np.generic():
+            return TypeCast(NumType(to_dtype(node.dtype, "a constant")), constant(node.item()))
+        case int() | float() | complex():
+            return constant(node)
+        case tuple() | list():
+            return tuple(map(visit, node))
+        case p.NaN():
+            return visit((node.data_type or float)(np.nan))
+        case p.CommonSubexpression():
+            return visit(node.child)
+        case p.Subscript(p.Variable() as array, _):
+            return p.Subscript(array, tuple(map(visit, node.index_tuple))) if node.index_tuple else array
+        case p.Sum() | p.Product():
+            operands = list(map(visit, _flat(node))) or [int(isinstance(node, p.Product))]
+            if isinstance(node, p.Sum):
+                operands[1:] = (Minus(term.child) if isinstance(term, Negative) else term for term in operands[1:])
+            return type(node)(tuple(operands)) if operands[1:] else operands[0]
+        case p.Min() | p.Max():
+            return p.Call(p.Variable(f"{type(node).__name__.lower()}imum"), tuple(map(visit, node.children)))
+        case p.Subscript() | p.CallWithKwargs() | p.Derivative() | p.Wildcard() | p.Substitution():
+            pass
+        case p.Call() if not isinstance(node.function, p.Variable):
+            pass
+        case p.ExpressionNode():
+            try:
+                return map_children(node, visit)
+            except (UnsupportedExpressionError, NotImplementedError) as error:
+                raise KernelgenError(f"a kernel cannot hold a {type(node).__name__} node") from error
+    raise KernelgenError(f"a kernel cannot hold this {type(node).__name__}: {node!r:.80}")

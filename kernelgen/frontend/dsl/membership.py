@@ -1,0 +1,81 @@
+"""Which loops each statement is in, and how they nest."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from kernelgen.analysis.graphs import NestingRules
+from kernelgen.config import MAX_LOOP_DEPTH
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.frontend.dsl.nests import Domains
+from kernelgen.frontend.dsl.resolve import free_loops
+from kernelgen.frontend.dsl.statements import Statement
+from kernelgen.ir.expr import Reduction, mentioned, walk
+
+
+def _named_loops(statement: Statement, domains: Domains) -> set[str]:
+    context = statement.context
+    for loop in (*context.blocks, *context.inames):
+        if loop not in domains.owner:
+            raise KernelgenError(unknown("loop", loop, domains.owner), statement.place.at(loop))
+    if len(set(context.blocks)) < len(context.blocks):
+        raise KernelgenError("this is inside two 'for' blocks over one loop", statement.place)
+    used = (free_loops(expr, domains.owner) for expr in statement.expressions)
+    return {*context.blocks, *context.inames}.union(*used)
+
+
+def _loop_sets(statements: Sequence[Statement], domains: Domains, temporaries: Collection[str]) -> list[set[str]]:
+    """The loops of each statement: those it names, and those in which the temporaries it reads are fresh."""
+    sets = [_named_loops(statement, domains) for statement in statements]
+    writers = defaultdict(list)
+    for position, statement in enumerate(statements):
+        for name in set(statement.targets).intersection(temporaries):
+            writers[name].append(position)
+    # A writer's loops that its `for` blocks close or its index spreads out are not passed on.
+    kept = [
+        {*s.context.blocks, *dict(s.context.duplicates), *free_loops(s.assignee, domains.owner)} for s in statements
+    ]
+    reads = [mentioned(*s.expressions[1:]) | mentioned(s.assignee).difference(s.targets) for s in statements]
+    reduced = [
+        {n for node in walk(s.expression) if isinstance(node, Reduction) for n in node.loops} for s in statements
+    ]
+    changed = True
+    while changed:
+        before = sum(map(len, sets))
+        for statement, loops, names, inner in zip(statements, sets, reads, reduced, strict=True):
+            if statement.model:
+                continue
+            for loop in [*loops, *inner]:
+                loops.update(parent for parent in domains.parents(loop) if parent not in inner)
+                names |= mentioned(*domains.data_of(loop))
+            if not statement.context.has_all_loops:
+                for name in names.intersection(writers):
+                    loops |= set.intersection(*(sets[k] - kept[k] for k in writers[name])) - inner
+        changed = sum(map(len, sets)) > before
+    return sets
+
+
+def nests_of(statements: Sequence[Statement], domains: Domains, temporaries: Collection[str]) -> list[tuple[str, ...]]:
+    sets = _loop_sets(statements, domains, temporaries)
+    users = defaultdict(set)
+    for position, loops in enumerate(sets):
+        if len(loops) > MAX_LOOP_DEPTH:
+            raise KernelgenError(
+                f"this is inside more than the limit of {MAX_LOOP_DEPTH} loops", statements[position].place
+            )
+        for loop in loops:
+            users[loop].add(position)
+    listed = [tuple(sorted(loops, key=domains.position.__getitem__)) for loops in sets]
+    rules = NestingRules()
+    for blocks in dict.fromkeys(statement.context.blocks for statement in statements):
+        rules.add_chain(blocks)
+    for nest in dict.fromkeys(listed):
+        for inner in nest:
+            # To be shared, a loop must be outside those that only some of its instructions are in.
+            for outer in (*domains.parents(inner), *(loop for loop in nest if users[loop] > users[inner])):
+                rules.add(outer, inner)
+    return [
+        statement.context.blocks + rules.sort([loop for loop in loops if loop not in statement.context.blocks])
+        for statement, loops in zip(statements, listed, strict=True)
+    ]

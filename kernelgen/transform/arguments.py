@@ -1,0 +1,128 @@
+"""Edits of a kernel's argument list."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.contract import used_names
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.affine import between, substitute_region
+from kernelgen.ir.data import ArrayArgument, Scalar
+from kernelgen.ir.embedding import inside_loops, renamed
+from kernelgen.ir.expr import Code, Expr, variables
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.numtype import INDEX
+from kernelgen.ir.reindex import substitute_in
+from kernelgen.signatures import name_list
+from kernelgen.transform.layout import with_accesses
+from kernelgen.transform.recording import declaration, integer
+from kernelgen.transform.recording import new_name as free_name
+
+
+def _argument(kernel: Kernel, name: str) -> ArrayArgument | Scalar:
+    if name not in kernel.arg_dict:
+        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('argument', name, kernel.arg_dict)}")
+    return kernel.arg_dict[name]
+
+
+@declaration
+def rename_argument(kernel: Kernel, old_name: str, new_name: str, existing_ok: bool = False) -> Kernel:
+    """Rename an argument. With `existing_ok`, another argument of the same kind may take its place."""
+    old, other = _argument(kernel, old_name), kernel.arg_dict.get(new_name)
+    if old is other:
+        return kernel
+    if not (existing_ok and other):
+        free_name(kernel, new_name, "")
+    elif (
+        type(old) is not type(other)
+        or old.type not in (None, other.type)
+        or len(getattr(old, "shape", ())) != len(getattr(other, "shape", ()))
+    ):
+        raise KernelgenError(f"{old_name!r} and {new_name!r} differ in their kind, dtype or number of axes")
+
+    def edit(form: Kernel) -> Kernel:
+        # Two names of one Region cannot be renamed to one, so parameters are substituted.
+        value = {old_name: p.Variable(new_name)}
+        merged = (substitute_in(i, value) if other and old_name in form.parameters else i for i in form.instructions)
+        texts = (
+            replace(a, text=re.sub(rf"\b{old_name}\b", new_name, a.text), region=substitute_region(a.region, value))
+            for a in form.assumptions
+        )
+        args = tuple(arg for arg in form.args if not (other and arg.name == old_name))
+        return replace(form.with_instructions(merged), args=args, assumptions=tuple(texts))
+
+    return renamed(kernel.edited(edit), {old_name: new_name}, {})
+
+
+@declaration
+def set_argument_order(kernel: Kernel, arg_names: Any) -> Kernel:
+    """List the arguments in another order."""
+    names = [_argument(kernel, name).name for name in name_list(arg_names)]
+    if sorted(names) != sorted(kernel.arg_dict):
+        raise KernelgenError(f"each of the arguments {', '.join(kernel.arg_dict)} must be listed once")
+    return kernel.edited(lambda form: replace(form, args=tuple(form.arg_dict[name] for name in names)))
+
+
+@declaration
+def remove_unused_arguments(kernel: Kernel) -> Kernel:
+    """Drop the arguments that no instruction, bound, assumption or layout of another argument needs."""
+    written = kernel.written
+    accessed = written.get_read_variables() | written.written_variables
+    arrays = [arg for arg in written.args if isinstance(arg, ArrayArgument) and arg.name in accessed]
+    used = accessed | used_names(replace(written, args=tuple(arrays)))
+    used |= variables(*(size for array in arrays for size in (*(array.strides or ()), array.offset)))
+    return kernel.edited(lambda form: replace(form, args=tuple(arg for arg in form.args if arg.name in used)))
+
+
+def _batched(arg: ArrayArgument | Scalar, count: Expr) -> ArrayArgument:
+    if isinstance(arg, Scalar):
+        return ArrayArgument(arg.name, arg.type, (count,), slack=(0,))
+    shape = arg.shape or ()
+    if arg.strides:
+        raise KernelgenError(f"{arg.name!r} has declared strides, which leave no room for a batch axis")
+    return replace(
+        arg,
+        shape=(count, *shape),
+        slack=(0, *arg.slack),
+        order=(0, *(axis + 1 for axis in arg.axis_order(len(shape)))),
+        axis_names=arg.axis_names and ("ibatch", *arg.axis_names),
+        separate_axes=(),
+        vector_axis=None,
+    )
+
+
+@declaration
+def to_batched(
+    kernel: Kernel, nbatches: Any, batch_varying_args: Any, batch_iname_prefix: str = "ibatch", sequential: bool = False
+) -> Kernel:
+    """Run the kernel `nbatches` times, a number or a new parameter. The varying arguments get a first axis.
+
+    for i: y[i] = a[i]*x[i]   ->   for ibatch, i: y[ibatch,i] = a[i]*x[ibatch,i]
+
+    Temporaries get copies wherever the schedule needs them, whatever `sequential` says.
+    """
+    varying = [name for name in name_list(batch_varying_args) if name not in kernel.temporary_variables]
+    for name in varying:
+        is_in_c = any(isinstance(i.expression, Code) and name in i.dependency_names() for i in kernel.instructions)
+        if _argument(kernel, name).name in kernel.parameters or is_in_c:
+            raise KernelgenError(f"{name!r} is a size or is used by a CInstruction, so it cannot vary by batch")
+    is_new = isinstance(nbatches, str) and nbatches not in kernel.parameters
+    added = (Scalar(free_name(kernel, nbatches, ""), INDEX),) if is_new else ()
+    count = p.Variable(nbatches) if isinstance(nbatches, str) else integer(nbatches, "nbatches", least=0)
+    fresh = kernel.name_generator()
+    fresh.add_names({*kernel.written.all_inames(), *(arg.name for arg in added)}, conflicting_ok=True)
+    loop = fresh(batch_iname_prefix)
+    host = Instruction("", 0, 0, (loop,), between(0, loop, count), origin={loop: p.Variable(loop)})
+
+    def edit(form: Kernel) -> Kernel:
+        for name in varying:
+            form = with_accesses(form, name, lambda index: (p.Variable(loop), *index))
+        args = (_batched(arg, count) if arg.name in varying else arg for arg in form.args)
+        return replace(inside_loops(form, host), args=(*added, *args))
+
+    return kernel.edited(edit)

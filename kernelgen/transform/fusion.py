@@ -1,0 +1,139 @@
+"""One kernel from several."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pytools import UniqueNameGenerator
+
+from kernelgen.analysis.graphs import components, graph_of, stable_order
+from kernelgen.analysis.shapes import infer_shapes
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.data import ArrayArgument, Scalar
+from kernelgen.ir.embedding import renamed
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel, Step
+from kernelgen.polyhedra.budget import budget
+from kernelgen.signatures import checked
+from kernelgen.transform.recording import require_kernel
+from kernelgen.transform.tagging import with_tags
+
+_LISTS = ("assumptions", "priorities", "splits", "preambles", "preamble_generators")
+
+
+def _apart(kernels: Sequence[Kernel], suffixes: Sequence[str]) -> list[Kernel]:
+    """With temporaries, rules and ids that no other has."""
+    fresh_name, fresh_id = UniqueNameGenerator(), UniqueNameGenerator()
+    loops = {name for kernel in kernels for name in kernel.all_inames() | kernel.written.all_inames()}
+    arguments = {name for kernel in kernels for name in kernel.arg_dict}
+    for name in loops & arguments:
+        raise KernelgenError(f"{name!r} is a loop in one kernel and an argument in another")
+    fresh_name.add_names(loops | arguments)
+    found = []
+    for kernel, suffix in zip(kernels, suffixes, strict=True):
+        forms = (kernel, kernel.written)
+        own = dict.fromkeys(name for form in forms for name in (*form.temporary_variables, *form.rules))
+        ids = dict.fromkeys(key for form in forms for key in form.id_to_insn)
+        found.append(renamed(kernel, {n: fresh_name(n + suffix) for n in own}, {key: fresh_id(key) for key in ids}))
+    return found
+
+
+def _merged(one: ArrayArgument | Scalar, other: ArrayArgument | Scalar) -> ArrayArgument | Scalar:
+    types = sorted(filter(None, (one.type, other.type)), key=lambda found: not found.is_index)
+    is_alike = type(one) is type(other) and (len({t.dtype for t in types}) < 2 or all(t.is_index for t in types))
+    merged = replace(one, type=(*types, None)[0])
+    if isinstance(merged, ArrayArgument) and isinstance(other, ArrayArgument):
+        is_alike &= len(merged.shape or ()) == len(other.shape or ())
+        if merged.shape_is_inferred and other.shape_is_inferred:
+            merged = replace(merged, shape=None, shape_is_inferred=False, slack=())
+        elif merged.shape_is_inferred:
+            merged = replace(other, type=merged.type)
+        else:
+            is_alike &= other.shape_is_inferred or merged.shape == other.shape
+        merged = replace(merged, declared_output=merged.declared_output or other.declared_output or None)
+    if not is_alike:
+        raise KernelgenError(f"the kernels disagree on the kind, dtype or shape of the argument {one.name!r}")
+    return merged
+
+
+def _joined(forms: Sequence[Kernel], args: Sequence[ArrayArgument | Scalar], are_fused: bool) -> Kernel:
+    def placed(instruction: Instruction, number: int) -> Instruction:
+        pieces = {loop: f"{number}:{instruction.pieces.get(loop, '')}" for loop in instruction.loops}
+        return instruction if are_fused else replace(instruction, pieces=pieces)
+
+    def gathered(attribute: str) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(item for form in forms for item in getattr(form, attribute)))
+
+    loops: dict[str, object] = {}
+    domains = [d for form in forms for d in form.domains if all(loops.setdefault(n, d) is d for n in d.loops)]
+    lists: dict[str, Any] = {key: gathered(key) for key in _LISTS}
+    return replace(
+        forms[0],
+        args=tuple(args),
+        temporary_variables={name: t for form in forms for name, t in form.temporary_variables.items()},
+        instructions=tuple(placed(i, number) for number, form in enumerate(forms) for i in form.instructions),
+        callables_table={name: found for form in forms for name, found in form.callables_table.items()},
+        slabbed=frozenset(gathered("slabbed")),
+        domains=tuple(domains),
+        meaning=None,
+        history=(),
+        previous=None,
+        **lists,
+    )
+
+
+def _sequence(kernels: Sequence[Kernel], data_flow: Any) -> list[int]:
+    numbers, edges = range(len(kernels)), []
+    for name, source, sink in data_flow or ():
+        if not (
+            source in numbers
+            and sink in numbers
+            and name in kernels[source].written_variables
+            and name in kernels[sink].get_read_variables()
+        ):
+            raise KernelgenError(f"data_flow: {name!r} is not written by kernel {source!r} and read by kernel {sink!r}")
+        edges.append((source, sink))
+    if len(set(components(graph_of(numbers, edges)).values())) < len(kernels):
+        raise KernelgenError("data_flow has a cycle")
+    return stable_order(numbers, edges)
+
+
+@checked
+def fuse_kernels(kernels: Any, suffixes: Any = None, data_flow: Any = None) -> Kernel:
+    """A kernel that means running these one after another, and in which loops of one name are fused.
+
+    for i: b[i] = a[i]             for i:
+                              ->       b[i] = a[i]
+    for i: c[i] = b[i]                 c[i] = b[i]
+
+    They run as listed, unless `data_flow`, a list of (array, writing kernel, reading kernel), says
+    otherwise. Arguments of one name are one. Temporaries stay apart, with `suffixes` if given.
+    """
+    if not isinstance(kernels, (tuple, list)) or not kernels or len(suffixes or kernels) != len(kernels):
+        raise KernelgenError("fuse_kernels takes a list of kernels, and one suffix for each if any")
+    for kernel in kernels:
+        require_kernel(kernel, "fuse_kernels")
+    if len({(kernel.options.fastmath, kernel.options.fma, kernel.options.check_bounds) for kernel in kernels}) > 1:
+        raise KernelgenError("the kernels differ in the options fastmath, fma or check_bounds")
+    name = "_and_".join(kernel.name for kernel in kernels)
+    with budget("fuse_kernels"):
+        order = _sequence(kernels, data_flow)
+        kernels = _apart(kernels, suffixes or [""] * len(kernels))
+        args: dict[str, ArrayArgument | Scalar] = {}
+        for arg in (arg for kernel in kernels for arg in kernel.args):
+            args[arg.name] = _merged(args[arg.name], arg) if arg.name in args else arg
+        meaning = infer_shapes(_joined([kernels[k].written for k in order], list(args.values()), are_fused=False))
+        fused = _joined([kernels[k] for k in order], meaning.args, are_fused=True)
+    for kernel in kernels:
+        fused = with_tags(fused, {n: tag for n, tag in kernel.iname_tags.items() if n in kernel.all_inames()})
+    step = Step(_fused_again, (), {})
+    return replace(fused, name=name, meaning=replace(meaning, name=name), history=(step,)).with_roles()
+
+
+def _fused_again(kernel: Kernel) -> Kernel:
+    raise KernelgenError("fuse_kernels cannot be replayed, since it takes several kernels")
+
+
+_fused_again.__name__ = fuse_kernels.__name__

@@ -1,0 +1,281 @@
+"""Edits of how arrays lie in memory. For an argument, they change what the caller passes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count as naturals
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import refs_by_variable
+from kernelgen.analysis.bounds import overruns
+from kernelgen.analysis.types import infer_types
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import is_affine
+from kernelgen.ir.data import Array, ArrayArgument, Temporary, dense_strides, parse_layout
+from kernelgen.ir.expr import Code, Expr, access, rewrite_accesses
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import add, multiply, simplify
+from kernelgen.polyhedra.budget import budget
+from kernelgen.polyhedra.region import Region
+from kernelgen.signatures import checked, name_list
+from kernelgen.transform.loops import split_iname
+from kernelgen.transform.recording import declaration, integer, new_name, require_array
+from kernelgen.transform.simplification import plain_indices
+
+
+def with_array(form: Kernel, array: Array) -> Kernel:
+    """A form with this array in the place of the one with its name, if it has one."""
+    if isinstance(array, Temporary):
+        return form.with_temporaries(array) if array.name in form.temporary_variables else form
+    assert isinstance(array, ArrayArgument)
+    return replace(form, args=tuple(array if arg.name == array.name else arg for arg in form.args))
+
+
+def with_accesses(
+    form: Kernel, name: str, edit: Callable[[tuple[Expr, ...]], Sequence[Expr]], new_name: str | None = None
+) -> Kernel:
+    hidden = getattr(form.arrays.get(name), "instance_axes", 0)
+
+    def edited(found: str, index: tuple[Expr, ...]) -> Expr:
+        return (
+            access(new_name or name, (*index[:hidden], *edit(index[hidden:])))
+            if found == name
+            else access(found, index)
+        )
+
+    return form.with_instructions(i.map_expressions(lambda e: rewrite_accesses(e, edited)) for i in form.instructions)
+
+
+def require_plain_array(kernel: Kernel, name: str) -> Array:
+    array = require_array(kernel, name)
+    if name in kernel.tables or any(
+        isinstance(i.expression, Code) and name in i.dependency_names() for i in kernel.instructions
+    ):
+        raise KernelgenError(f"the layout of {name!r} is fixed, since it has an initializer or a CInstruction uses it")
+    return array
+
+
+def _axis(array: Array, axis: int) -> int:
+    rank = len(array.shape or ())
+    if integer(axis, "an axis", least=0) >= rank:
+        raise KernelgenError(f"{array.name!r} has {rank} axes, and so no axis {axis}")
+    return axis
+
+
+def _extents(array: Array) -> tuple[Expr, ...]:
+    if None in (array.shape or ()):
+        raise KernelgenError(f"this needs the shape of {array.name!r} to be declared")
+    return array.shape or ()
+
+
+@declaration
+def tag_array_axes(kernel: Kernel, ary_names: Any, dim_tags: Any) -> Kernel:
+    """Lay arrays out in memory: "c,c", "f,f", or a rank for each axis, "N0" being the fastest.
+
+    Indices stay as they are. An argument that is passed in another layout is copied.
+    """
+    orders = {}
+    for name in name_list(ary_names):
+        require_plain_array(kernel, name)
+        orders[name] = parse_layout(dim_tags, name)
+        if (tagged := len(orders[name]["order"])) != (rank := len(kernel.arrays[name].shape or ())):
+            raise KernelgenError(f"{name!r} has {rank} axes, but {dim_tags!r} tags {tagged}")
+
+    def edit(kernel: Kernel) -> Kernel:
+        args = tuple(
+            replace(arg, **orders[arg.name], strides=None)
+            if isinstance(arg, ArrayArgument) and arg.name in orders
+            else arg
+            for arg in kernel.args
+        )
+        return replace(kernel, args=args)
+
+    temporaries = [replace(t, **orders[name]) for name, t in kernel.temporary_variables.items() if name in orders]
+    return kernel.edited(edit).with_temporaries(*temporaries)
+
+
+@declaration
+def set_array_axis_names(kernel: Kernel, ary_names: Any, dim_names: Any) -> Kernel:
+    """Name the axes of arrays. A prefetch's loops are then `a_dim_NAME`."""
+    names = name_list(dim_names)
+    for array in [require_array(kernel, name) for name in name_list(ary_names)]:
+        if len(names) != len(array.shape or ()) or not all(map(str.isidentifier, names)):
+            raise KernelgenError(f"{array.name!r} needs {len(array.shape or ())} names for its axes, not {dim_names!r}")
+        kernel = with_array(kernel, replace(array, axis_names=names))
+    return kernel
+
+
+def _split_axis(kernel: Kernel, name: str, axis: int, count: int, order: str) -> Kernel:
+    if order not in ("C", "F"):
+        raise KernelgenError(f"the order must be 'C' or 'F', not {order!r}")
+    axis, count = _axis(require_plain_array(kernel, name), axis), integer(count, "the count", least=1)
+    step = 1 if order == "C" else -1
+
+    def spliced(items: Sequence[Any], outer: Any, inner: Any) -> tuple[Any, ...]:
+        return (*items[:axis], *(outer, inner)[::step], *items[axis + 1 :])
+
+    def index(old: tuple[Expr, ...]) -> Sequence[Expr]:
+        return spliced(old, p.FloorDiv(old[axis], count), p.Remainder(old[axis], count))
+
+    def edit(form: Kernel) -> Kernel:
+        if not (old := form.arrays.get(name)):
+            return form
+        shape = old.shape or ()
+        blocks = None if shape[axis] is None else simplify(p.FloorDiv(add(shape[axis], count - 1), count))
+        nesting = (((axis, axis + 1)[::step] if k == axis else [k + (k > axis)]) for k in old.axis_order(len(shape)))
+        new = replace(
+            old,
+            shape=spliced(shape, blocks, count),
+            order=tuple(k for axes in nesting for k in axes),
+            strides=old.strides and spliced(old.strides, multiply(count, old.strides[axis]), old.strides[axis]),
+            axis_names=old.axis_names
+            and spliced(old.axis_names, *(f"{old.axis_names[axis]}_{h}" for h in ("outer", "inner"))),
+            separate_axes=(),
+            vector_axis=None,
+        )
+        if isinstance(new, ArrayArgument):
+            new = replace(new, slack=spliced(new.slack, 0 if new.slack[axis] == 0 else None, 0))
+        return plain_indices(with_array(with_accesses(form, name, index), new), {name})
+
+    return kernel.edited(edit)
+
+
+@declaration
+def split_array_axis(kernel: Kernel, array_names: Any, axis_nr: int, count: int, order: str = "C") -> Kernel:
+    """Make two axes of one. The elements within a block of `count` lie closer together than the blocks.
+
+    a[i,j]   ->   a[i // 4, i % 4, j]        or, with order="F", a[i % 4, i // 4, j]
+    """
+    for name in name_list(array_names):
+        kernel = _split_axis(kernel, name, axis_nr, count, order)
+    return kernel
+
+
+@declaration
+def split_array_dim(
+    kernel: Kernel,
+    arrays_and_axes: Any,
+    count: int,
+    auto_split_inames: bool = True,
+    split_kwargs: Mapping[str, Any] | None = None,
+) -> Kernel:
+    """`split_array_axis` for each (array, axis) or (array, axis, order). It also splits the loops that index them.
+
+    for i: a[i] = 0   ->   for i_outer, i_inner: a[i_outer, i_inner] = 0
+    """
+    for name, axis, *order in [arrays_and_axes] if isinstance(arrays_and_axes, tuple) else arrays_and_axes:
+        rank = len(require_array(kernel, name).shape or ())
+        indices = [ref.index[_axis(kernel.arrays[name], axis) - rank] for ref in refs_by_variable(kernel).get(name, ())]
+        for loop in sorted(kernel.all_inames()) if auto_split_inames else ():
+            if p.Variable(loop) in indices:
+                kernel = split_iname(kernel, loop, count, **(split_kwargs or {}))
+        kernel = _split_axis(kernel, name, axis, count, (*order, "C")[0])
+    return kernel
+
+
+def _strides(array: Array) -> tuple[Expr, ...]:
+    return array.strides or dense_strides(_extents(array), array.axis_order(len(array.shape or ())))
+
+
+@declaration
+def add_padding(kernel: Kernel, variable: str, axis: int, align_bytes: int) -> Kernel:
+    """Round an axis's stride up to a multiple of `align_bytes` *elements*, as loopy does.
+
+    float a[n][5]   ->   float a[n][8]        add_padding(knl, "a", 0, 8)
+    """
+    array, unit = require_plain_array(kernel, variable), integer(align_bytes, "align_bytes", least=1)
+    shape, strides = list(_extents(array)), list(_strides(array))
+    nesting = array.axis_order(len(shape))
+    place = nesting.index(_axis(array, axis))
+    if isinstance(array, Temporary):
+        faster = nesting[place + 1 :]
+        if not faster or not all(isinstance(shape[k], int) for k in faster):
+            raise KernelgenError(f"to pad the temporary {variable!r}, the faster axes must have constant lengths")
+        multiple = unit // math.gcd(unit, strides[faster[0]])
+        shape[faster[0]] = -(-shape[faster[0]] // multiple) * multiple
+        return with_array(kernel, replace(array, shape=tuple(shape), shape_is_inferred=False))
+    strides[axis] = multiply(unit, p.FloorDiv(add(strides[axis], unit - 1), unit))
+    for k in reversed(range(place)):
+        strides[nesting[k]] = multiply(shape[nesting[k + 1]], strides[nesting[k + 1]])
+    return kernel.edited(lambda form: with_array(form, replace(form.arrays[variable], strides=tuple(strides))))
+
+
+@checked
+def find_padding_multiple(
+    kernel: Kernel, variable: str, axis: int, align_bytes: int, allowed_waste: float = 0.1
+) -> int:
+    """The fewest steps along an axis that `add_padding` pads with at most this share of waste."""
+    array, unit = require_array(kernel, variable), integer(align_bytes, "align_bytes", least=1)
+    stride = _strides(array)[_axis(array, axis)]
+    if not isinstance(stride, int) or stride < 1 or allowed_waste < 0:
+        raise KernelgenError(f"axis {axis} of {variable!r} needs a constant stride, and the waste cannot be negative")
+    return next(steps for steps in naturals(1) if -steps * stride % unit <= allowed_waste * steps * stride)
+
+
+def _require_alike(kernel: Kernel, arrays: Sequence[Array], axis: int) -> None:
+    types = infer_types(kernel, {}, partial=True)
+    for array in arrays:
+        if array.name not in types or array.name not in kernel.written.arrays:
+            raise KernelgenError(
+                f"{array.name!r} needs a known dtype to be concatenated, and cannot be a transform's copy"
+            )
+    kinds = {(type(a), types[a.name].dtype, _extents(a)[:axis], _extents(a)[_axis(a, axis) + 1 :]) for a in arrays}
+    if len(kinds) != 1:
+        raise KernelgenError("arrays that are concatenated must agree in their kind, their dtype and their other axes")
+    # Afterwards, an index that left one array would land in the next.
+    shapes = {
+        name: tuple(e if a in arrays and is_affine(e, kernel.parameters) else None for e in a.shape or ())
+        for name, a in kernel.written.arrays.items()
+    }
+    with budget("the bounds check"):
+        for overrun in overruns(kernel.written, shapes):
+            raise overrun.error(kernel, Region.everything())
+
+
+@declaration
+def concatenate_arrays(kernel: Kernel, array_names: Any, new_name: str | None = None, axis_nr: int = 0) -> Kernel:
+    """Make one array of several temporaries, or of several arguments.
+
+    s[i], t[j]   ->   both[i], both[4 + j]
+    """
+    arrays = [require_plain_array(kernel, name) for name in dict.fromkeys(name_list(array_names))]
+    _require_alike(kernel, arrays, axis_nr)
+    name, dtype = _fresh(kernel, new_name), infer_types(kernel, {}, partial=True)[arrays[0].name]
+
+    def edit(form: Kernel) -> Kernel:
+        start: Expr = 0
+        for array in arrays:
+            shift = _shifted(axis_nr, start)
+            form, start = with_accesses(form, array.name, shift, name), add(start, _extents(array)[axis_nr])
+        shape = (*_extents(arrays[0])[:axis_nr], start, *_extents(arrays[0])[axis_nr + 1 :])
+        joined = replace(arrays[0], name=name, type=dtype, shape=shape, strides=None, shape_is_inferred=False)
+        gone = {array.name for array in arrays}
+        temporaries = {
+            n: replace(t, typed_like=name) if t.typed_like in gone else t
+            for n, t in form.temporary_variables.items()
+            if n not in gone
+        }
+        if isinstance(joined, Temporary):
+            return replace(form, temporary_variables={**temporaries, name: joined})
+        assert isinstance(joined, ArrayArgument)
+        joined = replace(joined, slack=(0,) * len(shape), declared_input=None, declared_output=None)
+        args = (
+            joined if arg.name == arrays[0].name else arg
+            for arg in form.args
+            if arg.name not in gone - {arrays[0].name}
+        )
+        return replace(form, args=tuple(args), temporary_variables=temporaries)
+
+    return kernel.edited(edit)
+
+
+def _fresh(kernel: Kernel, wanted: str | None) -> str:
+    return new_name(kernel, wanted, "concatenated_array")
+
+
+def _shifted(axis: int, start: Expr) -> Callable[[tuple[Expr, ...]], Sequence[Expr]]:
+    return lambda index: (*index[:axis], p.Sum((start, index[axis])) if start else index[axis], *index[axis + 1 :])

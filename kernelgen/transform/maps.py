@@ -1,0 +1,81 @@
+"""Loops replaced by their images under a map."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import islpy as isl
+import pymbolic.primitives as p
+
+from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.ir.affine import equal, substitute_region
+from kernelgen.ir.isl_ast import least
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.reindex import Reindexing, reindex
+from kernelgen.polyhedra.region import Region
+from kernelgen.transform.loops import iterations_in
+from kernelgen.transform.recording import new_name, transform
+
+
+def _parse_map(spec: Any) -> tuple[tuple[str, ...], tuple[str, ...], Region]:
+    """(old loops, new loops, the relation, in which the old loops' names end in a prime)"""
+    try:
+        relation = isl.Map(str(spec))
+    except isl.Error as error:
+        raise KernelgenError(
+            f"map_domain takes an isl map such as '{{ [i] -> [j]: j = i + 1 }}', not {spec!r}"
+        ) from error
+    # isl's printer drops the name of a dimension that equals an expression, so ask the user's own object.
+    named = spec if isinstance(spec, (isl.Map, isl.BasicMap)) else relation
+    old, new = (
+        tuple(name or "" for name in named.get_var_names(side)) for side in (isl.dim_type.in_, isl.dim_type.out)
+    )
+    for position in (position for position, name in enumerate(new) if not name):
+        # In `[i,j] -> [s,j]`, isl reads the second j as a value, not as a name.
+        kept = (
+            n for k, n in enumerate(old) if relation <= relation.equate(isl.dim_type.in_, k, isl.dim_type.out, position)
+        )
+        new = (*new[:position], next(kept, ""), *new[position + 1 :])
+    if "" in (*old, *new):
+        raise KernelgenError("every dimension of the map needs a name, as in '{ [i] -> [j]: j = i + 1 }'")
+    points = relation.wrap().flatten()
+    for position, name in enumerate((*(f"{loop}'" for loop in old), *new)):
+        points = points.set_dim_name(isl.dim_type.set, position, name)
+    return old, new, Region.from_isl(points)
+
+
+def mapped(kernel: Kernel, old: Sequence[str], new: tuple[str, ...], relation: Region) -> Kernel:
+    """In the relation, the old loops' names end in a prime."""
+    kernel.require_loops(old)
+    for name in new:
+        if name not in old:
+            new_name(kernel, name, "")
+    primed = {loop: f"{loop}'" for loop in old}
+    for name in relation.names - {*primed.values(), *new} - kernel.integers:
+        raise KernelgenError(f"the map uses {name!r}, which is no loop or parameter of kernel {kernel.name!r}")
+    domains = iterations_in(kernel, old)
+    others = kernel.all_inames() - relation.names - set(old)
+    covered = Region.union(domain.without(others) for domain in domains).renamed(primed) & kernel.assumed
+    used = relation & covered
+    twin = used.renamed({name: f"{name}''" for name in new})
+    is_function = used & twin <= equal((f"{name}''", p.Variable(name)) for name in new)
+    if not (covered <= relation.without(new) and is_function and used.is_bounded(list(primed.values()))):
+        raise IllegalTransformError(f"the map must give each iteration of {', '.join(old)} exactly one image")
+    # The map's own bounds only add cases to the inverse, if it has one without them.
+    source = relation if relation.is_bounded(list(primed.values())) else used
+    inverse = {loop: least(source.without(set(primed.values()) - {primed[loop]}), primed[loop]) for loop in old}
+    if not used <= equal((primed[loop], value) for loop, value in inverse.items()):
+        raise IllegalTransformError(f"the map gives two iterations of {', '.join(old)} the same image")
+    image = substitute_region(relation, {primed[loop]: value for loop, value in inverse.items()})
+    return reindex(kernel, Reindexing(inverse, new, image))
+
+
+@transform
+def map_domain(kernel: Kernel, transform_map: Any) -> Kernel:
+    """Replace loops by their images under a one-to-one isl map. The new loops nest as listed.
+
+    for i, j:              for s, j:
+        a[i,j] = 0     ->      a[s-j,j] = 0      "{ [i,j] -> [s,j]: s = i + j }"
+    """
+    return mapped(kernel, *_parse_map(transform_map))

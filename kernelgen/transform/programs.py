@@ -1,0 +1,105 @@
+"""Programs: a kernel with the kernels and C functions that it calls."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pytools import UniqueNameGenerator
+
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.expr import Expr, Invocation, map_children
+from kernelgen.ir.foreign import ScalarCallable
+from kernelgen.ir.functions import KNOWN_NAMES
+from kernelgen.ir.kernel import Kernel
+from kernelgen.schedule.calls import inline_calls
+from kernelgen.signatures import checked
+from kernelgen.transform.recording import declaration, require_kernel
+
+
+def _require_callable_name(name: str) -> None:
+    if not name.isidentifier() or name in KNOWN_NAMES:
+        raise KernelgenError(f"{name!r} is built in or is no name, so calls could not reach what is given that name")
+
+
+@checked
+def merge(translation_units: Any) -> Kernel:
+    """A program in which each of these kernels can call the others. It stands for the first that `make_kernel` made."""
+    if not isinstance(translation_units, (tuple, list)) or not translation_units:
+        raise KernelgenError("merge takes a list of kernels")
+    table: dict[str, Any] = {}
+    for unit in translation_units:
+        require_kernel(unit, "merge")
+        if not unit.is_entrypoint:
+            _require_callable_name(unit.name)
+        for name, found in {unit.name: replace(unit, callables_table={}), **unit.callables_table}.items():
+            if table.setdefault(name, found) != found:
+                raise KernelgenError(f"two different kernels or functions are named {name!r}")
+    main = next((unit for unit in translation_units if unit.is_entrypoint), translation_units[0])
+    program: Kernel = table.pop(main.name)
+    return replace(program, callables_table=table)
+
+
+def _callees(kernel: Kernel) -> list[str]:
+    return [name for name, found in kernel.callables_table.items() if isinstance(found, Kernel)]
+
+
+@declaration
+def inline_callable_kernel(kernel: Kernel, function_name: str) -> Kernel:
+    """Put a kernel's instructions in the place of its calls, so that they can be transformed. Compiling does this too.
+
+    for e: y[e,:] = twice(x[e,:])   ->   for e, twic_i: y[e,twic_i] = 2*x[e,twic_i]
+    """
+    if function_name not in _callees(kernel):
+        raise KernelgenError(unknown("called kernel", function_name, _callees(kernel)))
+    for name in set(_callees(kernel)) - {function_name}:
+        kernel = kernel.with_kernel(inline_calls(kernel[name], function_name))
+    return inline_calls(kernel, function_name)
+
+
+@declaration
+def rename_callable(kernel: Kernel, old_name: str, new_name: str | None = None, existing_ok: bool = False) -> Kernel:
+    """Rename a kernel or function of a program, and its calls."""
+    known = {kernel.name: kernel, **kernel.callables_table}
+    if old_name not in known:
+        raise KernelgenError(unknown("kernel or function", old_name, known))
+    name = new_name or UniqueNameGenerator(set(known))(old_name)
+    _require_callable_name(name)
+    if name in known and not (existing_ok and name != kernel.name):
+        raise KernelgenError(f"the name {name!r} is in use already")
+
+    def visit(node: Expr) -> Expr:
+        node = map_children(node, visit)
+        return replace(node, name=name) if isinstance(node, Invocation) and node.name == old_name else node
+
+    def edit(form: Kernel) -> Kernel:
+        form = form.with_instructions(instruction.map_expressions(visit) for instruction in form.instructions)
+        return replace(form, name=name if form.name == old_name else form.name)
+
+    table = {
+        key: found.edited(edit) if isinstance(found, Kernel) else found for key, found in kernel.callables_table.items()
+    }
+    table |= {name: table.pop(old_name)} if old_name in table else {}
+    return replace(kernel.edited(edit), callables_table=table)
+
+
+@declaration
+def register_callable(
+    kernel: Kernel, function_identifier: str, callable_: Any, redefining_not_ok: bool = True
+) -> Kernel:
+    """Let a kernel call a `ScalarCallable`, or another kernel, by this name."""
+    if not isinstance(callable_, (ScalarCallable, Kernel)):
+        raise KernelgenError(f"register_callable takes a ScalarCallable or a kernel, not {type(callable_).__name__}")
+    _require_callable_name(function_identifier)
+    if redefining_not_ok and kernel.callables_table.get(function_identifier, callable_) != callable_:
+        raise KernelgenError(f"{function_identifier!r} is registered already; pass redefining_not_ok=False")
+    return replace(kernel, callables_table={**kernel.callables_table, function_identifier: callable_})
+
+
+@declaration
+def register_preamble_generators(kernel: Kernel, preamble_generators: Any) -> Kernel:
+    """Add functions that take a `PreambleInfo` and yield (key, C text) for the top of the generated code."""
+    if not isinstance(preamble_generators, (tuple, list)) or not all(map(callable, preamble_generators)):
+        raise KernelgenError("register_preamble_generators takes a list of functions")
+    added = tuple(dict.fromkeys((*kernel.preamble_generators, *preamble_generators)))
+    return kernel.edited(lambda form: replace(form, preamble_generators=added))

@@ -1,0 +1,122 @@
+"""Transforms of reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.expr import Expr, Reduction, map_children, variables
+from kernelgen.ir.instruction import Instruction, Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import select
+from kernelgen.ir.reindex import substitute_everywhere
+from kernelgen.schedule.folds import has_folds
+from kernelgen.schedule.reductions import realize
+from kernelgen.schedule.scans import is_scan
+from kernelgen.signatures import name_list
+from kernelgen.transform.recording import transform
+
+
+@transform
+def realize_reduction(
+    kernel: Kernel,
+    insn_id_filter: Any = None,
+    unknown_types_ok: bool = True,
+    automagic_scans_ok: bool = False,
+    force_scan: bool = False,
+    force_outer_iname_for_scan: str | None = None,
+) -> Kernel:
+    """Spell out reductions, so that their parts can be named. Compiling does this in any case.
+
+                             acc_k = 0          {id=insn_k_init}
+    s = sum(k, a[k])   ->    acc_k += a[k]      {id=insn_k_update}
+                             s = acc_k          {id=insn}
+
+    It needs no dtypes. Scans, and segmented and user-defined reductions, are left until the kernel is
+    compiled, when their tags are known. Scans are always found, so the other keywords change nothing.
+    """
+    ids = select(kernel, " or ".join(f"id:{key}" for key in name_list(insn_id_filter)))
+    chosen = (i for i in kernel.instructions if i.id in ids and i.role is Role.WRITTEN and i.reduction_inames())
+    return realize(kernel, {i.id for i in chosen if not has_folds(i) and not is_scan(kernel, i)})
+
+
+def _with_reductions(kernel: Kernel, within: str | None, edit: Callable[[Expr], Expr]) -> Kernel:
+    def visit(node: Expr) -> Expr:
+        node = map_children(node, visit)
+        return edit(node) if isinstance(node, Reduction) else node
+
+    def edited(instruction: Instruction) -> Instruction:
+        return replace(instruction, expression=visit(instruction.expression))
+
+    ids = select(kernel, within)
+    return kernel.with_instructions(edited(i) if i.id in ids else i for i in kernel.instructions)
+
+
+def _split(kernel: Kernel, inames: Any, within: str | None, moves_inward: bool) -> Kernel:
+    loops = set(name_list(inames))
+    kernel.require_loops(sorted(loops))
+    found = []
+
+    def nested(node: Expr) -> Expr:
+        if not loops <= set(node.loops):
+            return node
+        found.append(node)
+        inner = tuple(loop for loop in node.loops if (loop in loops) == moves_inward)
+        outer = tuple(loop for loop in node.loops if loop not in inner)
+        if not (inner and outer):
+            return node
+        if node.combiner:
+            raise KernelgenError(f"{node.operation} cannot be split, since the order of its terms matters")
+        inside = tuple(bound for bound in node.bounds if not variables(bound).isdisjoint(inner))
+        around = tuple(bound for bound in node.bounds if bound not in inside)
+        child = replace(node, loops=inner, bounds=inside)
+        if not (domain := node.domain.without(inner)).is_bounded(outer) and not around:
+            raise KernelgenError(f"only data bounds {', '.join(outer)}, and only together with {', '.join(inner)}")
+        return replace(node, loops=outer, bounds=around, domain=domain.simplified(), child=child)
+
+    split = _with_reductions(kernel, within, nested)
+    if not found:
+        raise KernelgenError(f"no selected reduction of kernel {kernel.name!r} runs over {', '.join(sorted(loops))}")
+    return split
+
+
+@transform
+def split_reduction_inward(kernel: Kernel, inames: Any, within: str | None = None) -> Kernel:
+    """Give some of a reduction's loops an inner reduction.
+
+    sum((j,k), a[j,k])   ->   sum(k, sum(j, a[j,k]))        split_reduction_inward(knl, "j")
+    """
+    return _split(kernel, inames, within, moves_inward=True)
+
+
+@transform
+def split_reduction_outward(kernel: Kernel, inames: Any, within: str | None = None) -> Kernel:
+    """Give some of a reduction's loops an outer reduction.
+
+    sum((j,k), a[j,k])   ->   sum(k, sum(j, a[j,k]))        split_reduction_outward(knl, "k")
+    """
+    return _split(kernel, inames, within, moves_inward=False)
+
+
+@transform
+def make_reduction_inames_unique(kernel: Kernel, inames: Any = None, within: str | None = None) -> Kernel:
+    """Give reductions that share a loop one each.
+
+    sum(k, a[k]) / max(k, a[k])   ->   sum(k, a[k]) / max(k_0, a[k_0])
+    """
+    kernel.require_loops(name_list(inames))
+    taken: set[str] = set()
+    fresh, tags = kernel.name_generator(), dict(kernel.iname_tags)
+
+    def unique(node: Expr) -> Expr:
+        names = {n: fresh(n) for n in node.loops if n in taken and (inames is None or n in name_list(inames))}
+        taken.update(node.loops)
+        tags.update({new: tags[old] for old, new in names.items() if old in tags})
+        moved = substitute_everywhere(node, {old: p.Variable(new) for old, new in names.items()})
+        return replace(moved, loops=tuple(names.get(loop, loop) for loop in node.loops))
+
+    return replace(_with_reductions(kernel, within, unique), iname_tags=tags)

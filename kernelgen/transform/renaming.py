@@ -1,0 +1,184 @@
+"""Fusing and distributing loops, which both come down to their names."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import permutations
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.tree import loops_in
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import select
+from kernelgen.ir.reindex import Reindexing, reindex
+from kernelgen.polyhedra.budget import budget
+from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.plan import checked_plan, completed
+from kernelgen.signatures import checked, name_list
+from kernelgen.transform.loops import iterations_in
+from kernelgen.transform.recording import new_name, transform
+from kernelgen.transform.tagging import with_tags
+
+
+def _renamed(kernel: Kernel, old: str, new: str, ids: set[str]) -> Kernel:
+    return reindex(kernel, Reindexing({old: p.Variable(new)}, (new,)), ids)
+
+
+def _range(kernel: Kernel, loop: str) -> Region:
+    values = Region.union(iterations_in(kernel, [loop])).without(kernel.all_inames() - {loop})
+    return values.renamed({loop: "'loop"}) & kernel.assumed
+
+
+def _have_one_range(kernel: Kernel, one: str, other: str) -> bool:
+    return _range(kernel, one) <= _range(kernel, other) <= _range(kernel, one)
+
+
+def _rename(
+    kernel: Kernel,
+    old_iname: str,
+    new_iname: str,
+    existing_ok: bool,
+    within: str | None = None,
+    preserve_tags: bool = True,
+    needs_one_range: bool | None = None,
+) -> Kernel:
+    kernel.require_loops([old_iname])
+    if old_iname == new_iname:
+        return kernel
+    host = next((i for i in kernel.instructions if new_iname in i.loops), None)
+    if not (existing_ok and new_iname in kernel.all_inames()):
+        new_name(kernel, new_iname, "")
+    elif needs_one_range and not _have_one_range(kernel, old_iname, new_iname):
+        raise KernelgenError(f"the loops {old_iname!r} and {new_iname!r} have different bounds")
+    renamed = _renamed(kernel, old_iname, new_iname, select(kernel, within))
+    if host:
+        piece = {new_iname: host.pieces.get(new_iname, "")}
+        renamed = renamed.with_instructions(
+            i if i is before else replace(i, pieces={**i.pieces, **piece})
+            for i, before in zip(renamed.instructions, kernel.instructions, strict=True)
+        )
+    if preserve_tags and old_iname in kernel.iname_tags:
+        renamed = with_tags(renamed, {new_iname: kernel.tag(old_iname)})
+    return replace(renamed, slabbed=renamed.slabbed | ({new_iname} if old_iname in kernel.slabbed else set()))
+
+
+@transform
+def rename_iname(
+    kernel: Kernel,
+    old_iname: str,
+    new_iname: str,
+    existing_ok: bool = False,
+    within: str | None = None,
+    preserve_tags: bool = True,
+    raise_on_domain_mismatch: bool | None = None,
+) -> Kernel:
+    """Rename a loop. With `existing_ok` the new name may be another loop's, which fuses the two.
+
+    for i: b[i] = a[i]         for i:
+    for j: c[j] = b[j]     ->      b[i] = a[i]
+                                   c[i] = b[i]
+
+    Each instruction keeps its own iterations, so the loops' bounds may differ.
+    """
+    return _rename(kernel, old_iname, new_iname, existing_ok, within, preserve_tags, raise_on_domain_mismatch)
+
+
+@transform
+def rename_inames(
+    kernel: Kernel,
+    old_inames: Any,
+    new_iname: str,
+    existing_ok: bool = False,
+    within: str | None = None,
+    raise_on_domain_mismatch: bool | None = None,
+) -> Kernel:
+    """Give several loops one name, which fuses them. See `rename_iname`."""
+    for position, loop in enumerate(name_list(old_inames)):
+        kernel = _rename(kernel, loop, new_iname, existing_ok or position > 0, within, True, raise_on_domain_mismatch)
+    return kernel
+
+
+@transform
+def rename_inames_in_batch(kernel: Kernel, batches: Mapping[str, Any]) -> Kernel:
+    """`rename_inames` for each entry of `{new name: old loops}`."""
+    for name, loops in batches.items():
+        kernel = rename_inames(kernel, loops, name)
+    return kernel
+
+
+def _fuses(kernel: Kernel, loop: str, name: str) -> Kernel | None:
+    try:
+        fused = _rename(kernel, loop, name, existing_ok=True, needs_one_range=True)
+        tree = checked_plan(completed(fused)).tree
+    except KernelgenError:
+        return None
+    return fused if sum(found.name == name for found in loops_in(tree)) == 1 else None
+
+
+@checked
+def get_kennedy_unweighted_fusion_candidates(
+    kernel: Kernel, candidates: Any, prefix: str = "ifused"
+) -> dict[str, frozenset[str]]:
+    """Batches for `rename_inames_in_batch`: each loop joins the first with its bounds that the check allows."""
+    loops = name_list(candidates)
+    kernel.require_loops(loops)
+    kernel, fresh = kernel.with_meaning(), kernel.name_generator()
+    batches: dict[str, frozenset[str]] = {}
+    with budget("the search for loops to fuse"):
+        for loop in dict.fromkeys(n for i in kernel.instructions for n in i.all_loops if n in loops):
+            name, fused = next(((n, found) for n in batches if (found := _fuses(kernel, loop, n))), ("", None))
+            name = name or fresh(prefix)
+            kernel = fused or _rename(kernel, loop, name, existing_ok=False)
+            batches[name] = batches.get(name, frozenset()) | {loop}
+    return batches
+
+
+@transform
+def duplicate_inames(
+    kernel: Kernel,
+    inames: Any,
+    within: str | None,
+    new_inames: Any = None,
+    suffix: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> Kernel:
+    """Give some instructions loops of their own, which distributes those loops.
+
+    for i:                     for i: b[i] = a[i]
+        b[i] = a[i]        ->  for i_0: c[i_0] = b[i_0]
+        c[i] = b[i]
+
+    `tags` are for the new loops, under their old names.
+    """
+    loops = name_list(inames)
+    kernel.require_loops((*loops, *(tags or ())))
+    wanted = list(name_list(new_inames) if isinstance(new_inames, str) else new_inames or [None] * len(loops))
+    if len(wanted) != len(loops):
+        raise KernelgenError(f"duplicate_inames has {len(loops)} loops, but {len(wanted)} new names")
+    ids = select(kernel, within)
+    for loop, name in zip(loops, wanted, strict=True):
+        name = new_name(kernel, name, loop + (suffix or ""))
+        kernel = with_tags(_renamed(kernel, loop, name, ids), {name: (tags or {}).get(loop)})
+    return kernel
+
+
+@checked
+def get_iname_duplication_options(kernel: Kernel) -> Iterator[tuple[str, str]]:
+    """(loop, within) for `duplicate_inames`, wherever two loops share some instructions but neither holds the other."""
+    users = defaultdict(set)
+    for instruction in kernel.instructions:
+        for loop in (loop for loop in instruction.loops if not kernel.tag(loop).is_parallel):
+            users[loop].add(instruction.id)
+    for one, other in permutations(users, 2):
+        if users[one] & users[other] and (alone := users[one] - users[other]) and users[other] - users[one]:
+            yield one, " or ".join(f"id:{key}" for key in sorted(alone))
+
+
+@checked
+def has_schedulable_iname_nesting(kernel: Kernel) -> bool:
+    """Whether the loops nest as they are. If not, kernelgen runs one of them in pieces."""
+    return not any(get_iname_duplication_options(kernel))

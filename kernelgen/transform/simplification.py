@@ -1,0 +1,172 @@
+"""Transforms that rewrite arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Scope, rewrite_in_scope, rewrite_reads
+from kernelgen.analysis.types import infer_types, type_of
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.affine import equal, is_affine
+from kernelgen.ir.expr import (
+    Expr,
+    Literal,
+    Minus,
+    as_index,
+    expand_rules,
+    is_access,
+    map_children,
+    mentioned,
+    parts,
+    rewrite,
+    substitute,
+    walk,
+)
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.isl_ast import least
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.linear import simplify
+from kernelgen.ir.numtype import INDEX, WEAK_INT
+from kernelgen.signatures import name_list
+from kernelgen.transform.rebasing import rebased
+from kernelgen.transform.recording import declaration, require_temporaries, transform
+
+
+def _has_division(expr: Expr) -> bool:
+    return any(isinstance(node, (p.FloorDiv, p.Remainder, p.If, p.Min, p.Max)) for node in walk(expr))
+
+
+def plain_indices(kernel: Kernel, arrays: Container[str]) -> Kernel:
+    def plain(index: Expr, scope: Scope) -> Expr:
+        if not is_affine(index, kernel.integers):
+            return rewrite_in_scope(index, scope, kernel.integers, visit)
+        if _has_division(index := simplify(index)) and not scope.domain.is_empty:
+            found = least(scope.domain & equal([("'index", index)]), "'index")
+            return index if _has_division(found) else found
+        return index
+
+    def visit(node: Expr, scope: Scope) -> Expr | None:
+        is_chosen = isinstance(node, p.Subscript) and parts(node)[0] in arrays
+        return map_children(node, lambda index: plain(index, scope)) if is_chosen else None
+
+    def edited(instruction: Instruction) -> Instruction:
+        edited = rewrite_reads(instruction, kernel.integers, visit)
+        return replace(edited, assignee=visit(edited.assignee, Scope(edited.loops, edited.domain)) or edited.assignee)
+
+    return kernel.with_instructions(map(edited, kernel.instructions))
+
+
+@transform
+def simplify_indices(kernel: Kernel) -> Kernel:
+    """Simplify affine indices with what the loop bounds say.
+
+    for j in 0..3: a[(4*i + j) // 4]   ->   a[i]
+    """
+    return plain_indices(kernel, kernel.arrays)
+
+
+@transform
+def fold_constants(kernel: Kernel) -> Kernel:
+    """Compute the integer subexpressions that have no variables. Arithmetic on floats keeps its order.
+
+    a[i] * (3*2 + 1)   ->   a[i] * 7
+    """
+
+    def folded(node: Expr) -> Expr | None:
+        if isinstance(node, Minus) or not is_affine(node, ()) or not isinstance(value := simplify(node), int):
+            return None
+        if mentioned(node) or abs(value) >= 2**63:
+            return None
+        return {WEAK_INT: value, INDEX: as_index(value)}.get(type_of(node, {}))  # type: ignore[arg-type]
+
+    return kernel.with_instructions(i.map_expressions(lambda e: rewrite(e, folded)) for i in kernel.instructions)
+
+
+def _increments(instruction: Instruction) -> list[Expr]:
+    """The terms that an instruction adds to its target, which it may also set to 0."""
+    value = expand_rules(instruction.expression)
+    terms = list(value.children) if isinstance(value, p.Sum) else [value]
+    if instruction.assignee in terms:
+        terms.remove(instruction.assignee)
+    terms = [term for term in terms if term not in (0, Literal("0.0"))]
+    if instruction.target in mentioned(*terms, *instruction.predicates) or not instruction.writes_in_full:
+        raise KernelgenError(f"{instruction.id!r} is no increment of its target", instruction.place)
+    return terms
+
+
+def _factors(term: Expr) -> list[Expr]:
+    term = term.child if isinstance(term, Minus) else term
+    return list(term.children) if isinstance(term, p.Product) else [term]
+
+
+def _collected(form: Kernel, name: str, axes: Sequence[int]) -> Kernel:
+    writers = [i for i in form.instructions if name in i.targets]
+    coordinates = {axis: p.Variable(f"'axis{axis}") for axis in axes}
+
+    def general(factor: Expr, writer: Instruction) -> Expr:
+        index = parts(writer.assignee)[1]
+        return substitute(
+            factor, {index[k].name: c for k, c in coordinates.items() if isinstance(index[k], p.Variable)}
+        )
+
+    terms = [[general(f, writer) for f in _factors(term)] for writer in writers for term in _increments(writer)]
+    changing = form.all_inames() | form.written_variables
+    common = [
+        f
+        for f in dict.fromkeys(terms[0] if terms else ())
+        if all(f in term for term in terms) and not mentioned(f) & changing
+    ]
+
+    def stripped(term: Expr, writer: Instruction) -> Expr:
+        kept = _factors(term)
+        for factor in common:
+            kept.pop([general(other, writer) for other in kept].index(factor))
+        product = p.Product(tuple(kept)) if kept[1:] else (*kept, 1)[0]
+        return Minus(product) if isinstance(term, Minus) else product
+
+    def restored(node: Expr) -> Expr | None:
+        if not (is_access(node) and parts(node)[0] == name):
+            return None
+        values = {coordinate.name: parts(node)[1][axis] for axis, coordinate in coordinates.items()}
+        return p.Product((*(substitute(factor, values) for factor in common), node))
+
+    def edited(i: Instruction) -> Instruction:
+        if i not in writers:
+            return i.map_expressions(lambda expr: rewrite(expr, restored))
+        value, own = expand_rules(i.expression), _increments(i)
+        new = [
+            stripped(term, i) if term in own else term
+            for term in (value.children if isinstance(value, p.Sum) else [value])
+        ]
+        return replace(i, expression=p.Sum(tuple(new)) if new[1:] else new[0])
+
+    return form.with_instructions(map(edited, form.instructions)) if common else form
+
+
+@declaration
+def collect_common_factors_on_increment(kernel: Kernel, var_name: str, vary_by_axes: Any = ()) -> Kernel:
+    """Multiply by what all increments of a temporary share only where it is read.
+
+    for k: t = t + w*a[k]      ->   for k: t = t + a[k]
+    out = t                         out = w*t
+
+    A factor may depend on the indices at `vary_by_axes`. This regroups floating-point sums, so it
+    does its work only under the option `fastmath`, and needs the temporary's dtype to be known.
+    """
+    (temporary,) = require_temporaries(kernel, var_name)
+    given = name_list(vary_by_axes) if isinstance(vary_by_axes, str) else vary_by_axes
+    axes: list[Any] = [temporary.axis_names.index(axis) if axis in temporary.axis_names else axis for axis in given]
+    if not all(axis in range(len(temporary.shape or ())) for axis in axes):
+        raise KernelgenError(f"{vary_by_axes!r} are not all axes of {var_name!r}")
+    if not kernel.options.fastmath:
+        return kernel
+    found = infer_types(kernel.written, {}, partial=True).get(var_name)
+    if not found or found.kind not in "fc":
+        raise KernelgenError(f"{var_name!r} must be known to hold floats to have its factors collected")
+    return _collected(
+        rebased(kernel.with_types({var_name: found}), "collect_common_factors_on_increment"), var_name, axes
+    )

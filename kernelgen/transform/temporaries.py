@@ -1,0 +1,138 @@
+"""Transforms of how temporaries are stored."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import refs_by_variable
+from kernelgen.analysis.boxes import window
+from kernelgen.analysis.liveness import Liveness
+from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.errors import IllegalTransformError
+from kernelgen.ir.data import Temporary, to_address_space
+from kernelgen.ir.expr import Expr, access, rewrite_accesses
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import Kernel
+from kernelgen.polyhedra.region import Region
+from kernelgen.signatures import name_list
+from kernelgen.transform.layout import with_accesses, with_array
+from kernelgen.transform.recording import declaration, require_temporaries, transform
+
+
+@transform
+def privatize_temporaries_with_inames(kernel: Kernel, privatizing_inames: Any, only_var_names: Any = None) -> Kernel:
+    """Give each iteration of some loops its own copy of the temporaries written in them.
+
+    for i:                 for i:
+        t = a[i]       ->      t[i] = a[i]
+        b[i] = t               b[i] = t[i]
+
+    kernelgen makes such copies itself where a schedule needs them, and stores only those that
+    are alive at once. This has it check that no value passes between the iterations.
+    """
+    loops = name_list(privatizing_inames)
+    kernel.require_loops(loops)
+    chosen = (
+        kernel.temporary_variables.values() if only_var_names is None else require_temporaries(kernel, only_var_names)
+    )
+    added: dict[str, list[str]] = {}
+    for temporary in chosen:
+        writers = [i for i in kernel.instructions if temporary.name in i.targets]
+        if own := [loop for loop in loops if any(loop in writer.loops for writer in writers)]:
+            added[temporary.name] = own
+            domain = Region.union(writer.domain for writer in writers if set(own) <= set(writer.loops))
+            shape = (*(temporary.shape or ()), *(window(domain, loop, (), kernel.parameters).size for loop in own))
+            order = temporary.axis_order(len(temporary.shape or ()))
+            order += tuple(range(len(order), len(shape)))
+            count = temporary.privatized_axes + len(own)
+            kernel = kernel.with_temporaries(replace(temporary, shape=shape, order=order, privatized_axes=count))
+
+    def privatized(instruction: Instruction) -> Instruction:
+        def edit(name: str, index: tuple[Expr, ...]) -> Expr:
+            return access(
+                name, (*index, *(p.Variable(n) if n in instruction.loops else 0 for n in added.get(name, ())))
+            )
+
+        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, edit))
+
+    return kernel.with_instructions(map(privatized, kernel.instructions))
+
+
+@transform
+def set_temporary_address_space(kernel: Kernel, temp_var_names: Any, address_space: Any) -> Kernel:
+    """Keep temporaries "private" to a lane, "local" to a group, or in "global" memory.
+
+    It is refused if a value would have to leave its lane or group.
+    """
+    space = to_address_space(address_space)
+    return kernel.with_temporaries(
+        *(replace(t, address_space=space) for t in require_temporaries(kernel, temp_var_names))
+    )
+
+
+def _without_axes(form: Kernel, name: str, axes: list[int]) -> Kernel:
+    old = form.temporary_variables[name]
+    kept = [axis for axis in range(len(old.shape or ())) if axis not in axes]
+    order = tuple(kept.index(axis) for axis in old.axis_order(len(kept) + len(axes)) if axis in kept)
+    new = replace(old, shape=tuple((old.shape or ())[axis] for axis in kept), order=order, axis_names=())
+    new = replace(new, privatized_axes=max(0, old.privatized_axes - len(axes)))
+    return with_array(with_accesses(form, name, lambda index: [index[axis] for axis in kept]), new)
+
+
+def _unprivatized(kernel: Kernel, temporary: Temporary, loops: tuple[str, ...]) -> Kernel:
+    name, rank = temporary.name, len(temporary.shape or ())
+    is_added = bool(temporary.privatized_axes)
+    form = kernel if is_added else kernel.written
+    refs = refs_by_variable(form).get(name, [])
+    axes = {
+        axis: loop
+        for axis in range(rank - temporary.privatized_axes if is_added else 0, rank)
+        for loop in loops
+        if any(ref.index[axis - rank] == p.Variable(loop) for ref in refs)
+    }
+    if not axes:
+        return kernel
+    if is_added:
+        return _without_axes(kernel, name, list(axes))
+    (web,) = Liveness(form, Order(tree_as_listed(form.instructions)), refs).webs(may_split=False)
+    for axis, loop in axes.items():
+        if loop not in web.private or any(ref.index[axis - rank] != p.Variable(loop) for ref in refs):
+            raise IllegalTransformError(
+                f"unprivatize_temporaries_with_inames changes the result of kernel {kernel.name!r}: "
+                f"values of {name!r} outlive an iteration of {loop!r}, so it needs its axis {axis}"
+            )
+    return kernel.edited(lambda form: _without_axes(form, name, list(axes)))
+
+
+@declaration
+def unprivatize_temporaries_with_inames(kernel: Kernel, privatizing_inames: Any, only_var_names: Any = None) -> Kernel:
+    """Drop the axes of temporaries that some loops index, if no value outlives an iteration of those.
+
+    for i:                     for i:
+        t[i] = a[i]        ->      t = a[i]
+        b[i] = t[i]                b[i] = t
+    """
+    loops = name_list(privatizing_inames)
+    kernel.require_loops(loops)
+    names = [name for name in kernel.temporary_variables if name not in kernel.tables]
+    for temporary in require_temporaries(kernel, names if only_var_names is None else only_var_names):
+        kernel = _unprivatized(kernel, temporary, loops)
+    return kernel
+
+
+@transform
+def alias_temporaries(
+    kernel: Kernel, names: Any, base_name_prefix: str | None = None, synchronize_for_exclusive_use: bool = True
+) -> Kernel:
+    """Have temporaries take turns, so that they can share storage. It is refused if two must be alive at once.
+
+    s = f(); t = g(); use(s); use(t)   ->   s = f(); use(s); t = g(); use(t)
+
+    Large, local and global temporaries of one dtype share storage whenever they take turns.
+    """
+    temporaries = require_temporaries(kernel, names)
+    base = f"{base_name_prefix or 'temp_storage'} of {', '.join(name_list(names))}"
+    return kernel.with_temporaries(*(replace(temporary, base_storage=base) for temporary in temporaries))

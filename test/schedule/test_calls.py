@@ -1,0 +1,77 @@
+"""Kernels that call kernels."""
+
+import numpy as np
+import pytest
+from support import assert_refused, assert_same, error_of, random, run
+
+import kernelgen as kg
+
+
+def smooth():
+    return kg.make_function("{[j]: 0<=j<m}", "g(k) := x[k]**2\ny[j] = g(j) + g(j+1)", ["x", "y", "m"], name="smooth")
+
+
+def caller(text, callee=None):
+    arrays = [kg.GlobalArg("a", shape="n,p+1"), kg.GlobalArg("out", shape="n,p"), ...]
+    return kg.merge([kg.make_kernel("{[e,i]: 0<=e<n and 0<=i<p}", text, arrays), callee or smooth()])
+
+
+def expected(a):
+    return a[:, :-1] ** 2 + a[:, 1:] ** 2
+
+
+@pytest.mark.parametrize(
+    "text", ["out[e,:] = smooth(a[e,:])", "[i]: out[e,i] = smooth(a[e,0:p+1], p)", "out[e,::-1] = smooth(a[e,::-1])"]
+)
+def test_sizes_follow_from_the_sub_arrays(target, text):
+    function = kg.compile(kg.tag_inames(caller(text), "e:g.0"), target)
+    for n, p in ((0, 0), (1, 1), (5, 7)):
+        assert_same(function(a=random(n, p + 1)), expected(random(n, p + 1)))
+
+
+def test_schedules_of_caller_and_callee_compose(compiled_target):
+    callee = kg.split_iname(smooth(), "j", 4, inner_tag="l.0")
+    knl = kg.tag_inames(caller("out[e,:] = smooth(a[e,:])", callee), "e:g.0")
+    knl = kg.precompute(kg.inline_callable_kernel(knl, "smooth"), "g", "smoo_j_inner", default_tag="l.auto")
+    assert_same(run(knl, compiled_target, a=random(3, 11)), expected(random(3, 11)))
+
+
+def test_a_transform_finds_the_callee(compiled_target):
+    knl = kg.split_iname(caller("out[e,:] = smooth(a[e,:])"), "j", 4, inner_tag="vec")
+    assert "j_inner" in knl["smooth"].all_inames()
+    assert_same(run(knl, compiled_target, a=random(3, 11)), expected(random(3, 11)))
+
+
+def test_a_prefetch_of_a_sub_array(compiled_target):
+    knl = kg.add_prefetch(caller("out[e,:] = smooth(a[e,:])"), "a")
+    assert_same(run(knl, compiled_target, a=random(3, 11)), expected(random(3, 11)))
+
+
+def test_the_check_sees_through_a_call():
+    text = "a[e,1:] = smooth(a[e,:])"
+    kg.check(kg.tag_inames(caller(text), "e:g.0"))
+    assert_refused(caller(text, kg.tag_inames(smooth(), "j:vec")))
+
+
+def test_numbers_pass_by_value(target):
+    callee = kg.make_function("{:}", "low = x - d; high = x + d", ["low", "high", "x", "d"], name="around")
+    knl = kg.merge([kg.make_kernel("{[i]: 0<=i<n}", "a[i], b[i] = around(a[i], 0.5*i)"), callee])
+    assert_same(np.array(run(knl, target, a=random(4))), random(4) + np.outer([-0.5, 0.5], np.arange(4)))
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("out[e,:] = smoth(a[e,:])", "Did you mean 'smooth'"),
+        ("out[e,:] = smooth(a[e,:], p, 1)", "it takes (x, m) and gives (y)"),
+        ("out[e,:] = smooth(a[e,1:], p)", "needs the shape"),
+        ("out[e,0] = 1 + smooth(a[e,:])", "whole right side"),
+    ],
+)
+def test_mistakes(text, phrase):
+    assert phrase in error_of(kg.check, caller(text))
+
+
+def test_recursion_is_refused():
+    callee = kg.make_function("{:}", "y = again(x)", name="again")
+    assert "calls itself" in error_of(kg.check, kg.merge([kg.make_kernel("{:}", "b = again(a)"), callee]))
