@@ -24,6 +24,7 @@ lint: $(VENV)/with-lint
 
 fuzz: $(VENV)/with-test
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_kernels.py 0 2000 c opencl
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_features.py 0 1000 c opencl
 
 bench: $(VENV)/with-bench
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/cpu.py

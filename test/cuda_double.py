@@ -4,7 +4,9 @@ Source must compile with NVRTC. It then runs on the CPU through cuda_fibers.h, i
 orders, which must agree. That shows a missing barrier, but nothing of a real device's timing.
 """
 
+import atexit
 import ctypes
+import functools
 import re
 import struct
 import subprocess
@@ -17,6 +19,7 @@ import numpy as np
 
 from kernelgen.runtime import cuda_driver
 
+COMPILER = ("g++", "-std=c++17", "-w", "-fPIC")
 HEADER = Path(__file__).with_name("cuda_fibers.h")
 LIMITS = {
     "MAX_THREADS_PER_BLOCK": 1024, "MAX_SHARED_MEMORY_PER_BLOCK": 49152,
@@ -68,8 +71,8 @@ def host_bytes(array):
 
 
 class Function:
-    def __init__(self, run):
-        self.run = run
+    def __init__(self, run, may_round_differently):
+        self.run, self.may_round_differently = run, may_round_differently
 
     def prepare(self, formats):
         self.formats = formats
@@ -87,7 +90,17 @@ class Function:
             shapes = ((ctypes.c_uint * 3)(*shape) for shape in (grid, block))
             assert self.run(packed, ctypes.c_size_t(len(packed)), *shapes, backwards) == 0
             outcomes.append([allocation.bytes.tobytes() for allocation in before])
-        assert outcomes[0] == outcomes[1], "the result depends on the order of the threads"
+        assert outcomes[0] == outcomes[1] or self.may_round_differently, (
+            "the result depends on the order of the threads"
+        )
+
+
+@functools.cache
+def precompiled_header():
+    directory = tempfile.TemporaryDirectory()
+    atexit.register(directory.cleanup)
+    subprocess.run([*COMPILER, "-xc++-header", HEADER, "-o", f"{directory.name}/fibers.h.gch"], check=True)
+    return directory
 
 
 def module_from_buffer(source):
@@ -96,10 +109,11 @@ def module_from_buffer(source):
     trampolines = map(TRAMPOLINE.format, re.findall(r"__launch_bounds__\(.*?\) (\w+)\(", code))
     with tempfile.TemporaryDirectory() as directory:
         path = f"{directory}/module.so"
-        command = ["g++", "-std=c++17", "-w", "-fPIC", "-shared", "-include", HEADER, "-xc++", "-", "-o", path]
+        command = [*COMPILER, "-shared", "-include", f"{precompiled_header().name}/fibers.h", "-xc++", "-", "-o", path]
         subprocess.run(command, input=code + "".join(trampolines), text=True, check=True)
         library = ctypes.CDLL(path)
-    return SimpleNamespace(get_function=lambda name: Function(library[f"run_{name}"]))
+    has_float_atomics = bool(re.search(r"kg_atomic\w*\([^)]*\b(float|double)\b", code))
+    return SimpleNamespace(get_function=lambda name: Function(library[f"run_{name}"], has_float_atomics))
 
 
 class Stream:

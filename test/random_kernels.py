@@ -131,7 +131,7 @@ def random_step(rng, knl):
     return rng.choice(steps)()
 
 
-def random_schedule(rng, knl):
+def random_schedule(rng, knl, random_step):
     """Most refused steps are dropped, so that long legal schedules come about."""
     for _ in range(rng.randint(2, 9)):
         try:
@@ -150,11 +150,11 @@ def arguments(n, seed):
     return {**arrays, "at": generator.integers(0, extent, extent), "n": n}
 
 
-def try_seed(seed, targets):
+def try_seed(seed, targets, random_kernel=random_kernel, random_step=random_step, arguments=arguments):
     """Returns "refused", "untransformed" or "accepted"; raises if the result is wrong."""
     rng = random.Random(seed)
     written = random_kernel(rng)
-    transformed = random_schedule(rng, written)
+    transformed = random_schedule(rng, written, random_step)
     try:
         kg.check(transformed)
     except kg.KernelgenError:
@@ -181,7 +181,7 @@ def try_seed(seed, targets):
     return "accepted" if transformed.history else "untransformed"
 
 
-if __name__ == "__main__":
+def search(try_seed):
     outcomes = Counter()
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         try:
@@ -191,3 +191,7 @@ if __name__ == "__main__":
             print(f"seed {seed} failed\n{traceback.format_exc(limit=-3)}", flush=True)
     print(dict(outcomes))
     sys.exit(bool(outcomes["failed"]))
+
+
+if __name__ == "__main__":
+    search(try_seed)

@@ -19,9 +19,11 @@ from kernelgen.ir.expr import (
     SubArray,
     Values,
     access,
+    data_in,
     expand_rules,
     is_access,
     map_children,
+    mentioned,
     parts,
     substitute,
 )
@@ -173,6 +175,11 @@ class Ref:
     @property
     def is_indirect(self) -> bool:
         return not all(self.is_affine)
+
+    @functools.cached_property
+    def depends_on_data(self) -> bool:
+        """Whether data says which elements it touches: by an index, or by the bounds of a loop."""
+        return self.is_indirect or any(mentioned(datum) - self.integers for datum in data_in(*self.scope.conditions))
 
     @functools.cached_property
     def is_known(self) -> tuple[bool, ...]:

@@ -87,7 +87,7 @@ def meeting(first: Ref, second: Ref) -> Region:
         for twin in second.instruction.independence:
             if twin.declaration == entry.declaration:
                 region &= _in_step(first, entry.values, second, twin.values)
-    if first.is_indirect or second.is_indirect:
+    if first.depends_on_data or second.depends_on_data:
         for axis in (
             axis for axis, is_affine in enumerate(first.is_affine) if not (is_affine or second.is_affine[axis])
         ):

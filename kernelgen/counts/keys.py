@@ -72,7 +72,7 @@ def _normal(name: str, value: Any, owner: str) -> Any:
     if value is None:
         return None
     if name == "dtype":
-        return NumpyType(to_dtype(value, owner))
+        return NumpyType(to_dtype(getattr(value, "numpy_dtype", value), owner))
     if name.endswith("_strides"):
         if not isinstance(value, Mapping):
             raise KernelgenError(f"{owner}: {name} must be a dict from axes to strides, not {value!r}")

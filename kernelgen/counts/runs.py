@@ -125,5 +125,8 @@ def runs(kernel: Kernel, within: str | None, is_redundant: bool) -> Iterator[Run
     for launch in dict.fromkeys(device.order.launch.values()):
         lanes = device.lane_counts(launch)
         for instruction in instructions_in([launch]):
-            if instruction.id in chosen if instruction.id in kernel.id_to_insn else instruction.written_id in sources:
+            is_made = instruction.id not in kernel.id_to_insn
+            if instruction.id in chosen or (
+                is_made and not sources.isdisjoint((instruction.written_id, instruction.part_of))
+            ):
                 yield Run(device, instruction, lanes, is_redundant)

@@ -8,10 +8,12 @@ from typing import TypeVar
 
 import pymbolic.primitives as p
 
+from kernelgen.ir.affine import substitute_region
 from kernelgen.ir.data import Array, ArrayArgument, Temporary, Variable
 from kernelgen.ir.expr import Expr, Reduction, RuleUse, access, map_children, rewrite_accesses
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
+from kernelgen.polyhedra.region import Region
 
 V = TypeVar("V", bound=Variable)
 
@@ -19,18 +21,25 @@ V = TypeVar("V", bound=Variable)
 def renamed(kernel: Kernel, names: Mapping[str, str], ids: Mapping[str, str]) -> Kernel:
     """Both forms of a kernel with other names for variables, loops and rules, and with other ids."""
 
+    merged = set(names.values()).difference(names)
+
     def name(old: str) -> str:
         return names.get(old, old)
 
     def key(old: str) -> str:
         return ids.get(old, old)
 
+    def region(old: Region) -> Region:
+        if old.names.isdisjoint(merged):
+            return old.renamed(names)
+        return substitute_region(old, {key: p.Variable(names[key]) for key in old.names.intersection(names)})
+
     def expr(node: Expr) -> Expr:
         if node is None:
             return None
         node = map_children(node, expr)
         if isinstance(node, Reduction):
-            return replace(node, loops=tuple(map(name, node.loops)), domain=node.domain.renamed(names))
+            return replace(node, loops=tuple(map(name, node.loops)), domain=region(node.domain))
         if isinstance(node, p.Subscript):
             return p.Subscript(expr(node.aggregate), node.index)
         return replace(node, name=name(node.name)) if isinstance(node, (p.Variable, RuleUse)) else node
@@ -52,7 +61,7 @@ def renamed(kernel: Kernel, names: Mapping[str, str], ids: Mapping[str, str]) ->
             part_of=key(old.part_of),
             depends_on=frozenset(map(key, old.depends_on)),
             loops=tuple(map(name, old.loops)),
-            domain=old.domain.renamed(names),
+            domain=region(old.domain),
             pieces={name(loop): piece for loop, piece in old.pieces.items()},
             origin={name(loop): expr(value) for loop, value in old.origin.items()},
             independence=tuple(
@@ -67,7 +76,7 @@ def renamed(kernel: Kernel, names: Mapping[str, str], ids: Mapping[str, str]) ->
             args=tuple(map(variable, form.args)),
             temporary_variables={name(n): variable(t) for n, t in form.temporary_variables.items()},
             instructions=tuple(map(instruction, form.instructions)),
-            assumptions=tuple(replace(a, region=a.region.renamed(names)) for a in form.assumptions),
+            assumptions=tuple(replace(a, region=region(a.region)) for a in form.assumptions),
             iname_tags={name(loop): tag for loop, tag in form.iname_tags.items()},
             priorities=tuple(tuple(map(name, priority)) for priority in form.priorities),
             splits=tuple((name(outer), name(inner)) for outer, inner in form.splits),
@@ -76,7 +85,7 @@ def renamed(kernel: Kernel, names: Mapping[str, str], ids: Mapping[str, str]) ->
                 replace(
                     domain,
                     loops=tuple(map(name, domain.loops)),
-                    constraints=tuple(constraint.renamed(names) for constraint in domain.constraints),
+                    constraints=tuple(region(constraint) for constraint in domain.constraints),
                     parameters=frozenset(map(name, domain.parameters)),
                     elements={n: expr(element) for n, element in domain.elements.items()},
                 )

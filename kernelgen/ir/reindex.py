@@ -52,6 +52,12 @@ def substitute_everywhere(expr: Expr, values: Mapping[str, Expr]) -> Expr:
     return rewrite(expr, visit)
 
 
+def detached(node: Expr, around: Region) -> Expr:
+    """With reductions whose domains no longer repeat the bounds of the loops around them."""
+    node = map_children(node, lambda child: detached(child, around))
+    return replace(node, domain=node.domain.given(around)) if isinstance(node, Reduction) else node
+
+
 def substitute_in(instruction: Instruction, values: Mapping[str, Expr]) -> Instruction:
     """Replace loops or sizes in all that an instruction says, and compose its origin."""
 

@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.contract import EXTENT, solvers_of
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.affine import is_affine, region_of, substitute_region
+from kernelgen.ir.affine import is_affine, substitute_region, try_region
 from kernelgen.ir.data import Scalar, Temporary
 from kernelgen.ir.embedding import inside_loops, renamed
 from kernelgen.ir.expr import (
@@ -97,7 +97,7 @@ class _Call:
         where = self.call.domain & self.caller.assumed
         if len(shape) == len(extents):
             fits = [p.Comparison(a, "<=", b) for a, b in zip(shape, extents, strict=True) if a is not None]
-            if all(is_affine(test, self.caller.integers) and where <= region_of(test) for test in fits):
+            if all(where <= (try_region(test, self.caller.integers) or Region.nothing()) for test in fits):
                 return substitute(element_of(part), dict(zip(SWEPT, index, strict=False)))
         if all(isinstance(e, int) for e in (*shape, *extents)) and math.prod(shape) == math.prod(extents):
             flat = add(0, *(multiply(position, math.prod(shape[k + 1 :])) for k, position in enumerate(index)))

@@ -50,7 +50,14 @@ def _expanded(kernel: Kernel, present: Instruction) -> Kernel:
                 return None
             if scope.loops != instruction.loops:
                 raise KernelgenError(f"{node.operation} cannot stand inside another reduction", instruction.place)
-            outside = replace(instruction, domain=scope.domain, predicates=scope.conditions, fields=(), is_atomic=False)
+            outside = replace(
+                instruction,
+                part_of=instruction.part_of or instruction.id,
+                domain=scope.domain,
+                predicates=scope.conditions,
+                fields=(),
+                is_atomic=False,
+            )
             inside = replace(
                 outside,
                 loops=scope.loops + node.loops,

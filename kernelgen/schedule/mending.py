@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.pairs import commute, crosses
 from kernelgen.analysis.tree import Loop, Node, instructions_in
+from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 
@@ -53,6 +54,11 @@ def wrap(loops: Sequence[str], body: Sequence[Node]) -> Loop:
     return Loop(loops[0], (wrap(loops[1:], body),) if loops[1:] else tuple(body))
 
 
+def _is_bounded_through(loop: Loop, outer: Sequence[str]) -> bool:
+    bounds = (variables(bound) for i in loop.instructions for bound in i.predicates if data_in(bound))
+    return any(loop.name in names and not names.isdisjoint(outer) for names in bounds)
+
+
 def cut_loops(
     tree: Sequence[Node],
     refs: RefIndex,
@@ -92,6 +98,8 @@ def cut_loops(
                 uses.extend(own)
             elif isinstance(child, Loop) and is_cut(child.name):
                 yield from distribute((*stack, child.name), child.body, outer)
+            elif isinstance(child, Loop) and _is_bounded_through(child, stack):
+                yield wrap(stack, [child])
             elif isinstance(child, Loop):
                 yield Loop(child.name, tuple(distribute(stack, child.body, (*outer, child.name))))
         if run:

@@ -32,7 +32,7 @@ from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.isl_ast import condition_of, greatest, least
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add, multiply, simplify
-from kernelgen.ir.reindex import substitute_everywhere, substitute_in
+from kernelgen.ir.reindex import detached, substitute_everywhere, substitute_in
 from kernelgen.ir.tags import Tag
 from kernelgen.polyhedra.region import Region
 from kernelgen.schedule.tagged import STRIP_LENGTH, span_of
@@ -237,9 +237,11 @@ def _with_scan(kernel: Kernel, present: Instruction, number: int) -> Kernel | No
         node.child.children[: len(node.combiner.results)] if node.combiner else [Widened(node.operation, node.child)]
     )
 
+    whole = written.domain & node.domain & kernel.assumed
+
     def term(position: Expr) -> tuple[Expr, ...]:
         value = {node.loops[0]: simplify(substitute_everywhere(found.term, {_POSITION: position}))}
-        return tuple(substitute_everywhere(expr, value) for expr in terms)
+        return tuple(substitute_everywhere(detached(expr, whole), value) for expr in terms)
 
     lanes = None
     if "l" in tags:

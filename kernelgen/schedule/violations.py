@@ -58,9 +58,9 @@ def describe_pair(
         f"{f'At ({later}) {subject}' if later else subject.capitalize()} {'writes' if second.is_write else 'reads'} "
         f"{cell}, which {other_one} has {'written' if first.is_write else 'read'} by then.\n"
     )
-    if first.is_indirect or second.is_indirect:
+    if first.depends_on_data or second.depends_on_data:
         sentence += (
-            "This is conservative: an index that is not affine may have any value. "
+            "This is conservative: an index that is not affine, or a bound from data, may have any value. "
             "If the two never meet, say so with assume_independent.\n"
         )
     elif not (first.is_certain and second.is_certain):

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from kernelgen.codegen.nodes import (
     INT64,
     Assign,
@@ -152,6 +154,9 @@ class Printer(ExpressionPrinter):
                 return f"{{{', '.join(initializer(value[name], dtype[name]) for name in dtype.names)}}}"
             if dtype.kind == "c":
                 return self.complex_initializer(*(initializer(v, v.dtype) for v in (value.real, value.imag)))
+            if not np.isfinite(value):
+                # NAN and INFINITY are no constant expressions on a device.
+                return f"{0 if np.isnan(value) else np.sign(value):.1f}f/0.0f"
             return self.text(const(value, dtype))
 
         if buffer.dtype.names and "kg_gap" in self.definitions[self.type(buffer.dtype)]:

@@ -10,14 +10,13 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.contract import used_names
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.affine import between, substitute_region
+from kernelgen.ir.affine import between
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.embedding import inside_loops, renamed
 from kernelgen.ir.expr import Code, Expr, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import INDEX
-from kernelgen.ir.reindex import substitute_in
 from kernelgen.signatures import name_list
 from kernelgen.transform.layout import with_accesses
 from kernelgen.transform.recording import declaration, integer
@@ -46,15 +45,9 @@ def rename_argument(kernel: Kernel, old_name: str, new_name: str, existing_ok: b
         raise KernelgenError(f"{old_name!r} and {new_name!r} differ in their kind, dtype or number of axes")
 
     def edit(form: Kernel) -> Kernel:
-        # Two names of one Region cannot be renamed to one, so parameters are substituted.
-        value = {old_name: p.Variable(new_name)}
-        merged = (substitute_in(i, value) if other and old_name in form.parameters else i for i in form.instructions)
-        texts = (
-            replace(a, text=re.sub(rf"\b{old_name}\b", new_name, a.text), region=substitute_region(a.region, value))
-            for a in form.assumptions
-        )
+        texts = (replace(a, text=re.sub(rf"\b{old_name}\b", new_name, a.text)) for a in form.assumptions)
         args = tuple(arg for arg in form.args if not (other and arg.name == old_name))
-        return replace(form.with_instructions(merged), args=args, assumptions=tuple(texts))
+        return replace(form, args=args, assumptions=tuple(texts))
 
     return renamed(kernel.edited(edit), {old_name: new_name}, {})
 

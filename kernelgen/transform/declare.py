@@ -179,7 +179,7 @@ def set_options(kernel: Kernel, /, *switches: Any, **options: Any) -> Kernel:
 
 @declaration
 def assume_independent(kernel: Kernel, inames: Any, arrays: Any) -> Kernel:
-    """Vouch that different iterations of `inames` never meet through an indirect index into `arrays`.
+    """Vouch that different iterations of `inames` never meet in `arrays` through indices or bounds from data.
 
     Nothing checks this. If it is false, a parallel or reordered loop gives wrong results.
     """

@@ -15,7 +15,6 @@ from kernelgen.ir.expr import (
     Reduction,
     RuleUse,
     as_index,
-    map_children,
     mentioned,
     variables,
     walk,
@@ -23,19 +22,12 @@ from kernelgen.ir.expr import (
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType, to_dtype
 from kernelgen.ir.printing import show
-from kernelgen.ir.reindex import substitute_everywhere
-from kernelgen.polyhedra.region import Region
+from kernelgen.ir.reindex import detached, substitute_everywhere
 from kernelgen.signatures import name_list
 from kernelgen.transform.recording import new_name, transform
 from kernelgen.transform.staging import Tile
 from kernelgen.transform.tagging import with_tags
 from kernelgen.transform.uses import find_uses, instruction_id, load_tile, loop_names
-
-
-def _detached(node: Expr, around: Region) -> Expr:
-    """With reductions whose domains no longer repeat the bounds of the loops around them."""
-    node = map_children(node, lambda child: _detached(child, around))
-    return replace(node, domain=node.domain.given(around)) if isinstance(node, Reduction) else node
 
 
 @transform
@@ -80,7 +72,7 @@ def precompute(
         return isinstance(node, RuleUse) and node.name == subst_use and any(node.tags >= set(t) for _, *t in picks)
 
     uses = find_uses(kernel, within, lambda node: () if is_picked(node) else None)
-    if not (found := [_detached(use.node, use.scope.domain) for use in uses]):
+    if not (found := [detached(use.node, use.scope.domain) for use in uses]):
         raise KernelgenError(f"no selected instruction of kernel {kernel.name!r} uses the rule {subst_use!r}")
     rule = found[0]
     if any(use.body != rule.body for use in found):

@@ -10,11 +10,15 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import (
+    Code,
     Expr,
     Minus,
+    Reduction,
     RuleUse,
+    SubArray,
     as_index,
     children_of,
+    data_in,
     formal_name,
     map_children,
     rewrite,
@@ -59,6 +63,10 @@ def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence
 
     def extract(node: Expr) -> Expr | None:
         found: dict[str, Expr] = {}
+        if isinstance(node, (SubArray, Code)):
+            return node
+        if isinstance(node, Reduction) and node.bounds and node != template:
+            return replace(node, child=rewrite(node.child, extract))
         if not _unify(template, node, parameters, found):
             return None
         return RuleUse(
@@ -67,7 +75,13 @@ def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence
 
     def extracted(instruction: Instruction) -> Instruction:
         edited = instruction.map_expressions(lambda expr: rewrite(expr, extract))
-        return replace(edited, assignee=map_children(instruction.assignee, lambda index: rewrite(index, extract)))
+        indexed = map_children(instruction.assignee, lambda index: rewrite(index, extract))
+        bounds = (
+            old if data_in(old) else new for old, new in zip(instruction.predicates, edited.predicates, strict=True)
+        )
+        return replace(
+            edited, assignee=indexed if instruction.target else instruction.assignee, predicates=tuple(bounds)
+        )
 
     ids = select(kernel, within)
     edited = kernel.with_instructions(extracted(i) if i.id in ids else i for i in kernel.instructions)

@@ -65,7 +65,7 @@ def test_nested_reductions(compiled_target, split):
     [
         ("<>t = a[i]; a[i] = 0; out[i] = t", "has overwritten since t was assigned"),
         ("<>t[i] = a[i]; a[k] = 0; out[j] = t[j]", "has overwritten"),
-        ("<>t = 0; t = t + a[i]; out[0] = t", "only the last iteration"),
+        ("for i\n <>t = a[i]\nend\nout[0] = t", "only the last iteration"),
         ("for i\n <>t = a[i]\n t = t + 1\n out[i] = t\nend", "has overwritten"),
         ("for i\n <>t = 0\n t = a[i] {if=a[i] > 0}\n out[i] = t\nend", "has not always run"),
         ("t[i] = a[i]; out[j] = t[j+1]", "has not always run"),

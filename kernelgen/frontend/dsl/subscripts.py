@@ -8,11 +8,12 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.dsl.nests import Domains
-from kernelgen.ir.affine import between
+from kernelgen.ir.affine import between, is_affine
 from kernelgen.ir.data import Array, dense_strides
-from kernelgen.ir.expr import SWEPT, Expr, SubArray, access, as_index, is_access, parts, substitute
+from kernelgen.ir.expr import SWEPT, Expr, SubArray, access, as_index, is_access, parts, substitute, variables
 from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.linear import add, difference, multiply, simplify
+from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
 
 # From a message and the word to point at.
@@ -60,6 +61,8 @@ class Subscripts:
     def _sub_array(self, extents: Sequence[Expr], element: Expr) -> Expr:
         if len(extents) > len(SWEPT):
             raise self.fail(f"a sub-array may have at most {len(SWEPT)} axes", parts(element)[0])
+        for extent in (extent for extent in extents if not is_affine(extent, variables(extent))):
+            raise self.fail(f"the length {show(extent)} of a sub-array must be affine", parts(element)[0])
         return SubArray(tuple(extents), element)
 
     def swept(self, over: Sequence[Expr], element: Expr) -> Expr:
@@ -96,7 +99,8 @@ class Subscripts:
             start = start if start is not None else 0 if step > 0 else add(length, -1)
             stop = stop if stop is not None else length if step > 0 else -1
             positions[axis] = add(start, multiply(step, p.Variable(SWEPT[len(extents) % len(SWEPT)])))
-            extents.append(simplify(p.FloorDiv(add(difference(stop, start), step - step // abs(step)), step)))
+            span = difference(stop, start) if step > 0 else difference(start, stop)
+            extents.append(simplify(p.FloorDiv(add(span, abs(step) - 1), abs(step))))
         return self._sub_array(extents, access(name, positions))
 
     def whole(self, node: Expr) -> Expr:
