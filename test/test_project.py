@@ -1,6 +1,7 @@
 """The manual's examples, and the package as users install it."""
 
 import doctest
+import inspect
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import kernelgen as kg
+from kernelgen.compat.missing import MISSING
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
@@ -25,6 +27,44 @@ def test_the_manuals_examples(page):
 def test_the_manual_covers_the_public_names():
     manual = "".join(page.read_text() for page in PAGES)
     assert [name for name in kg.__all__ if name not in manual] == []
+
+
+def test_the_manual_lists_the_missing_names():
+    page = (ROOT / "doc" / "loopy.md").read_text()
+    assert [name for name in MISSING if f"`{name}`" not in page] == []
+
+
+REFERENCE_PARTS = {
+    "Loops": "loops maps tagging",
+    "Fusing and distributing": "renaming fusion",
+    "Copies and rules": "prefetch precompute buffer rules text_transforms assignments",
+    "Reductions": "reductions",
+    "Temporaries and layouts": "temporaries layout",
+    "Instructions": "instructions editing simplification",
+    "Arguments and declarations": "arguments declare",
+    "Programs": "programs",
+}
+
+
+def reference_entry(function):
+    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    lines = [f"### {function.__name__}", f"`{function.__name__}{inspect.Signature(parameters)}`"]
+    for paragraph in inspect.getdoc(function).split("\n\n"):
+        lines.append(f"```text\n{paragraph}\n```" if "   " in paragraph else paragraph)
+    return lines
+
+
+def test_the_transform_reference_is_made_of_the_docstrings(golden):
+    functions = [getattr(kg, name) for name in kg.__all__ if getattr(getattr(kg, name), "__name__", "") == name]
+    homes = {f: f.__module__.rpartition(".")[2] for f in functions if inspect.isfunction(f)}
+    del homes[kg.register_reduction_parser]
+    parts = ["# Transform reference", "Each entry shows loops before and after. `help(kg.NAME)` gives the same text."]
+    for title, modules in REFERENCE_PARTS.items():
+        parts.append(f"## {title}")
+        parts += (
+            line for module in modules.split() for f in homes if homes[f] == module for line in reference_entry(f)
+        )
+    golden("../../doc/transform-reference.md", "\n\n".join(parts) + "\n")
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])

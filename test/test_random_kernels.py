@@ -1,4 +1,5 @@
 import pytest
+import random_features
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_kernels import try_seed
@@ -12,6 +13,11 @@ from kernelgen.schedule import legality
 def test_what_is_accepted_equals_the_interpreter(compiled_target, batch):
     outcomes = [try_seed(seed, [compiled_target]) for seed in range(12 * batch, 12 * batch + 12)]
     assert outcomes.count("accepted") >= 4
+
+
+def test_the_same_with_data_bounds_atomics_and_calls(compiled_target):
+    outcomes = [random_features.try_seed(seed, [compiled_target]) for seed in range(8)]
+    assert outcomes.count("accepted") >= 3
 
 
 @pytest.mark.parametrize("seed", range(10, 24))
