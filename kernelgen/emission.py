@@ -19,8 +19,9 @@ from kernelgen.runtime.c import cpu_machine
 from kernelgen.schedule.plan import completed
 from kernelgen.signatures import checked
 from kernelgen.target.c import CPrinter
-from kernelgen.target.device import CudaPrinter, OpenCLPrinter
+from kernelgen.target.cuda import CudaPrinter
 from kernelgen.target.names import is_reserved_globally
+from kernelgen.target.opencl import OpenCLPrinter
 from kernelgen.target.statements import Source
 from kernelgen.transform.check import legal_plan
 from kernelgen.transform.recording import require_kernel

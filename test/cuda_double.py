@@ -119,6 +119,9 @@ def module_from_buffer(source):
 class Stream:
     handle = 77
 
+    def wait_for_event(self, event):
+        stream_orders.append((event, self.handle))
+
     def synchronize(self):
         assert contexts, "no context is current"
 

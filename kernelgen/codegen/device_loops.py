@@ -23,7 +23,9 @@ from kernelgen.codegen.nodes import (
     Var,
     const,
     guarded,
+    names_in,
     scoped,
+    values_in,
 )
 from kernelgen.ir.affine import between
 from kernelgen.ir.data import AddressSpace
@@ -33,6 +35,7 @@ from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import add, all_of, compare, difference
 from kernelgen.ir.tags import Tag
 from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.edges import widened_domains
 from kernelgen.schedule.launches import group_loops
 from kernelgen.schedule.plan import Plan
 
@@ -48,12 +51,19 @@ def hardware_index(tag: Tag) -> Expr:
 class DeviceLoopGenerator(LoopGenerator):
     is_device = True
 
-    def __init__(self, plan: Plan, memory: Memory) -> None:
+    def __init__(self, plan: Plan, memory: Memory, loops_over_lanes: bool = False) -> None:
         super().__init__(plan, memory, {})
+        self.loops_over_lanes = loops_over_lanes
+        self.widened = widened_domains(plan, memory.storage)
         self.launches = 0
         self.lanes: dict[Tag, int] = {}
         self.first_group: dict[str, Expr] = {}
         self.grid = Region.everything()
+
+    def wants_full(self, loop: Loop) -> bool:
+        # PoCL puts a test for full tiles inside its loop over the lanes, where it costs more than it saves.
+        tag = self.kernel.tag(loop.name)
+        return (tag.is_unrolled or tag.kind == "vec") if self.loops_over_lanes else super().wants_full(loop)
 
     def may_read_in_front(self, loop: Loop) -> bool:
         """The host, which counts the groups, does not see the data."""
@@ -147,4 +157,5 @@ class DeviceLoopGenerator(LoopGenerator):
         inside = inside.where(region if len(region.pieces()) == 1 else region.hull())
         body = self.body(loop, inside, self.full_tiles(loop, inside) if tag.kind == "g" else ())
         value = Let(Var(loop.name, INT64), Index(add(first, hardware_index(tag))), is_constant=True)
-        yield from scoped((value, *guarded(guard, body)))
+        body = guarded(guard, body)
+        yield from scoped((value, *body)) if loop.name in names_in(*values_in(body)) else body

@@ -76,7 +76,9 @@ class LoopGenerator:
         self.refs = RefIndex.of(self.kernel)
         self.lowering = StatementLowering(memory, self.is_device)
         self.data = DataBounds(self.kernel, self.order, self.may_read_in_front)
-        self.tiles = TileFinder(self.order, self.kernel.assumed, self.wants_full)
+        # By id, where an instruction may run more iterations than it has.
+        self.widened: Mapping[str, Region] = {}
+        self.tiles = TileFinder(self.order, self.kernel.assumed, self.wants_full, self.own_domain)
 
     def generate(self) -> tuple[Statement, ...]:
         return (*self.declarations.get(None, ()), *self.sequence(self.plan.tree, Site(self.kernel.assumed)))
@@ -133,8 +135,11 @@ class LoopGenerator:
             value = Op("select", (needed, value, const(0, INT64)), INT64)
         return Let(Var(reading.name, INT64), value, is_constant=True)
 
+    def own_domain(self, instruction: Instruction) -> Region:
+        return self.widened.get(instruction.id, instruction.domain)
+
     def domain(self, instruction: Instruction) -> Region:
-        return self.data.domains.get(instruction.id, instruction.domain)
+        return self.data.domains.get(instruction.id) or self.own_domain(instruction)
 
     def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
         domain, predicates = self.domain(instruction), self.data.predicates.get(instruction.id, instruction.predicates)

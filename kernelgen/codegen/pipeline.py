@@ -40,9 +40,10 @@ _MOST_ON_STACK_IN_ALL = 128 * 1024
 
 @dataclass(frozen=True)
 class Machine:
-    """A CPU with vectors of this width, or a device."""
+    """A CPU with vectors of this width, or a device. A device that is a CPU runs a group's lanes in a loop."""
 
     vector_bytes: int | None = None
+    loops_over_lanes: bool = False
 
     @property
     def is_device(self) -> bool:
@@ -111,9 +112,11 @@ def _for_cpu(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Al
     return LoopGenerator(plan, memory, declarations).generate(), allocations
 
 
-def _for_device(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Allocation]]:
+def _for_device(plan: Plan, memory: Memory, machine: Machine) -> tuple[tuple[Statement, ...], list[Allocation]]:
     in_global = (name for name, storage in memory.storage.items() if storage.space is AddressSpace.GLOBAL)
-    return DeviceLoopGenerator(plan, memory).generate(), [Allocation(memory.buffers[name]) for name in in_global]
+    return DeviceLoopGenerator(plan, memory, machine.loops_over_lanes).generate(), [
+        Allocation(memory.buffers[name]) for name in in_global
+    ]
 
 
 def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Machine) -> Program:
@@ -126,7 +129,7 @@ def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Ma
             plan, storage = arrange(plan, machine, types)
         with timed("generate_loops"):
             memory = Memory(plan.kernel, [arg for arg in args if isinstance(arg, ArrayArgument)], storage, types)
-            body, allocations = (_for_device if machine.is_device else _for_cpu)(plan, memory)
+            body, allocations = _for_device(plan, memory, machine) if machine.is_device else _for_cpu(plan, memory)
     used = plan.kernel.get_read_variables()
     program = Program(
         name=kernel.name,

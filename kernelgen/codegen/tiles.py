@@ -31,7 +31,14 @@ def constant_span(domain: Region, loop: str) -> tuple[int, int] | None:
 class TileFinder:
     """`wants_full` says which loops gain from constant bounds."""
 
-    def __init__(self, order: Order, assumed: Region, wants_full: Callable[[Loop], bool]) -> None:
+    def __init__(
+        self,
+        order: Order,
+        assumed: Region,
+        wants_full: Callable[[Loop], bool],
+        domain_of: Callable[[Instruction], Region],
+    ) -> None:
+        self.domain_of = domain_of
         self.order = order
         self.assumed = assumed
         self.wants_full = wants_full
@@ -48,6 +55,12 @@ class TileFinder:
             return Region.everything()
         outer = {loop.name for loop in path[:depth]}
         unknown = {loop.name for loop in path[depth:]} - spans.keys()
+        if not unknown and not domain.relaxed() <= domain:
+            # Single constraints leave out divisions, such as those of joined loops.
+            ideal = domain.without(domain.names - spans.keys())
+            full = (Region.everything() - (ideal - domain).without(spans)).simplified()
+            if not full.is_empty and len(full.pieces()) == 1:
+                return full
         found = []
         for constraint in domain.constraints:
             names = constraint.coefficients.keys()
@@ -69,7 +82,7 @@ class TileFinder:
         self, nodes: Mapping[int, Node], depth: int, context: Region, settled: Container[Instruction]
     ) -> FullTile | None:
         conditions = {
-            instruction: self.condition(instruction.domain, self.order.path[instruction.id], depth)
+            instruction: self.condition(self.domain_of(instruction), self.order.path[instruction.id], depth)
             for instruction in instructions_in(nodes.values())
             if instruction not in settled
         }

@@ -36,6 +36,7 @@ from kernelgen.codegen.nodes import (
     values_in,
 )
 from kernelgen.codegen.unroll import reaches, unrolled
+from kernelgen.codegen.vector_moves import with_vector_moves
 from kernelgen.codegen.vector_values import Masks, Vectorizer, step_along
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify
@@ -127,14 +128,19 @@ def _vectorized(loop: For, vectorizer: Vectorizer) -> Iterator[Statement]:
 
 
 def vectorize(program: Program, vector_bytes: int | None) -> Program:
-    """Without `vector_bytes`, as on a device whose lanes are its vectors, `vec` loops are unrolled."""
+    """Without `vector_bytes`, as on a device whose lanes are its vectors, only loads and stores are vectors."""
     notes: dict[str, list[str]] = defaultdict(list)
 
     def edit(loop: Statement) -> Iterable[Statement]:
         if not isinstance(loop, For) or loop.tag.kind != "vec":
             return [loop]
+        if vector_bytes is None and not _obstacle(loop) and (moved := with_vector_moves(loop)):
+            notes[loop.name].append(f"{loop.name} loads and stores vectors")
+            return moved
         if vector_bytes is None:
-            notes[loop.name].append(f"{loop.name} is scalar code, which the device's compiler may merge")
+            notes[loop.name] += (
+                [] if notes[loop.name] else [f"{loop.name} is scalar code, with nothing to move as a vector"]
+            )
             return unrolled(loop) if loop.span and loop.span[1] - loop.span[0] < 64 else [replace(loop, tag=SEQUENTIAL)]
         if obstacle := _obstacle(loop):
             notes[loop.name].append(f"{loop.name} is scalar code, because {obstacle}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from kernelgen.errors import ArgumentError
 from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.kernel import Kernel
 from kernelgen.runtime.compiled import CompiledKernel
+from kernelgen.runtime.opencl import OpenCLKernel
 
 
 def _is_on_device(value: Any) -> bool:
@@ -49,27 +50,34 @@ class Executor:
 
     def __init__(self, kernel: Kernel, *context: Any) -> None:
         self.kernel = kernel
-        self._compiled: dict[Any, CompiledKernel] = {}
+        self._compiled: dict[str, CompiledKernel] = {}
+        self._replayed: Callable[[Any, Mapping[str, Any]], Any] = lambda *_: None
 
     def _function(self, queue: Any) -> CompiledKernel:
-        if queue not in self._compiled:
-            target = target_name(self.kernel, "c" if queue is None else "opencl")
-            self._compiled[queue] = compile(self.kernel, target, **({"queue": queue} if target == "opencl" else {}))
-        return self._compiled[queue]
+        target = target_name(self.kernel, "c" if queue is None else "opencl")
+        if target not in self._compiled:
+            self._compiled[target] = function = compile(
+                self.kernel, target, **({"queue": queue} if target == "opencl" else {})
+            )
+            if isinstance(function, OpenCLKernel) and not any(
+                array.separate_axes for array in self.kernel.arrays.values()
+            ):
+                self._replayed = function._replayed
+        return self._compiled[target]
 
-    def __call__(self, /, *args: Any, **values: Any) -> tuple[Any, Any]:
+    def __call__(self, first: Any = None, /, *others: Any, **values: Any) -> tuple[Any, Any]:
+        if not others and (replayed := self._replayed(first, values)):
+            event, outputs = replayed
+            return event, outputs if self.kernel.options.return_dict else tuple(outputs.values())
         declared = self.kernel.arg_dict
         own = {k: values.pop(k, None) for k in ("queue", "allocator", "wait_for", "out_host") if k not in declared}
-        if len(args) > 1 or (args and not hasattr(args[0], "context") and args[0] is not None):
+        if others or not (first is None or hasattr(first, "context")):
             raise ArgumentError(
                 f"kernel {self.kernel.name!r}: only a queue goes by position here; see kernelgen.compile"
             )
-        queue = args[0] if args else own.get("queue")
+        queue = first or own.get("queue")
         function = self._function(queue)
-        has_queue = function.target == "opencl" and queue is not None
-        cl = importlib.import_module("pyopencl") if has_queue else None
-        if cl and own.get("wait_for"):
-            cl.enqueue_barrier(queue, wait_for=own["wait_for"])
+        cl = importlib.import_module("pyopencl") if isinstance(function, OpenCLKernel) and queue is not None else None
         whole = {
             name: _joined(array, value)
             for name, value in values.items()
@@ -77,9 +85,12 @@ class Executor:
             and array.separate_axes
             and getattr(value, "dtype", None) == np.dtype(object)
         }
-        outputs = self._outputs(function, function(**(values | whole)), values)
-        if cl:
+        if cl and isinstance(function, OpenCLKernel):
+            results = function._run_with(*function._sorted((), values | whole), queue, own.get("wait_for"))
+            outputs = self._outputs(function, function._binder.result(results), values)
             outputs = self._moved(cl, queue, outputs, values, own.get("out_host"))
+        else:
+            outputs = self._outputs(function, function(**(values | whole)), values)
         return cl and cl.enqueue_marker(queue), outputs if self.kernel.options.return_dict else tuple(outputs.values())
 
     def _outputs(self, function: CompiledKernel, result: Any, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -69,11 +69,14 @@ class CompiledKernel:
         return self._call(args, kwargs)
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._binder.result(self._run(*self._sorted(args, kwargs)))
+
+    def _sorted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arrays and the scalars."""
         values = self._binder.named(args, kwargs)
         declared = self.kernel.arg_dict
         scalars = {n: scalar_value(arg, v) for n, v in values.items() if isinstance(arg := declared[n], Scalar)}
-        arrays = {name: value for name, value in values.items() if name not in scalars}
-        return self._binder.result(self._run(arrays, scalars))
+        return {name: value for name, value in values.items() if name not in scalars}, scalars
 
     def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
         """Run on host arrays, and return at least the outputs."""

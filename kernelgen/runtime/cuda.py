@@ -6,7 +6,6 @@ import functools
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from kernelgen.runtime import cuda_driver
 from kernelgen.runtime.compiled import HostArray
 from kernelgen.runtime.device import DeviceKernel
 from kernelgen.runtime.device_api import DeviceArray, Launcher, Limits
-from kernelgen.target.device import MOST_CUDA_GROUPS, CudaPrinter, DeviceFunction, first_group
+from kernelgen.target.cuda import CudaPrinter
+from kernelgen.target.device import DeviceFunction
 
 # The handle of the default stream, in the driver and in __cuda_array_interface__.
 _LEGACY_STREAM = 1
@@ -70,18 +70,12 @@ class CudaDevice:
             )
         )
         converters = [int if isinstance(a, Buffer) or a.dtype.kind in "biu" else float for a in arguments]
-        places = {axis: k for axis in (1, 2) for k, a in enumerate(arguments) if a.name == first_group(axis)}
 
         def launch(groups: Sequence[int], values: Sequence[Any]) -> None:
-            values = list(values)
-            for start in product((0,), *(range(0, count, MOST_CUDA_GROUPS) for count in groups[1:])):
-                for axis, place in places.items():
-                    values[place] = start[axis]
-                flat: list[Any] = []
-                for value, convert, has_parts in zip(values, converters, is_complex, strict=True):
-                    flat += (float(value.real), float(value.imag)) if has_parts else (convert(value),)
-                grid = (groups[0], *(min(MOST_CUDA_GROUPS, groups[axis] - start[axis]) for axis in (1, 2)))
-                kernel.prepared_async_call(grid, function.lanes, self.stream, *flat)
+            flat: list[Any] = []
+            for value, convert, has_parts in zip(values, converters, is_complex, strict=True):
+                flat += (float(value.real), float(value.imag)) if has_parts else (convert(value),)
+            kernel.prepared_async_call(tuple(groups), function.lanes, self.stream, *flat)
 
         return launch
 
@@ -140,20 +134,31 @@ _device_for = functools.lru_cache(maxsize=16)(CudaDevice)
 class CudaKernel(DeviceKernel):
     """It runs on the device that holds its arrays, or else on the first, and on `stream` or the default stream.
 
-    It waits for the streams that its arrays name, and they wait for it in turn.
+    It waits for the streams that its arrays name, and they wait for it in turn. A call may give a
+    `stream` of its own, and pycuda events to `wait_for`.
     """
 
     target = "cuda"
     printer = CudaPrinter
+    keywords = ("stream", "wait_for")
 
     def __init__(self, kernel: Kernel, stream: Any = None) -> None:
         super().__init__(kernel)
         self._driver = cuda_driver.driver()
+        self._stream = self._checked(stream)
+
+    def _checked(self, stream: Any) -> Any:
         if stream is not None and not isinstance(stream, self._driver.Stream):
             raise KernelgenError(f"stream must be a pycuda.driver.Stream, not {type(stream).__name__}")
-        self._stream = stream
+        return stream
 
-    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _run_with(
+        self,
+        arrays: Mapping[str, Any],
+        scalars: Mapping[str, Any],
+        stream: Any = None,
+        wait_for: Iterable[Any] | None = None,
+    ) -> Mapping[str, Any]:
         interfaces = {n: i for n, a in arrays.items() if (i := getattr(a, "__cuda_array_interface__", None))}
         for name in (name for name, interface in interfaces.items() if interface.get("mask") is not None):
             raise self._binder.error(f"argument {name!r} has a mask, which kernels do not take")
@@ -161,15 +166,21 @@ class CudaKernel(DeviceKernel):
         ordinals = {name: cuda_driver.device_of(a.address) for name, a in resident.items() if a.address}
         if len(set(ordinals.values())) > 1:
             raise self._binder.error(f"the arguments are on different devices: {ordinals}")
-        device = _device_for(max(ordinals.values(), default=0), self._stream)
+        device = _device_for(max(ordinals.values(), default=0), self._checked(stream) or self._stream)
         streams = device.foreign_streams(interfaces.values())
         device.context.push()
         try:
-            for stream in streams:
-                cuda_driver.order_streams(stream, device.stream_handle)
-            results = self._run_on(device, resident, arrays, scalars)
-            for stream in streams:
-                cuda_driver.order_streams(device.stream_handle, stream)
+            for event in wait_for or ():
+                if device.stream:
+                    device.stream.wait_for_event(event)
+                else:
+                    # pycuda has no object for the default stream, so the host waits in its place.
+                    event.synchronize()
+            for other in streams:
+                cuda_driver.order_streams(other, device.stream_handle)
+            results = self._run_on(device, resident, arrays, scalars).arrays
+            for other in streams:
+                cuda_driver.order_streams(device.stream_handle, other)
             return results
         except self._driver.Error as error:
             raise ToolchainError(f"kernel {self.kernel.name!r} failed on {device.limits.name}: {error}") from error

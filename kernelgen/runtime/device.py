@@ -1,11 +1,12 @@
-"""What kernels compiled for OpenCL and CUDA share: moving arrays, and the host's part of a program."""
+"""What kernels compiled for OpenCL and CUDA share: their versions, and moving arrays."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymbolic.primitives as p
@@ -13,16 +14,8 @@ import pymbolic.primitives as p
 from kernelgen.cache import cached
 from kernelgen.codegen.index_width import NARROW_LIMIT, largest_narrow_size
 from kernelgen.codegen.nodes import (
-    FIRST_CHECK,
-    STATUS,
-    Block,
-    Buffer,
     DeviceCall,
-    For,
-    If,
-    Let,
     Program,
-    Statement,
     map_statements,
 )
 from kernelgen.codegen.pipeline import Machine, generate
@@ -32,10 +25,27 @@ from kernelgen.ir.expr import Code
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.runtime.binding import Binding, host_array
-from kernelgen.runtime.compiled import CompiledKernel, out_of_bounds
+from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.runtime.device_api import Device, DeviceArray, Launcher
-from kernelgen.runtime.formulas import formula
-from kernelgen.target.device import DeviceFunction, DevicePrinter, needs_float64
+from kernelgen.runtime.launches import Launches, temporary_sizes
+from kernelgen.target.device import ALIGNED, ALIGNMENT, DeviceFunction, DevicePrinter, needs_float64
+
+
+class Layout(NamedTuple):
+    """In bytes."""
+
+    strides: tuple[int, ...]
+    offset: int
+    starts_aligned: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`arrays` has at least the outputs. `launches` can be run again for a call with the same sizes and layouts."""
+
+    arrays: Mapping[str, Any]
+    binding: Binding
+    launches: Launches
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +56,7 @@ class _Generated:
     # Without the bodies of its launches.
     program: Program
     needs_float64: bool
+    arrays_to_align: frozenset[str]
 
 
 def _stride_name(array: str, axis: int | str) -> str:
@@ -59,29 +70,9 @@ def _dense_strides(arg: ArrayArgument, shape: Sequence[int], itemsize: int) -> t
     )
 
 
-def _is_dense(arg: ArrayArgument, array: DeviceArray) -> bool:
-    dense = _dense_strides(arg, array.shape, array.dtype.itemsize)
-    return not array.offset and all(n < 2 or a == b for n, a, b in zip(array.shape, array.strides, dense, strict=True))
-
-
-def run_host_part(
-    body: Iterable[Statement], sizes: dict[str, Any], launch: Callable[[DeviceCall, Sequence[int]], None]
-) -> None:
-    for statement in body:
-        match statement:
-            case DeviceCall():
-                groups = [formula(count)(sizes) for count in statement.groups]
-                if min(groups) > 0:
-                    launch(statement, groups)
-            case For(name, first, last, step):
-                for sizes[name] in range(formula(first)(sizes), formula(last)(sizes) + 1, step):  # noqa: B020
-                    run_host_part(statement.body, sizes, launch)
-            case If(test, then, otherwise):
-                run_host_part(then if formula(test.expr)(sizes) else otherwise, sizes, launch)  # type: ignore[union-attr]
-            case Let(target, value):
-                sizes[target.name] = formula(value.expr)(sizes)  # type: ignore[union-attr]
-            case Block(inner):
-                run_host_part(inner, sizes, launch)
+def _is_dense(arg: ArrayArgument, shape: Sequence[int], itemsize: int, layout: Layout) -> bool:
+    (strides, offset, _), dense = layout, _dense_strides(arg, shape, itemsize)
+    return not offset and all(n < 2 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
 
 
 class DeviceKernel(CompiledKernel):
@@ -89,13 +80,23 @@ class DeviceKernel(CompiledKernel):
     strides; outputs are then allocated there too, and the call does not wait for the device."""
 
     printer: ClassVar[type[DevicePrinter]]
+    # What a call takes besides the kernel's arguments.
+    keywords: ClassVar[tuple[str, ...]]
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self._generated: dict[object, _Generated] = {}
         self._built: dict[object, dict[str, tuple[DeviceFunction, Launcher]]] = {}
+        self._launches = functools.lru_cache(maxsize=64)(self._launches_for)
 
-    def _generate(self, types: Mapping[str, NumType], strided: Sequence[str]) -> _Generated:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        own = {word: kwargs.pop(word) for word in self.keywords if word in kwargs and word not in self.kernel.arg_dict}
+        return self._binder.result(self._run_with(*self._sorted(args, kwargs), **own))
+
+    def _run_with(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
+        raise NotImplementedError
+
+    def _generate(self, types: Mapping[str, NumType], strided: Sequence[str], is_cpu: bool) -> _Generated:
         args = self._typed_args(types)
         for k, arg in enumerate(args[: len(types)]):
             if isinstance(arg, ArrayArgument) and arg.name in strided:
@@ -107,24 +108,32 @@ class DeviceKernel(CompiledKernel):
         for instruction in (i for i in self.kernel.instructions if isinstance(i.expression, Code)):
             for name in instruction.dependency_names().intersection(strided):
                 raise self._binder.error(f"argument {name!r} must be dense, since a CInstruction indexes it")
-        program = generate(self.kernel, args, Machine())
-        printed = {narrow: self.printer(program, narrow).source("kg_launch") for narrow in (False, True)}
+        program = generate(self.kernel, args, Machine(loops_over_lanes=is_cpu))
+        printers = {narrow: self.printer(program, narrow) for narrow in (False, True)}
+        printed = {narrow: printer.source("kg_launch") for narrow, printer in printers.items()}
         versions = {narrow: (source.code, functions) for narrow, (source, functions) in printed.items()}
         body = map_statements(program.body, lambda s: [replace(s, body=()) if isinstance(s, DeviceCall) else s])
-        return _Generated(versions, largest_narrow_size(program), replace(program, body=body), needs_float64(program))
+        return _Generated(
+            versions,
+            largest_narrow_size(program),
+            replace(program, body=body),
+            needs_float64(program),
+            printers[True].arrays_to_align(),
+        )
 
-    def _version(self, types: Mapping[str, NumType], strided: tuple[str, ...]) -> _Generated:
-        key = (tuple(types.values()), strided)
+    def _version(self, types: Mapping[str, NumType], strided: tuple[str, ...], is_cpu: bool) -> _Generated:
+        key = (tuple(types.values()), strided, is_cpu)
         if key not in self._generated:
-            stored = (self.target, self._fingerprint, repr(list(types.items())), strided)
-            self._generated[key] = generated = cached(stored, lambda: self._generate(types, strided))
+            stored = (self.target, self._fingerprint, repr(list(types.items())), strided, is_cpu)
+            self._generated[key] = generated = cached(stored, lambda: self._generate(types, strided, is_cpu))
             self._record(types, generated.program.notes, generated.versions[False][0])
         return self._generated[key]
 
     def _build(
-        self, device: Device, generated: _Generated, is_narrow: bool
+        self, device: Device, generated: _Generated, is_narrow: bool, is_aligned: bool
     ) -> dict[str, tuple[DeviceFunction, Launcher]]:
         code, functions = generated.versions[is_narrow]
+        code = f"#define {ALIGNED} 1\n" * is_aligned + code
         limits = device.limits
         needs = f"kernel {self.kernel.name!r} needs"
         if generated.needs_float64 and not limits.has_float64:
@@ -161,7 +170,7 @@ class DeviceKernel(CompiledKernel):
 
     def _run_on(
         self, device: Device, resident: Mapping[str, DeviceArray], arrays: Mapping[str, Any], scalars: Mapping[str, Any]
-    ) -> Mapping[str, Any]:
+    ) -> Outcome:
         """`resident` are those of the `arrays` that are on the device already."""
         on_device = dict(resident)
         on_host = {n: host_array(self.kernel.arrays[n], v) for n, v in arrays.items() if n not in on_device}  # type: ignore[arg-type]
@@ -190,53 +199,47 @@ class DeviceKernel(CompiledKernel):
             elif name in self._contract.outputs:
                 returning[name] = self._laid_out(arg, on_host.get(name), binding, must_copy=False)
 
-        self._launch_all(device, binding, on_device, scalars)
+        ordered = (on_device[arg.name] for arg in self._contract.arrays)
+        layouts = tuple(Layout(array.strides, array.offset, array.address % ALIGNMENT == 0) for array in ordered)
+        launches = self._launches(device, binding, layouts)
+        launches.run({**scalars, **{name: array.memory for name, array in on_device.items()}})
         for name, fetched in returning.items():
             device.download(on_device[name], fetched)
             if name in on_host and fetched is not on_host[name]:
                 on_host[name][...] = fetched
             if not isinstance(arrays.get(name), np.ndarray):
                 results[name] = on_host.get(name, fetched)
-        return results
+        return Outcome(results, binding, launches)
 
-    def _launch_all(
-        self, device: Device, binding: Binding, arrays: dict[str, DeviceArray], scalars: Mapping[str, Any]
-    ) -> None:
-        strided = tuple(arg.name for arg in self._contract.arrays if not _is_dense(arg, arrays[arg.name]))
-        generated = self._version(binding.types, strided)
-        program = generated.program
-        values: dict[str, Any] = {**scalars, **binding.sizes}
-        for name in strided:
-            array = arrays[name]
-            steps: list[tuple[int | str, int]] = [*enumerate(array.strides), ("_offset", array.offset)]
-            values |= {_stride_name(name, axis): step // array.dtype.itemsize for axis, step in steps}
-        memory = dict(arrays)
-        for allocation in program.allocations:
-            buffer = allocation.buffer
-            count = max(math.prod(max(1, formula(e)(values)) for e in b.shape) for b in (buffer, *allocation.followers))
-            memory[buffer.name] = device.empty((count,), buffer.dtype, (buffer.dtype.itemsize,))
-        if program.checks:
-            memory[STATUS] = device.empty((), np.dtype(np.int32), ())
-            device.clear(memory[STATUS])
-
+    def _launches_for(self, device: Device, binding: Binding, layouts: tuple[Layout, ...]) -> Launches:
+        strided = {
+            arg.name: layout
+            for arg, layout in zip(self._contract.arrays, layouts, strict=True)
+            if not _is_dense(arg, binding.shapes[arg.name], binding.types[arg.name].dtype.itemsize, layout)
+        }
+        generated = self._version(binding.types, tuple(strided), device.limits.is_cpu)
+        sizes = dict(binding.sizes)
+        reaches = [count for _, count, _ in temporary_sizes(generated.program, sizes)]
+        aligned = set()
+        for arg, (strides, offset, starts_aligned) in zip(self._contract.arrays, layouts, strict=True):
+            itemsize, shape = binding.types[arg.name].dtype.itemsize, binding.shapes[arg.name]
+            reaches.append(sum(abs(step) * (n - 1) for step, n in zip(strides, shape, strict=True)) // itemsize)
+            slower = (strides[axis] for axis in arg.axis_order(len(shape))[:-1])
+            aligned.update([arg.name] if starts_aligned and not any(step % ALIGNMENT for step in slower) else [])
+            steps: list[tuple[int | str, int]] = [*enumerate(strides), ("_offset", offset)]
+            sizes |= {_stride_name(arg.name, axis): step // itemsize for axis, step in steps if arg.name in strided}
         is_narrow = (
-            all(abs(values[name]) <= generated.largest_narrow_size for name in program.integers)
-            and all(len(array.span()) < NARROW_LIMIT * array.dtype.itemsize for array in memory.values())
+            all(abs(sizes[name]) <= generated.largest_narrow_size for name in generated.program.integers)
+            and max(reaches, default=0) < NARROW_LIMIT
             and generated.largest_narrow_size > 0
         )
-        if (key := (device, generated, is_narrow)) not in self._built:
-            self._built[key] = self._build(*key)
-        launchers = self._built[key]
 
-        def launch(call: DeviceCall, groups: Sequence[int]) -> None:
-            function, launcher = launchers[call.name]
-            launcher(
-                groups,
-                [memory[a.name].memory if isinstance(a, Buffer) else values.get(a.name, 0) for a in function.arguments],
-            )
+        is_aligned = frozenset() < generated.arrays_to_align <= aligned
 
-        run_host_part(program.body, values, launch)
-        if program.checks:
-            device.download(memory[STATUS], status := np.zeros((), np.int32))
-            if status:
-                raise out_of_bounds(self.kernel.name, program.checks[int(status) - FIRST_CHECK])
+        def choose(call: DeviceCall, groups: Sequence[int]) -> tuple[DeviceFunction, Launcher, Sequence[int]]:
+            allowed = list(map(min, groups, self.printer.most_groups))
+            if (key := (device, generated, is_narrow and allowed == groups, is_aligned)) not in self._built:
+                self._built[key] = self._build(*key)
+            return *self._built[key][call.name], allowed
+
+        return Launches(device, generated.program, sizes, choose)

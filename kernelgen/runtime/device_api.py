@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from kernelgen.runtime.compiled import HostArray
 from kernelgen.target.device import DeviceFunction
 
 
-@dataclass(frozen=True)
-class DeviceArray:
+class DeviceArray(NamedTuple):
     """An array in a device's memory. It starts `offset` bytes into `memory`; strides are in bytes."""
 
     owner: Any
@@ -41,14 +40,17 @@ class Limits:
     lanes_by_axis: Sequence[int]
     local_bytes: int
     has_float64: bool
+    is_cpu: bool = False
 
 
-# Launches a function: (groups on each axis, arguments).
-Launcher = Callable[[Sequence[int], Sequence[Any]], None]
+# Launches a function: (groups on each axis, arguments) -> its event, if the device has those.
+Launcher = Callable[[Sequence[int], Sequence[Any]], Any]
 
 
 class Device(Protocol):
     """A device, with the queue or stream on which all of a call's work is ordered."""
+
+    def __hash__(self) -> int: ...
 
     @property
     def limits(self) -> Limits: ...

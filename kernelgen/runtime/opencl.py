@@ -1,173 +1,109 @@
-"""Kernels compiled for OpenCL, through pyopencl."""
+"""Kernels compiled for OpenCL."""
 
 from __future__ import annotations
 
-import functools
-import importlib
-import math
 import os
-import sys
-import threading
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.data import Scalar
+from kernelgen.ir.kernel import Kernel
+from kernelgen.runtime.binding import scalar_value
+from kernelgen.runtime.device import DeviceKernel, Outcome
+from kernelgen.runtime.device_api import DeviceArray
+from kernelgen.runtime.launches import Launches
+from kernelgen.runtime.opencl_device import default_queue, device_for, pyopencl
+from kernelgen.target.opencl import OpenCLPrinter
 
-from kernelgen.codegen.nodes import Buffer
-from kernelgen.config import timed
-from kernelgen.errors import KernelgenError, ToolchainError
-from kernelgen.ir.kernel import Kernel, Options
-from kernelgen.runtime.compiled import HostArray
-from kernelgen.runtime.device import DeviceKernel
-from kernelgen.runtime.device_api import DeviceArray, Launcher, Limits
-from kernelgen.target.device import DeviceFunction, OpenCLPrinter
-
-_INSTALL = "Install your GPU's OpenCL driver, or PoCL for the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd)."
+_MOST_REPLAYS = 64
 
 
-def _pyopencl() -> Any:
-    """Imported on first use, since importing kernelgen must not load a driver."""
-    try:
-        importlib.import_module("pyopencl.array")
-    except ImportError as error:
-        raise ToolchainError("the OpenCL target needs pyopencl. Install it with: pip install pyopencl") from error
-    return sys.modules["pyopencl"]
+class _Replay(NamedTuple):
+    """A call that passed all checks, with its arrays on the device."""
 
-
-def _build(context: Any, code: str, flags: Sequence[str] = ()) -> Any:
-    cl = _pyopencl()
-    with warnings.catch_warnings(), timed("OpenCL compiler"):
-        warnings.simplefilter("ignore", cl.CompilerWarning)
-        return cl.Program(context, code).build(["-w", *flags], cache_dir=False)
-
-
-@functools.cache
-def _default_queue(choice: str | None) -> Any:
-    """The device that PYOPENCL_CTX names; else the first one, GPUs before the rest, that can build a program."""
-    cl = _pyopencl()
-    try:
-        if choice is not None:
-            return cl.CommandQueue(cl.create_some_context(interactive=False, answers=choice.split(":")))
-        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    except (cl.Error, RuntimeError) as error:
-        raise ToolchainError(
-            f"no OpenCL device was found{' for PYOPENCL_CTX' * (choice is not None)} ({error}). {_INSTALL}"
-        ) from error
-    failures = []
-    # Oclgrind, a slow simulator, claims to be every type of device at once.
-    for device in sorted(
-        devices, key=lambda device: (device.type & cl.device_type.CPU > 0, device.type & cl.device_type.GPU > 0)
-    ):
-        try:
-            context = cl.Context([device])
-            _build(context, "__kernel void trial(__global int *a) { *a = 1; }")
-            return cl.CommandQueue(context)
-        except cl.Error as error:
-            failures.append(f"\n  {device.name}: {str(error).splitlines()[0]}")
-    raise ToolchainError(f"no OpenCL device can build a program. {_INSTALL}{''.join(failures)}")
-
-
-class OpenCLDevice:
-    def __init__(self, queue: Any) -> None:
-        self.cl = cl = _pyopencl()
-        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-            raise KernelgenError("the OpenCL queue runs out of order; kernelgen needs one that runs in order")
-        self.queue = queue
-        device = queue.device
-        self.limits = Limits(
-            device.name,
-            device.max_work_group_size,
-            device.max_work_item_sizes,
-            device.local_mem_size,
-            bool(device.double_fp_config),
-        )
-
-    def build(self, code: str, functions: Sequence[DeviceFunction], options: Options) -> list[Launcher]:
-        cl = self.cl
-        flags = [*["-cl-no-signed-zeros", "-cl-unsafe-math-optimizations"] * options.fastmath, *options.build_options]
-        if (
-            self.queue.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-            and not options.fastmath
-        ):
-            flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        try:
-            program = _build(self.queue.context, code, flags)
-        except cl.Error as error:
-            raise ToolchainError(f"the OpenCL compiler of {self.limits.name} failed.\n{error}") from error
-        return [self._launcher(cl.Kernel(program, function.symbol), function) for function in functions]
-
-    def _launcher(self, kernel: Any, function: DeviceFunction) -> Launcher:
-        cl, queue, lanes = self.cl, self.queue, function.lanes
-        converters = [None if isinstance(argument, Buffer) else argument.dtype.type for argument in function.arguments]
-        # A kernel object holds its arguments between two calls to the driver.
-        lock = threading.Lock()
-
-        def launch(groups: Sequence[int], arguments: Sequence[Any]) -> None:
-            with lock:
-                for position, (convert, value) in enumerate(zip(converters, arguments, strict=True)):
-                    kernel.set_arg(position, convert(value) if convert else value)
-                try:
-                    cl.enqueue_nd_range_kernel(queue, kernel, tuple(map(int.__mul__, groups, lanes)), lanes)
-                except cl.Error as error:
-                    raise ToolchainError(
-                        f"{self.limits.name} cannot launch {groups} groups of {lanes} lanes: {error}"
-                    ) from error
-
-        return launch
-
-    def _buffer(self, size: int) -> Any:
-        try:
-            return self.cl.Buffer(self.queue.context, self.cl.mem_flags.READ_WRITE, max(size, 16))
-        except self.cl.Error as error:
-            raise KernelgenError(f"{self.limits.name} cannot allocate {size} bytes: {error}") from error
-
-    def empty(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], like: Any = None
-    ) -> DeviceArray:
-        memory = self._buffer(math.prod(shape) * dtype.itemsize)
-        owner = None if like is None else self.cl.array.Array(self.queue, shape, dtype, data=memory, strides=strides)
-        return DeviceArray(owner, memory, 0, dtype, shape, strides, memory.int_ptr, 0)
-
-    def clear(self, array: DeviceArray) -> None:
-        self.cl.enqueue_fill_buffer(self.queue, array.memory, np.uint8(0), 0, array.memory.size)
-
-    def upload(self, array: DeviceArray, source: HostArray) -> None:
-        if source.size:
-            self.cl.enqueue_copy(self.queue, array.memory, source.ravel("K"))
-
-    def download(self, array: DeviceArray, target: HostArray) -> None:
-        if target.size:
-            self.cl.enqueue_copy(self.queue, target.ravel("K"), array.memory)
-
-    def copy(self, array: DeviceArray) -> DeviceArray:
-        span = array.span()
-        memory = self._buffer(len(span))
-        self.cl.enqueue_copy(self.queue, memory, array.memory, src_offset=span.start, byte_count=len(span))
-        offset = array.offset - span.start
-        return DeviceArray(None, memory, offset, array.dtype, array.shape, array.strides, memory.int_ptr, offset)
-
-
-_device_for = functools.lru_cache(maxsize=16)(OpenCLDevice)
+    launches: Launches
+    # The outputs that it did not pass, each with whether it must be cleared.
+    fresh: tuple[tuple[str, Any, bool], ...]
 
 
 class OpenCLKernel(DeviceKernel):
-    """It runs on `queue`; else on the queue of the pyopencl arrays that it is given; else on the default device."""
+    """It runs on `queue`; else on the queue of the pyopencl arrays that it is given; else on the default device.
+
+    A call may give a `queue` of its own, and events to `wait_for`. Its own event goes to the `events` of its outputs.
+    """
 
     target = "opencl"
     printer = OpenCLPrinter
+    keywords = ("queue", "wait_for")
 
     def __init__(self, kernel: Kernel, queue: Any = None) -> None:
         super().__init__(kernel)
-        self._cl = _pyopencl()
+        self._cl = pyopencl()
+        self._queue = self._checked(queue)
+        self._default = queue or default_queue(os.environ.get("PYOPENCL_CTX"))
+        self._replays: dict[object, _Replay] = {}
+        self._scalars = {arg.name: arg for arg in self.kernel.args if isinstance(arg, Scalar)}
+
+    def _checked(self, queue: Any) -> Any:
         if queue is not None and not isinstance(queue, self._cl.CommandQueue):
             raise KernelgenError(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")
-        self._queue = queue
-        self._default = queue or _default_queue(os.environ.get("PYOPENCL_CTX"))
+        return queue
 
-    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _signature(self, queue: Any, values: Mapping[str, Any], passed: dict[str, Any]) -> object:
+        """All that the checks of a call look at; None unless its arrays are on this queue, in buffers of their own."""
+        key: list[Any] = [queue]
+        array_type, buffers = self._cl.array.Array, set()
+        for name, value in values.items():
+            if isinstance(value, array_type):
+                passed[name] = buffer = value.base_data
+                if buffer is None or buffer.int_ptr in buffers or value.queue is not queue:
+                    return None
+                buffers.add(buffer.int_ptr)
+                key += name, value.dtype, value.shape, value.strides, value.offset
+            elif name in self._scalars:
+                passed[name] = value = scalar_value(self._scalars[name], value)
+                key += name, value if name in self.kernel.parameters else type(value)
+            else:
+                return None
+        return tuple(key)
+
+    def _replayed(self, queue: Any, values: Mapping[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+        """The event and the outputs, if an earlier call was just like this one."""
+        passed: dict[str, Any] = {}
+        if not (replay := self._replays.get(self._signature(queue, values, passed))):
+            return None
+        device, outputs = replay.launches.device, dict(values)
+        for name, (shape, dtype, strides), is_cleared in replay.fresh:
+            array = device.empty(shape, dtype, strides, like=True)
+            outputs[name], passed[name] = array.owner, array.memory
+            if is_cleared:
+                device.clear(array)
+        event = replay.launches.run(passed) or self._cl.enqueue_marker(queue)
+        outputs = {name: outputs[name] for name in self._contract.outputs}
+        for output in outputs.values():
+            output.add_event(event)
+        return event, outputs
+
+    def _remember(self, queue: Any, values: Mapping[str, Any], outcome: Outcome) -> None:
+        if (key := self._signature(queue, values, {})) and not outcome.binding.narrowings:
+            made = {name: outcome.arrays[name] for name in self._contract.outputs if name not in values}
+            fresh = ((n, (a.shape, a.dtype, a.strides), n not in self._contract.overwritten) for n, a in made.items())
+            self._replays = self._replays if len(self._replays) < _MOST_REPLAYS else {}
+            self._replays[key] = _Replay(outcome.launches, tuple(fresh))
+
+    def _run_with(
+        self, arrays: Mapping[str, Any], scalars: Mapping[str, Any], queue: Any = None, wait_for: Any = None
+    ) -> Mapping[str, Any]:
         resident = {name: value for name, value in arrays.items() if isinstance(value, self._cl.array.Array)}
-        queue = self._queue or next((array.queue for array in resident.values() if array.queue), self._default)
+        queue = (
+            self._checked(queue) or self._queue or next((a.queue for a in resident.values() if a.queue), self._default)
+        )
+        if wait_for:
+            self._cl.enqueue_barrier(queue, wait_for=list(wait_for))
+        values = {**arrays, **scalars}
+        if resident and (replayed := self._replayed(queue, values)):
+            return replayed[1]
         for name, array in resident.items():
             if array.context != queue.context:
                 raise self._binder.error(
@@ -181,9 +117,11 @@ class OpenCLKernel(DeviceKernel):
             )
             for name, a in resident.items()
         }
-        results = self._run_on(_device_for(queue), adopted, arrays, scalars)
+        outcome = self._run_on(device_for(queue), adopted, arrays, scalars)
         if resident:
             done = self._cl.enqueue_marker(queue)
-            for array in (value for value in results.values() if isinstance(value, self._cl.array.Array)):
-                array.add_event(done)
-        return results
+            for array in (outcome.arrays[name] for name in self._contract.outputs):
+                if isinstance(array, self._cl.array.Array):
+                    array.add_event(done)
+            self._remember(queue, values, outcome)
+        return outcome.arrays

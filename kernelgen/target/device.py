@@ -1,28 +1,30 @@
-"""The OpenCL and CUDA targets: one device function for each launch."""
+"""What the OpenCL and CUDA targets share: one device function for each launch."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from kernelgen.codegen.barriers import simplify_barriers
 from kernelgen.codegen.nodes import (
     STATUS,
-    Atomic,
+    Assign,
     Buffer,
     Declare,
     DeviceCall,
-    DType,
     For,
+    Index,
     Let,
     Load,
+    Op,
     Program,
     Statement,
     Sync,
+    Value,
     Var,
     names_in,
     statements_in,
@@ -31,7 +33,10 @@ from kernelgen.codegen.nodes import (
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import variables
 from kernelgen.target.atomics import AtomicPrinter
+from kernelgen.target.expressions import ATOM, Text
 from kernelgen.target.statements import Source, indented
+
+ALIGNED, ALIGNMENT = "KG_ALIGNED", 16
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,40 @@ class DeviceFunction:
     arguments: tuple[Buffer | Var, ...]
     lanes: tuple[int, ...]
     local_bytes: int
+    private_bytes: int
 
 
 class DevicePrinter(AtomicPrinter):
     local_qualifier: ClassVar[str]
+    most_groups: ClassVar[tuple[int, ...]] = (2**62,) * 3
 
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
         super().__init__(program)
         self.index_type = np.dtype(np.int32 if has_narrow_indices else np.int64)
+
+    def component(self, vector: str, position: int) -> str:
+        raise NotImplementedError
+
+    def vector(self, op: Op, parts: Sequence[str]) -> str:
+        raise NotImplementedError
+
+    def moved(self, load: Load, stored: str | None) -> str:
+        """The load of a vector, or the store of one."""
+        raise NotImplementedError
+
+    def arrays_to_align(self) -> frozenset[str]:
+        """The arguments that must be aligned for the macro ALIGNED to be set."""
+        return frozenset()
+
+    def value(self, value: Value) -> Text:
+        match value:
+            case Load(lanes=lanes) if lanes > 1:
+                return self.moved(value, None), ATOM
+            case Op("component", (whole, Index(position))):
+                return self.component(self.text(whole, ATOM), position), ATOM
+            case Op("vector" | "splat", parts, _, lanes):
+                return self.vector(value, [*map(self.text, parts)] * (lanes // len(parts))), ATOM
+        return super().value(value)
 
     def array_qualifier(self, buffer: Buffer) -> str:
         return self.local_qualifier if buffer.space is AddressSpace.LOCAL else ""
@@ -67,18 +98,19 @@ class DevicePrinter(AtomicPrinter):
     def head(self) -> list[str]:
         raise NotImplementedError
 
-    def extra_arguments(self, call: DeviceCall) -> list[Var]:
-        return []
-
     def variable(self, name: str) -> str:
         if name.startswith(("'g.", "'l.")):
             return f"({self.type(self.index_type)}){self.hardware(name[1], int(name[3:]))}"
         return super().variable(name)
 
     def statement(self, statement: Statement) -> Iterator[str]:
-        yield from (
-            [self.barrier(statement.fences_global)] if isinstance(statement, Sync) else super().statement(statement)
-        )
+        match statement:
+            case Sync(fences_global):
+                yield self.barrier(fences_global)
+            case Assign(Load(lanes=lanes) as target, value) if lanes > 1:
+                yield f"{self.moved(target, self.text(value))};"
+            case _:
+                yield from super().statement(statement)
 
     def function(self, call: DeviceCall, symbol: str) -> DeviceFunction:
         program = self.program
@@ -97,16 +129,22 @@ class DevicePrinter(AtomicPrinter):
         ]
         arguments += [Var(loop, self.index_type) for loop in host_loops]
         arguments += [Buffer(STATUS, np.dtype(np.int32), (), ())] * bool(program.checks)
-        local = [s.buffer for s in inside if isinstance(s, Declare) and s.buffer.space is AddressSpace.LOCAL]
-        local_bytes = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in local)
-        return DeviceFunction(call.name, symbol, (*arguments, *self.extra_arguments(call)), call.lanes, local_bytes)
+        declared = [statement.buffer for statement in inside if isinstance(statement, Declare)]
+        local_bytes, private_bytes = (
+            sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in declared if buffer.space is space)
+            for space in (AddressSpace.LOCAL, AddressSpace.PRIVATE)
+        )
+        return DeviceFunction(call.name, symbol, tuple(arguments), call.lanes, local_bytes, private_bytes)
 
     def source(self, stem: str) -> tuple[Source, list[DeviceFunction]]:
         calls = [statement for statement in statements_in(self.program.body) if isinstance(statement, DeviceCall)]
         functions = [self.function(call, f"{stem}_{k}" if k else stem) for k, call in enumerate(calls)]
         texts, declarations = [], list(self.shape_comments())
         for call, function in zip(calls, functions, strict=True):
-            groups = ", ".join(self.index(count)[0] for count in call.groups)
+            # A comment needs no helpers.
+            helpers = dict(self.definitions)
+            groups = re.sub(r"kg_(\w+)_i\d+", r"\1", ", ".join(self.index(count)[0] for count in call.groups))
+            self.definitions = helpers
             comment = f"/* groups: ({groups}); lanes: {call.lanes} */"
             signature = (
                 f"{self.opening(function)} {function.symbol}({', '.join(map(self.parameter, function.arguments))})"
@@ -118,115 +156,8 @@ class DevicePrinter(AtomicPrinter):
         return Source(f"{head}\n{code}".lstrip(), "\n".join([*self.typedefs(), *declarations, ""])), functions
 
 
-_C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
-
-
-_RESUME = """#ifdef POCL_DEVICE_ADDRESS_BITS
-/* PoCL cannot compile a branch that directly follows a barrier. */
-#define kg_resume() do { volatile int kg_step = 0; (void)kg_step; } while (0)
-#else
-#define kg_resume()
-#endif"""
-
-
-class OpenCLPrinter(DevicePrinter):
-    type_names = {  # noqa: RUF012
-        **{f"{sign}int{bits}": sign + word for bits, word in _C_TYPES.items() for sign in ("", "u")},
-        "bool": "uchar", "float32": "float", "float64": "double",
-    }  # fmt: skip
-    float_suffix = ""
-    long_suffix = "L"
-    table_qualifier = "__constant"
-    status_type = "__global int *"
-    local_qualifier = "__local "
-
-    def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
-        super().__init__(simplify_barriers(program), has_narrow_indices)
-
-    def space_of(self, buffer: Buffer) -> str:
-        return "__constant " if buffer.is_table else f"__{buffer.space.name.lower()} "
-
-    def native_atomic(self, word: str, dtype: DType) -> str | None:
-        if dtype.kind not in "iu" or word == "mul" or (dtype.itemsize == 8 and word != "add"):
-            return None
-        return f"{'atom' if dtype.itemsize == 8 else 'atomic'}_{word}(p, $v)"
-
-    def compare_and_swap(self, bits: DType) -> str:
-        return "atom_cmpxchg" if bits.itemsize == 8 else "atomic_cmpxchg"
-
-    def hardware(self, kind: str, axis: int) -> str:
-        return f"get_{'group' if kind == 'g' else 'local'}_id({axis})"
-
-    def barrier(self, fences_global: bool) -> str:
-        self.definitions["kg_resume"] = _RESUME
-        return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * fences_global}); kg_resume();"
-
-    def opening(self, function: DeviceFunction) -> str:
-        return f"__kernel __attribute__((reqd_work_group_size{function.lanes}))\nvoid"
-
-    def head(self) -> list[str]:
-        doubles = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * needs_float64(self.program)
-        wide = ["#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"] * needs_wide_atomics(self.program)
-        return doubles + wide + ["#pragma OPENCL FP_CONTRACT OFF"] * (not self.program.options.fma)
-
-
-# CUDA allows no more groups than this on its second and third axes, so a launch may take several goes.
-MOST_CUDA_GROUPS = 65535
-
-
-def first_group(axis: int) -> str:
-    return f"'first_group_{axis}"
-
-
-class CudaPrinter(DevicePrinter):
-    type_names = {  # noqa: RUF012
-        **{f"int{bits}": word for bits, word in _C_TYPES.items()},
-        **{f"uint{bits}": f"unsigned {word}" for bits, word in _C_TYPES.items()},
-        "int8": "signed char", "int64": "long long", "uint64": "unsigned long long",
-        "bool": "bool", "float32": "float", "float64": "double",
-    }  # fmt: skip
-    helper_qualifier = "static __device__ inline"
-    restrict = "__restrict__"
-    table_qualifier = "static __device__ const"
-    local_qualifier = "__shared__ __align__(16) "
-
-    def hardware(self, kind: str, axis: int) -> str:
-        if kind == "l":
-            return f"threadIdx.{'xyz'[axis]}"
-        return f"({self.names[first_group(axis)]} + blockIdx.{'xyz'[axis]})" if axis else "blockIdx.x"
-
-    def native_atomic(self, word: str, dtype: DType) -> str | None:
-        if word == "mul" or (dtype.kind == "f" and word != "add"):
-            return None
-        if dtype == np.int64 and word not in ("min", "max"):
-            return f"atomic{word.title()}((unsigned long long *)p, (unsigned long long)$v)"
-        return f"atomic{word.title()}(p, $v)"
-
-    def compare_and_swap(self, bits: DType) -> str:
-        return "atomicCAS"
-
-    def extra_arguments(self, call: DeviceCall) -> list[Var]:
-        used = names_in(*values_in(call.body))
-        return [Var(first_group(axis), self.index_type) for axis in (1, 2) if f"'g.{axis}" in used]
-
-    def barrier(self, fences_global: bool) -> str:
-        return "__syncthreads();"
-
-    def opening(self, function: DeviceFunction) -> str:
-        return f'extern "C" __global__ void __launch_bounds__({math.prod(function.lanes)})'
-
-    def special_float(self, name: str) -> str:
-        # NVRTC has no math.h.
-        return f"__int_as_float({'0x7fc00000' if name == 'NAN' else '0x7f800000'})"
-
-    def head(self) -> list[str]:
-        return ["/* Build with --fmad=false. */"] * (not self.program.options.fma)
+C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
 
 
 def needs_float64(program: Program) -> bool:
     return any(value.dtype in (np.float64, np.complex128) for value in values_in(program.body))
-
-
-def needs_wide_atomics(program: Program) -> bool:
-    updated = (s.target.dtype for s in statements_in(program.body) if isinstance(s, Atomic))
-    return any(dtype.alignment == 8 for dtype in updated)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_keeps_meaning, random, require_tool
+from support import assert_keeps_meaning, assert_same, random, require_tool
 
 import kernelgen as kg
 
@@ -64,3 +64,25 @@ def test_lanes_that_walk_memory_side_by_side_are_vectors():
 def test_only_independent_inner_loops_are_marked_for_the_compiler(column, is_marked):
     knl = kg.add_dtypes(kg.make_kernel("{[i,j]: 1<=i,j<n}", f"a[i,j] = 2*a[i,{column}]"), {"a": float})
     assert ("KG_INDEPENDENT" in kg.emit(kg.tag_inames(knl, "i:g.0")).code) == is_marked
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(np.float32, 4), (np.float64, 2), (np.int8, 16)])
+def test_devices_move_whole_vectors_at_any_alignment(compiled_target, dtype, width):
+    text = "<>t = x[i,j] + x[i,j+1]; y[i,j] += t*w[i]; z[i,j] = t; z[i,j] = z[i,j] - x[i,j]"
+    knl = kg.make_kernel(
+        "{[i,j]: 0<=i<n and 0<=j<m}", text, [kg.GlobalArg("x", shape="n,m+16"), ...], seq_dependencies=True
+    )
+    knl = kg.split_iname(kg.tag_inames(knl, "i:g.0"), "j", width, outer_tag="l.0", inner_tag="vec")
+    function = kg.compile(knl, compiled_target)
+    for m in (0, 1, 32, 37):
+        x, y, w = random(3, m + 16, dtype=dtype), random(3, m, dtype=dtype), random(3, dtype=dtype)
+        t = x[:, :m] + x[:, 1 : m + 1]
+        assert_same(np.array(function(x=x, y=y.copy(), w=w)), [y + t * w[:, None], t - x[:, :m]])
+    assert ("loads and stores vectors" in kg.explain(function)) == (compiled_target != "c")
+
+
+def test_accumulators_past_an_edge_add_nothing_to_the_others(compiled_target):
+    knl = kg.make_kernel("{[i,k]: 0<=i<n and 0<=k<i}", "y[i] = sum(k, a[i,k])")
+    knl = kg.split_iname(kg.split_iname(knl, "i", 8, outer_tag="g.0", inner_tag="l.0"), "k", 4)
+    knl = kg.add_prefetch(knl, "a", "i_inner,k_inner", default_tag="l.auto")
+    assert_same(kg.compile(knl, compiled_target)(a=random(13, 13)), np.tril(random(13, 13), -1).sum(1))

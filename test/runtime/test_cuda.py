@@ -38,6 +38,9 @@ def test_foreign_arrays_are_used_in_place_and_their_streams_obeyed(double):
     assert increment(stream=double.Stream())(x=x, y=y) is y
     assert_same(y.values, values[::-2, 1::3] + 1)
     assert double.stream_orders == [(5, 77), (77, 5)]
+    double.stream_orders.clear()
+    assert increment()(x=x, y=y, stream=double.Stream(), wait_for=["earlier"]) is y
+    assert double.stream_orders == [("earlier", 77), (5, 77), (77, 5)]
     assert_same(increment()(x=x, y=x).values, y.values)
     assert not double.contexts
 
@@ -97,6 +100,15 @@ def test_more_groups_than_the_second_axis_allows(compiled_target):
     knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i] + 1"), "i:g.1")
     x = random(70_000)
     assert_same(kg.compile(knl, compiled_target)(x=x), x + 1)
+    mirror = kg.make_kernel("{[e,i]: 0<=e<n and 0<=i<2}", "<>t[i] = x[e,i]; y[e,i] = t[1-i]")
+    x = random(65_540, 2)
+    assert_same(kg.compile(kg.tag_inames(mirror, "e:g.2, i:l.0"), compiled_target)(x=x), x[:, ::-1])
+
+
+def test_more_parallel_loops_than_axes(compiled_target):
+    knl = kg.make_kernel("{[a,b,c,d,e]: 0<=a,b,c,d,e<n}", "y[a,b,c,d,e] = x[e,d,c,b,a]")
+    knl = kg.tag_inames(knl, "a:g.3, b:g.2, c:g.1, d:g.0, e:g.4")
+    assert_same(kg.compile(knl, compiled_target)(x=random(3, 3, 3, 3, 3)), random(3, 3, 3, 3, 3).T)
 
 
 def test_an_array_past_2_to_the_31(cupy):
@@ -107,10 +119,10 @@ def test_an_array_past_2_to_the_31(cupy):
 
 def test_calls_leak_no_device_memory(cupy):
     knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i])"), "i", 64, outer_tag="g.0", inner_tag="l.0")
-    function, x = kg.compile(knl, "cuda"), cupy.ones(10**6)
+    function, x = kg.compile(knl, "cuda"), cupy.ones(10**4)
     function(x=x)
     free = cupy.cuda.runtime.memGetInfo()[0]
-    for _ in range(5000):
+    for _ in range(100_000):
         s = function(x=x)
-    assert float(s) == 10**6
+    assert float(s) == 10**4
     assert free - cupy.cuda.runtime.memGetInfo()[0] < 2**24

@@ -1,10 +1,13 @@
 """The OpenCL runtime, and generated barriers under Oclgrind's race check."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from support import assert_same, error_of, random, require_tool, run_python
 
 import kernelgen as kg
+from kernelgen.runtime import opencl_device
 
 RACES = """
 import os
@@ -85,3 +88,59 @@ def test_what_a_device_cannot_do_comes_with_both_numbers():
     assert "allows" in message
     message = error_of(kg.compile(kg.set_temporary_address_space(knl, "t", "local"), "opencl"), x=x)
     assert "16000000 bytes of local memory, but" in message
+
+
+def test_a_repeated_call_is_checked_like_the_first(cl):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[2*i] = w*x[i]; s = sum(i, x[i]) {dup=i}")
+    function, queue = kg.compile(kg.tag_inames(knl, "i:g.0, i_0:g.0"), "opencl"), new_queue(cl)
+    for n, w, dtype in [(3, 2, float), (3, 5, float), (3, 0.5, np.float32), (4, 2, float), (3, 7, float)]:
+        x = random(n, dtype=dtype)
+        s, y = function(x=cl.array.to_device(queue, x), w=w)
+        assert_same(y.get(), np.c_[w * x, 0 * x].ravel()[:-1])
+        assert_same(s.get(), x.sum())
+    x, y = cl.array.zeros(queue, 3, float), cl.array.zeros(queue, 5, float)
+    function(x=x, y=y, w=1)
+    assert "overlap" in error_of(function, x=y[:3], y=y, w=1)
+
+
+def test_a_call_takes_a_queue_and_events(cl):
+    function, one = increment(), new_queue(cl)
+    other, gate = cl.CommandQueue(one.context), cl.UserEvent(one.context)
+    x = cl.array.to_device(one, random(3, 4))
+    y = function(x=x, queue=other, wait_for=[gate])
+    assert y.queue is other
+    assert y.events[-1].command_execution_status != cl.command_execution_status.COMPLETE
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_same(y.get(), random(3, 4) + 1)
+    assert "must be a pyopencl.CommandQueue" in error_of(function, x=x, queue=1)
+
+
+LEAKS = """
+import gc, resource, pyopencl.array
+knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i])"), "i", 2, outer_tag="g.0")
+function = kg.compile(knl, "opencl")
+x = pyopencl.array.to_device(function._default, np.ones(4))
+for calls in (CALLS // 10, CALLS):
+    for call in range(calls):
+        s = function(x=x)
+        if call % 100 == 0:
+            assert s.get() == function(x=np.ones(1 + call % 7)) * 4 / (1 + call % 7)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, len(gc.get_objects()))
+"""
+
+
+def test_calls_leak_nothing(cl):
+    # The simulator takes a millisecond for each launch.
+    calls = 1000 if "Oclgrind" in increment()._default.device.name else 100_000
+    kilobytes, objects, later_kilobytes, later_objects = map(int, run_python(f"CALLS = {calls}\n{LEAKS}").split())
+    assert later_kilobytes - kilobytes < 2000
+    assert later_objects - objects < 500
+
+
+@pytest.mark.usefixtures("cl")
+def test_a_device_without_float64(monkeypatch):
+    function = increment()
+    device = opencl_device.device_for(function._default)
+    monkeypatch.setattr(device, "limits", dataclasses.replace(device.limits, has_float64=False))
+    assert "needs float64" in error_of(function, x=random(2, 2))
+    assert_same(function(x=random(2, 2, dtype=np.float32)), random(2, 2, dtype=np.float32) + 1)

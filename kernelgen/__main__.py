@@ -1,0 +1,5 @@
+"""`python -m kernelgen`"""
+
+from kernelgen.cli import main
+
+main()

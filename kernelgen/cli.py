@@ -1,0 +1,72 @@
+"""The `kernelgen` command."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Iterator, Sequence
+
+from kernelgen.config import VERSION
+from kernelgen.errors import ToolchainError
+from kernelgen.ir.kernel import Options
+from kernelgen.runtime import cuda_driver, host
+from kernelgen.runtime.c_compiler import Compiler, compiler_flags
+from kernelgen.runtime.cuda import CudaDevice
+from kernelgen.runtime.device_api import Limits
+from kernelgen.runtime.opencl_device import OpenCLDevice, all_devices, trial_queue
+
+
+def _described(limits: Limits) -> str:
+    doubles = "" if limits.has_float64 else ", no float64"
+    return f"{limits.name}: {limits.lanes} lanes to a group, {limits.local_bytes // 1024} KiB of local memory{doubles}"
+
+
+def _cpu() -> Iterator[str]:
+    compiler = Compiler.find()
+    compiler.load("int trial(void) { return 0; }", compiler_flags(Options(), uses_threads=False))
+    try:
+        compiler.load(
+            "#include <omp.h>\nint trial(void) { return omp_get_max_threads(); }", compiler_flags(Options(), True)
+        )
+        threads = "with OpenMP"
+    except ToolchainError:
+        threads = "but it cannot build OpenMP code, which g loops need"
+    yield f"{compiler.command[0]}: {8 * host.vector_bytes()}-bit vectors, {threads}"
+
+
+def _opencl() -> Iterator[str]:
+    for device in all_devices():
+        platform = device.platform
+        choice = f"PYOPENCL_CTX='{platform.name}:{platform.get_devices().index(device)}'"
+        try:
+            yield f"{_described(OpenCLDevice(trial_queue(device)).limits)} ({choice})"
+        except ToolchainError as error:
+            yield f"not usable: {device.name}: {error}"
+
+
+def _cuda() -> Iterator[str]:
+    for ordinal in range(cuda_driver.driver().Device.count()):
+        device = CudaDevice(ordinal, None)
+        try:
+            cuda_driver.compile_to_cubin("__global__ void trial() {}", [f"--gpu-architecture={device.architecture}"])
+            yield f"{_described(device.limits)} ({device.architecture})"
+        except ToolchainError as error:
+            yield f"not usable: {device.limits.name}: {error}"
+
+
+def _list_devices() -> None:
+    finders: dict[str, Callable[[], Iterator[str]]] = {"c": _cpu, "opencl": _opencl, "cuda": _cuda}
+    for target, find in finders.items():
+        try:
+            lines = list(find()) or ["not usable: the driver lists no device"]
+        except ToolchainError as error:
+            lines = [f"not usable: {error}"]
+        print(target, *(f"  {' '.join(line.split())}" for line in lines), sep="\n")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="kernelgen", description="A code generator for loop kernels.")
+    parser.add_argument("--version", action="version", version=VERSION)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    devices = commands.add_parser("devices", help="list what each target can run on, and why the rest is not usable")
+    devices.set_defaults(run=_list_devices)
+    parser.parse_args(argv).run()

@@ -1,0 +1,34 @@
+"""Grids that may be larger than a device allows. Each group then strides over several of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.codegen.device_loops import hardware_index
+from kernelgen.codegen.nodes import Declare, DeviceCall, For, Program, Statement, Sync, bind, map_statements
+from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.linear import add, simplify
+from kernelgen.ir.tags import Tag
+
+
+def fold_grids(program: Program, most_groups: Sequence[int]) -> Program:
+    def fold(call: Statement) -> Iterable[Statement]:
+        if not isinstance(call, DeviceCall):
+            return [call]
+        limits = dict(enumerate(most_groups))
+        axes = [axis for axis in limits if not (isinstance(count := call.groups[axis], int) and count <= limits[axis])]
+        if not axes:
+            return [call]
+        shared = [s for s in call.body if isinstance(s, Declare) and s.buffer.space is AddressSpace.LOCAL]
+        body = (*(s for s in call.body if s not in shared), *[Sync(fences_global=False)] * bool(shared))
+        groups = list(call.groups)
+        for axis in axes:
+            own, name = hardware_index(Tag("g", axis)), f"'group_{axis}"
+            body = (For(name, own, add(groups[axis], -1), limits[axis], bind(body, {own.name: p.Variable(name)})),)
+            groups[axis] = simplify(p.Min((groups[axis], limits[axis])))
+        return [replace(call, groups=tuple(groups), body=(*shared, *body))]
+
+    return replace(program, body=map_statements(program.body, fold))

@@ -1,0 +1,105 @@
+"""The host's part of a device program: its temporaries and its launches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelgen.codegen.nodes import (
+    FIRST_CHECK,
+    STATUS,
+    Block,
+    Buffer,
+    DeviceCall,
+    For,
+    If,
+    Let,
+    Program,
+    Statement,
+)
+from kernelgen.runtime.compiled import out_of_bounds
+from kernelgen.runtime.device_api import Device, Launcher
+from kernelgen.runtime.formulas import formula
+from kernelgen.target.device import DeviceFunction
+
+_MOST_LAUNCHES_KEPT = 256
+
+
+def host_part(body: Iterable[Statement], sizes: dict[str, Any]) -> Iterator[tuple[DeviceCall, list[int]]]:
+    """Each launch with its groups. `sizes` then holds the values of the loops around it."""
+    for statement in body:
+        match statement:
+            case DeviceCall():
+                groups = [formula(count)(sizes) for count in statement.groups]
+                if min(groups) > 0:
+                    yield statement, groups
+            case For(name, first, last, step):
+                for sizes[name] in range(formula(first)(sizes), formula(last)(sizes) + 1, step):  # noqa: B020
+                    yield from host_part(statement.body, sizes)
+            case If(test, then, otherwise):
+                yield from host_part(then if formula(test.expr)(sizes) else otherwise, sizes)  # type: ignore[union-attr]
+            case Let(target, value):
+                sizes[target.name] = formula(value.expr)(sizes)  # type: ignore[union-attr]
+            case Block(inner):
+                yield from host_part(inner, sizes)
+
+
+class _Launch(NamedTuple):
+    launcher: Launcher
+    groups: Sequence[int]
+    # The sizes, and None in the `slots`, which each call fills by name.
+    arguments: list[Any]
+    slots: list[tuple[int, str]]
+
+
+# From a launch and its groups to the version of the function that is to run, and the groups that it then has.
+Chooser = Callable[[DeviceCall, Sequence[int]], tuple[DeviceFunction, Launcher, Sequence[int]]]
+
+
+class Launches:
+    """All that a call does on the device, worked out once for its sizes."""
+
+    def __init__(self, device: Device, program: Program, sizes: Mapping[str, int], choose: Chooser) -> None:
+        self.device, self.program, self.sizes, self.choose = device, program, sizes, choose
+        self.temporaries = temporary_sizes(program, sizes)
+        first = list(islice(self._launches(), _MOST_LAUNCHES_KEPT + 1))
+        self.kept = first if len(first) <= _MOST_LAUNCHES_KEPT else None
+
+    def _launches(self) -> Iterator[_Launch]:
+        sizes = dict(self.sizes)
+        for call, wanted in host_part(self.program.body, sizes):
+            function, launcher, groups = self.choose(call, wanted)
+            slots = [(k, argument.name) for k, argument in enumerate(function.arguments) if argument.name not in sizes]
+            yield _Launch(launcher, groups, [sizes.get(argument.name) for argument in function.arguments], slots)
+
+    def run(self, values: dict[str, Any]) -> Any:
+        """`values` has each array's memory, and the scalars that are no sizes. It returns the last event."""
+        device, checks, event = self.device, self.program.checks, None
+        for name, count, dtype in self.temporaries:
+            values[name] = device.empty((count,), dtype, (dtype.itemsize,)).memory
+        if checks:
+            device.clear(status := device.empty((), np.dtype(np.int32), ()))
+            values[STATUS] = status.memory
+        for launcher, groups, template, slots in self._launches() if self.kept is None else self.kept:
+            arguments = template.copy()
+            for position, name in slots:
+                arguments[position] = values[name]
+            event = launcher(groups, arguments)
+        if checks:
+            device.download(status, failed := np.zeros((), np.int32))
+            if failed:
+                raise out_of_bounds(self.program.name, checks[int(failed) - FIRST_CHECK])
+        return event
+
+
+def temporary_sizes(program: Program, sizes: Mapping[str, int]) -> list[tuple[str, int, np.dtype[Any]]]:
+    """The name, the number of elements and the dtype of each allocation."""
+
+    def count(buffer: Buffer) -> int:
+        return math.prod(max(1, formula(extent)(sizes)) for extent in buffer.shape)
+
+    return [(a.buffer.name, max(map(count, (a.buffer, *a.followers))), a.buffer.dtype) for a in program.allocations]

@@ -1,0 +1,182 @@
+"""OpenCL devices, through pyopencl."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelgen.codegen.nodes import Buffer
+from kernelgen.config import cache_directory, timed
+from kernelgen.errors import KernelgenError, ToolchainError
+from kernelgen.ir.kernel import Options
+from kernelgen.runtime.compiled import HostArray
+from kernelgen.runtime.device_api import DeviceArray, Launcher, Limits
+from kernelgen.target.device import DeviceFunction
+
+_INSTALL = "Install your GPU's OpenCL driver, or PoCL for the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd)."
+
+
+def pyopencl() -> Any:
+    """Imported on first use, since importing kernelgen must not load a driver."""
+    try:
+        importlib.import_module("pyopencl.array")
+        importlib.import_module("pyopencl.tools")
+    except ImportError as error:
+        raise ToolchainError("the OpenCL target needs pyopencl. Install it with: pip install pyopencl") from error
+    return sys.modules["pyopencl"]
+
+
+def _build(context: Any, code: str, flags: Sequence[str] = ()) -> Any:
+    cl = pyopencl()
+    with warnings.catch_warnings(), timed("OpenCL compiler"):
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        # pyopencl keeps the binaries of those drivers that keep none themselves.
+        directory = cache_directory()
+        return cl.Program(context, code).build(
+            ["-w", *flags], cache_dir=str(directory / "opencl") if directory else False
+        )
+
+
+def all_devices() -> list[Any]:
+    """GPUs first. Oclgrind, a slow simulator that claims to be every type of device at once, comes last."""
+    cl = pyopencl()
+    try:
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    except (cl.Error, RuntimeError) as error:
+        raise ToolchainError(f"no OpenCL device was found ({error}). {_INSTALL}") from error
+    return sorted(
+        devices, key=lambda device: (device.type & cl.device_type.CPU > 0, device.type & cl.device_type.GPU > 0)
+    )
+
+
+def trial_queue(device: Any) -> Any:
+    """Some drivers list a device for which they can build nothing."""
+    cl = pyopencl()
+    try:
+        context = cl.Context([device])
+        _build(context, "__kernel void trial(__global int *a) { *a = 1; }")
+        return cl.CommandQueue(context)
+    except cl.Error as error:
+        raise ToolchainError(f"it cannot build a program: {str(error).splitlines()[0]}") from error
+
+
+@functools.cache
+def default_queue(choice: str | None) -> Any:
+    """The device that PYOPENCL_CTX names; else the first that can build a program."""
+    cl = pyopencl()
+    if choice is not None:
+        try:
+            return cl.CommandQueue(cl.create_some_context(interactive=False, answers=choice.split(":")))
+        except (cl.Error, RuntimeError) as error:
+            raise ToolchainError(f"no OpenCL device was found for PYOPENCL_CTX ({error}). {_INSTALL}") from error
+    failures = []
+    for device in all_devices():
+        try:
+            return trial_queue(device)
+        except ToolchainError as error:
+            failures.append(f"\n  {device.name}: {error}")
+    raise ToolchainError(f"no OpenCL device can build a program. {_INSTALL}{''.join(failures)}")
+
+
+class OpenCLDevice:
+    def __init__(self, queue: Any) -> None:
+        self.cl = cl = pyopencl()
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise KernelgenError("the OpenCL queue runs out of order; kernelgen needs one that runs in order")
+        self.queue = queue
+        device = queue.device
+        self.limits = Limits(
+            device.name,
+            device.max_work_group_size,
+            device.max_work_item_sizes,
+            device.local_mem_size,
+            bool(device.double_fp_config),
+            is_cpu=device.type == cl.device_type.CPU,
+        )
+        self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+
+    def build(self, code: str, functions: Sequence[DeviceFunction], options: Options) -> list[Launcher]:
+        cl = self.cl
+        flags = [*["-cl-no-signed-zeros", "-cl-unsafe-math-optimizations"] * options.fastmath, *options.build_options]
+        if (
+            self.queue.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+            and not options.fastmath
+        ):
+            flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        try:
+            program = _build(self.queue.context, code, flags)
+        except cl.Error as error:
+            raise ToolchainError(f"the OpenCL compiler of {self.limits.name} failed.\n{error}") from error
+        return [self._launcher(cl.Kernel(program, function.symbol), function) for function in functions]
+
+    def _launcher(self, kernel: Any, function: DeviceFunction) -> Launcher:
+        cl, queue, lanes = self.cl, self.queue, function.lanes
+        kernel.set_scalar_arg_dtypes(
+            [
+                None if isinstance(a, Buffer) else np.uint8 if a.dtype.kind == "b" else a.dtype
+                for a in function.arguments
+            ]
+        )
+        flags = [k for k, a in enumerate(function.arguments) if not isinstance(a, Buffer) and a.dtype.kind == "b"]
+        width, height, depth = lanes
+        # A kernel object holds its arguments between two calls to the driver.
+        lock = threading.Lock()
+
+        def launch(groups: Sequence[int], arguments: Sequence[Any]) -> Any:
+            if flags:
+                arguments = [int(value) if k in flags else value for k, value in enumerate(arguments)]
+            try:
+                with lock:
+                    return kernel(queue, (groups[0] * width, groups[1] * height, groups[2] * depth), lanes, *arguments)
+            except cl.Error as error:
+                raise ToolchainError(
+                    f"{self.limits.name} cannot launch {groups} groups of {lanes} lanes: {error}"
+                ) from error
+
+        return launch
+
+    def _buffer(self, size: int, is_kept: bool = False) -> Any:
+        """What the caller does not keep goes back to a pool, which is safe since the queue runs in order."""
+        try:
+            if is_kept:
+                return self.cl.Buffer(self.queue.context, self.cl.mem_flags.READ_WRITE, max(size, 16))
+            return self.pool.allocate(max(size, 16))
+        except (self.cl.Error, TypeError) as error:
+            raise KernelgenError(f"{self.limits.name} cannot allocate {size} bytes: {error}") from error
+
+    def empty(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...], like: Any = None
+    ) -> DeviceArray:
+        memory = self._buffer(math.prod(shape) * dtype.itemsize, is_kept=like is not None)
+        owner = None if like is None else self.cl.array.Array(self.queue, shape, dtype, data=memory, strides=strides)
+        return DeviceArray(owner, memory, 0, dtype, shape, strides, memory.int_ptr, 0)
+
+    def clear(self, array: DeviceArray) -> None:
+        if size := len(array.span()):
+            self.cl.enqueue_fill_buffer(self.queue, array.memory, np.uint8(0), 0, size)
+
+    def upload(self, array: DeviceArray, source: HostArray) -> None:
+        if source.size:
+            self.cl.enqueue_copy(self.queue, array.memory, source.ravel("K"))
+
+    def download(self, array: DeviceArray, target: HostArray) -> None:
+        if target.size:
+            self.cl.enqueue_copy(self.queue, target.ravel("K"), array.memory)
+
+    def copy(self, array: DeviceArray) -> DeviceArray:
+        span = array.span()
+        memory = self._buffer(len(span))
+        self.cl.enqueue_copy(self.queue, memory, array.memory, src_offset=span.start, byte_count=len(span))
+        offset = array.offset - span.start
+        return DeviceArray(None, memory, offset, array.dtype, array.shape, array.strides, memory.int_ptr, offset)
+
+
+device_for = functools.lru_cache(maxsize=16)(OpenCLDevice)

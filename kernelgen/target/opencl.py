@@ -1,0 +1,83 @@
+"""The OpenCL target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kernelgen.codegen.barriers import simplify_barriers
+from kernelgen.codegen.nodes import (
+    Atomic,
+    Buffer,
+    DType,
+    Load,
+    Op,
+    Program,
+    statements_in,
+)
+from kernelgen.target.device import C_TYPES, DeviceFunction, DevicePrinter, needs_float64
+
+_RESUME = """#ifdef POCL_DEVICE_ADDRESS_BITS
+/* PoCL cannot compile a branch that directly follows a barrier. */
+#define kg_resume() do { volatile int kg_step = 0; (void)kg_step; } while (0)
+#else
+#define kg_resume()
+#endif"""
+
+
+class OpenCLPrinter(DevicePrinter):
+    type_names = {  # noqa: RUF012
+        **{f"{sign}int{bits}": sign + word for bits, word in C_TYPES.items() for sign in ("", "u")},
+        "bool": "uchar", "float32": "float", "float64": "double",
+    }  # fmt: skip
+    float_suffix = ""
+    long_suffix = "L"
+    table_qualifier = "__constant"
+    status_type = "__global int *"
+    local_qualifier = "__local "
+
+    def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
+        super().__init__(simplify_barriers(program), has_narrow_indices)
+
+    def type(self, dtype: DType, lanes: int = 1) -> str:
+        return super().type(dtype) + (str(lanes) if lanes > 1 else "")
+
+    def component(self, vector: str, position: int) -> str:
+        return f"{vector}.s{position:x}"
+
+    def vector(self, op: Op, parts: Sequence[str]) -> str:
+        return f"(({self.type(op.dtype, op.lanes)})({', '.join(parts)}))"
+
+    def moved(self, load: Load, stored: str | None) -> str:
+        opening = f"vstore{load.lanes}({stored}, " if stored else f"vload{load.lanes}("
+        return f"{opening}0, &{self.element(load)})"
+
+    def space_of(self, buffer: Buffer) -> str:
+        return "__constant " if buffer.is_table else f"__{buffer.space.name.lower()} "
+
+    def native_atomic(self, word: str, dtype: DType) -> str | None:
+        if dtype.kind not in "iu" or word == "mul" or (dtype.itemsize == 8 and word != "add"):
+            return None
+        return f"{'atom' if dtype.itemsize == 8 else 'atomic'}_{word}(p, $v)"
+
+    def compare_and_swap(self, bits: DType) -> str:
+        return "atom_cmpxchg" if bits.itemsize == 8 else "atomic_cmpxchg"
+
+    def hardware(self, kind: str, axis: int) -> str:
+        return f"get_{'group' if kind == 'g' else 'local'}_id({axis})"
+
+    def barrier(self, fences_global: bool) -> str:
+        self.definitions["kg_resume"] = _RESUME
+        return f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * fences_global}); kg_resume();"
+
+    def opening(self, function: DeviceFunction) -> str:
+        return f"__kernel __attribute__((reqd_work_group_size{function.lanes}))\nvoid"
+
+    def head(self) -> list[str]:
+        doubles = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * needs_float64(self.program)
+        wide = ["#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"] * needs_wide_atomics(self.program)
+        return doubles + wide + ["#pragma OPENCL FP_CONTRACT OFF"] * (not self.program.options.fma)
+
+
+def needs_wide_atomics(program: Program) -> bool:
+    updated = (s.target.dtype for s in statements_in(program.body) if isinstance(s, Atomic))
+    return any(dtype.alignment == 8 for dtype in updated)
