@@ -13,7 +13,7 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
 
-static struct { unsigned x, y, z; } threadIdx, blockIdx;
+static struct { unsigned x, y, z; } threadIdx, blockIdx, gridDim;
 
 static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 
@@ -50,6 +50,7 @@ int launch(void (*kernel)(T...), const char *arguments, size_t size, const unsig
   if (offset != size) return 2;
   body = [&] { std::apply(kernel, values); running->is_done = true; };
   const unsigned threads = block[0] * block[1] * block[2], blocks = grid[0] * grid[1] * grid[2];
+  gridDim = {grid[0], grid[1], grid[2]};
   static std::vector<Fiber> fibers;
   fibers.resize(std::max<size_t>(threads, fibers.size()));
   for (unsigned turn = 0; turn < blocks; ++turn) {

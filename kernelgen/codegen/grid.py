@@ -10,11 +10,13 @@ import pymbolic.primitives as p
 from kernelgen.codegen.device_loops import hardware_index
 from kernelgen.codegen.nodes import Declare, DeviceCall, For, Program, Statement, Sync, bind, map_statements
 from kernelgen.ir.data import AddressSpace
-from kernelgen.ir.linear import add, simplify
+from kernelgen.ir.linear import add
 from kernelgen.ir.tags import Tag
 
 
 def fold_grids(program: Program, most_groups: Sequence[int]) -> Program:
+    """The loops that it adds are tagged with their axis, and step by the size of the grid."""
+
     def fold(call: Statement) -> Iterable[Statement]:
         if not isinstance(call, DeviceCall):
             return [call]
@@ -24,11 +26,11 @@ def fold_grids(program: Program, most_groups: Sequence[int]) -> Program:
             return [call]
         shared = [s for s in call.body if isinstance(s, Declare) and s.buffer.space is AddressSpace.LOCAL]
         body = (*(s for s in call.body if s not in shared), *[Sync(fences_global=False)] * bool(shared))
-        groups = list(call.groups)
         for axis in axes:
             own, name = hardware_index(Tag("g", axis)), f"'group_{axis}"
-            body = (For(name, own, add(groups[axis], -1), limits[axis], bind(body, {own.name: p.Variable(name)})),)
-            groups[axis] = simplify(p.Min((groups[axis], limits[axis])))
-        return [replace(call, groups=tuple(groups), body=(*shared, *body))]
+            body = (
+                For(name, own, add(call.groups[axis], -1), 1, bind(body, {own.name: p.Variable(name)}), Tag("g", axis)),
+            )
+        return [replace(call, body=(*shared, *body))]
 
     return replace(program, body=map_statements(program.body, fold))

@@ -10,6 +10,7 @@ import numpy as np
 from kernelgen.codegen.grid import fold_grids
 from kernelgen.codegen.nodes import (
     DType,
+    For,
     Load,
     Op,
     Program,
@@ -63,6 +64,9 @@ class CudaPrinter(DevicePrinter):
             )
             self.definitions.setdefault(name, definition)
         return name if lanes > 1 else element
+
+    def step(self, loop: For) -> str:
+        return f"gridDim.{'xyz'[loop.tag.number or 0]}" if loop.tag.kind == "g" else super().step(loop)
 
     def component(self, vector: str, position: int) -> str:
         return f"{vector}.s[{position}]"

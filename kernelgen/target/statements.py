@@ -174,12 +174,15 @@ class Printer(ExpressionPrinter):
     def unroll_pragma(self, count: int | None) -> str:
         return f"#pragma unroll {count or ''}".rstrip()
 
+    def step(self, loop: For) -> str:
+        return str(loop.step)
+
     def loop(self, loop: For) -> Iterator[str]:
         if loop.tag.kind == "unr_hint":
             yield self.unroll_pragma(loop.tag.number)
         name, stop = self.names[loop.name], add(loop.last, 1)
         bound = min((f"< {within(self.index(stop), SUM)}", f"<= {within(self.index(loop.last), SUM)}"), key=len)
-        step = f"++{name}" if loop.step == 1 else f"{name} += {loop.step}"
+        step = f"++{name}" if self.step(loop) == "1" else f"{name} += {self.step(loop)}"
         opening = f"for ({self.type(self.index_type)} {name} = {self.index(loop.first)[0]}; {name} {bound}; {step})"
         yield from self.block(opening, loop.body)
 

@@ -1,9 +1,9 @@
-/* groups: (min(((m - 1) >> 4) + 1, 2147483647), min(((n - 1) >> 4) + 1, 65535), 1); lanes: (16, 16, 1) */
+/* groups: (((m - 1) >> 4) + 1, ((n - 1) >> 4) + 1, 1); lanes: (16, 16, 1) */
 extern "C" __global__ void __launch_bounds__(256) transpose(long long m, long long n, const float *__restrict__ x, float *__restrict__ y)
 {
   __shared__ __align__(16) float x_fetch[256];
-  for (long long group_1 = (long long)blockIdx.y; group_1 <= ((n - 1) >> 4); group_1 += 65535) {
-    for (long long group_0 = (long long)blockIdx.x; group_0 <= ((m - 1) >> 4); group_0 += 2147483647) {
+  for (long long group_1 = (long long)blockIdx.y; group_1 <= ((n - 1) >> 4); group_1 += gridDim.y) {
+    for (long long group_0 = (long long)blockIdx.x; group_0 <= ((m - 1) >> 4); group_0 += gridDim.x) {
       {
         const long long i_outer = group_1;
         const long long j_outer = group_0;
