@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from kernelgen.errors import KernelgenError, unknown
@@ -72,3 +72,10 @@ def constructor(is_instance: Callable[[Any], bool]) -> Callable[[Callable[..., A
         )
 
     return decorate
+
+
+def tuples(given: object, lengths: Container[int], what: str, example: str) -> list[tuple[Any, ...]]:
+    entries: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for entry in (entry for entry in entries if not (isinstance(entry, (tuple, list)) and len(entry) in lengths)):
+        raise KernelgenError(f"{what} must have entries such as {example}, not {entry!r:.60}")
+    return list(map(tuple, entries))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.indices import affine_equivalent
 from kernelgen.ir.affine import between, equal, is_affine, try_region
 from kernelgen.ir.expr import (
     SWEPT,
@@ -167,6 +169,8 @@ class Ref:
     # Per axis: whether isl can describe the index. If not, it may be anything.
     is_affine: tuple[bool, ...]
     integers: frozenset[str]
+    # By axis, an affine expression with the value of an index that is not affine. Only `cells` uses it.
+    equivalents: Mapping[int, Expr] = field(default_factory=dict)
 
     @property
     def expr(self) -> Expr:
@@ -179,7 +183,9 @@ class Ref:
     @functools.cached_property
     def depends_on_data(self) -> bool:
         """Whether data says which elements it touches: by an index, or by the bounds of a loop."""
-        return self.is_indirect or any(mentioned(datum) - self.integers for datum in data_in(*self.scope.conditions))
+        return sum(self.is_affine) + len(self.equivalents) < len(self.index) or any(
+            mentioned(datum) - self.integers for datum in data_in(*self.scope.conditions)
+        )
 
     @functools.cached_property
     def is_known(self) -> tuple[bool, ...]:
@@ -187,7 +193,8 @@ class Ref:
         if not self.index or self.scope.is_bounded:
             return self.is_affine
         names = [element(axis) for axis in range(len(self.index))]
-        return tuple(self.cells.shadow({*self.scope.loops, *names} - {name}).is_bounded([name]) for name in names)
+        bounded = (self.cells.shadow({*self.scope.loops, *names} - {name}).is_bounded([name]) for name in names)
+        return tuple(map(operator.and_, self.is_affine, bounded))
 
     @property
     def update(self) -> type | None:
@@ -204,7 +211,7 @@ class Ref:
     def cells(self) -> Region:
         """iteration -> array element"""
         known = ((element(axis), index) for axis, index in enumerate(self.index) if self.is_affine[axis])
-        return self.scope.domain & equal(known)
+        return self.scope.domain & equal((*known, *((element(k), e) for k, e in self.equivalents.items())))
 
     @property
     def footprint(self) -> Region:
@@ -222,7 +229,13 @@ def refs_of(instruction: Instruction, kernel: Kernel) -> list[Ref]:
             key = (name, index, is_write, scope.domain, scope.conditions)
             if key not in found:
                 affine = tuple(is_affine(axis, kernel.integers) for axis in index)
-                found[key] = Ref(instruction, name, index, is_write, scope, affine, kernel.integers)
+                others = (k for k in range(len(index)) if not affine[k] and name in kernel.arg_dict)
+                equivalents = {
+                    k: e
+                    for k in others
+                    if (e := affine_equivalent(index[k], instruction, scope.domain, kernel)) is not None
+                }
+                found[key] = Ref(instruction, name, index, is_write, scope, affine, kernel.integers, equivalents)
 
     rewrite_reads(instruction, kernel.integers, record)
     whole = Scope(instruction.loops, instruction.domain, instruction.predicates)

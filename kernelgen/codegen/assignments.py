@@ -53,6 +53,8 @@ class StatementLowering:
     def assignment(self, instruction: Instruction) -> Statement:
         whole = functools.reduce(p.Lookup, instruction.fields, instruction.assignee)
         target, expr = self.location(whole), instruction.expression
+        if instruction.update:
+            self.require_free_order(instruction, target)
         if isinstance(target, Load) and instruction.update and self.is_contended(instruction, target):
             return self.atomic(instruction, target)
         if not (names := NumType(target.dtype).components):
@@ -74,20 +76,28 @@ class StatementLowering:
         # An atomic statement also keeps a loop from becoming a vector, whose lanes could meet.
         return any(self.kernel.tag(loop).kind in ("g", "vec") for loop in instruction.loops if loop not in own)
 
+    def require_free_order(self, instruction: Instruction, target: Value) -> None:
+        """The check took it that these updates commute."""
+        assert instruction.update
+        dtype, kind = (
+            (type_of(instruction.expression, self.memory.types) or NumType(target.dtype)).dtype,
+            target.dtype.kind,
+        )
+        wraps_alike = kind in "iu" and dtype.kind in "biu" and instruction.update[0] not in (p.Min, p.Max)
+        if dtype != target.dtype and not (kind in "fc" or wraps_alike):
+            raise TypeMismatch(
+                f"each atomic update would be cut from {dtype} to {target.dtype}, so their order would matter; "
+                "cast the operand"
+            )
+
     def atomic(self, instruction: Instruction, target: Load) -> Statement:
         assert instruction.update
         kind, others = instruction.update
         working = type_of(instruction.expression, self.memory.types)
         assert working is not None
         name, dtype = OPERATOR_NAMES[kind], working.dtype
-        keeps_order_free = target.dtype.kind in "fc" or (dtype.kind in "biu" and target.dtype.kind != "b")
         if target.dtype.kind == "V" or (dtype.kind == "c" and (name != "+" or target.dtype.kind != "c")):
             raise TypeMismatch(f"there is no atomic {name} of {NumType(target.dtype)} and {working}")
-        if dtype != target.dtype and not keeps_order_free:
-            raise TypeMismatch(
-                f"each atomic update would be cut from {working} to {target.dtype}, so their order would matter; "
-                "cast the operand"
-            )
         if self.is_device and target.dtype.itemsize < 4:
             raise TypeMismatch(f"devices have no atomic updates of {target.dtype}; use 32 or 64 bits")
         args = [operand(self.values.lower(c.child if isinstance(c, Minus) else c), dtype) for c in others]

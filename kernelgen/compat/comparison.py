@@ -122,6 +122,8 @@ def auto_test_vs_ref(
     """
     for kernel in (ref_prog, test_prog or ref_prog):
         require_kernel(kernel, "auto_test_vs_ref")
+    if not (ctx is None or hasattr(ctx, "devices")):
+        raise KernelgenError(f"auto_test_vs_ref takes a pyopencl context or None second, not {type(ctx).__name__}")
     reference = completed(ref_prog[ref_entrypoint or ref_prog.name])
     tested = completed((test_prog or ref_prog)[test_entrypoint or (test_prog or ref_prog).name])
     target = target_name(tested, "c" if ctx is None else "opencl")

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.numtype import NumpyType, NumType, to_dtype
+from kernelgen.signatures import tuples
 
 
 class ScalarCallable:
@@ -98,5 +99,5 @@ def preamble_texts(kernel: Any, types: Iterable[NumType], functions: Iterable[Ty
         for function in sorted(info.seen_functions, key=lambda function: function.c_name):
             yield from function.callable.generate_preambles(kernel.target) or ()
 
-    first = dict(reversed([(str(key), text) for key, text in entries()]))
+    first = dict(reversed([(str(key), text) for key, text in tuples(entries(), [2], "preambles", "(key, text)")]))
     return tuple(text for _, text in sorted(first.items()))

@@ -159,6 +159,8 @@ class Kernel:
 
     def with_kernel(self, kernel: Kernel) -> Kernel:
         """The program with this kernel in the place of the one that has its name."""
+        if not isinstance(kernel, Kernel):
+            raise KernelgenError(f"with_kernel takes a kernel, not {type(kernel).__name__}")
         if kernel.name == self.name:
             return replace(kernel, callables_table={**self.callables_table, **kernel.callables_table})
         return replace(self, callables_table={**self.callables_table, kernel.name: replace(kernel, callables_table={})})

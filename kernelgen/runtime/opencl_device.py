@@ -111,11 +111,14 @@ class OpenCLDevice:
             and not options.fastmath
         ):
             flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        # Oclgrind cannot run all that its own optimiser makes.
+        flags += ["-cl-opt-disable"] * ("Oclgrind" in self.limits.name)
         try:
             program = _build(self.queue.context, code, flags)
+            kernels = [cl.Kernel(program, function.symbol) for function in functions]
         except cl.Error as error:
             raise ToolchainError(f"the OpenCL compiler of {self.limits.name} failed.\n{error}") from error
-        return [self._launcher(cl.Kernel(program, function.symbol), function) for function in functions]
+        return list(map(self._launcher, kernels, functions))
 
     def _launcher(self, kernel: Any, function: DeviceFunction) -> Launcher:
         cl, queue, lanes = self.cl, self.queue, function.lanes

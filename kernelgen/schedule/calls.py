@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.contract import EXTENT, solvers_of
+from kernelgen.analysis.contract import EXTENT, make_contract, solvers_of
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.affine import is_affine, substitute_region, try_region
@@ -16,6 +16,7 @@ from kernelgen.ir.data import Scalar, Temporary
 from kernelgen.ir.embedding import inside_loops, renamed
 from kernelgen.ir.expr import (
     SWEPT,
+    Code,
     Expr,
     Invocation,
     Marker,
@@ -24,6 +25,7 @@ from kernelgen.ir.expr import (
     access,
     as_index,
     is_access,
+    mentioned,
     parts,
     rewrite,
     rewrite_accesses,
@@ -68,6 +70,11 @@ class _Call:
         for name, assignee in zip(outputs, call.assignees, strict=True):
             if self.given.setdefault(name, assignee) != assignee:
                 raise self.error(f"it updates {original[name]!r}, so that must be the same on both sides")
+        for part in (
+            part for name, part in self.given.items() if is_access(element_of(part)) and name in callee.arrays
+        ):
+            if moving := mentioned(*parts(element_of(part))[1]).intersection(call.targets):
+                raise self.error(f"it writes {min(moving)!r}, on which the place of {show(part)} depends")
         self.sizes = self._sizes()
 
     def error(self, message: str) -> KernelgenError:
@@ -122,6 +129,11 @@ class _Call:
         arrays = self.given.keys() - {*values, *self.sizes}
 
         def bound(instruction: Instruction) -> Instruction:
+            for name in (
+                arrays.intersection(instruction.dependency_names()) if isinstance(instruction.expression, Code) else ()
+            ):
+                raise self.error(f"a CInstruction cannot use the array {self.original[name]!r}, which a call passes")
+
             def edit(name: str, index: tuple[Expr, ...]) -> Expr:
                 return self.element(name, index) if name in arrays else access(name, index)
 
@@ -176,6 +188,8 @@ class _Call:
 
 def _inlined(kernel: Kernel, key: str, callee: Kernel) -> Kernel:
     call = kernel.id_to_insn[key]
+    # This raises if the callee leaves its own declared shapes.
+    make_contract(callee)
     # Names are kept where they are free, so that later transforms can use them.
     fresh_name, fresh_id = kernel.name_generator(), kernel.id_generator()
     fresh_name.add_names({*kernel.written.all_inames(), *kernel.written.temporary_variables}, conflicting_ok=True)

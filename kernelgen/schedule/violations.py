@@ -63,6 +63,6 @@ def describe_pair(
             "This is conservative: an index that is not affine, or a bound from data, may have any value. "
             "If the two never meet, say so with assume_independent.\n"
         )
-    elif not (first.is_certain and second.is_certain):
+    elif first.scope.conditions or second.scope.conditions:
         sentence += "This is conservative: a condition on data may have any value.\n"
     return "".join(lines) + sentence

@@ -109,7 +109,7 @@ def to_batched(
     count = p.Variable(nbatches) if isinstance(nbatches, str) else integer(nbatches, "nbatches", least=0)
     fresh = kernel.name_generator()
     fresh.add_names({*kernel.written.all_inames(), *(arg.name for arg in added)}, conflicting_ok=True)
-    loop = fresh(batch_iname_prefix)
+    loop = free_name(kernel, fresh(batch_iname_prefix), "")
     host = Instruction("", 0, 0, (loop,), between(0, loop, count), origin={loop: p.Variable(loop)})
 
     def edit(form: Kernel) -> Kernel:

@@ -14,6 +14,7 @@ from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.analysis.types import infer_types
 from kernelgen.analysis.witness import element_text, values_text
 from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.ir.affine import is_affine
 from kernelgen.ir.expr import (
     Code,
     Expr,
@@ -35,11 +36,13 @@ from kernelgen.ir.expr import (
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
+from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.reindex import substitute_everywhere
 from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import name_list
 from kernelgen.transform.instructions import without_instructions
 from kernelgen.transform.recording import declaration, require_array
+from kernelgen.transform.staging import stageable
 
 _THIRD = "'3"
 
@@ -139,7 +142,9 @@ def _with_uses(form: Kernel, name: str, rules: Mapping[str, RuleUse]) -> Kernel:
             reducing = {loop for inner in walk(rule) if isinstance(inner, Reduction) for loop in inner.loops}
             for loop in reducing.intersection(scope.loops):
                 raise KernelgenError(f"the rule would run over {loop!r} inside that loop", instruction.place)
-            return replace(rule, arguments=(*parts(node)[1], *rule.arguments), tags=tags_of(node))
+            # An index from data stands for a loop, and so must have a loop's type.
+            index = (i if is_affine(i, form.integers) else TypeCast(INDEX, i) for i in parts(node)[1])
+            return replace(rule, arguments=(*index, *rule.arguments), tags=tags_of(node))
 
         return rewrite_reads(instruction, form.integers, use) if instruction.written_id in rules else instruction
 
@@ -162,6 +167,7 @@ def assignment_to_subst(
     If no read is left, the assignment and the variable go, even if that is an argument.
     """
     require_array(kernel, lhs_name)
+    stageable(kernel, lhs_name)
     written, extra = kernel.written, name_list(extra_arguments)
     flow = _Flow(written, lhs_name)
     ids = {kernel.id_to_insn[key].written_id for key in select(kernel, within)}

@@ -16,7 +16,7 @@ from kernelgen.ir.embedding import renamed
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel, Step
 from kernelgen.polyhedra.budget import budget
-from kernelgen.signatures import checked
+from kernelgen.signatures import checked, tuples
 from kernelgen.transform.recording import require_kernel
 from kernelgen.transform.tagging import with_tags
 
@@ -33,10 +33,12 @@ def _apart(kernels: Sequence[Kernel], suffixes: Sequence[str]) -> list[Kernel]:
     fresh_name.add_names(loops | arguments)
     found = []
     for kernel, suffix in zip(kernels, suffixes, strict=True):
+        if not f"name{suffix}".isidentifier():
+            raise KernelgenError(f"{suffix!r} cannot end a name")
         forms = (kernel, kernel.written)
         own = dict.fromkeys(name for form in forms for name in (*form.temporary_variables, *form.rules))
         ids = dict.fromkeys(key for form in forms for key in form.id_to_insn)
-        found.append(renamed(kernel, {n: fresh_name(n + suffix) for n in own}, {key: fresh_id(key) for key in ids}))
+        found.append(renamed(kernel, {n: fresh_name(f"{n}{suffix}") for n in own}, {key: fresh_id(key) for key in ids}))
     return found
 
 
@@ -86,7 +88,7 @@ def _joined(forms: Sequence[Kernel], args: Sequence[ArrayArgument | Scalar], are
 
 def _sequence(kernels: Sequence[Kernel], data_flow: Any) -> list[int]:
     numbers, edges = range(len(kernels)), []
-    for name, source, sink in data_flow or ():
+    for name, source, sink in tuples(data_flow or (), [3], "data_flow", "(array, writing kernel, reading kernel)"):
         if not (
             source in numbers
             and sink in numbers
@@ -117,6 +119,10 @@ def fuse_kernels(kernels: Any, suffixes: Any = None, data_flow: Any = None) -> K
         require_kernel(kernel, "fuse_kernels")
     if len({(kernel.options.fastmath, kernel.options.fma, kernel.options.check_bounds) for kernel in kernels}) > 1:
         raise KernelgenError("the kernels differ in the options fastmath, fma or check_bounds")
+    callees: dict[str, Any] = {}
+    for name, found in (entry for kernel in kernels for entry in kernel.callables_table.items()):
+        if callees.setdefault(name, found) != found:
+            raise KernelgenError(f"the kernels call different functions by the name {name!r}; use rename_callable")
     name = "_and_".join(kernel.name for kernel in kernels)
     with budget("fuse_kernels"):
         order = _sequence(kernels, data_flow)

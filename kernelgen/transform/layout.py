@@ -21,10 +21,11 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add, multiply, simplify
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
-from kernelgen.signatures import checked, name_list
+from kernelgen.signatures import checked, name_list, tuples
 from kernelgen.transform.loops import split_iname
 from kernelgen.transform.recording import declaration, integer, new_name, require_array
 from kernelgen.transform.simplification import plain_indices
+from kernelgen.transform.staging import stageable
 
 
 def with_array(form: Kernel, array: Array) -> Kernel:
@@ -112,6 +113,7 @@ def set_array_axis_names(kernel: Kernel, ary_names: Any, dim_names: Any) -> Kern
 def _split_axis(kernel: Kernel, name: str, axis: int, count: int, order: str) -> Kernel:
     if order not in ("C", "F"):
         raise KernelgenError(f"the order must be 'C' or 'F', not {order!r}")
+    stageable(kernel, name)
     axis, count = _axis(require_plain_array(kernel, name), axis), integer(count, "the count", least=1)
     step = 1 if order == "C" else -1
 
@@ -167,7 +169,8 @@ def split_array_dim(
 
     for i: a[i] = 0   ->   for i_outer, i_inner: a[i_outer, i_inner] = 0
     """
-    for name, axis, *order in [arrays_and_axes] if isinstance(arrays_and_axes, tuple) else arrays_and_axes:
+    entries = [arrays_and_axes] if isinstance(arrays_and_axes, tuple) else arrays_and_axes
+    for name, axis, *order in tuples(entries, (2, 3), "arrays_and_axes", "(array, axis) or (array, axis, order)"):
         rank = len(require_array(kernel, name).shape or ())
         indices = [ref.index[_axis(kernel.arrays[name], axis) - rank] for ref in refs_by_variable(kernel).get(name, ())]
         for loop in sorted(kernel.all_inames()) if auto_split_inames else ():
@@ -219,6 +222,7 @@ def find_padding_multiple(
 def _require_alike(kernel: Kernel, arrays: Sequence[Array], axis: int) -> None:
     types = infer_types(kernel, {}, partial=True)
     for array in arrays:
+        stageable(kernel, array.name)
         if array.name not in types or array.name not in kernel.written.arrays:
             raise KernelgenError(
                 f"{array.name!r} needs a known dtype to be concatenated, and cannot be a transform's copy"

@@ -158,7 +158,7 @@ def collect_common_factors_on_increment(kernel: Kernel, var_name: str, vary_by_a
     does its work only under the option `fastmath`, and needs the temporary's dtype to be known.
     """
     (temporary,) = require_temporaries(kernel, var_name)
-    given = name_list(vary_by_axes) if isinstance(vary_by_axes, str) else vary_by_axes
+    given = name_list(vary_by_axes) if not isinstance(vary_by_axes, (tuple, list)) else vary_by_axes
     axes: list[Any] = [temporary.axis_names.index(axis) if axis in temporary.axis_names else axis for axis in given]
     if not all(axis in range(len(temporary.shape or ())) for axis in axes):
         raise KernelgenError(f"{vary_by_axes!r} are not all axes of {var_name!r}")

@@ -80,18 +80,17 @@ class Tile:
                 )
         sources = sources | mentioned(*self.fixed.values())
         users = {use.instruction for use in uses}
+
         # A loop that holds a writer of a source may change it from one iteration to the next.
-        writing = {
-            loop
-            for i in kernel.instructions
-            if not sources.isdisjoint(i.targets) and not (is_buffer and i in users)
-            for loop in i.loops
-        }
+        def writing(names: set[str]) -> set[str]:
+            writers = (i for i in kernel.instructions if not names.isdisjoint(i.targets))
+            return {loop for i in writers if not (is_buffer and i in users) for loop in i.loops}
+
         if stray := pinned.difference(self.outer):
             raise KernelgenError(f"loop {min(stray)!r} must be around all uses of {name!r}, and not be swept")
-        needed = variables(*moving, *self.fixed.values()) | writing | pinned
+        needed = variables(*moving, *self.fixed.values()) | writing(sources) | pinned
         self._inherit_bounds(needed)
-        needed |= variables(*self.guards, *self.data, *self.bounds)
+        needed |= variables(*self.guards, *self.bounds) | writing(mentioned(*self.guards, *self.bounds))
         self.key = tuple(loop for loop in self.outer if loop in needed)
         covered = self.cells(uses) & kernel.assumed
         self.windows = {axis: window(covered, element(axis), self.key, kernel.parameters) for axis in self.axes}
@@ -196,4 +195,4 @@ def stageable(kernel: Kernel, name: str) -> None:
     if temporary and temporary.is_accumulator:
         raise KernelgenError(f"{name!r} is a reduction's accumulator, which is kept in registers without a copy")
     if temporary and temporary.privatized_axes:
-        raise KernelgenError(f"{name!r} is privatised already; make the copy first")
+        raise KernelgenError(f"{name!r} is privatised already; do this before that")

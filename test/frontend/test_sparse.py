@@ -84,3 +84,10 @@ def test_mistakes(target):
     assert "integer" in error_of(run, knl, target, **arrays | {"start": arrays["start"].astype(float)})
     assert "out of bounds" in error_of(run, knl, target, **arrays | {"value": arrays["value"][:2]})
     assert "Split that loop" in error_of(kg.add_prefetch, knl, "value", "j")
+
+
+def test_temporaries_in_a_row(compiled_target):
+    text = "<>low = start[i]; <>high = start[i+1]; <>at = column[j]; y[i] = sum(j, value[j]*x[at])"
+    knl = kg.split_iname(kg.make_kernel(["{[i]: 0<=i<n}", "{[j]: low <= j < high}"], text), "j", 4)
+    dense, arrays = matrix(9)
+    assert_same(run(kg.add_prefetch(knl, "value", "j_inner"), compiled_target, **arrays), dense @ arrays["x"])

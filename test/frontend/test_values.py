@@ -3,10 +3,10 @@
 import numpy as np
 import pymbolic.primitives as p
 import pytest
-from pyopencl import cltypes
 from support import SIZES, assert_same, error_of, random, run
 
 import kernelgen as kg
+from kernelgen.ir.numtype import VECTOR_DTYPES
 
 LINE, MATRIX, TRIANGLE = "{[i]: 0<=i<n}", "{[i,k]: 0<=i<n and 0<=k<m}", "{[i,j]: 0<=j<=i<n}"
 PARALLEL = [None, "l.0", "g.0", "both"]
@@ -96,7 +96,7 @@ def test_vectors(target):
     knl = kg.make_kernel(LINE, "<float4>v = 2*a[i] + make_float4(0, 1, 2, i); b[i] = v; w[i] = v.w - v.s0")
     a = random(5, 4, dtype=np.float32)
     expected = (2 * a + np.c_[np.tile([0, 1, 2], (5, 1)), np.arange(5)]).astype(np.float32)
-    b, w = run(knl, target, a=a.view(cltypes.float4)[:, 0])
+    b, w = run(knl, target, a=a.view(VECTOR_DTYPES["float4"])[:, 0])
     assert_same(b.view(np.float32).reshape(5, 4), expected)
     assert_same(w, expected[:, 3] - expected[:, 0])
 
@@ -145,3 +145,20 @@ def test_mistakes(text, phrase):
 
 def test_a_factor_in_a_domain_is_no_imaginary_number():
     assert run(kg.make_kernel("{[i,j]: 0<=i,j and 3i+5j<9}", "s = sum((i,j), 1)")) == 5
+
+
+@pytest.mark.parametrize("in_sequence", [False, True])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("<>t = 2*a[i,k]; y[i] = sum(k, t)", lambda a: 2 * a.sum(1)),
+        ("for i; for k; <>t = a[i,k]; <>u = t*t; end; y[i] = sum(k, u - t); end", lambda a: (a * a - a).sum(1)),
+        ("<>t = a[i,k]; <>top = max(k, t); y[i] = sum(k, t - top)", lambda a: (a - a.max(1, keepdims=True)).sum(1)),
+        ("<>t = -a[i,k]; <>top, y[i] = argmax(k, t, k)", lambda a: a.argmin(1)),
+        ("for i; <>s = 0; for k; s = s + a[i,k]; end; y[i] = sum(k, s); end", lambda a: a.sum(1) * a.shape[1]),
+    ],
+)
+def test_terms_that_other_instructions_prepare(target, text, expected, in_sequence):
+    knl = kg.make_kernel(MATRIX, text, seq_dependencies=in_sequence)
+    knl = kg.split_iname(kg.tag_inames(knl, "i:g.0"), "k", 4, inner_tag=None if "s = s" in text else "l.0")
+    assert_same(run(knl, target, a=random(3, 9)), expected(random(3, 9)))

@@ -75,3 +75,16 @@ def test_mistakes(text, phrase):
 def test_recursion_is_refused():
     callee = kg.make_function("{:}", "y = again(x)", name="again")
     assert "calls itself" in error_of(kg.check, kg.merge([kg.make_kernel("{:}", "b = again(a)"), callee]))
+
+
+def test_a_callee_stays_inside_what_it_is_given():
+    arrays = [kg.GlobalArg("x,y", float, shape=3)]
+    outer = kg.make_kernel("{:}", "b[1,:] = f(a[1,:])", [kg.GlobalArg("a,b", float, (3, 3))])
+    for body, phrase in [
+        ("y[j] = x[j+1]", "out of bounds"),
+        (kg.CInstruction("j", "y[j] = x[j];", (), "y[j]"), "CInstruction"),
+    ]:
+        assert phrase in error_of(
+            kg.check, kg.merge([outer, kg.make_function("{[j]: 0<=j<3}", [body], arrays, name="f")])
+        )
+    assert "on which the place" in error_of(kg.check, caller("out[int(out[0,0]),:] = smooth(a[e,:])"))

@@ -115,7 +115,7 @@ def test_atomics_whose_order_shows_stay_in_order(text):
 
 
 def test_an_atomic_that_would_round_at_each_step():
-    knl = kg.tag_inames(kg.make_kernel(LINE, "h[0] += x[i] {atomic}"), "i:g.0")
+    knl = kg.reverse(kg.make_kernel(LINE, "h[0] += x[i] {atomic}"), "i")
     assert "order would matter" in error_of(run, knl, h=np.zeros(1, int), x=np.ones(3))
 
 
@@ -125,3 +125,19 @@ def test_dead_temporaries_hand_on_their_memory(compiled_target):
     assert_same(run(knl, compiled_target, a=random(11)), 2 * random(11)[::-1] + 1)
     assert kg.explain(knl, compiled_target).count("in the memory of") == 1
     assert "in the memory of s" in kg.explain(knl, compiled_target)
+
+
+def test_a_rotation_is_known_to_be_one_to_one(target):
+    text = "for i\n <>t = a[i]\n ... gbarrier\n a[(i+1) % n] = t\nend"
+    assert_same(
+        run(in_blocks(kg.make_kernel(LINE, text, seq_dependencies=True)), target, a=random(9)), np.roll(random(9), 1)
+    )
+    assert_refused(in_blocks(kg.make_kernel(LINE, "b[(2*i) % n] = a[i]")))
+
+
+def test_an_index_that_a_temporary_abbreviates(compiled_target):
+    knl = kg.make_kernel(GROUPS, "<>base = 8*g; <>at = base + 7 - i; out[at] = a[g,i]")
+    out = run(kg.tag_inames(knl, "g:g.0, i:l.0"), compiled_target, a=random(3, 8), out=np.zeros(24))
+    assert_same(out, random(3, 8)[:, ::-1].ravel())
+    assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<>base = 7*g; out[base + i] = a[g,i]"), "g:g.0"))
+    assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<int8>base = 8*g; out[base + i] = a[g,i]"), "g:g.0"))

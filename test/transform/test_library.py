@@ -204,3 +204,33 @@ def test_einsum():
     a, b = random(2, 3, 4), random(4, 3)
     assert_same(run(kg.make_einsum("bij,ji->bi", ["a", "b2"]), a=a, b2=b), np.einsum("bij,ji->bi", a, b))
     assert "must stand once" in error_of(kg.make_einsum, "ij->k", ["a"])
+
+
+def test_an_index_from_data_takes_the_type_of_the_loop_in_a_rule():
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<3}", "<>t[i] = 100*i; y[j] = t[at[j]]")
+    assert_keeps_meaning(knl, kg.assignment_to_subst(knl, "t"), "c", {"at": np.array([2, 1, 0], np.int8)})
+
+
+def test_fused_kernels_keep_their_own_callees():
+    programs = [
+        kg.merge([kg.make_kernel("{:}", f"{name} = f(a)"), kg.make_function("{:}", f"y = {k}*x", name="f")])
+        for k, name in enumerate("bc")
+    ]
+    assert "different functions" in error_of(kg.fuse_kernels, programs)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda knl: kg.assignment_to_subst(kg.privatize_temporaries_with_inames(knl, "i"), "t"),
+        lambda knl: kg.split_array_axis(kg.privatize_temporaries_with_inames(knl, "i"), "t", 0, 2),
+        lambda knl: kg.split_array_dim(knl, ["a", 0], 4),
+        lambda knl: kg.fuse_kernels([knl, knl], data_flow=[("y", 0)]),
+        lambda knl: kg.fuse_kernels([knl, knl], suffixes=["", " x"]),
+        lambda knl: kg.affine_map_inames(knl, "i", "j", None),
+        lambda knl: kg.to_batched(knl, 2, "a", "a b"),
+        lambda knl: knl.with_kernel(3),
+    ],
+)
+def test_mistakes_get_an_error_of_ours(mistake):
+    error_of(mistake, kg.make_kernel(LINE, "<>t = a[i]; y[i] = t"))

@@ -216,13 +216,13 @@ def parse_domain(domain: object) -> Domain:
     return _ConstraintParser(stream_of(domain, "domain")).domain()
 
 
-def parse_assumption(assumption: object) -> Region:
+def parse_assumption(assumption: object, source: str = "assumption") -> Region:
     """A condition on parameters: bare, or as a set."""
     if not isinstance(assumption, str) or "{" in assumption:
         return Region.intersection(parse_domain(assumption).constraints)
-    parser = _ConstraintParser(stream_of(assumption, "assumption"))
+    parser = _ConstraintParser(stream_of(assumption, source))
     conditions = parser.conjuncts()
     parser.tokens.expect("")
     if parser.elements:
-        raise KernelgenError(f"an assumption is about parameters, and cannot read an array: {assumption!r}")
+        raise KernelgenError(f"an {source} cannot read an array: {assumption!r}")
     return Region.intersection(map(parser.region, conditions))

@@ -21,6 +21,7 @@ from kernelgen.frontend.dsl.nests import Domains
 from kernelgen.frontend.dsl.objects import Draft, Restated, SubstitutionRule
 from kernelgen.frontend.dsl.resolve import Resolver
 from kernelgen.frontend.dsl.statements import Program, Statement, parse_program
+from kernelgen.frontend.dsl.terms import in_order_with_terms
 from kernelgen.frontend.dsl.tuples import without_tuples
 from kernelgen.frontend.dsl.variables import Declaration, find_variables, split_declarations
 from kernelgen.ir.data import Array, ArrayArgument, auto
@@ -28,7 +29,7 @@ from kernelgen.ir.expr import Code, is_access, parts, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Assumption, Kernel
 from kernelgen.polyhedra.budget import budget
-from kernelgen.signatures import checked
+from kernelgen.signatures import checked, tuples
 from kernelgen.transform.declare import add_dtypes, fix_parameters, set_options
 from kernelgen.transform.tagging import prioritize_loops
 
@@ -99,10 +100,17 @@ def build(
     unordered = make_instructions(statements, loops, found.temporaries, integers, fresh, shell.name, in_sequence)
     ids = [instruction.id for instruction in unordered]
     without_implied = {k for k, s in zip(ids, statements, strict=True) if in_sequence or s.context.has_all_dependencies}
-    ordered = written_order(unordered, without_implied, arguments, _exclusive(statements, ids))
-    kernel = replace(
-        shell, args=found.args, temporary_variables=found.temporaries, instructions=tuple(ordered), domains=loops.listed
-    )
+    exclusive = list(_exclusive(statements, ids))
+
+    def in_order(kernel: Kernel) -> Kernel:
+        # The step that adds a term is as explicit about its dependencies as its statement.
+        explicit = without_implied.union(
+            i.id for i in kernel.instructions if i.accumulates and i.part_of in without_implied
+        )
+        return kernel.with_instructions(written_order(kernel.instructions, explicit, arguments, exclusive))
+
+    kernel = replace(shell, args=found.args, temporary_variables=found.temporaries, domains=loops.listed)
+    kernel = in_order_with_terms(kernel.with_instructions(unordered), in_order)
     if kernel.assumed.is_empty:
         raise KernelgenError("the assumptions hold for no value of the parameters")
     return infer_shapes(without_tuples(kernel)).with_roles()
@@ -162,7 +170,9 @@ def make_kernel(
             {},
             (),
             tuple(Assumption(" ".join(str(a).split()), parse_assumption(a)) for a in listed(assumptions) if a),
-            preambles=tuple((str(key), str(text)) for key, text in preambles or ()),
+            preambles=tuple(
+                (str(key), str(text)) for key, text in tuples(preambles or (), [2], "preambles", "(key, text)")
+            ),
             preamble_generators=tuple(preamble_generators or ()),
             target=target,
         )

@@ -9,9 +9,9 @@ from kernelgen.analysis.graphs import NestingRules
 from kernelgen.config import MAX_LOOP_DEPTH
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.frontend.dsl.nests import Domains
-from kernelgen.frontend.dsl.resolve import free_loops
+from kernelgen.frontend.dsl.resolve import free_loops, may_reduce
 from kernelgen.frontend.dsl.statements import Statement
-from kernelgen.ir.expr import Reduction, mentioned, walk
+from kernelgen.ir.expr import Expr, Reduction, mentioned, walk
 
 
 def _named_loops(statement: Statement, domains: Domains) -> set[str]:
@@ -23,6 +23,12 @@ def _named_loops(statement: Statement, domains: Domains) -> set[str]:
         raise KernelgenError("this is inside two 'for' blocks over one loop", statement.place)
     used = (free_loops(expr, domains.owner) for expr in statement.expressions)
     return {*context.blocks, *context.inames}.union(*used)
+
+
+def _reduced_loops(statement: Statement, named: set[str], domains: Domains) -> set[str]:
+    nodes: list[Expr] = list(walk(statement.expression))
+    extremes = {node.children[0].name for node in nodes if may_reduce(node, domains.owner)}
+    return (extremes - named).union(*(node.loops for node in nodes if isinstance(node, Reduction)))
 
 
 def _loop_sets(statements: Sequence[Statement], domains: Domains, temporaries: Collection[str]) -> list[set[str]]:
@@ -37,9 +43,7 @@ def _loop_sets(statements: Sequence[Statement], domains: Domains, temporaries: C
         {*s.context.blocks, *dict(s.context.duplicates), *free_loops(s.assignee, domains.owner)} for s in statements
     ]
     reads = [mentioned(*s.expressions[1:]) | mentioned(s.assignee).difference(s.targets) for s in statements]
-    reduced = [
-        {n for node in walk(s.expression) if isinstance(node, Reduction) for n in node.loops} for s in statements
-    ]
+    reduced = [_reduced_loops(s, named, domains) for s, named in zip(statements, sets, strict=True)]
     changed = True
     while changed:
         before = sum(map(len, sets))

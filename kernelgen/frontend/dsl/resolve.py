@@ -189,7 +189,7 @@ class Resolver:
         return RuleUse(name, tuple(formal.name for formal in formals.values()), arguments, body)
 
 
-def _may_reduce(node: Expr, loops: Mapping[str, object]) -> bool:
+def may_reduce(node: Expr, loops: Mapping[str, object]) -> bool:
     """`min(k, x)` with a loop k: a function if the instruction runs in k, else a reduction."""
     is_pair = isinstance(node, (p.Min, p.Max)) and len(node.children) == 2
     return is_pair and isinstance(node.children[0], p.Variable) and node.children[0].name in loops
@@ -205,7 +205,7 @@ def free_loops(expr: Expr, loops: Mapping[str, object]) -> set[str]:
         elif isinstance(node, Reduction):
             found.update(free_loops(node.child, loops).difference(node.loops))
             return node
-        elif _may_reduce(node, loops):
+        elif may_reduce(node, loops):
             found.update(free_loops(node.children[1], loops) - {node.children[0].name})
             return node
         return None
@@ -218,7 +218,7 @@ def bind_reductions(expr: Expr, around: frozenset[str], domains: Domains, place:
     """Give each reduction its domain, now that the loops around it are known."""
 
     def visit(node: Expr) -> Expr | None:
-        if _may_reduce(node, domains.owner) and node.children[0].name not in around:
+        if may_reduce(node, domains.owner) and node.children[0].name not in around:
             operation = type(node).__name__.lower()
             node = Reduction(operation, (node.children[0].name,), node.children[1], Region.everything())
         if not isinstance(node, Reduction):

@@ -38,7 +38,7 @@ class Subscripts:
         return dense_strides(tuple(1 if extent is None else extent for extent in shape), array.axis_order(rank))
 
     def index_of(self, element: Expr) -> Expr:
-        if not is_access(element):
+        if not isinstance(element, p.Subscript):
             raise self.fail("indexof takes an array element", "indexof")
         name, index = parts(element)
         return as_index(add(0, *map(multiply, self._strides(name, len(index), "indexof"), index)))

@@ -50,7 +50,7 @@ def extract_subst(
 
 def _equation(equation: Any) -> Region:
     if isinstance(equation, str):
-        return parse_assumption(equation)
+        return parse_assumption(equation, "equation")
     if not isinstance(equation, (tuple, list)) or len(equation) != 2:
         raise KernelgenError(f"an equation is text such as 's = i + j', or a pair of expressions, not {equation!r}")
     left, right = (Resolver().resolve(converted(side), None) for side in equation)
@@ -69,5 +69,5 @@ def affine_map_inames(kernel: Kernel, old_inames: Any, new_inames: Any, equation
     old, new = name_list(old_inames), name_list(new_inames)
     if clash := set(old).intersection(new):
         raise KernelgenError(f"{min(clash)!r} cannot be both an old and a new loop")
-    relation = Region.intersection(map(_equation, [equations] if isinstance(equations, str) else equations))
+    relation = Region.intersection(map(_equation, equations if isinstance(equations, (tuple, list)) else [equations]))
     return mapped(kernel, old, new, relation.renamed({loop: f"{loop}'" for loop in old}))
