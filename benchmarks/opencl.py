@@ -69,7 +69,7 @@ def measure(library: str) -> dict[str, float]:
                 run(queue, **arrays)
             queue.finish()
 
-        times[name] = min(timeit.repeat(batch, number=1, repeat=5)) / count
+        times[name] = min(timeit.repeat(batch, number=1, repeat=10)) / count
     return times
 
 

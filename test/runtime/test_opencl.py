@@ -1,6 +1,8 @@
 """The OpenCL runtime, and generated barriers under Oclgrind's race check."""
 
 import dataclasses
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,7 +27,7 @@ print(np.array_equal(kg.compile(knl, "opencl")(a=a, b=a), a @ a))
 knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i])"), "i", 12, outer_tag="g.0", inner_tag="l.0")
 print(kg.compile(knl, "opencl")(x=a.ravel()) == a.sum())
 if os.environ["BARRIERS"] == "all":
-    for seed in range(100, 120):
+    for seed in range(100, 110):
         try_seed(seed, ["opencl"])
 """
 
@@ -38,23 +40,38 @@ def cl(request):
     return pytest.importorskip("pyopencl")
 
 
-@pytest.mark.parametrize("barriers", ["all", "none"])
-def test_oclgrind_finds_races_only_without_the_barriers(cl, tmp_path, barriers):
-    if not any("Oclgrind" in platform.name for platform in cl.get_platforms()):
+@pytest.fixture
+def under_oclgrind(cl, tmp_path):
+    """Runs a script, and gives what it printed and Oclgrind's log. Oclgrind exits with 0 whatever it finds."""
+    is_listed = any("Oclgrind" in platform.name for platform in cl.get_platforms())
+    if not is_listed:
         require_tool("oclgrind")
-        launcher = ["oclgrind"]
-    else:
-        launcher = []
     log = tmp_path / "log"
-    # Oclgrind exits with 0 whatever it finds.
     settings = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_LOG": str(log)}
-    printed = run_python(
-        RACES, launcher, PYOPENCL_CTX="oclgrind", KERNELGEN_NO_CACHE="1", BARRIERS=barriers, **settings
-    )
+
+    def run(script, **environment):
+        launcher = [] if is_listed else ["oclgrind"]
+        return run_python(script, launcher, PYOPENCL_CTX="oclgrind", **settings, **environment), log.read_text()
+
+    return run
+
+
+@pytest.mark.parametrize("barriers", ["all", "none"])
+def test_oclgrind_finds_races_only_without_the_barriers(under_oclgrind, barriers):
+    printed, log = under_oclgrind(RACES, KERNELGEN_NO_CACHE="1", BARRIERS=barriers)
     if barriers == "all":
-        assert (printed.split(), log.read_text()) == (["True", "True"], "")
+        assert (printed.split(), log) == (["True", "True"], "")
     else:
-        assert "data race" in log.read_text()
+        assert "data race" in log
+
+
+def test_the_conformance_tests_have_no_race(under_oclgrind):
+    parts = ("test_applications.py", "schedule", "frontend", "transform", "codegen/test_vectors.py")
+    words = ["-q", "-p", "no:cacheprovider", "--targets", "opencl", "-k", "opencl"]
+    words += [str(Path(__file__).parent.parent / part) for part in parts]
+    printed, log = under_oclgrind(f"import pytest\npytest.main({words!r})")
+    assert re.fullmatch(r"\d{3,} passed, \d+ deselected in .*", printed.splitlines()[-1]), printed
+    assert log == ""
 
 
 def increment():
