@@ -1,6 +1,6 @@
 #ifdef POCL_DEVICE_ADDRESS_BITS
 /* PoCL cannot compile a branch that directly follows a barrier. */
-#define kg_resume() do { volatile int kg_step = 0; (void)kg_step; } while (0)
+#define kg_resume() __asm__ volatile("")
 #else
 #define kg_resume()
 #endif
