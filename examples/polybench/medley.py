@@ -84,5 +84,5 @@ def nussinov_arguments(n: int) -> tuple[np.ndarray, np.ndarray]:
 PROGRAMS = {
     "deriche": Program(deriche, lambda w, h: (0.25, *arrays(*[(w, h)] * 4, dtype=np.float32)), (19, 13), (4096, 2160)),
     "floyd-warshall": Program(floyd_warshall, floyd_warshall_arguments, (17,), (700,)),
-    "nussinov": Program(nussinov, nussinov_arguments, (23,), (1100,)),
+    "nussinov": Program(nussinov, nussinov_arguments, (23,), (1000,)),
 }

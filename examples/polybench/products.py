@@ -99,10 +99,10 @@ PROGRAMS = {
         three_mm,
         lambda i, j, k, m, n: arrays((i, j), (i, k), (k, j), (j, m), (j, n), (n, m), (i, m)),
         (7, 9, 11, 13, 17),
-        (320, 360, 400, 440, 480),
+        (400, 450, 500, 550, 600),
     ),
     "atax": Program(atax, lambda m, n: arrays((m, n), n, n, m), (19, 23), (1900, 2100)),
     "bicg": Program(bicg, lambda m, n: arrays((n, m), m, n, m, n), (19, 23), (1900, 2100)),
-    "doitgen": Program(doitgen, lambda q, r, p: arrays((r, q, p), (p, p)), (5, 7, 11), (105, 112, 120)),
+    "doitgen": Program(doitgen, lambda q, r, p: arrays((r, q, p), (p, p)), (5, 7, 11), (140, 150, 160)),
     "mvt": Program(mvt, lambda n: arrays((n, n), n, n, n, n), (19,), (2000,)),
 }

@@ -116,10 +116,10 @@ def gramschmidt_arguments(n: int, m: int) -> tuple[np.ndarray, ...]:
 
 
 PROGRAMS = {
-    "cholesky": Program(cholesky, lambda n: (positive_definite(n),), (19,), (1000,)),
+    "cholesky": Program(cholesky, lambda n: (positive_definite(n),), (19,), (1200,)),
     "durbin": Program(durbin, durbin_arguments, (37,), (2000,)),
     "gramschmidt": Program(gramschmidt, gramschmidt_arguments, (13, 17), (500, 600)),
-    "lu": Program(lu, lambda n: (positive_definite(n),), (19,), (800,)),
-    "ludcmp": Program(ludcmp, lambda n: (positive_definite(n), *arrays(n, n, n)), (19,), (800,)),
+    "lu": Program(lu, lambda n: (positive_definite(n),), (19,), (900,)),
+    "ludcmp": Program(ludcmp, lambda n: (positive_definite(n), *arrays(n, n, n)), (19,), (900,)),
     "trisolv": Program(trisolv, lambda n: (positive_definite(n), *arrays(n, n)), (37,), (2000,)),
 }
