@@ -62,6 +62,15 @@ def test_the_stand_in_notices_a_missing_barrier(double, monkeypatch):
         kg.compile(knl, "cuda")(x=random(8))
 
 
+def test_an_array_that_lanes_exchange_is_not_restricted():
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<n}", "d[i] = d[i] + 1\nc[i,j] = d[i]*a[i,j]")
+    knl = kg.add_dtypes(kg.tag_inames(knl, "i:g.0"), {"a,d": np.float32})
+    assert "float *__restrict__ d" in kg.emit(knl, "cuda").code
+    code = kg.emit(kg.tag_inames(knl, "j:l.0"), "cuda").code
+    assert "float *d" in code
+    assert "float *__restrict__ a" in code
+
+
 def test_cupy_arrays_stay_on_the_device_with_any_strides(cupy):
     function, x = increment(), cupy.asarray(random(40, 50))
     for view in (x, x.T, x[::-2, 3::3], x[:0]):
@@ -120,9 +129,12 @@ def test_an_array_past_2_to_the_31(cupy):
 def test_calls_leak_no_device_memory(cupy):
     knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i])"), "i", 64, outer_tag="g.0", inner_tag="l.0")
     function, x = kg.compile(knl, "cuda"), cupy.ones(10**4)
-    function(x=x)
-    free = cupy.cuda.runtime.memGetInfo()[0]
-    for _ in range(100_000):
-        s = function(x=x)
-    assert float(s) == 10**4
-    assert free - cupy.cuda.runtime.memGetInfo()[0] < 2**24
+    losses = []
+    for _ in range(9):
+        free = cupy.cuda.runtime.memGetInfo()[0]
+        for _ in range(10_000):
+            s = function(x=x)
+        assert float(s) == 10**4
+        losses.append(free - cupy.cuda.runtime.memGetInfo()[0])
+    # Other processes take memory now and then, but a leak takes some in each round.
+    assert np.median(losses) < 2**20
