@@ -50,19 +50,20 @@ def memory_bound(name: str, knl: kg.Kernel, side: int = 16384) -> None:
     )
 
 
-def product(knl: kg.Kernel, n: int) -> None:
+def product(name: str, knl: kg.Kernel, n: int) -> None:
     a, b, c = cupy.random.random((3, n, n), cupy.float32)
     function = kg.compile(knl, "cuda")
     assert cupy.allclose(function(a=a, b=b), a @ b, rtol=1e-4)
     # CuPy leaves tensor cores off for float32 unless CUPY_TF32 is set.
     times = race(ours=lambda: function(a=a, b=b, c=c), cublas=lambda: cupy.matmul(a, b, out=c))
     rate = 2 * n**3 / times["ours"]
-    print(f"product, n = {n}: {rate / 1e12:.1f} TFLOP/s, {times['cublas'] / times['ours']:.2f} of cuBLAS")
+    print(f"{name}, n = {n}: {rate / 1e12:.1f} TFLOP/s, {times['cublas'] / times['ours']:.2f} of cuBLAS")
 
 
 if __name__ == "__main__":
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
     for kernel in ("copy", "transpose", "total", "stencil"):
         memory_bound(kernel, getattr(gpu, kernel)())
-    for size in (4096, 4001):
-        product(gpu.product(), size)
+    for kernel in ("product", "pipelined_product"):
+        for size in (4096, 4001):
+            product(kernel, getattr(gpu, kernel)(), size)

@@ -1,4 +1,4 @@
-"""Five kernels scheduled by hand for a GPU. They run on OpenCL and on the CPU as they are."""
+"""Kernels scheduled by hand for a GPU. They run on OpenCL and on the CPU as they are."""
 
 import numpy as np
 
@@ -57,28 +57,86 @@ def stencil(lanes: int = 256, rows: int = 8) -> kg.Kernel:
     return kg.split_iname(knl, "i", rows, outer_tag="g.1", inner_tag="ilp")
 
 
-def product(rows: int = 128, columns: int = 128, depth: int = 16, tall: int = 16, wide: int = 16) -> kg.Kernel:
-    """A group of tall x wide lanes makes a tile of rows x columns. Each lane has blocks of 4 x 4 in registers."""
+# The products' 256 lanes, from l.0 to l.2. Neighbours read the same or neighbouring vectors of local memory.
+_LANES = (2, 16, 8)
+
+
+def _fetch_together(knl: kg.Kernel, name: str) -> kg.Kernel:
+    """Neighbouring lanes fetch neighbouring vectors of an array's tile."""
+    knl = kg.split_iname(knl, f"{name}_dim_1", 4, inner_tag="vec")
+    knl = kg.join_inames(knl, f"{name}_dim_0,{name}_dim_1_outer", f"{name}_0")
+    for axis, lanes in enumerate(_LANES):
+        knl = kg.split_iname(knl, f"{name}_{axis}", lanes, outer_iname=f"{name}_{axis + 1}", inner_tag=f"l.{axis}")
+    return kg.tag_inames(knl, f"{name}_3:ilp")
+
+
+def product(size: int = 128, depth: int = 32) -> kg.Kernel:
+    """A group makes a tile of size x size. Each lane has blocks of 4 x 4 in registers."""
     knl = kg.make_kernel("{[i,j,k]: 0<=i<m and 0<=j<n and 0<=k<p}", "c[i,j] = sum(k, a[i,k]*b[k,j])", name="matmul")
     knl = kg.add_dtypes(knl, {"a,b": np.float32})
-    for loop, size, lanes, axis in (("i", rows, tall, 1), ("j", columns, wide, 0)):
-        knl = kg.split_iname(knl, loop, size, outer_tag=f"g.{axis}", inner_iname=f"{loop}_tile")
-        knl = kg.split_iname(
-            knl, f"{loop}_tile", 4, outer_iname=f"{loop}_blocks", inner_iname=f"{loop}_near", inner_tag="ilp"
-        )
-        knl = kg.split_iname(
-            knl,
-            f"{loop}_blocks",
-            lanes,
-            outer_iname=f"{loop}_far",
-            outer_tag="ilp",
-            inner_iname=f"{loop}_lane",
-            inner_tag=f"l.{axis}",
-        )
+    knl = kg.split_iname(knl, "i", size, outer_tag="g.1")
+    knl = kg.split_iname(knl, "j", size, outer_tag="g.0")
     knl = kg.split_iname(knl, "k", depth, inner_tag="unr_hint")
-    knl = kg.add_prefetch(knl, "a", "i_far,i_lane,i_near,k_inner", temporary_address_space="local")
-    knl = kg.add_prefetch(knl, "b", "j_far,j_lane,j_near,k_inner", temporary_address_space="local")
-    for name in "ab":
-        knl = kg.split_iname(knl, f"{name}_dim_0", tall, outer_tag="ilp", inner_tag="l.1")
-        knl = kg.split_iname(knl, f"{name}_dim_1", wide, outer_tag="ilp", inner_tag="l.0")
-    return knl
+    knl = kg.add_prefetch(knl, "a", "i_inner,k_inner", temporary_address_space="local")
+    knl = kg.add_prefetch(knl, "b", "j_inner,k_inner", temporary_address_space="local")
+    # Transposed, a lane's rows are one vector. The padding spreads the stores over the banks.
+    knl = kg.add_padding(kg.tag_array_axes(knl, "a_fetch", "N0,N1"), "a_fetch", 1, size + 4)
+    for loop, tag in (("i", "ilp"), ("j", "vec")):
+        knl = kg.split_iname(knl, f"{loop}_inner", 4, outer_iname=f"{loop}_block", inner_tag=tag)
+        knl = kg.split_iname(knl, f"{loop}_block", 16, outer_tag="ilp", inner_iname=f"{loop}_lane")
+    knl = kg.split_iname(kg.tag_inames(knl, "i_lane:l.1"), "j_lane", _LANES[0], outer_tag="l.2", inner_tag="l.0")
+    return _fetch_together(_fetch_together(knl, "a"), "b")
+
+
+def pipelined_product() -> kg.Kernel:
+    """The same tiles, 16 deep, but the next pair loads into registers while this one is multiplied.
+
+    No transform makes two local buffers that take turns, so the tiles are written out, with zeros past the edges.
+    """
+    lane = "(u + 2*v + 32*w)"
+    i, j = "(64*fi + 4*v + ni)", "(64*fj + 8*w + 4*u + nj)"
+    ai, ak = f"(64*fa + {lane}//4)", f"(4*({lane}%4) + na)"
+    bk, bj = f"(8*fb + {lane}//32)", f"(4*({lane}%32) + nb)"
+    total, a_next, b_next = "total[w,v,u,fi,ni,fj,nj]", "a_next[w,v,u,fa,na]", "b_next[w,v,u,fb,nb]"
+    knl = kg.make_kernel(
+        [
+            "{[y,x,t]: 0<=128y<m and 0<=128x<n and -16<=16t<p}",
+            "{[w,v,u]: 0<=w<8 and 0<=v<16 and 0<=u<2}",
+            "{[k,fi,ni,fj,nj,fa,na,fb,nb]: 0<=k<16 and 0<=fi,fj,fa,fb<2 and 0<=ni,nj,na,nb<4}",
+        ],
+        f"""
+        for y, x
+            <float32>{total} = 0
+            for t
+                <float32>{a_next} = 0
+                if 128*y + {ai} < m and 16*(t+1) + {ak} < p
+                    {a_next} = a[128*y + {ai}, 16*(t+1) + {ak}]
+                end
+                <float32>{b_next} = 0
+                if 16*(t+1) + {bk} < p and 128*x + {bj} < n
+                    {b_next} = b[16*(t+1) + {bk}, 128*x + {bj}]
+                end
+                if t >= 0
+                    {total} += a_tile[t%2, k, {i}] * b_tile[t%2, k, {j}]
+                end
+                a_tile[(t+1)%2, {ak}, {ai}] = {a_next}
+                b_tile[(t+1)%2, {bk}, {bj}] = {b_next}
+            end
+            if 128*y + {i} < m and 128*x + {j} < n
+                c[128*y + {i}, 128*x + {j}] = {total}
+            end
+        end
+        """,
+        [
+            kg.GlobalArg("a", np.float32, shape="m,p"),
+            kg.GlobalArg("b", np.float32, shape="p,n"),
+            kg.GlobalArg("c", np.float32, shape="m,n"),
+            kg.TemporaryVariable("a_tile", shape=(2, 16, 132), address_space="local"),
+            kg.TemporaryVariable("b_tile", shape=(2, 16, 128), address_space="local"),
+            ...,
+        ],
+        name="matmul",
+        seq_dependencies=True,
+    )
+    knl = kg.tag_inames(knl, "y:g.1, x:g.0, u:l.0, v:l.1, w:l.2, k:unr_hint")
+    return kg.tag_inames(knl, "fi:ilp, ni:ilp, fj:ilp, fa:ilp, fb:ilp, nj:vec, na:vec, nb:vec")

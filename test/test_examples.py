@@ -31,7 +31,8 @@ def test_the_gpu_schedules(compiled_target, n, m):
     assert_same(run(gpu.copy(), compiled_target, x=x.ravel()), x.ravel())
     assert_same(run(gpu.total(), compiled_target, x=x.ravel().astype(float)), x.sum(dtype=float))
     assert_same(run(gpu.transpose(), compiled_target, x=x), x.T)
-    assert_same(run(gpu.product(), compiled_target, a=x, b=x.T), x @ x.T)
+    for product in (gpu.product(), gpu.pipelined_product()):
+        assert_same(run(product, compiled_target, a=x, b=x.T), x @ x.T)
     expected = np.zeros_like(x)
     expected[1:-1, 1:-1] = 0.2 * (x[1:-1, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] + x[:-2, 1:-1] + x[2:, 1:-1])
     assert_same(run(gpu.stencil(), compiled_target, u=x), expected)
