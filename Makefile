@@ -14,7 +14,7 @@ test: $(VENV)/with-test
 	$(BIN)/python -m pytest -q -n auto $(PYTEST_FLAGS)
 
 test-gpu: $(VENV)/with-test $(VENV)/with-cuda
-	$(BIN)/python -m pytest -q -n 4 --targets cuda --gpu $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -q -n 4 -p no:benchmark --targets cuda --gpu $(PYTEST_FLAGS)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
