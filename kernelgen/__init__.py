@@ -11,6 +11,7 @@ from kernelgen.counts.maps import ToCountMap, ToCountPolynomialMap
 from kernelgen.counts.memory import get_mem_access_map
 from kernelgen.counts.operations import get_op_map
 from kernelgen.counts.synchronization import get_synchronization_map
+from kernelgen.dispatch.function import jit
 from kernelgen.emission import emit
 from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError, ToolchainError
 from kernelgen.explanation import explain
@@ -36,6 +37,7 @@ from kernelgen.frontend.dsl.objects import (
 )
 from kernelgen.frontend.dsl.reductions import ReductionOperation, register_reduction_parser
 from kernelgen.frontend.dsl.text_transforms import affine_map_inames, assume, extract_subst
+from kernelgen.frontend.python.markers import prange
 from kernelgen.ir.data import AddressSpace, auto
 from kernelgen.ir.foreign import PreambleInfo, ScalarCallable
 from kernelgen.ir.kernel import Kernel
@@ -110,6 +112,8 @@ from kernelgen.transform.temporaries import (
     set_temporary_address_space,
     unprivatize_temporaries_with_inames,
 )
+
+njit = jit
 
 __all__ = [
     "AddressSpace",
@@ -189,6 +193,7 @@ __all__ = [
     "has_schedulable_iname_nesting",
     "infer_unknown_types",
     "inline_callable_kernel",
+    "jit",
     "join_inames",
     "make_copy_kernel",
     "make_einsum",
@@ -198,6 +203,8 @@ __all__ = [
     "map_domain",
     "map_instructions",
     "merge",
+    "njit",
+    "prange",
     "precompute",
     "prioritize_loops",
     "privatize_temporaries_with_inames",

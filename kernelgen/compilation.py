@@ -16,7 +16,7 @@ from kernelgen.signatures import checked
 from kernelgen.transform.declare import set_options
 from kernelgen.transform.recording import require_kernel
 
-_TARGETS: dict[str, type[CompiledKernel]] = {
+TARGETS: dict[str, type[CompiledKernel]] = {
     kind.target: kind for kind in (CKernel, OpenCLKernel, CudaKernel, ReferenceKernel)
 }
 # The keywords that belong to one target.
@@ -31,8 +31,8 @@ def compile(kernel: Kernel, target: str = "c", **options: Any) -> CompiledKernel
     run on; for CUDA, `stream` is the pycuda stream.
     """
     require_kernel(kernel, "compile")
-    if not isinstance(target, str) or target not in _TARGETS:
-        raise KernelgenError(unknown("target", target, _TARGETS))
+    if not isinstance(target, str) or target not in TARGETS:
+        raise KernelgenError(unknown("target", target, TARGETS))
     known = [
         "target",
         *(option.name for option in fields(Options)),
@@ -42,4 +42,4 @@ def compile(kernel: Kernel, target: str = "c", **options: Any) -> CompiledKernel
         if keyword not in known:
             raise KernelgenError(f"compile for {target}: {unknown('keyword argument', keyword, known)}")
     own = {keyword: options.pop(keyword) for keyword in _OWN_KEYWORDS if keyword in options}
-    return _TARGETS[target](set_options(kernel, **options) if options else kernel, **own)
+    return TARGETS[target](set_options(kernel, **options) if options else kernel, **own)

@@ -1,5 +1,7 @@
 """Helpers for tests that run kernels."""
 
+import copy
+import functools
 import os
 import shutil
 import subprocess
@@ -21,6 +23,10 @@ def random(*shape, dtype=np.float64, seed=0):
         return generator.integers(0 if np.dtype(dtype).kind in "bu" else -50, 50, shape).astype(dtype)
     values = generator.uniform(-1, 1, shape)
     return (values + 1j * generator.uniform(-1, 1, shape) if np.dtype(dtype).kind == "c" else values).astype(dtype)
+
+
+def fractions(*shape, seed=0):
+    return abs(random(*shape, seed=seed))
 
 
 def run(knl, target="c", /, **arguments):
@@ -78,3 +84,45 @@ def require_tool(name):
     """Optional on a developer's machine, but never skipped in CI."""
     if not shutil.which(name):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def _outcome(function, arguments):
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments)
+    except kg.KernelgenError:
+        raise
+    except Exception as error:
+        return error
+
+
+def _assert_alike(actual, expected):
+    assert type(actual) is type(expected), (actual, expected)
+    if isinstance(expected, tuple):
+        for pair in zip(actual, expected, strict=True):
+            _assert_alike(*pair)
+    elif isinstance(expected, (np.ndarray, np.generic, float, complex)):
+        actual, expected = np.asarray(actual), np.asarray(expected)
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind in "fc":
+            tolerance = 200 * np.finfo(expected.dtype).eps
+            np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(actual, expected)
+    elif not isinstance(expected, Exception):
+        assert actual == expected
+
+
+def assert_as_cpython(function, *calls, **options):
+    """The result with its type, or the kind of exception, and the arguments afterwards.
+
+    A call is a tuple of arguments, or a function that makes one. Each is made twice: the second has a shortcut.
+    """
+    compiled = kg.jit(function, **options)
+    for call in calls:
+        make = call if callable(call) else functools.partial(copy.deepcopy, call)
+        expected = _outcome(function, theirs := make())
+        for _ in range(2):
+            _assert_alike(_outcome(compiled, ours := make()), expected)
+            _assert_alike(ours, theirs)
+    return compiled

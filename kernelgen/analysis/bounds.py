@@ -50,7 +50,7 @@ def overruns(kernel: Kernel, shapes: Mapping[str, tuple[Expr | None, ...]]) -> I
     for name, refs in refs_by_variable(kernel).items():
         array = kernel.arrays[name]
         # A temporary's storage follows its accesses, so only a declared shape can be left.
-        if isinstance(array, Temporary) and (array.shape_is_inferred or array.instance_axes):
+        if array.is_vouched_for or (isinstance(array, Temporary) and (array.shape_is_inferred or array.instance_axes)):
             continue
         for ref in {ref.cells: ref for ref in refs}.values():
             for axis, extent in enumerate(shapes[name]):

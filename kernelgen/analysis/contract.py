@@ -142,7 +142,7 @@ def _hazards(kernel: Kernel) -> Iterator[tuple[Region, Region, _Complaint]]:
     for overrun in overruns(kernel, shapes):
         yield sizes(overrun.cells), sizes(overrun.ref.cells), overrun.error
     order = Order(tree_as_listed(kernel.instructions))
-    for name in (name for name in kernel.temporary_variables if name not in kernel.tables):
+    for name in (name for name, t in kernel.temporary_variables.items() if not (t.table or t.is_vouched_for)):
         liveness = Liveness(kernel, order, refs_by_variable(kernel).get(name, []))
         if not liveness.open_reads:
             for read in liveness.unwritten:
@@ -182,7 +182,9 @@ def make_contract(kernel: Kernel, exact: bool = False) -> Contract:
         args=written.args[: len(kernel.args)],
         outputs=tuple(arg.name for arg in outputs),
         overwritten=frozenset(
-            arg.name for arg in outputs if None not in (arg.shape or ()) and _is_overwritten(kernel.written, arg)
+            arg.name
+            for arg in outputs
+            if not arg.declared_input and None not in (arg.shape or ()) and _is_overwritten(kernel.written, arg)
         ),
         solvers=solvers_of(declared),
         extents=tuple(extents),

@@ -62,7 +62,8 @@ def digits(ref: Ref, axis: int) -> Mapping[tuple[Expr, ...], Expr]:
 def sized_indices(kernel: Kernel) -> Iterator[tuple[Ref, int]]:
     """The indices into arguments that become affine once the parameters are known."""
     for name, refs in refs_by_variable(kernel).items():
-        for ref, axis in product(refs if name in kernel.arg_dict else (), range(len(refs[0].index))):
+        is_checked = name in kernel.arg_dict and not kernel.arrays[name].is_vouched_for
+        for ref, axis in product(refs if is_checked else (), range(len(refs[0].index))):
             if not ref.is_affine[axis] and is_affine(
                 substitute(ref.index[axis], dict.fromkeys(kernel.parameters, 2**20)), kernel.integers
             ):

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import TypeAlias
 
 from kernelgen.analysis.graphs import components, graph_of, stable_order
-from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.instruction import Instruction, is_endless_in
 
 Edge: TypeAlias = tuple[str, str]
 
@@ -58,6 +58,10 @@ def loops_in(nodes: Iterable[Node]) -> Iterator[Loop]:
             yield node
         if isinstance(node, (Loop, Launch)):
             yield from loops_in(node.body)
+
+
+def is_endless(loop: Loop) -> bool:
+    return any(is_endless_in(i.domain, loop.name) for i in loop.instructions if i.predicates)
 
 
 def map_instructions(nodes: Iterable[Node], edit: Callable[[Instruction], Instruction | None]) -> tuple[Node, ...]:

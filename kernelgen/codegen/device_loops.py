@@ -10,6 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.tree import Launch, Loop, Node, instructions_in, loops_in
 from kernelgen.codegen.bounds import range_of
+from kernelgen.codegen.branches import is_flag_test
 from kernelgen.codegen.loops import LoopGenerator, Site
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import (
@@ -69,6 +70,22 @@ class DeviceLoopGenerator(LoopGenerator):
         """The host, which counts the groups, does not see the data."""
         launch = self.order.launch[loop.instructions[0].id]
         return self.kernel.tag(loop.name).kind != "g" and loop in loops_in(launch.body)
+
+    def is_on_host(self, node: Node) -> bool:
+        return isinstance(node, Launch) or (isinstance(node, Loop) and any(map(self.is_on_host, node.body)))
+
+    def shared_predicates(self, node: Node, site: Site) -> list[Expr]:
+        """Only where each lane is on its own, since one that is idle may not have the variables."""
+        own = set(map(self.kernel.tag, site.loops))
+        is_alone = all(tag in own for tag, count in self.lanes.items() if count > 1)
+        return super().shared_predicates(node, site) if is_alone and not self.is_on_host(node) else []
+
+    def exit_predicates(self, loop: Loop, site: Site) -> list[Expr]:
+        """The host must wait for the device to see one, which it does only if the loop can change it."""
+        if not self.is_on_host(loop):
+            return self.shared_predicates(loop, site)
+        shared = [test for test in self.branches.shared(loop, site.loops) if is_flag_test(test, self.memory.storage)]
+        return shared if any(self.branches.changes(loop, test) for test in shared) else []
 
     def node(self, node: Node, site: Site) -> Sequence[Statement]:
         return self.launch(node, site) if isinstance(node, Launch) else super().node(node, site)

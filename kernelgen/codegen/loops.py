@@ -12,10 +12,12 @@ from kernelgen.analysis.tree import Barrier, Loop, Node, Order, loops_in
 from kernelgen.analysis.types import TypeMismatch
 from kernelgen.codegen.assignments import StatementLowering
 from kernelgen.codegen.bounds import range_of
+from kernelgen.codegen.branches import Branches, negated
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import (
     BOOL,
     INT64,
+    Break,
     For,
     If,
     Index,
@@ -23,6 +25,7 @@ from kernelgen.codegen.nodes import (
     Op,
     Statement,
     Sync,
+    Value,
     Var,
     bind,
     condition,
@@ -35,6 +38,7 @@ from kernelgen.codegen.nodes import (
 from kernelgen.codegen.tiles import FullTile, TileFinder, constant_span
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import region_of
+from kernelgen.ir.expr import Expr
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import TRUE, simplify
@@ -54,6 +58,8 @@ class Site:
     loops: tuple[str, ...] = ()
     # The instructions for which this is an edge, so that they get no more versions.
     settled: frozenset[Instruction] = frozenset()
+    # The predicates that have been tested.
+    tested: frozenset[Expr] = frozenset()
 
     def where(self, region: Region) -> Site:
         return replace(self, context=self.context & region)
@@ -75,6 +81,7 @@ class LoopGenerator:
         self.order = Order(plan.tree)
         self.refs = RefIndex.of(self.kernel)
         self.lowering = StatementLowering(memory, self.is_device)
+        self.branches = Branches(memory, self.order)
         self.data = DataBounds(self.kernel, self.order, self.may_read_in_front)
         # By id, where an instruction may run more iterations than it has.
         self.widened: Mapping[str, Region] = {}
@@ -91,9 +98,48 @@ class LoopGenerator:
         is_innermost = kind != "g" and not any(isinstance(node, Loop) for node in loop.body)
         return is_innermost or kind == "unr_hint" or loop.name in self.plan.extents or loop.name in self.kernel.slabbed
 
+    def shared_predicates(self, node: Node, site: Site) -> list[Expr]:
+        """Those that may be tested in front of a node."""
+        return self.branches.shared(node, site.loops)
+
+    def exit_predicates(self, loop: Loop, site: Site) -> list[Expr]:
+        """Those that may be tested at the top of a loop's body."""
+        return self.shared_predicates(loop, site)
+
+    def after(self, nodes: Sequence[Node], site: Site) -> Site:
+        lost = {predicate for predicate in site.tested for node in nodes if self.branches.changes(node, predicate)}
+        return replace(site, tested=site.tested - lost) if lost else site
+
+    def under(self, predicate: Expr, nodes: Sequence[Node], site: Site) -> tuple[Statement, ...]:
+        return self.sequence(nodes, replace(site, tested=site.tested | {predicate}))
+
+    def branched(self, nodes: Sequence[Node], site: Site) -> Iterator[Statement]:
+        start = 0
+        while start < len(nodes):
+            untested = (test for test in self.shared_predicates(nodes[start], site) if test not in site.tested)
+            is_loop = isinstance(nodes[start], Loop)
+            ends = {predicate: self.branches.run_under(nodes, start, predicate) for predicate in untested}
+            predicate = max(ends, key=ends.__getitem__, default=None)
+            stop = start + 1 if predicate is None else ends[predicate]
+            if predicate is None:
+                yield from self.node(nodes[start], self.after(nodes[start:stop], site) if is_loop else site)
+            else:
+                then, middle, opposite = self.under(predicate, nodes[start:stop], site), stop, p.LogicalNot(predicate)
+                if not self.branches.changes(nodes[stop - 1], predicate):
+                    stop = self.branches.run_under(nodes, middle, opposite)
+                otherwise = self.under(opposite, nodes[middle:stop], site)
+                yield from [If(self.test(predicate), then, otherwise)] if then or otherwise else ()
+            site, start = self.after(nodes[start:stop], site), stop
+
+    def test(self, predicate: Expr) -> Value:
+        try:
+            return self.memory.values.truth(predicate)
+        except TypeMismatch as mismatch:
+            raise KernelgenError(str(mismatch)) from mismatch
+
     def sequence(self, nodes: Sequence[Node], site: Site) -> tuple[Statement, ...]:
         merged: list[Statement] = []
-        for statement in (statement for node in nodes for statement in self.node(node, site)):
+        for statement in self.branched(nodes, site):
             last = merged[-1] if merged else None
             # Only conditions on loops and sizes are sure not to change between neighbours.
             if (
@@ -144,7 +190,8 @@ class LoopGenerator:
     def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
         domain, predicates = self.domain(instruction), self.data.predicates.get(instruction.id, instruction.predicates)
         guard = TRUE if site.context <= domain else condition_of(domain.given(site.context))
-        return guarded(guard, [self.lowering.statement(instruction, predicates)])
+        untested = tuple(predicate for predicate in predicates if predicate not in site.tested)
+        return guarded(guard, [self.lowering.statement(instruction, untested)])
 
     def iterations(self, loop: Loop, depth: int) -> Region:
         """The values of a loop and those around it at which something inside may run."""
@@ -169,11 +216,11 @@ class LoopGenerator:
         statements = list(self.declarations.get(loop, ()))
         done = 0
         for tile in tiles:
-            versioned = loop.body[tile.start : tile.stop]
-            full, edge = (self.sequence(versioned, place) for place in (site.where(tile.region), site.at_edge_of(tile)))
             statements += self.sequence(loop.body[done : tile.start], site)
+            versioned, site = loop.body[tile.start : tile.stop], self.after(loop.body[done : tile.start], site)
+            full, edge = (self.sequence(versioned, place) for place in (site.where(tile.region), site.at_edge_of(tile)))
             statements.append(If(condition(condition_of(tile.region)), full, edge))
-            done = tile.stop
+            done, site = tile.stop, self.after(versioned, site)
         return (*statements, *self.sequence(loop.body[done:], site))
 
     def loop(self, loop: Loop, region: Region, site: Site) -> Iterator[Statement]:
@@ -203,8 +250,14 @@ class LoopGenerator:
         if limit is not None and not context <= limit:
             inner_guard = p.LogicalAnd((inner_guard, condition_of(limit)))
             context &= limit
-        body = guarded(simplify(inner_guard), self.body(loop, replace(site, context=context), tiles))
         tag = self.kernel.tag(loop.name)
+        may_break = found.first != found.last and not (tag.is_parallel or tag.is_unrolled)
+        shared = self.exit_predicates(loop, replace(site, loops=site.loops[:-1])) if may_break else ()
+        exits = [predicate for predicate in shared if predicate not in site.tested]
+        inside = replace(site, context=context, tested=site.tested.union(exits))
+        body = guarded(simplify(inner_guard), self.body(loop, inside, tiles))
+        if body:
+            body = (*(If(self.test(negated(predicate)), (Break(),)) for predicate in exits), *body)
         if found.first == found.last or not body:
             value = Let(Var(loop.name, INT64), Index(found.first), is_constant=True)
             body = bind(body, {loop.name: found.first}) if isinstance(found.first, int) else body

@@ -159,6 +159,11 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Break:
+    """Leaves the innermost loop."""
+
+
+@dataclass(frozen=True)
 class Sync:
     fences_global: bool
 
@@ -173,7 +178,7 @@ class DeviceCall:
     body: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Assign | Atomic | Verbatim | Let | Declare | For | If | Block | Sync | DeviceCall
+Statement: TypeAlias = Assign | Atomic | Verbatim | Let | Declare | For | If | Block | Break | Sync | DeviceCall
 
 
 @dataclass(frozen=True)

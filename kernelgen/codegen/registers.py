@@ -11,6 +11,7 @@ from kernelgen.codegen.nodes import (
     Assign,
     Atomic,
     Block,
+    Break,
     Declare,
     DeviceCall,
     For,
@@ -115,6 +116,9 @@ def keep_in_registers(program: Program) -> Program:
         if any(
             isinstance(s, (Sync, DeviceCall, Verbatim)) or (isinstance(s, For) and s.tag.kind == "g") for s in inside
         ):
+            return [loop]
+        # Its elements may be out of bounds if it is left at once.
+        if any(isinstance(s, If) and s.body == (Break(),) for s in loop.body):
             return [loop]
         declared = {s.buffer.name for s in inside if isinstance(s, Declare)}
         targets = [s.target for s in inside if isinstance(s, (Assign, Let, Atomic))]

@@ -67,6 +67,8 @@ class Array(Variable):
     # Tagged "sep" and "vec". Beyond the order, that only says in which form loopy's calls pass the array.
     separate_axes: tuple[int, ...] = ()
     vector_axis: int | None = None
+    # Whether a front end has proven or guards its accesses, and has given a temporary its instance axes.
+    is_vouched_for: bool = False
 
     def axis_order(self, rank: int) -> tuple[int, ...]:
         if isinstance(self.order, tuple):

@@ -17,6 +17,8 @@ from kernelgen.polyhedra.region import Region
 
 # The piece that the loops of reductions belong to; see Instruction.pieces.
 REDUCTION_PIECE = "reduction"
+# The length of a `while` loop. It ends when a predicate that all its instructions have fails.
+ENDLESS = 2**62
 
 
 _COMMUTING = (p.Sum, p.Product, p.Min, p.Max, p.BitwiseAnd, p.BitwiseOr, p.BitwiseXor)
@@ -25,6 +27,10 @@ _EDITABLE: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("depends_on", "tags"), frozenset),
     "predicates": tuple,
 }
+
+
+def is_endless_in(domain: Region, loop: str) -> bool:
+    return any(c.constant == ENDLESS - 1 and c.coefficients == {loop: -1} for c in domain.constraints)
 
 
 def element_of(assignee: Expr) -> Expr:

@@ -20,7 +20,7 @@ from kernelgen.ir.numtype import NumType
 from kernelgen.runtime import host
 from kernelgen.runtime.binding import Binding, canonical
 from kernelgen.runtime.c_compiler import Compiler, compiler_flags
-from kernelgen.runtime.c_entry import FACTORY, KERNEL, EntryWriter, entry_state
+from kernelgen.runtime.c_entry import FACTORY, KERNEL, EntryWriter, Returned, entry_state
 from kernelgen.runtime.compiled import CompiledKernel, HostArray, allocator, out_of_bounds
 from kernelgen.target.c import CPrinter, uses_threads
 
@@ -41,6 +41,8 @@ def cpu_machine(kernel: Kernel) -> Machine:
 
 class CKernel(CompiledKernel):
     target = "c"
+    # What the entry returns, if not all that is written.
+    _returned: Returned | None = None
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
@@ -63,7 +65,7 @@ class CKernel(CompiledKernel):
         program = generate(self.kernel, args, cpu_machine(self.kernel))
         printer = CPrinter(program)
         narrowed = sorted(narrowings(self.kernel.written, infer_types(self.kernel.written, types)), key=repr)
-        entry = EntryWriter(printer, self._contract, args[: len(types)], narrowed).text()
+        entry = EntryWriter(printer, self._contract, args[: len(types)], narrowed, self._returned).text()
         # Inlined into the entry, the kernel's `restrict` would count for less.
         code = printer.source(KERNEL, "static __attribute__((noinline)) ", entry).code
         return _Generated(code, uses_threads(program), program.checks, program.notes)
@@ -72,7 +74,9 @@ class CKernel(CompiledKernel):
         key = repr(list(types.items()))
         if key not in self._libraries:
             machine = cpu_machine(self.kernel)
-            generated = cached(("c", self._fingerprint, key, machine.vector_bytes), lambda: self._generate(types))
+            generated = cached(
+                ("c", self._fingerprint, key, machine.vector_bytes, repr(self._returned)), lambda: self._generate(types)
+            )
             self._record(types, generated.notes, generated.code)
             library = self._compiler.load(generated.code, compiler_flags(self.kernel.options, generated.uses_threads))
             factory = getattr(library, FACTORY)
@@ -80,12 +84,7 @@ class CKernel(CompiledKernel):
             self._libraries[key] = factory, generated
         return self._libraries[key]
 
-    def _entry(self, types: Mapping[str, NumType], given: Mapping[str, NumType]) -> Entry:
-        key = tuple(types.values()), frozenset(given)
-        if key in self._entries:
-            return self._entries[key]
-        factory, generated = self._library(types)
-        args = self._typed_args(types)[: len(types)]
+    def _extras(self, types: Mapping[str, NumType], given: Mapping[str, NumType]) -> dict[str, Any]:
         # An output whose dtype was not given follows the others', so leaving it out cannot change the version.
         extras: dict[str, Any] = {
             arg.name: allocator(
@@ -94,19 +93,28 @@ class CKernel(CompiledKernel):
             for arg in self._contract.arrays
             if arg.name in self._contract.allocatable and arg.name not in given
         }
-        extras |= {
+        return extras | {
             name: True
             for name, found in types.items()
             if name not in self.kernel.arrays and (found.weak or name not in given)
         }
-        kernel_name = self.kernel.name
+
+    def _finisher(self) -> Entry:
+        return self._binder.result_type or type(None)
+
+    def _entry(self, types: Mapping[str, NumType], given: Mapping[str, NumType]) -> Entry:
+        key = tuple(types.values()), frozenset(given)
+        if key in self._entries:
+            return self._entries[key]
+        factory, generated = self._library(types)
+        args, kernel_name = self._typed_args(types)[: len(types)], self.kernel.name
 
         def fail(status: int) -> None:
             if status >= FIRST_CHECK:
                 raise out_of_bounds(kernel_name, generated.checks[status - FIRST_CHECK])
             raise KernelgenError(f"kernel {kernel_name!r} cannot allocate its temporaries. Nothing was written.")
 
-        entry: Entry = factory(entry_state(args, extras, self._binder.result_type or type(None), fail))
+        entry: Entry = factory(entry_state(args, self._extras(types, given), self._finisher(), fail))
         self._entries[key] = entry
         if not self._may_fail_midway():
             self._shortcuts = (entry, *self._shortcuts)
@@ -116,5 +124,8 @@ class CKernel(CompiledKernel):
         values = {**scalars, **{name: binding.sizes[name] for name in self.kernel.parameters}}
         values |= {name: np.asarray(array).view(canonical(array.dtype)) for name, array in arrays.items()}
         values |= {name: binding.types[name].dtype.type(v) for name, v in scalars.items() if isinstance(v, np.generic)}
-        if self._entry(binding.types, binding.given)((), values, True) is NotImplemented:
+        self._enter(self._entry(binding.types, binding.given), values)
+
+    def _enter(self, entry: Entry, values: dict[str, Any]) -> None:
+        if entry((), values, True) is NotImplemented:
             raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")

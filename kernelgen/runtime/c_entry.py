@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,9 @@ typedef struct {
 typedef struct { const char *name; void *function; int flags; const char *doc; } kg_method;
 extern kg_object *PyCFunction_NewEx(kg_method *, kg_object *, kg_object *), *PyTuple_GetItem(kg_object *, intptr_t),
   *PyTuple_New(intptr_t), *PyDict_GetItem(kg_object *, kg_object *), *PyObject_GetAttr(kg_object *, kg_object *),
-  *PyObject_CallFunctionObjArgs(kg_object *, ...), *PyLong_FromLongLong(long long);
+  *PyObject_CallFunctionObjArgs(kg_object *, ...), *PyLong_FromLongLong(long long),
+  *PyLong_FromUnsignedLongLong(unsigned long long), *PyBool_FromLong(long), *PyFloat_FromDouble(double),
+  *PyComplex_FromDoubles(double, double);
 extern intptr_t PyTuple_Size(kg_object *), PyDict_Size(kg_object *);
 extern int PyTuple_SetItem(kg_object *, intptr_t, kg_object *), PyObject_GetBuffer(kg_object *, kg_view *, int);
 extern long long PyLong_AsLongLongAndOverflow(kg_object *, int *);
@@ -93,6 +95,22 @@ static inline kg_object *kg_allocate(kg_object *allocator, int rank, const int64
 """
 
 
+_BOXES = {
+    "b": "PyBool_FromLong({0})",
+    "i": "PyLong_FromLongLong({0})",
+    "u": "PyLong_FromUnsignedLongLong({0})",
+    "f": "PyFloat_FromDouble({0})",
+    "c": "PyComplex_FromDoubles(__real__ {0}, __imag__ {0})",
+}
+
+
+class Returned(NamedTuple):
+    """The outputs that an entry returns. `numbers` are those of one element that become Python numbers."""
+
+    names: tuple[str, ...]
+    numbers: tuple[str, ...] = ()
+
+
 def entry_state(
     args: Sequence[ArrayArgument | Scalar],
     extras: Mapping[str, Any],
@@ -123,13 +141,19 @@ class EntryWriter:
         contract: Contract,
         args: Sequence[ArrayArgument | Scalar],
         narrowings: Iterable[Narrowing],
+        returned: Returned | None = None,
     ) -> None:
+        self.returned = returned or Returned(contract.outputs)
         self.narrowings = narrowings
         self.printer = printer
         self.contract = contract
         self.args = args
         self.position = {arg.name: k for k, arg in enumerate(args)}
-        self.arrays = [(k, arg) for k, arg in enumerate(args) if isinstance(arg, ArrayArgument)]
+        self.arrays = [
+            (k, arg)
+            for k, arg in enumerate(args)
+            if isinstance(arg, ArrayArgument) and arg.name not in self.returned.numbers
+        ]
         self.parameters = [arg.name for arg in args if isinstance(arg, Scalar) and arg.type and arg.type.is_index]
 
     def size(self, expr: Expr) -> str:
@@ -198,6 +222,12 @@ class EntryWriter:
     def body(self) -> Iterator[str]:
         count = len(self.args)
         outputs = [self.position[name] for name in self.contract.outputs]
+        returned = [self.position[name] for name in self.returned.names]
+        numbers = {
+            self.position[name]: self.printer.program.arguments[self.position[name]].dtype
+            for name in self.returned.numbers
+        }
+        yield from (f"{self.printer.type(dtype)} kg_number{k} = 0;" for k, dtype in numbers.items())
         yield "const bool kg_is_vetted = kg_count > 2;"
         yield "kg_object *kg_result = KG_STATE(KG_DECLINE);"
         yield f"kg_object *kg_given[{count + 1}] = {{0}}, *kg_made[{count + 1}] = {{0}};"
@@ -216,6 +246,7 @@ class EntryWriter:
         for k, arg in enumerate(self.args):
             if isinstance(arg, Scalar):
                 yield from self.scalar(k, arg)
+            if isinstance(arg, Scalar) or k in numbers:
                 continue
             order = arg.axis_order(len(arg.shape or ()))
             taken = f"kg_take_array(kg_state, kg_given[{k}], KG_KIND({k}), {_counted('int', order)}, &kg_views[{k}])"
@@ -235,21 +266,29 @@ class EntryWriter:
                 made = f"kg_allocate(KG_EXTRA({k}), {_counted('int64_t', shape)}, &kg_views[{k}])"
                 yield f"if (!kg_given[{k}] && !(kg_given[{k}] = kg_made[{k}] = {made})) goto kg_done;"
         passed = (
-            f"(void *)kg_views[{k}].start" if isinstance(arg, Buffer) else self.name(arg.name)
+            f"&kg_number{k}"
+            if k in numbers
+            else f"(void *)kg_views[{k}].start"
+            if isinstance(arg, Buffer)
+            else self.name(arg.name)
             for k, arg in enumerate(self.printer.program.arguments)
         )
         yield "void *kg_thread = PyEval_SaveThread();"
         yield f"const int kg_status = {KERNEL}({', '.join(passed)});"
         yield "PyEval_RestoreThread(kg_thread);"
         yield "Py_DecRef(kg_result);"
+        yield from (
+            f"kg_given[{k}] = kg_made[{k}] = {_BOXES[dtype.kind].format(f'kg_number{k}')};"
+            for k, dtype in numbers.items()
+        )
         yield "if (kg_status) {"
         yield "  kg_object *kg_number = PyLong_FromLongLong(kg_status);"
         yield "  kg_result = PyObject_CallFunctionObjArgs(KG_STATE(KG_FAIL), kg_number, (void *)0);"
         yield "  Py_DecRef(kg_number);"
-        if len(outputs) == 1:
-            yield f"}} else Py_IncRef(kg_result = kg_given[{outputs[0]}]);"
+        if len(returned) == 1:
+            yield f"}} else Py_IncRef(kg_result = kg_given[{returned[0]}]);"
         else:
-            listed = "".join(f"kg_given[{k}], " for k in outputs)
+            listed = "".join(f"kg_given[{k}], " for k in returned)
             yield f"}} else kg_result = PyObject_CallFunctionObjArgs(KG_STATE(KG_FINISH), {listed}(void *)0);"
         yield "kg_done:"
         yield from (f"if (kg_views[{k}].owner) PyBuffer_Release(&kg_views[{k}]);" for k, _ in self.arrays)

@@ -71,6 +71,10 @@ class CompiledKernel:
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self._binder.result(self._run(*self._sorted(args, kwargs)))
 
+    def _run_by_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A call that gives at least the outputs, by their names."""
+        return self._run(*self._sorted((), values))
+
     def _sorted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arrays and the scalars."""
         values = self._binder.named(args, kwargs)

@@ -93,6 +93,9 @@ class DeviceKernel(CompiledKernel):
         own = {word: kwargs.pop(word) for word in self.keywords if word in kwargs and word not in self.kernel.arg_dict}
         return self._binder.result(self._run_with(*self._sorted(args, kwargs), **own))
 
+    def _run_by_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._run_with(*self._sorted((), values))
+
     def _run_with(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
         raise NotImplementedError
 

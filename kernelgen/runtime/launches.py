@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,24 +15,50 @@ from kernelgen.codegen.nodes import (
     FIRST_CHECK,
     STATUS,
     Block,
+    Break,
     Buffer,
+    Const,
     DeviceCall,
     For,
     If,
+    Index,
     Let,
+    Load,
+    Op,
     Program,
     Statement,
+    Value,
+    statements_in,
 )
 from kernelgen.runtime.compiled import out_of_bounds
-from kernelgen.runtime.device_api import Device, Launcher
+from kernelgen.runtime.device_api import Device, DeviceArray, Launcher
 from kernelgen.runtime.formulas import formula
 from kernelgen.target.device import DeviceFunction
 
 _MOST_LAUNCHES_KEPT = 256
 
 
-def host_part(body: Iterable[Statement], sizes: dict[str, Any]) -> Iterator[tuple[DeviceCall, list[int]]]:
-    """Each launch with its groups. `sizes` then holds the values of the loops around it."""
+# Fetches a temporary of one element from the device.
+Fetch = Callable[[str], Any]
+_TESTS: dict[str, Callable[..., Any]] = {"==": operator.eq, "!=": operator.ne, "not": operator.not_, "or": max}
+
+
+def _on_host(value: Value, sizes: Mapping[str, Any], fetch: Fetch) -> Any:
+    match value:
+        case Index(expr):
+            return formula(expr)(sizes)
+        case Const(text):
+            return ast.literal_eval(text)
+        case Load(buffer):
+            return fetch(buffer.name)
+    assert isinstance(value, Op)
+    return _TESTS[value.name](*(_on_host(arg, sizes, fetch) for arg in value.args))
+
+
+def host_part(
+    body: Iterable[Statement], sizes: dict[str, Any], fetch: Fetch
+) -> Generator[tuple[DeviceCall, list[int]], None, bool]:
+    """Each launch with its groups. `sizes` then holds the values of the loops around it. Returns whether to break."""
     for statement in body:
         match statement:
             case DeviceCall():
@@ -39,13 +67,18 @@ def host_part(body: Iterable[Statement], sizes: dict[str, Any]) -> Iterator[tupl
                     yield statement, groups
             case For(name, first, last, step):
                 for sizes[name] in range(formula(first)(sizes), formula(last)(sizes) + 1, step):  # noqa: B020
-                    yield from host_part(statement.body, sizes)
+                    if (yield from host_part(statement.body, sizes, fetch)):
+                        break
+            case If(test, (Break(),)):
+                if _on_host(test, sizes, fetch):
+                    return True
             case If(test, then, otherwise):
-                yield from host_part(then if formula(test.expr)(sizes) else otherwise, sizes)  # type: ignore[union-attr]
+                yield from host_part(then if _on_host(test, sizes, fetch) else otherwise, sizes, fetch)
             case Let(target, value):
-                sizes[target.name] = formula(value.expr)(sizes)  # type: ignore[union-attr]
+                sizes[target.name] = _on_host(value, sizes, fetch)
             case Block(inner):
-                yield from host_part(inner, sizes)
+                yield from host_part(inner, sizes, fetch)
+    return False
 
 
 class _Launch(NamedTuple):
@@ -66,12 +99,18 @@ class Launches:
     def __init__(self, device: Device, program: Program, sizes: Mapping[str, int], choose: Chooser) -> None:
         self.device, self.program, self.sizes, self.choose = device, program, sizes, choose
         self.temporaries = temporary_sizes(program, sizes)
-        first = list(islice(self._launches(), _MOST_LAUNCHES_KEPT + 1))
-        self.kept = first if len(first) <= _MOST_LAUNCHES_KEPT else None
+        self.kept = None
+        if not any(isinstance(statement, Break) for statement in statements_in(program.body)):
+            first = list(islice(self._launches({}), _MOST_LAUNCHES_KEPT + 1))
+            self.kept = first if len(first) <= _MOST_LAUNCHES_KEPT else None
 
-    def _launches(self) -> Iterator[_Launch]:
+    def _launches(self, temporaries: Mapping[str, DeviceArray]) -> Iterator[_Launch]:
+        def fetch(name: str) -> Any:
+            self.device.download(temporaries[name], found := np.zeros(1, temporaries[name].dtype))
+            return found[0]
+
         sizes = dict(self.sizes)
-        for call, wanted in host_part(self.program.body, sizes):
+        for call, wanted in host_part(self.program.body, sizes, fetch):
             function, launcher, groups = self.choose(call, wanted)
             slots = [(k, argument.name) for k, argument in enumerate(function.arguments) if argument.name not in sizes]
             yield _Launch(launcher, groups, [sizes.get(argument.name) for argument in function.arguments], slots)
@@ -79,12 +118,15 @@ class Launches:
     def run(self, values: dict[str, Any]) -> Any:
         """`values` has each array's memory, and the scalars that are no sizes. It returns the last event."""
         device, checks, event = self.device, self.program.checks, None
-        for name, count, dtype in self.temporaries:
-            values[name] = device.empty((count,), dtype, (dtype.itemsize,)).memory
+        temporaries = {
+            name: device.empty((count,), dtype, (dtype.itemsize,)) for name, count, dtype in self.temporaries
+        }
+        for name, array in temporaries.items():
+            values[name] = array.memory
         if checks:
             device.clear(status := device.empty((), np.dtype(np.int32), ()))
             values[STATUS] = status.memory
-        for launcher, groups, template, slots in self._launches() if self.kept is None else self.kept:
+        for launcher, groups, template, slots in self._launches(temporaries) if self.kept is None else self.kept:
             arguments = template.copy()
             for position, name in slots:
                 arguments[position] = values[name]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import Loop, Node, Order, tree_as_listed
+from kernelgen.analysis.tree import Loop, Node, Order, is_endless, loops_in, tree_as_listed
 from kernelgen.analysis.types import (
     TypeMismatch,
     infer_types,
@@ -40,6 +41,8 @@ from kernelgen.transform.declare import redefine
 
 
 class _Interpreter(Evaluator):
+    effects = 0
+
     def assignment(self, instruction: Instruction) -> Callable[[], None]:
         name, loops, domain, fold = instruction.target, instruction.loops, instruction.domain, instruction.accumulates
         to = self.type(functools.reduce(p.Lookup, instruction.fields, instruction.assignee))
@@ -99,6 +102,7 @@ class _Interpreter(Evaluator):
             self.values.update(zip(loops, map(IndexValue, point), strict=True))
             if all(predicate() for predicate in predicates):
                 effect()
+                self.effects += 1
 
         return run
 
@@ -113,13 +117,25 @@ class _Interpreter(Evaluator):
             for point in self.points(node.domain, node.loops[len(fixed) :], fixed):
                 yield tuple(n for pair in zip(point, places, strict=True) for n in pair), node
 
+    def until_it_ends(self, loop: Loop, fixed: tuple[str, ...]) -> Iterator[tuple[Instruction, tuple[int, ...]]]:
+        """A `while` loop goes on until an iteration does nothing."""
+        for step in itertools.count():
+            self.values[loop.name], done = IndexValue(step), self.effects
+            yield from self.iterations(loop.body, (*fixed, loop.name))
+            if self.effects == done:
+                return
+
     def iterations(
         self, nodes: Sequence[Node], fixed: tuple[str, ...]
     ) -> Iterator[tuple[Instruction, tuple[int, ...]]]:
         """In written order. A data bound is read when the iterations in front of its loop have run."""
         for node in nodes:
             outer = tuple(self.values[loop] for loop in fixed)
-            if not (isinstance(node, Loop) and any(data_in(*i.predicates) for i in node.instructions)):
+            if isinstance(node, Loop) and is_endless(node):
+                yield from self.until_it_ends(node, fixed)
+                continue
+            is_open = any(map(is_endless, loops_in([node])))
+            if not (isinstance(node, Loop) and (is_open or any(data_in(*i.predicates) for i in node.instructions))):
                 events = sorted(self.events(node, fixed), key=lambda event: event[0])
                 yield from ((instruction, outer + time[::2]) for time, instruction in events)
                 continue
@@ -156,7 +172,8 @@ class ReferenceKernel(CompiledKernel):
         with budget("the reference interpreter"):
             if any(
                 Liveness(self._meaning, order, refs.get(name, [])).open_reads
-                for name in self._meaning.temporary_variables.keys() - self._meaning.tables.keys()
+                for name, temporary in self._meaning.temporary_variables.items()
+                if not (temporary.table or temporary.is_vouched_for)
             ):
                 self._meaning = redefine(replace(kernel, history=()))
                 self._note = "interpreted in the transformed order, since written order leaves a temporary unwritten"

@@ -35,6 +35,7 @@ from kernelgen.ir.expr import (
     parts,
     rewrite,
 )
+from kernelgen.ir.instruction import is_endless_in
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.ir.numtype import NumType
@@ -110,6 +111,8 @@ class Evaluator:
         if name in self.arrays:
             return self.arrays[name][where]
         if where not in self.temporaries[name]:
+            if self.kernel.arrays[name].is_vouched_for:
+                return cast(0, self.types[name])
             raise ArgumentError(
                 f"kernel {self.kernel.name!r} reads {name}{list(where) or ''}, which nothing has written"
             )
@@ -186,6 +189,7 @@ class Evaluator:
         inside, result = domain & node.domain, self.type(node)
         ranges = defaultdict(list)
         is_static = not node.bounds and inside.is_bounded(loops + node.loops)
+        is_static = is_static and not any(is_endless_in(domain, loop) for loop in loops)
         for point in sorted(self.points(inside, loops + node.loops)) if is_static else ():
             ranges[point[: len(loops)]].append(point[len(loops) :])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from kernelgen.analysis.pairs import commute, crosses
-from kernelgen.analysis.tree import Launch, Loop, Node, loops_in
+from kernelgen.analysis.tree import Launch, Loop, Node, is_endless, loops_in
 from kernelgen.ir.kernel import Kernel
 from kernelgen.schedule.mending import RefIndex, Uses, wrap
 
@@ -27,11 +27,17 @@ def form_launches(kernel: Kernel, tree: Sequence[Node]) -> tuple[Node, ...]:
     def has_groups(node: Node) -> bool:
         return any(kernel.tag(loop.name).kind == "g" for loop in loops_in([node]))
 
+    def apart(run: tuple[Node, ...]) -> list[tuple[Node, ...]]:
+        """An idle lane would never see the end of a `while` loop, so that shares no launch with other lanes."""
+        if not any(kernel.tag(loop.name).kind == "l" for loop in loops_in(run)):
+            return [run]
+        return [tuple(part) for _, part in groupby(run, lambda node: any(map(is_endless, loops_in([node]))))]
+
     def visit(groups: tuple[str, ...], body: Sequence[Node], host: tuple[str, ...]) -> Iterator[Node]:
         for is_grouped, neighbours in groupby(body, has_groups):
             run = tuple(neighbours)
             if not is_grouped:
-                yield Launch((wrap(groups, run),) if groups else run)
+                yield from (Launch((wrap(groups, part),) if groups else part) for part in apart(run))
                 continue
             for loop in run:
                 assert isinstance(loop, Loop)

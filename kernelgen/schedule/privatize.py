@@ -46,7 +46,7 @@ def privatize(kernel: Kernel) -> Kernel:
     temporaries: list[Temporary] = []
     for name, refs in refs_by_variable(written).items():
         temporary = kernel.temporary_variables.get(name)
-        if temporary is None or temporary.is_accumulator or temporary.table:
+        if temporary is None or temporary.is_accumulator or temporary.table or temporary.is_vouched_for:
             continue
         for number, web in enumerate(Liveness(written, order, refs).webs(may_split=name not in staged)):
             shared = tuple(loop for loop in web.private if all(loop in i.origin for i in staged.get(name, ())))

@@ -94,7 +94,8 @@ class Lifetime:
                 continue
             declared = shape[position - count] if position >= count else None
             is_known = is_affine and (declared is None or all(ref.is_known[position] for ref in refs))
-            if not is_known or (isinstance(declared, int) and not temporary.shape_is_inferred):
+            is_fixed = isinstance(declared, int) or (declared is not None and temporary.is_vouched_for)
+            if not is_known or (is_fixed and not temporary.shape_is_inferred):
                 if declared is None:
                     raise KernelgenError(
                         f"the shape of the temporary {temporary.alias_of or temporary.name!r} cannot be found from "

@@ -105,7 +105,7 @@ def shorten_reduction_loops(kernel: Kernel) -> Kernel:
                 continue
             if tag.kind != "g":
                 kernel, _, _ = strip_mine(kernel, loop, length, SEQUENTIAL, tag)
-            elif loop == loops[-1]:
+            elif loop == loops[-1] and all(user.loops[-1] == loop for user in _users(kernel, loop)):
                 kernel, _, _ = strip_mine(kernel, loop, length, tag, SEQUENTIAL)
     return kernel.with_instructions(
         i if (loops := sunk(kernel, i.loops)) == i.loops else replace(i, loops=loops) for i in kernel.instructions

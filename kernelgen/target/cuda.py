@@ -9,15 +9,11 @@ import numpy as np
 
 from kernelgen.codegen.grid import fold_grids
 from kernelgen.codegen.nodes import (
-    Buffer,
     DType,
     For,
     Load,
     Op,
     Program,
-    Sync,
-    Var,
-    statements_in,
     values_in,
 )
 from kernelgen.ir.linear import add, multiply, terms
@@ -56,12 +52,6 @@ class CudaPrinter(DevicePrinter):
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
         """With narrow indices, the grid must fit the device as it is."""
         super().__init__(program if has_narrow_indices else fold_grids(program, self.most_groups), has_narrow_indices)
-        self.lanes_share_global = any(isinstance(s, Sync) and s.fences_global for s in statements_in(program.body))
-
-    def parameter(self, argument: Buffer | Var, name: str | None = None, is_restricted: bool = True) -> str:
-        """The compiler moves a load through a `__restrict__` pointer in front of a barrier."""
-        is_shared = self.lanes_share_global and isinstance(argument, Buffer) and argument.is_written
-        return super().parameter(argument, name, is_restricted and not is_shared)
 
     def hardware(self, kind: str, axis: int) -> str:
         return f"{'thread' if kind == 'l' else 'block'}Idx.{'xyz'[axis]}"

@@ -58,6 +58,12 @@ class DevicePrinter(AtomicPrinter):
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
         super().__init__(program)
         self.index_type = np.dtype(np.int32 if has_narrow_indices else np.int64)
+        self.lanes_share_global = any(isinstance(s, Sync) and s.fences_global for s in statements_in(program.body))
+
+    def parameter(self, argument: Buffer | Var, name: str | None = None, is_restricted: bool = True) -> str:
+        """NVIDIA's compiler moves a load through a restricted pointer in front of a barrier."""
+        is_shared = self.lanes_share_global and isinstance(argument, Buffer) and argument.is_written
+        return super().parameter(argument, name, is_restricted and not is_shared)
 
     def component(self, vector: str, position: int) -> str:
         raise NotImplementedError

@@ -14,6 +14,7 @@ from kernelgen.codegen.nodes import (
     INT64,
     Assign,
     Block,
+    Break,
     Buffer,
     Declare,
     DType,
@@ -114,6 +115,8 @@ class Printer(ExpressionPrinter):
             case Let(target, value, is_constant):
                 declared = f"{'const ' * is_constant}{self.type(target.dtype, target.lanes)}"
                 yield f"{declared} {self.names[target.name]} = {self.text(value)};"
+            case If(test, (Break(),), ()):
+                yield f"if ({self.text(test)}) break;"
             case If(test, then, otherwise):
                 *lines, closing = self.block(f"if ({self.text(test)})", then)
                 yield from lines

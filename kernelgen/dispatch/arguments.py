@@ -1,0 +1,143 @@
+"""The arguments of a call: what a version must be compiled for, and which of them share memory."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from kernelgen.errors import ArgumentError
+from kernelgen.frontend.python.graph import Unsupported
+from kernelgen.frontend.python.inputs import Input, Shared
+from kernelgen.frontend.python.kinds import ArrayKind, Kind, ObjectKind, TupleKind, kind_of, number_type
+from kernelgen.runtime.binding import LARGEST_SIZE
+
+_CONSTANTS = (type(None), str, np.dtype, enum.Enum)
+_LONGEST_TUPLE = 256
+
+
+def device_of(value: Any) -> str | None:
+    """The target that holds an array, if it is not on the host."""
+    arrays = sys.modules.get("pyopencl.array")
+    if arrays and isinstance(value, arrays.Array):
+        return "opencl"
+    return "cuda" if hasattr(value, "__cuda_array_interface__") else None
+
+
+def argument_kind(name: str, value: Any) -> Kind:
+    try:
+        if isinstance(value, tuple):
+            if len(value) > _LONGEST_TUPLE:
+                raise Unsupported(f"it has more than {_LONGEST_TUPLE} items, which is the limit; pass an array")
+            return TupleKind(tuple(argument_kind(name, item) for item in value))
+        if type(value) not in (np.ndarray, np.memmap) and (device := device_of(value)):
+            dtype = value.dtype if device == "opencl" else value.__cuda_array_interface__["typestr"]
+            return ArrayKind(number_type(dtype), len(value.shape))
+        kind = kind_of(value)
+        is_odd = isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap)
+        if (
+            is_odd
+            or isinstance(value, slice)
+            or (isinstance(kind, ObjectKind) and not (isinstance(value, _CONSTANTS) or callable(value)))
+        ):
+            raise Unsupported(f"its type is {type(value).__name__}; pass an array, a number or a tuple")
+        return kind
+    except Unsupported as reason:
+        raise ArgumentError(f"jit cannot take the argument {name!r}: {reason}") from None
+
+
+def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, tuple):
+        for k, item in enumerate(value):
+            yield from leaves(f"{name}_{k}", item)
+    else:
+        yield name, value
+
+
+def _order(array: Any) -> str:
+    flags = getattr(array, "flags", None)
+    return "C" if getattr(flags, "c_contiguous", False) else "F" if getattr(flags, "f_contiguous", False) else ""
+
+
+def describe(name: str, value: Any) -> Input:
+    kind = argument_kind(name, value)
+    if isinstance(kind, ArrayKind):
+        return Input(name, kind, tuple(value.shape), _order(value))
+    is_size = (
+        isinstance(value, (int, np.integer))
+        and not isinstance(value, (bool, enum.Enum))
+        and abs(int(value)) < LARGEST_SIZE
+    )
+    return Input(name, kind, (int(value),) * is_size if is_size else ())
+
+
+def outline(inputs: Sequence[Input]) -> tuple[object, ...]:
+    """All that the inputs of one version agree on."""
+    return tuple((i.kind, len(i.sizes), i.order, i.shared and (i.shared.first, i.shared.strides)) for i in inputs)
+
+
+def _is_same_view(one: Any, other: Any) -> bool:
+    if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
+        return one is other
+    return (byte_bounds(one), one.shape, one.strides, one.dtype) == (
+        byte_bounds(other),
+        other.shape,
+        other.strides,
+        other.dtype,
+    )
+
+
+def _neighbours(values: Sequence[Any]) -> list[list[int]]:
+    """The groups of host arrays whose spans of memory run into each other."""
+    spans = sorted((byte_bounds(v), k) for k, v in enumerate(values) if isinstance(v, np.ndarray) and v.size)
+    groups: list[list[int]] = []
+    reach = 0
+    for (low, high), position in spans:
+        groups += [[]] * (low >= reach)
+        groups[-1].append(position)
+        reach = max(reach, high)
+    on_devices = [k for k, value in enumerate(values) if not isinstance(value, np.ndarray) and device_of(value)]
+    groups += [
+        [k for k in on_devices if values[k] is value]
+        for value in {id(values[k]): values[k] for k in on_devices}.values()
+    ]
+    return [sorted(group) for group in groups if len(group) > 1]
+
+
+def with_overlaps(inputs: Sequence[Input], values: Sequence[Any], written: Collection[int]) -> list[Input]:
+    """The inputs, saying which overlap one that is `written`."""
+    found = list(inputs)
+    for group in _neighbours(values):
+        arrays = [values[k] for k in group]
+        pairs = ((values[j], values[k]) for j, k in itertools.combinations(group, 2) if j in written or k in written)
+        if not any(one is other or np.shares_memory(one, other) for one, other in pairs):
+            continue
+        if all(_is_same_view(arrays[0], array) for array in arrays):
+            shares = [Shared(group[0])] * len(group)
+        else:
+            size, (lows, highs) = arrays[0].itemsize, zip(*map(byte_bounds, arrays), strict=True)
+            steps = [(array.ctypes.data - min(lows), *array.strides) for array in arrays]
+            if any(array.dtype != arrays[0].dtype for array in arrays) or any(n % size for each in steps for n in each):
+                names = " and ".join(repr(inputs[k].name) for k in group)
+                raise ArgumentError(
+                    f"the arguments {names} overlap in memory, but not element by element. Pass a copy."
+                )
+            span = (max(highs) - min(lows)) // size
+            shares = [Shared(group[0], tuple(n // size for n in strides), at // size, span) for at, *strides in steps]
+        for position, shared in zip(group, shares, strict=True):
+            found[position] = replace(inputs[position], shared=shared)
+    return found
+
+
+def whole_memory(array: np.ndarray[Any, Any], shared: Shared, is_writable: bool) -> np.ndarray[Any, Any]:
+    """The elements that a group of overlapping arrays spans."""
+    step = array.itemsize
+    lowest = as_strided(array, (2,), (-shared.offset * step,))[1:]
+    return as_strided(lowest, (shared.span,), (step,), writeable=is_writable)

@@ -1,0 +1,283 @@
+"""`jit`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kernelgen.compilation import TARGETS
+from kernelgen.dispatch.annotation import Annotation, annotate
+from kernelgen.dispatch.arguments import argument_kind, describe, device_of, leaves, outline, with_overlaps
+from kernelgen.dispatch.declared import Signature, declared_dtype, signatures_from
+from kernelgen.dispatch.shortcuts import Shortcut, shortcut_to
+from kernelgen.dispatch.version import Schedule, Version, Wishes
+from kernelgen.errors import ArgumentError, KernelgenError, unknown
+from kernelgen.explanation import explain
+from kernelgen.frontend.python.graph import Graph
+from kernelgen.frontend.python.inputs import Input
+from kernelgen.frontend.python.kinds import Kind
+from kernelgen.frontend.python.lowering.writer import Settings
+from kernelgen.frontend.python.markers import Jitted
+from kernelgen.frontend.python.pipeline import passes
+from kernelgen.frontend.python.source import Watched, lines_of, source_of
+from kernelgen.ir.kernel import Kernel, Options
+from kernelgen.signatures import checked
+
+_NO_KEYWORDS: dict[str, Any] = {}
+# After this many versions for one set of types, a step that is an argument stays a variable.
+_MOST_PINNED_VERSIONS = 6
+
+
+def _binder(function: types.FunctionType) -> Callable[..., tuple[Any, ...]]:
+    """A function with the same parameters, which returns them. So Python itself binds them, and complains."""
+    parameters = [
+        p.replace(annotation=p.empty, default=p.empty)
+        for p in inspect.signature(function, follow_wrapped=False).parameters.values()
+    ]
+    names = "".join(f"{parameter.name}, " for parameter in parameters)
+    bind = eval(f"lambda {str(inspect.Signature(parameters))[1:-1]}: ({names})", {})
+    bind.__defaults__, bind.__kwdefaults__, bind.__qualname__ = (
+        function.__defaults__,
+        function.__kwdefaults__,
+        function.__qualname__,
+    )
+    return bind  # type: ignore[no-any-return]
+
+
+@dataclass
+class _Typed:
+    """The function for one set of types, with its versions by target and outline."""
+
+    graph: Graph
+    watched: Watched
+    versions: dict[object, list[Version]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Call:
+    version: Version
+    inputs: Sequence[Input]
+    values: Sequence[Any]
+    sizes: dict[str, int]
+
+
+class JitFunction(Jitted):
+    """A Python function that runs as a kernel. `py_func` is the function as it was."""
+
+    def __init__(
+        self,
+        function: types.FunctionType,
+        signatures: Sequence[Signature],
+        dtypes: Mapping[str, Any],
+        target: str | None,
+        inline: str | None,
+        wishes: Wishes,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.py_func, self._lines, self._inline, self._locals = function, lines_of(function), inline, dtypes
+        self._signatures, self._target, self._wishes = signatures, target, wishes
+        results = {signature.result for signature in signatures}
+        result = results.pop() if len(results) == 1 else None
+        self._returns = result.dtype if result and result.rank is None else None
+        code = function.__code__
+        self._names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        # How many arguments need no binding.
+        self._count = -1 if code.co_kwonlyargcount or signatures else code.co_argcount
+        self._bind = _binder(function)
+        self._lock = threading.RLock()
+        self._typed: dict[tuple[Kind, ...], _Typed] = {}
+        self._facts: tuple[tuple[Callable[[], object], object], ...] = ()
+        self._shortcuts: dict[Version, Shortcut | None] = {}
+        self._ways_in: tuple[Shortcut, ...] = ()
+        self._latest: Version | None = None
+
+    def __repr__(self) -> str:
+        return f"<jitted function {self.py_func.__qualname__}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != self._count:
+            args = self._bound(args, kwargs)
+        for read, value in self._facts:
+            if read() is not value:
+                self._renew()
+                break
+        for way_in in self._ways_in:
+            result = way_in(args, _NO_KEYWORDS)
+            if result is not NotImplemented:
+                return result
+        with self._lock:
+            call = self._prepared(args)
+            if call.version not in self._shortcuts:
+                self._shortcuts[call.version] = shortcut_to(call.version)
+                self._ways_in = tuple(filter(None, reversed(self._shortcuts.values())))
+        return call.version.run(call.inputs, call.values, call.sizes)
+
+    def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        values = self._bind(*args, **kwargs)
+        for is_exact in (True, False) if self._signatures else ():
+            for signature in self._signatures:
+                if all(
+                    declared.takes(value, is_exact) for declared, value in zip(signature.arguments, values, strict=True)
+                ):
+                    return tuple(
+                        d.converted(n, v) for d, n, v in zip(signature.arguments, self._names, values, strict=True)
+                    )
+        if self._signatures:
+            given = ", ".join(str(argument_kind(name, value)) for name, value in zip(self._names, values, strict=True))
+            raise ArgumentError(
+                f"{self.py_func.__name__} is declared for {' or '.join(map(str, self._signatures))}, not for ({given})"
+            )
+        return values
+
+    def _renew(self) -> None:
+        """Forget the versions that took something for constant which has changed."""
+        with self._lock:
+            self._typed = {
+                key: typed
+                for key, typed in self._typed.items()
+                if all(read() is value for read, value in typed.watched.facts.values())
+            }
+            graphs = [typed.graph for typed in self._typed.values()]
+            self._shortcuts = {version: way for version, way in self._shortcuts.items() if version.graph in graphs}
+            self._ways_in = tuple(filter(None, reversed(self._shortcuts.values())))
+            self._latest = self._latest if self._latest and self._latest.graph in graphs else None
+            facts = {key: fact for typed in self._typed.values() for key, fact in typed.watched.facts.items()}
+            self._facts = tuple(facts.values())
+
+    def _kinds(self, args: Sequence[Any]) -> tuple[Kind, ...]:
+        return tuple(argument_kind(name, value) for name, value in zip(self._names, args, strict=False))
+
+    def _version(self, typed: _Typed, target: str, inputs: Sequence[Input]) -> tuple[Version, dict[str, int]]:
+        versions = typed.versions.setdefault((target, outline(inputs)), [])
+        for version in versions:
+            if (sizes := version.sizes(inputs)) is not None:
+                return version, sizes
+        settings = replace(self._wishes.settings, pins_steps=len(versions) < _MOST_PINNED_VERSIONS)
+        version = Version(typed.graph, inputs, target, replace(self._wishes, settings=settings))
+        sizes = version.sizes(inputs)
+        assert sizes is not None, "a version is for the call that it was made for"
+        versions.append(version)
+        return version, sizes
+
+    def _prepared(self, args: Sequence[Any]) -> _Call:
+        if (kinds := self._kinds(args)) not in self._typed:
+            *_, (_, graph) = passes(self, kinds, watched := Watched())
+            self._typed[kinds] = _Typed(graph, watched)
+            self._renew()
+        typed = self._typed[kinds]
+        named = [
+            *(leaf for name, value in zip(self._names, args, strict=True) for leaf in leaves(name, value)),
+            *typed.graph.captured,
+        ]
+        inputs, values = [describe(name, value) for name, value in named], [value for _, value in named]
+        target = self._target or next(filter(None, map(device_of, values)), "c")
+        version, sizes = self._version(typed, target, inputs)
+        if (overlapping := with_overlaps(inputs, values, version.written)) != inputs:
+            # A race of its own is an error, however the arguments lie.
+            _ = version.kernel
+            version, sizes = self._version(typed, target, inputs := overlapping)
+        self._latest = version
+        return _Call(version, inputs, values, sizes)
+
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        if self._signatures and not (args or kwargs):
+            args = [declared.example() for declared in self._signatures[0].arguments]
+        return self._bound(args, kwargs)
+
+    def _version_for(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Version:
+        """Without arguments, the latest one; or else the one for the signature."""
+        with self._lock:
+            self._renew()
+            if self._latest and not (args or kwargs):
+                return self._latest
+            if self._names and not (args or kwargs or self._signatures):
+                raise KernelgenError(f"{self.py_func.__name__} has no types yet. Call it, or pass its arguments here.")
+            return self._prepared(self._arguments(args, kwargs)).version
+
+    def kernel(self, /, *args: Any, **kwargs: Any) -> Kernel:
+        """The kernel that a call with these arguments runs, with its schedule."""
+        return self._version_for(args, kwargs).kernel
+
+    def annotate(self, /, *args: Any, **kwargs: Any) -> Annotation:
+        """The source with types and the fate of each loop. It is text; its `html` is a table."""
+        return annotate(source_of(self.py_func, self._lines), [self._version_for(args, kwargs)])
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What `explain` says of the kernel, and why a parallel loop or a schedule was given up, if one was."""
+        version = self._version_for(args, kwargs)
+        text = explain(version.kernel, version.target)
+        loops = (f"{nest.loops[0]} {note}" for nest in version.lowered.nests for note in nest.notes if nest.loops)
+        return "\n".join([text, *version.notes, *dict.fromkeys(loops)])
+
+    def passes(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
+        """The function as each pass leaves it, by the name of the pass."""
+        version = self._version_for(args, kwargs)
+        shown = {name: str(graph) for name, graph in passes(self, version.graph.arguments, Watched())}
+        return shown | {"lower": str(version.lowered.kernel), "schedule": str(version.kernel)}
+
+
+def _one_of(keyword: str, value: object, options: Sequence[str]) -> None:
+    if value is not None and value not in options:
+        raise KernelgenError(f"jit: {unknown(keyword, value, options)}")
+
+
+@checked
+def jit(
+    function_or_signature: Any = None,
+    /,
+    *,
+    signature: Any = None,
+    locals: Mapping[str, Any] | None = None,
+    target: str | None = None,
+    schedule: Schedule | None = None,
+    parallel: bool | None = None,
+    fastmath: bool = False,
+    boundscheck: bool | None = None,
+    error_model: str | None = None,
+    inline: str | None = None,
+    cache: bool | None = None,
+    nopython: bool | None = None,
+    nogil: bool | None = None,
+) -> Any:
+    """Compile a Python function when it is called. It does what CPython with NumPy does, or refuses.
+
+    `target` follows the arrays unless it is given. `schedule` takes the kernel and returns it
+    transformed. `parallel=False` runs `prange` in order, and `parallel=True` makes threads of
+    operations on whole arrays too. `boundscheck=True` checks the indices that come from data.
+    `error_model="numpy"` gives infinities and NaNs where Python's arithmetic would raise.
+    `cache`, `nopython` and `nogil` are accepted for numba's sake; all three always hold.
+    """
+    _one_of("target", target, list(TARGETS))
+    _one_of("error_model", error_model, ("python", "numpy"))
+    _one_of("value for inline", inline, ("always", "never"))
+    if schedule is not None and not callable(schedule):
+        raise KernelgenError(f"jit: schedule must be a function from a kernel to a kernel, not {schedule!r:.60}")
+    is_bare = callable(function_or_signature)
+    signatures = signatures_from(signature if is_bare or function_or_signature is None else function_or_signature)
+    dtypes = {name: declared_dtype(spec, f"the variable {name!r}") for name, spec in (locals or {}).items()}
+    settings = Settings(None if parallel is None else bool(parallel), bool(boundscheck), error_model != "numpy")
+    wishes = Wishes(settings, Options(fastmath=bool(fastmath), fma=bool(fastmath)), schedule)
+
+    def decorate(function: Any) -> JitFunction:
+        function = function.py_func if isinstance(function, JitFunction) else function
+        if not isinstance(function, types.FunctionType):
+            raise KernelgenError(f"jit takes a function that is written in Python, not {function!r:.60}")
+        code = function.__code__
+        for name in sorted(dtypes.keys() - {*code.co_varnames, *code.co_cellvars}):
+            raise KernelgenError(f"jit of {function.__name__!r}: {unknown('variable', name, code.co_varnames)}")
+        count = code.co_argcount + code.co_kwonlyargcount
+        for each in (each for each in signatures if len(each.arguments) != count):
+            raise KernelgenError(
+                f"{function.__name__} has {count} parameters, but the signature {each} has {len(each.arguments)}"
+            )
+        return JitFunction(function, signatures, dtypes, target, inline, wishes)
+
+    return decorate(function_or_signature) if is_bare else decorate

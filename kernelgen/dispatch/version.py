@@ -1,0 +1,161 @@
+"""One version of a function: a kernel for some types, overlaps and sizes, and the way to run it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernelgen.compilation import compile as compile_kernel
+from kernelgen.config import timed
+from kernelgen.dispatch.arguments import whole_memory
+from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError
+from kernelgen.frontend.python.graph import Graph
+from kernelgen.frontend.python.inputs import Input
+from kernelgen.frontend.python.lowering.exits import FIRST_CAPACITY, TooSmall
+from kernelgen.frontend.python.lowering.function import Lowered, lower
+from kernelgen.frontend.python.lowering.sizes import derived_value
+from kernelgen.frontend.python.lowering.writer import Settings
+from kernelgen.frontend.python.races import check_races
+from kernelgen.frontend.python.scheduling import with_array_schedules, with_parallel_loops
+from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.kernel import Kernel, Options
+from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.binding import LARGEST_SIZE
+from kernelgen.runtime.c_function import CFunction
+from kernelgen.runtime.compiled import CompiledKernel
+from kernelgen.runtime.formulas import formula
+from kernelgen.transform.check import legal_plan
+
+Schedule = Callable[[Kernel], Kernel]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    settings: Settings
+    options: Options
+    schedule: Schedule | None
+
+
+class Version:
+    def __init__(self, graph: Graph, inputs: Sequence[Input], target: str, wishes: Wishes) -> None:
+        self.graph, self.inputs, self.target, self.wishes = graph, inputs, target, wishes
+        self.notes: list[str] = []
+        with budget(f"jit of {graph.name!r}"), timed("lower"):
+            self.lowered: Lowered = lower(graph, graph.arguments, inputs, wishes.settings)
+            self.condition = formula(condition_of(self.lowered.kernel.assumed))
+        self.capacities = dict.fromkeys(self.lowered.capacities, FIRST_CAPACITY)
+        passed = self.lowered.passed
+        self.written = {passed[name] for name in self.lowered.kernel.written_variables if name in passed}
+        # The parameters that the schedule has fixed.
+        self.fixed: dict[str, int] = {}
+
+    def _scheduled(self, kernel: Kernel, schedule: Schedule | None) -> Kernel:
+        lowered, is_device = self.lowered, self.target in ("opencl", "cuda")
+        if schedule and not isinstance(kernel := schedule(kernel), Kernel):
+            raise KernelgenError(
+                f"the schedule of {self.graph.name!r} must return a kernel, not {type(kernel).__name__}"
+            )
+        if not any(tag.kind in ("g", "l") for tag in kernel.iname_tags.values()):
+            if not any(step.name == "assume_independent" for step in kernel.history):
+                with budget("the check of prange", IllegalTransformError), timed("check_races"):
+                    check_races(lowered)
+            parallel = self.wishes.settings.parallel
+            kernel = with_parallel_loops(kernel, lowered, is_device, is_device if parallel is None else parallel)
+        return kernel if schedule or self.target != "c" else with_array_schedules(kernel, lowered)
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        written = replace(self.lowered.kernel, options=self.wishes.options)
+        if not any(each.shared for each in self.inputs):
+            return self._with_its_arguments(self._scheduled(written, self.wishes.schedule))
+        try:
+            legal_plan(kernel := self._scheduled(written, self.wishes.schedule))
+        except KernelgenError as error:
+            self.notes.append(f"runs in written order, because its arguments overlap: {str(error).splitlines()[0]}")
+            return written
+        return self._with_its_arguments(kernel)
+
+    def _with_its_arguments(self, kernel: Kernel) -> Kernel:
+        for step in (step for step in kernel.history if step.name == "fix_parameters"):
+            self.fixed |= {name: value for name, value in step.kwargs.items() if name != "within"}
+        for name in sorted((self.lowered.kernel.arg_dict.keys() - self.fixed.keys()) ^ kernel.arg_dict.keys()):
+            raise KernelgenError(f"a schedule cannot add, remove or rename an argument, as this one does to {name!r}")
+        return kernel
+
+    @functools.cached_property
+    def compiled(self) -> CompiledKernel:
+        if self.target == "c":
+            return CFunction(self.kernel, self.lowered.outputs, self.lowered.numbers)
+        return compile_kernel(self.kernel, self.target)
+
+    def sizes(self, inputs: Sequence[Input]) -> dict[str, int] | None:
+        """The parameters for a call, if this version is for it."""
+        sizes = dict(self.capacities)
+        for name, (position, axis) in self.lowered.measured.items():
+            given = inputs[position]
+            if given.shared and axis in (None, -1):
+                sizes[name] = given.shared.span if axis else given.shared.offset
+            else:
+                sizes[name] = given.sizes[axis or 0]
+        for name, definition in self.lowered.derived.items():
+            sizes[name] = derived_value(definition, sizes)
+        return sizes if all(abs(size) < LARGEST_SIZE for size in sizes.values()) and self.condition(sizes) else None
+
+    def result(self, outputs: Sequence[Any], values: Sequence[Any]) -> Any:
+        way_out = self.lowered.exits[outputs[-1] if self.lowered.has_status else 0]
+        value = way_out.value(outputs, values)
+        if way_out.error is None:
+            return value
+        error = way_out.error(*value)
+        error.add_note(f"raised at {way_out.place}")
+        raise error
+
+    def _run_once(self, inputs: Sequence[Input], values: Sequence[Any], sizes: dict[str, int]) -> Any:
+        lowered, compiled = self.lowered, self.compiled
+        passed: dict[str, Any] = {name: values[position] for name, position in lowered.passed.items()}
+        for name, position in lowered.passed.items():
+            if (shared := inputs[position].shared) and shared.strides is not None:
+                group = [
+                    v
+                    for v, other in zip(values, inputs, strict=True)
+                    if other.shared and other.shared.first == position
+                ]
+                passed[name] = whole_memory(values[position], shared, all(array.flags.writeable for array in group))
+        passed |= sizes
+        for name, value in self.fixed.items():
+            if (given := passed.pop(name)) != value:
+                raise ArgumentError(
+                    f"the schedule of {self.graph.name!r} has fixed {name} at {value}, but it is {given}"
+                )
+        passed |= {name: np.zeros((), self.kernel.arrays[name].dtype) for name in lowered.numbers}
+        arrays = compiled._run_by_name(passed)
+        return self.result(
+            [arrays[name].item() if name in lowered.numbers else arrays[name] for name in lowered.outputs], values
+        )
+
+    def run(self, inputs: Sequence[Input], values: Sequence[Any], sizes: dict[str, int]) -> Any:
+        """An array whose size data decides may turn out too small. The call then starts over."""
+        if not self.capacities:
+            return self._run_once(inputs, values, sizes)
+        groups = {inputs[k].shared.first for k in self.written if inputs[k].shared}  # type: ignore[union-attr]
+        changed = [
+            v
+            for k, (v, i) in enumerate(zip(values, inputs, strict=True))
+            if k in self.written or (i.shared and i.shared.first in groups)
+        ]
+        before = [array.clone() if hasattr(array, "clone") else array.copy() for array in changed]
+        while True:
+            try:
+                return self._run_once(inputs, values, sizes)
+            except TooSmall as lack:
+                if lack.needed >= LARGEST_SIZE:
+                    raise MemoryError(
+                        f"{self.graph.name!r} asks for an array with an extent of {lack.needed}"
+                    ) from None
+                sizes[lack.capacity] = self.capacities[lack.capacity] = max(lack.needed, 2 * sizes[lack.capacity])
+                for array, old in zip(changed, before, strict=True):
+                    array[...] = old

@@ -1,0 +1,1 @@
+"""The front end for Python functions. `pipeline` lists its passes."""

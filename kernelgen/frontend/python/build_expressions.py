@@ -1,0 +1,244 @@
+"""Expressions as operations of the graph. Short circuits become branches."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import operator
+import types
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernelgen.frontend.python.graph import HIDDEN, Block, Graph, Loop, Member, Op, Unsupported
+from kernelgen.frontend.python.source import Source, Watched
+
+BINARY = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
+    ast.BitOr: "or", ast.BitXor: "xor",
+}  # fmt: skip
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    **{node: getattr(operator, f"__{name}__") for node, name in BINARY.items()},
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert, ast.Not: operator.not_,
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
+    ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+}  # fmt: skip
+_NOT_SUPPORTED = {
+    ast.ListComp: "a list comprehension", ast.SetComp: "a set", ast.DictComp: "a dict", ast.Dict: "a dict",
+    ast.Set: "a set", ast.GeneratorExp: "a generator expression", ast.JoinedStr: "an f-string outside raise",
+    ast.Starred: "a starred expression", ast.Yield: "the value of yield", ast.Lambda: "a lambda used as a value",
+    ast.Try: "try", ast.With: "with", ast.Delete: "del", ast.Import: "import", ast.ImportFrom: "import",
+    ast.Global: "assigning to a global", ast.Nonlocal: "nonlocal", ast.ClassDef: "a class", ast.Match: "match",
+}  # fmt: skip
+# What `known` gives for an expression that only running can tell.
+UNKNOWN = object()
+
+
+def not_supported(node: ast.AST) -> Unsupported:
+    return Unsupported(f"{_NOT_SUPPORTED.get(type(node), type(node).__name__)} is not supported")
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call of a function. `variables` has the graph's name for each local."""
+
+    function: types.FunctionType
+    source: Source
+    variables: Mapping[str, str]
+    # The frame in which this function was defined, if that is being compiled too.
+    enclosing: Frame | None = None
+    # Locals that stand for one function throughout.
+    functions: dict[str, Any] = field(default_factory=dict)
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+    # (where continue goes, where break goes) of the loops around the statement at hand.
+    jumps: list[tuple[Block, Block]] = field(default_factory=list)
+    on_return: Callable[[str, ast.AST], None] | None = None
+    on_yield: Callable[[str], None] | None = None
+
+    def owner(self, name: str) -> Frame | None:
+        return self if name in self.variables else self.enclosing and self.enclosing.owner(name)
+
+
+class ExpressionBuilder:
+    frame: Frame
+
+    def __init__(self, name: str, watched: Watched) -> None:
+        self.graph, self.watched = Graph(name), watched
+        self.numbers = itertools.count()
+        self.loop: Loop | None = None
+        self.start(Block())
+
+    def start(self, block: Block) -> None:
+        block.number, block.loop = len(self.graph.blocks), self.loop
+        self.graph.blocks.append(block)
+        self.block = block
+
+    def jump(self, target: Block | None) -> None:
+        """What follows is unreachable, until another block is started."""
+        if target:
+            self.block.link(target)
+        self.start(Block())
+
+    def enter(self, block: Block) -> None:
+        self.block.link(block)
+        self.start(block)
+
+    def hidden(self) -> str:
+        return f"{HIDDEN}{next(self.numbers)}"
+
+    def emit(self, kind: str, node: ast.AST, *args: str, detail: Any = None, to: str | None = None) -> str:
+        to = to or self.hidden()
+        self.block.ops.append(Op(kind, to, args, self.frame.source.place(node), detail))
+        return to
+
+    def constant(self, value: Any, node: ast.AST) -> str:
+        if isinstance(value, (tuple, list)) and not hasattr(value, "_fields"):
+            return self.emit("tuple", node, *(self.constant(item, node) for item in value))
+        if isinstance(value, np.ndarray) and not any(value is array for _, array in self.graph.captured):
+            self.graph.captured.append((getattr(node, "id", getattr(node, "attr", "table")), value))
+        return self.emit("constant", node, detail=value)
+
+    def apply(self, function: Any, node: ast.AST, *args: str) -> str:
+        return self.emit("call", node, *args, detail=function)
+
+    def known(self, node: ast.expr) -> Any:
+        """The object that a name or a dotted name stands for, if it is fixed."""
+        if isinstance(node, ast.Name):
+            if owner := self.frame.owner(node.id):
+                return owner.functions.get(node.id, UNKNOWN)
+            return self.watched.free_name(self.frame.function, node.id)
+        if isinstance(node, ast.Attribute):
+            whole = self.known(node.value)
+            if whole is not UNKNOWN and not isinstance(whole, (np.ndarray, np.generic, list)):
+                return self.watched.attribute(whole, node.attr)
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+            whole = self.known(node.value)
+            if isinstance(whole, dict):
+                return self.watched.entry(whole, node.slice.value)
+        return UNKNOWN
+
+    def value(self, node: ast.expr) -> str:
+        try:
+            return self._value(node)
+        except Unsupported as reason:
+            # Only what turns out to be reachable is refused.
+            return self.emit("refuse", node, detail=str(reason))
+
+    def values(self, nodes: list[ast.expr]) -> list[str]:
+        found = []
+        for k, node in enumerate(nodes):
+            value = self.value(node)
+            may_change = any(isinstance(inner, ast.NamedExpr) for later in nodes[k + 1 :] for inner in ast.walk(later))
+            found.append(self.emit("copy", node, value) if may_change else value)
+        return found
+
+    def _value(self, node: ast.expr) -> str:
+        if isinstance(node, ast.Name) and (owner := self.frame.owner(node.id)):
+            return owner.variables[node.id]
+        if (fixed := self.known(node)) is not UNKNOWN:
+            return self.constant(fixed, node)
+        match node:
+            case ast.Constant(value):
+                return self.constant(value, node)
+            case ast.Tuple(items) | ast.List(items):
+                return self.emit("tuple", node, *self.values(items))
+            case ast.BinOp(left, op, right):
+                return self.apply(_OPERATORS[type(op)], node, *self.values([left, right]))
+            case ast.UnaryOp(op, operand):
+                return self.apply(_OPERATORS[type(op)], node, self.value(operand))
+            case ast.Subscript(whole, index):
+                return self.apply(operator.getitem, node, *self.values([whole, index]))
+            case ast.Slice(start, stop, step):
+                return self.apply(
+                    slice, node, *(self.value(n) if n else self.constant(None, node) for n in (start, stop, step))
+                )
+            case ast.Attribute(whole, name):
+                return self.apply(Member(name, is_method=False), node, self.value(whole))
+            case ast.Compare(left, [op], [right]):
+                return self.compare(op, node, *self.values([left, right]))
+            case ast.Call():
+                return self.call(node)
+            case ast.NamedExpr(target, value):
+                self.assign(target, found := self.emit("copy", node, self.value(value)))
+                return found
+            case ast.Compare():
+                return self.choose(node, node, *(ast.copy_location(ast.Constant(b), node) for b in (True, False)))
+            case ast.IfExp(test, then, otherwise):
+                return self.choose(node, test, then, otherwise)
+            case ast.BoolOp(op, operands):
+                result, end = self.hidden(), Block()
+                for operand in operands[:-1]:
+                    self.emit("copy", operand, self.value(operand), to=result)
+                    more = Block()
+                    self.branch(result, operand, *((more, end) if isinstance(op, ast.And) else (end, more)))
+                    self.start(more)
+                self.emit("copy", operands[-1], self.value(operands[-1]), to=result)
+                self.enter(end)
+                return result
+        raise not_supported(node)
+
+    def compare(self, op: ast.cmpop, node: ast.AST, left: str, right: str) -> str:
+        if type(op) in _OPERATORS:
+            return self.apply(_OPERATORS[type(op)], node, left, right)
+        found = self.apply(operator.contains, node, right, left)
+        return found if isinstance(op, ast.In) else self.apply(operator.not_, node, found)
+
+    def choose(self, node: ast.AST, test: ast.expr, *choices: ast.expr) -> str:
+        result, arms, end = self.hidden(), (Block(), Block()), Block()
+        self.condition(test, *arms)
+        for arm, choice in zip(arms, choices, strict=True):
+            self.start(arm)
+            self.emit("copy", choice, self.value(choice), to=result)
+            self.block.link(end)
+        self.start(end)
+        return result
+
+    def branch(self, value: str, node: ast.AST, then: Block, otherwise: Block) -> None:
+        self.block.test = Op("branch", None, (value,), self.frame.source.place(node))
+        self.block.link(then)
+        self.block.link(otherwise)
+
+    def condition(self, node: ast.expr, then: Block, otherwise: Block) -> None:
+        """End the block at hand in a choice."""
+        match node:
+            case ast.UnaryOp(ast.Not(), operand):
+                self.condition(operand, otherwise, then)
+            case ast.BoolOp(op, operands):
+                for operand in operands[:-1]:
+                    more = Block()
+                    self.condition(operand, *((more, otherwise) if isinstance(op, ast.And) else (then, more)))
+                    self.start(more)
+                self.condition(operands[-1], then, otherwise)
+            case ast.Compare(first, relations, others) if len(others) > 1:
+                left = self.emit("copy", first, self.value(first))
+                for relation, other in zip(relations, others, strict=True):
+                    right, more = self.emit("copy", other, self.value(other)), Block()
+                    self.branch(self.compare(relation, node, left, right), node, more, otherwise)
+                    self.start(more)
+                    left = right
+                self.block.link(then)
+            case _:
+                self.branch(self.value(node), node, then, otherwise)
+
+    def assign(self, target: ast.expr, value: str) -> None:
+        match target:
+            case ast.Name(name):
+                dtype = self.frame.dtypes.get(name)
+                self.emit("convert" if dtype else "copy", target, value, detail=dtype, to=self.frame.variables[name])
+            case ast.Tuple(targets) | ast.List(targets):
+                whole = self.emit("unpack", target, value, detail=len(targets))
+                parts = [self.apply(operator.getitem, t, whole, self.constant(k, t)) for k, t in enumerate(targets)]
+                for inner, part in zip(targets, parts, strict=True):
+                    self.assign(inner, part)
+            case ast.Subscript(whole, index):
+                self.apply(operator.setitem, target, *self.values([whole, index]), value)
+            case ast.Attribute():
+                raise Unsupported("assigning to an attribute is not supported")
+            case _:
+                raise not_supported(target)
+
+    def call(self, node: ast.Call) -> str:
+        raise NotImplementedError

@@ -1,0 +1,192 @@
+"""Statements as blocks of the graph."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgen.frontend.python.build_expressions import BINARY, ExpressionBuilder, not_supported
+from kernelgen.frontend.python.graph import Block, Loop, Op, Unsupported
+
+# A loop over a tuple of up to this many items is written out, so that they may differ in type.
+_MOST_ITEMS_UNROLLED = 4
+# Takes an item, and the block to go to for the next one.
+Consumer = Callable[[str, Block], None]
+
+
+@dataclass(frozen=True)
+class Raised:
+    """Makes an exception from the values in its message. A template stands for an f-string."""
+
+    kind: type[BaseException]
+    template: str | None = None
+
+    def __call__(self, *values: Any) -> BaseException:
+        return self.kind(*values) if self.template is None else self.kind(self.template.format(*values))
+
+
+def _as_extreme(node: ast.If) -> ast.stmt | None:
+    """`if x > m: m = x` as `m = max(m, x)`, which is known for a reduction."""
+    match node:
+        case ast.If(ast.Compare(left, [ast.Gt() | ast.Lt() as op], [right]), [ast.Assign([ast.Name(name)], value)], []):
+            sides = [ast.unparse(left), ast.unparse(right)]
+            is_plain = not any(isinstance(inner, (ast.Call, ast.NamedExpr)) for inner in ast.walk(value))
+            is_plain |= isinstance(value, ast.Call) and ast.unparse(value.func) == "abs"
+            if is_plain and sorted(sides) == sorted([name, ast.unparse(value)]):
+                function = max if isinstance(op, ast.Gt) == (sides[1] == name) else min
+                call = ast.Call(ast.Constant(function), [ast.Name(name), value], [])  # type: ignore[arg-type]
+                return ast.fix_missing_locations(ast.copy_location(ast.Assign([ast.Name(name)], call), node.body[0]))
+    return None
+
+
+class StatementBuilder(ExpressionBuilder):
+    is_in_prange = False
+
+    def statements(self, nodes: list[ast.stmt]) -> None:
+        for node in nodes:
+            try:
+                self.statement(node)
+            except Unsupported as reason:
+                self.emit("refuse", node, detail=str(reason))
+
+    def statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign(targets, value):
+                found = self.value(value)
+                found = self.emit("copy", node, found) if len(targets) > 1 else found
+                for target in targets:
+                    self.assign(target, found)
+            case ast.AnnAssign(target, _, value) if value:
+                self.assign(target, self.value(value))
+            case ast.AugAssign(ast.Subscript(whole, index) as target, op, value):
+                where = [self.emit("copy", target, found) for found in self.values([whole, index])]
+                old = self.apply(operator.getitem, target, *where)
+                self.apply(operator.setitem, target, *where, self.update(op, node, old, self.value(value)))
+            case ast.AugAssign(target, op, value):
+                self.assign(target, self.update(op, node, *self.values([target, value])))
+            case ast.If() if self.is_in_prange and (extreme := _as_extreme(node)):
+                self.statement(extreme)
+            case ast.If(test, then, otherwise):
+                arms, end = (Block(), Block()), Block()
+                self.condition(test, *arms)
+                for arm, body in zip(arms, (then, otherwise), strict=True):
+                    self.start(arm)
+                    self.statements(body)
+                    self.block.link(end)
+                self.start(end)
+            case ast.While() | ast.For():
+                end = Block()
+                self.while_loop(node, end) if isinstance(node, ast.While) else self.for_loop(node, end)
+                self.statements(node.orelse)
+                self.enter(end)
+            case ast.Break() | ast.Continue():
+                self.jump(self.frame.jumps[-1][isinstance(node, ast.Break)])
+            case ast.Return(value):
+                assert self.frame.on_return
+                self.frame.on_return(self.value(value) if value else self.constant(None, node), node)
+            case ast.Raise(ast.Call(kind, args, []), None):
+                self.throw(node, self.known(kind), args)
+            case ast.Raise(kind, None) if kind:
+                self.throw(node, self.known(kind), [])
+            case ast.Assert(test, message) if __debug__:
+                failed, held = Block(), Block()
+                self.condition(test, held, failed)
+                self.start(failed)
+                self.throw(node, AssertionError, [message] if message else [])
+                self.start(held)
+            case ast.Expr(ast.Yield(value)) if self.frame.on_yield:
+                self.frame.on_yield(self.value(value) if value else self.constant(None, node))
+            case ast.Expr(ast.YieldFrom(value)) if on_yield := self.frame.on_yield:
+                self.iterate(value, "item", lambda item, _: on_yield(item))
+            case ast.Expr(value):
+                self.value(value)
+            case ast.Pass() | ast.AnnAssign() | ast.Assert():
+                pass
+            case _:
+                raise not_supported(node)
+
+    def update(self, op: ast.operator, node: ast.AST, *operands: str) -> str:
+        return self.apply(getattr(operator, f"i{BINARY[type(op)]}"), node, *operands)
+
+    def throw(self, node: ast.stmt, kind: Any, args: list[ast.expr]) -> None:
+        template = None
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            self.emit("refuse", node, detail="raise needs an exception class, as in `raise ValueError(...)`")
+        elif len(args) == 1 and isinstance(args[0], ast.JoinedStr):
+            pieces = args[0].values
+            template = "".join(map(_template, pieces))
+            args = [piece.value for piece in pieces if isinstance(piece, ast.FormattedValue)]
+        self.emit("raise", node, *self.values(args), detail=Raised(kind, template))
+        self.jump(None)
+
+    def open_loop(self, node: ast.AST, name: str, is_counted: bool) -> Block:
+        header = Block()
+        self.loop = Loop(header, self.loop, self.frame.source.place(node), name, is_counted)
+        self.enter(header)
+        return header
+
+    def close_loop(self, after: Block) -> None:
+        assert self.loop
+        self.block.link(self.loop.header)
+        self.loop = self.loop.parent
+        self.start(after)
+
+    def loop_body(self, body: list[ast.stmt], following: Block, end: Block) -> None:
+        self.frame.jumps.append((following, end))
+        self.statements(body)
+        self.frame.jumps.pop()
+
+    def while_loop(self, node: ast.While, end: Block) -> None:
+        body, latch, after = Block(), Block(), Block()
+        self.open_loop(node, "while_step", is_counted=False)
+        self.condition(node.test, body, after)
+        self.start(body)
+        self.loop_body(node.body, latch, end)
+        self.enter(latch)
+        self.close_loop(after)
+
+    def for_loop(self, node: ast.For, end: Block) -> None:
+        frame, was_in_prange = self.frame, self.is_in_prange
+
+        def consume(item: str, following: Block) -> None:
+            producer, self.frame = self.frame, frame
+            self.is_in_prange |= "prange" in ast.unparse(node.iter)
+            try:
+                self.assign(node.target, item)
+            except Unsupported as reason:
+                self.emit("refuse", node.target, detail=str(reason))
+            self.loop_body(node.body, following, end)
+            self.frame, self.is_in_prange = producer, was_in_prange
+
+        names = [inner.id for inner in ast.walk(node.target) if isinstance(inner, ast.Name)]
+        self.iterate(node.iter, names[0] if names else "item", consume)
+
+    def consumed(self, item: str, consume: Consumer) -> None:
+        consume(item, following := Block())
+        self.enter(following)
+
+    def iterate(self, node: ast.expr, name: str, consume: Consumer) -> None:
+        if isinstance(node, (ast.Tuple, ast.List)) and len(node.elts) <= _MOST_ITEMS_UNROLLED:
+            for item in [self.emit("copy", node, value) for value in self.values(node.elts)]:
+                self.consumed(item, consume)
+            return
+        sequence = self.apply(iter, node, self.value(node))
+        header, body, after = self.open_loop(node, name, is_counted=True), Block(), Block()
+        header.test = Op("next", None, (sequence,), self.frame.source.place(node))
+        header.link(body)
+        header.link(after)
+        self.start(body)
+        self.consumed(self.emit("item", node, sequence), consume)
+        self.close_loop(after)
+
+
+def _template(piece: ast.expr) -> str:
+    """A piece of an f-string, for `str.format`."""
+    if isinstance(piece, ast.FormattedValue):
+        conversion = f"!{chr(piece.conversion)}" if piece.conversion > 0 else ""
+        spec = getattr(piece.format_spec, "values", ())
+        return f"{{{conversion}:{''.join(str(part.value) for part in spec if isinstance(part, ast.Constant))}}}"
+    return str(getattr(piece, "value", "")).replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,176 @@
+"""The control-flow graph of a Python function: blocks of operations on named values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelgen.errors import KernelgenError, Place
+
+# Names that no Python variable can have start with this.
+HIDDEN = "$"
+
+
+class Unsupported(Exception):
+    """Why something cannot be compiled. The pass that catches this adds the place."""
+
+
+def refusal(reason: object, place: Place) -> KernelgenError:
+    return KernelgenError(f"jit cannot compile this: {reason}", place)
+
+
+@dataclass(frozen=True)
+class Member:
+    """What `x.name` or `x.name(...)` calls, with x as its first argument."""
+
+    name: str
+    is_method: bool
+
+    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(owner, self.name)
+        return found(*args, **kwargs) if self.is_method else found
+
+
+def title(function: Any) -> str:
+    if isinstance(function, Member):
+        return f".{function.name}{'()' * function.is_method}"
+    return str(getattr(function, "__name__", function))
+
+
+@dataclass(eq=False)
+class Op:
+    """`result = kind(args)`. What `detail` is depends on the kind:
+
+    argument: its position          constant: the value         call: the function
+    unpack: the number of parts     convert: the dtype          raise: what makes the exception
+    refuse: the reason              require: the name of the variable that must be assigned
+
+    The others are copy, undefine, phi, tuple, item (of the loop around it) and return.
+    The last `len(keywords)` arguments of a call go by those names. A phi's go with its block's predecessors.
+    """
+
+    kind: str
+    result: str | None
+    args: tuple[str, ...]
+    place: Place
+    detail: Any = None
+    keywords: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        detail = "" if self.detail is None and self.kind != "constant" else f" {title(self.detail):.40}"
+        return f"{f'{self.result} = ' if self.result else ''}{self.kind}{detail}({', '.join(self.args)})"
+
+
+@dataclass(eq=False)
+class Loop:
+    """A `for` or `while` statement. Its header is the only block that is entered from outside."""
+
+    header: Block
+    parent: Loop | None
+    place: Place
+    # What the kernel's loop is named after.
+    name: str
+    is_counted: bool
+
+    def holds(self, block: Block) -> bool:
+        return self in block.loops()
+
+
+@dataclass(eq=False)
+class Block:
+    """It ends in a jump, in nothing, or in a choice of two successors: by the truth of `test`,
+    or, in the header of a counted loop, by whether the sequence `test` has another item."""
+
+    number: int = -1
+    loop: Loop | None = None
+    phis: list[Op] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    test: Op | None = None
+    successors: list[Block] = field(default_factory=list)
+    predecessors: list[Block] = field(default_factory=list)
+    dominator: Block | None = None
+
+    @property
+    def is_header(self) -> bool:
+        return self.loop is not None and self.loop.header is self
+
+    def loops(self) -> Iterator[Loop]:
+        """From the innermost outwards."""
+        loop = self.loop
+        while loop:
+            yield loop
+            loop = loop.parent
+
+    def steps(self) -> list[Op]:
+        return [*self.ops, self.test] if self.test else self.ops
+
+    def link(self, successor: Block) -> None:
+        self.successors.append(successor)
+        successor.predecessors.append(self)
+
+    def unlink(self, successor: Block) -> None:
+        position = successor.predecessors.index(self)
+        self.successors.remove(successor)
+        del successor.predecessors[position]
+        for phi in successor.phis:
+            phi.args = phi.args[:position] + phi.args[position + 1 :]
+
+
+@dataclass(eq=False)
+class Graph:
+    """Blocks stand in the order of the text, so that only a loop's back edges lead upwards."""
+
+    name: str
+    blocks: list[Block] = field(default_factory=list)
+    arguments: tuple[Any, ...] = ()
+    # (place, variable, type) of each assignment, for `annotate`.
+    assignments: list[tuple[Place, str, Any]] = field(default_factory=list)
+    # What the passes find out, by the names of values.
+    types: dict[str, Any] = field(default_factory=dict)
+    live_in: dict[Block, set[str]] = field(default_factory=dict)
+    dying: dict[Op, set[str]] = field(default_factory=dict)
+    uses: dict[str, list[tuple[Block, Op]]] = field(default_factory=dict)
+    webs: dict[str, Any] = field(default_factory=dict)
+    # By the phi in a loop's header: the operation that folds into it, and the values on the way.
+    reductions: dict[str, tuple[str, set[str]]] = field(default_factory=dict)
+    # Arrays that the function takes from globals and closures, with their names.
+    captured: list[tuple[str, Any]] = field(default_factory=list)
+
+    def all_ops(self) -> Iterator[tuple[Block, Op]]:
+        return ((block, op) for block in self.blocks for op in (*block.phis, *block.steps()))
+
+    def drop_unreachable(self) -> None:
+        reached = {self.blocks[0]}
+        for block in self.blocks:
+            if block in reached:
+                reached.update(block.successors)
+            else:
+                for successor in list(block.successors):
+                    block.unlink(successor)
+        self.blocks = [block for block in self.blocks if block in reached]
+
+    def __str__(self) -> str:
+        lines = [f"function {self.name}"]
+        for block in self.blocks:
+            indent = "  " * len(list(block.loops()))
+            facts = [f"header of loop {block.loop.name}"] if block.loop and block.is_header else []
+            facts += [f"dominator {block.dominator.number}"] if block.dominator else []
+            lines.append(f"{indent}block {block.number}:  {', '.join(facts)}".rstrip())
+            for op in (*block.phis, *block.steps()):
+                facts = [str(self.types[op.result])] if op.result in self.types else []
+                facts += [f"last use of {', '.join(sorted(self.dying[op]))}"] if self.dying.get(op) else []
+                lines.append(f"{indent}  {op}" + f"  # {'; '.join(facts)}" * bool(facts))
+            if block.successors:
+                lines.append(f"{indent}  go to {' or '.join(str(b.number) for b in block.successors)}")
+        return "\n".join(lines)
+
+
+def variable_of(name: str) -> str:
+    """The variable that a value was assigned to. Inlining appends `@n` to its name, and SSA `.n`."""
+    return name.partition(".")[0]
+
+
+def spelling(name: str) -> str:
+    """The user's name for a value, or "" if there is none."""
+    return "" if name.startswith(HIDDEN) else variable_of(name).partition("@")[0]

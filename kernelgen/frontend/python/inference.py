@@ -1,0 +1,177 @@
+"""Types to a fixed point through the phis. Constants count, so that a branch that cannot be taken is not typed."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Iterator, Sequence
+
+from kernelgen.errors import KernelgenError, Place
+from kernelgen.frontend.python.graph import Block, Graph, Op, Unsupported, refusal, spelling
+from kernelgen.frontend.python.kinds import (
+    ArrayKind,
+    Kind,
+    NumberKind,
+    ObjectKind,
+    SequenceKind,
+    TupleKind,
+    example,
+    is_known,
+    join,
+    kind_of,
+    number_type,
+)
+from kernelgen.frontend.python.result_kinds import item_kind, result_kind
+
+
+def known_truth(kind: Kind) -> bool | None:
+    if isinstance(kind, TupleKind):
+        return bool(kind.items)
+    return bool(example(kind, is_exact=True)) if is_known(kind) else None
+
+
+def taken(block: Block, graph: Graph) -> list[Block]:
+    """The successors that the types allow."""
+    if not block.test:
+        return block.successors
+    kind = graph.types.get(block.test.args[0])
+    truth = known_truth(kind) if kind and block.test.kind == "branch" else None
+    return [] if not kind else block.successors if truth is None else [block.successors[not truth]]
+
+
+def _kind(op: Op, args: Sequence[Kind], arguments: Sequence[Kind]) -> Kind | None:
+    match op.kind:
+        case "argument":
+            return arguments[int(op.detail)]
+        case "constant":
+            return kind_of(op.detail, is_known=True)
+        case "copy":
+            return args[0]
+        case "tuple":
+            return TupleKind(tuple(args))
+        case "item":
+            return item_kind(args[0])
+        case "convert":
+            if not isinstance(args[0], NumberKind) or (args[0].type.kind == "c" != op.detail.kind):
+                raise Unsupported(f"this is declared {op.detail}, and cannot hold {args[0]}")
+            return NumberKind(number_type(op.detail))
+        case "unpack" if isinstance(args[0], TupleKind):
+            if len(args[0].items) != op.detail:
+                raise Unsupported(f"{len(args[0].items)} values cannot be unpacked into {op.detail}")
+            return args[0]
+        case "unpack":
+            if not isinstance(args[0], ArrayKind):
+                raise Unsupported(f"{args[0]} cannot be unpacked")
+            return TupleKind((item_kind(args[0]),) * op.detail)
+        case "call":
+            function, count = op.detail, len(args) - len(op.keywords)
+            keywords, args = dict(zip(op.keywords, args[count:], strict=True)), args[:count]
+            if function is operator.call:
+                function, args = example(args[0]), args[1:]
+            return result_kind(function, args, keywords)
+        case "refuse":
+            raise Unsupported(op.detail)
+    return None
+
+
+class Inference:
+    def __init__(self, graph: Graph, arguments: Sequence[Kind]) -> None:
+        self.graph, self.arguments = graph, arguments
+        self.edges: set[tuple[Block, Block]] = set()
+        self.definitions = {op.result: op for _, op in graph.all_ops() if op.result}
+        # An operation may fail on types that are not final, so these wait for the fixed point.
+        self.failures: dict[Op, str] = {}
+        self.seen: dict[Op, list[Kind]] = {}
+
+    def assignments(self, name: str, seen: set[str]) -> Iterator[tuple[Place, Kind]]:
+        op = self.definitions[name]
+        if op.kind != "phi" and name in self.graph.types:
+            yield op.place, self.graph.types[name]
+        for source in (arg for arg in op.args if arg not in seen) if op.kind == "phi" else ():
+            seen.add(source)
+            yield from self.assignments(source, seen)
+
+    def conflict(self, phi: Op) -> KernelgenError:
+        found = list(self.assignments(phi.result or "", set()))
+        (here, one), (there, other) = next((a, b) for a in found for b in found if not join(a[1], b[1]))
+        subject = repr(name) if (name := spelling(phi.result or "")) else "this value"
+        return KernelgenError(
+            f"jit cannot compile this: {subject} has no one type where the paths meet. "
+            f"It is {one} at {here}\nand {other} at {there}"
+        )
+
+    def phi(self, block: Block, phi: Op) -> None:
+        types, name = self.graph.types, phi.result or ""
+        for source, arg in zip(block.predecessors, phi.args, strict=True):
+            if (source, block) in self.edges and arg in types:
+                joined = join(types.get(name, types[arg]), types[arg])
+                if not joined:
+                    raise self.conflict(phi)
+                types[name] = joined
+
+    def block(self, block: Block) -> None:
+        types = self.graph.types
+        for phi in block.phis:
+            self.phi(block, phi)
+        for op in block.ops:
+            if not all(name in types for name in op.args):
+                return
+            args = [types[name] for name in op.args]
+            if self.seen.get(op) != args:
+                self.seen[op] = args
+                self.failures.pop(op, None)
+                try:
+                    if found := _kind(op, args, self.arguments):
+                        types[op.result or ""] = found
+                except Unsupported as reason:
+                    self.failures[op] = str(reason)
+            if op in self.failures:
+                return
+        self.edges.update((block, successor) for successor in taken(block, self.graph))
+
+    def run(self) -> None:
+        while True:
+            before = dict(self.graph.types), len(self.edges)
+            for block in self.graph.blocks:
+                if not block.predecessors or any((source, block) in self.edges for source in block.predecessors):
+                    self.block(block)
+            if before == (self.graph.types, len(self.edges)):
+                break
+        for op, reason in self.failures.items():
+            op.kind, op.detail = "refuse", reason
+        for block in self.graph.blocks:
+            dropped = [successor for successor in block.successors if (block, successor) not in self.edges]
+            for successor in dropped:
+                block.unlink(successor)
+            block.test = None if dropped else block.test
+            # Nothing runs after the read of a variable that never has a value.
+            untyped = (k for k, op in enumerate(block.ops) if op not in self.seen)
+            del block.ops[next(untyped, len(block.ops)) :]
+        self.graph.drop_unreachable()
+
+
+def infer_kinds(graph: Graph) -> None:
+    """Also drops what the arguments' types cannot reach."""
+    Inference(graph, graph.arguments).run()
+    for _, op in graph.all_ops():
+        if op.kind != "phi" and op.result in graph.types and (name := spelling(op.result)):
+            graph.assignments.append((op.place, name, graph.types[op.result]))
+
+
+def check_support(graph: Graph) -> None:
+    for _, op in graph.all_ops():
+        kinds = [graph.types.get(name) for name in op.args]
+        if op.kind == "refuse":
+            raise refusal(op.detail, op.place)
+        if op.kind == "branch" and not isinstance(kinds[0], (NumberKind, ObjectKind, TupleKind)):
+            raise refusal(f"{kinds[0]} is neither true nor false; use any(), all() or size", op.place)
+        # An iterator keeps its position between uses, which compiled code does not.
+        kind = graph.types.get(op.result or "")
+        if isinstance(kind, SequenceKind) and kind.is_iterator and (op.kind != "call" or spelling(op.result or "")):
+            raise refusal("zip, enumerate and their like must stand in the `for` statement itself", op.place)
+    for _, op in graph.all_ops():
+        if op.kind == "require" and not known_truth(graph.types[op.args[0]]):
+            message = (
+                f"{op.detail!r} may be unassigned at line {op.place.line}; if it is, this raises UnboundLocalError"
+            )
+            warnings.warn_explicit(message, UserWarning, op.place.source, op.place.line)

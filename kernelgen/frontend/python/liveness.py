@@ -1,0 +1,46 @@
+"""Where each value is used, and where it dies."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from kernelgen.frontend.python.graph import Block, Graph
+
+
+def live_on_edge(source: Block, target: Block, live_in: Mapping[Block, set[str]]) -> set[str]:
+    position = target.predecessors.index(source)
+    return live_in[target] | {phi.args[position] for phi in target.phis}
+
+
+def _live_out(block: Block, live_in: Mapping[Block, set[str]]) -> set[str]:
+    return set[str]().union(*(live_on_edge(block, successor, live_in) for successor in block.successors))
+
+
+def live_at_entries(graph: Graph) -> dict[Block, set[str]]:
+    """Without a block's own phis."""
+    live_in: dict[Block, set[str]] = defaultdict(set)
+    is_changed = True
+    while is_changed:
+        is_changed = False
+        for block in reversed(graph.blocks):
+            live = _live_out(block, live_in)
+            for op in reversed(block.steps()):
+                live.discard(op.result or "")
+                live.update(op.args)
+            live.difference_update(phi.result for phi in block.phis)
+            is_changed |= live != live_in[block]
+            live_in[block] = live
+    return live_in
+
+
+def find_last_uses(graph: Graph) -> None:
+    graph.live_in, graph.dying, graph.uses = live_at_entries(graph), {}, defaultdict(list)
+    for block in graph.blocks:
+        live = _live_out(block, graph.live_in)
+        for op in reversed(block.steps()):
+            graph.dying[op] = set(op.args) - live
+            live.update(op.args)
+    for block, op in graph.all_ops():
+        for name in op.args:
+            graph.uses[name].append((block, op))

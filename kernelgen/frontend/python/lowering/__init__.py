@@ -1,0 +1,1 @@
+"""From a typed graph to instructions, by running the function on symbols."""

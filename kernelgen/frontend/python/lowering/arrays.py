@@ -1,0 +1,157 @@
+"""Whole arrays: broadcasting, elementwise operations, and assignment with NumPy's rule for overlap."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Scope, rewrite_in_scope
+from kernelgen.frontend.python.graph import Unsupported
+from kernelgen.frontend.python.kinds import ArrayKind
+from kernelgen.frontend.python.lowering import numbers
+from kernelgen.frontend.python.lowering.exits import ExitWriter
+from kernelgen.frontend.python.lowering.values import Array, Number, Value, axes, axis, number
+from kernelgen.frontend.python.lowering.writer import FROZEN
+from kernelgen.ir.affine import between, region_of, try_region
+from kernelgen.ir.expr import Expr, Reduction, is_access, parts, substitute, variables, walk
+from kernelgen.ir.linear import compare, simplify
+from kernelgen.ir.numtype import NumType, promote
+from kernelgen.polyhedra.region import Region
+
+
+def as_array(w: ExitWriter, value: Value) -> Array:
+    """A number is one of rank 0, and keeps its weakness."""
+    if isinstance(value, Array):
+        return value
+    if not isinstance(value, tuple):
+        value = w.fixed(number(value))
+        return Array(value.expr, (), value.type)
+    items = [as_array(w, item) for item in value]
+    if not items or any(len(item.shape) != len(items[0].shape) for item in items):
+        raise Unsupported("an array needs items of one shape, and at least one")
+    found = functools.reduce(promote, (NumType(item.type.dtype) for item in items))
+    whole = w.allocate((len(items), *items[0].shape), found)
+    for k, item in enumerate(items):
+        for ours, theirs in zip(item.shape, items[0].shape, strict=True):
+            w.check(compare(ours, "!=", theirs), ValueError, "the items of an array must have one shape")
+        w.fill(whole.seen((k, *axes(len(item.shape))), item.shape), item.at)
+    return whole
+
+
+def reusable(w: ExitWriter, array: Array) -> Array:
+    """For an array whose elements are each read often."""
+    costly = (Reduction, p.Call, p.Quotient, p.Power)
+    return w.stored(array) if any(isinstance(node, costly) for node in walk(array.element)) else array
+
+
+def _mismatch(w: ExitWriter, *pairs: tuple[Expr, Expr]) -> None:
+    fails = p.LogicalAnd(tuple(compare(left, "!=", right) for left, right in pairs))
+    w.check(fails, ValueError, "the shapes of these arrays cannot be broadcast together")
+
+
+def _common_extent(w: ExitWriter, one: Expr, other: Expr) -> Expr:
+    if 1 in (one, other) or one == other:
+        return other if one == 1 else one
+    if w.holds(one, "==", other) or w.holds(other, "==", 1):
+        return one
+    if w.holds(one, "==", 1):
+        return other
+    _mismatch(w, (one, other), (one, 1), (other, 1))
+    limits: list[Expr] = [w.limits.get(extent, extent) for extent in (one, other)]
+    return w.extent(p.If(compare(one, "==", 1), other, one), limit=simplify(p.Max(tuple(limits))))
+
+
+def common_shape(w: ExitWriter, shapes: Sequence[tuple[Expr, ...]]) -> tuple[Expr, ...]:
+    padded = [(1,) * (max(map(len, shapes)) - len(shape)) + shape for shape in shapes]
+    return tuple(functools.reduce(functools.partial(_common_extent, w), each) for each in zip(*padded, strict=True))
+
+
+def stretched(w: ExitWriter, array: Array, shape: Sequence[Expr]) -> Array:
+    """The array, broadcast to a shape."""
+    extra = len(shape) - len(array.shape)
+    index: list[Expr] = []
+    for k, extent in enumerate(array.shape, extra):
+        wanted = shape[k] if k >= 0 else 1
+        if extent == wanted or (extent != 1 and w.holds(extent, "==", wanted)):
+            index.append(axis(k) if k >= 0 else 0)
+        elif w.holds(extent, "==", 1):
+            index.append(0)
+        else:
+            _mismatch(w, (extent, wanted), (extent, 1))
+            index.append(p.If(compare(extent, "==", 1), 0, axis(k)) if k >= 0 else 0)
+    repeats = any(extent != 1 and axis(k) not in index for k, extent in enumerate(shape))
+    return (reusable(w, array) if repeats and array.shape else array).seen(index, shape)
+
+
+def elementwise(w: ExitWriter, result: Any, arithmetic: numbers.Arithmetic, *values: Value) -> Value:
+    if not isinstance(result, ArrayKind):
+        return Number(arithmetic(w, result.type, *map(number, values)), result.type)
+    arrays = [as_array(w, value) for value in values]
+    shape = common_shape(w, [array.shape for array in arrays])
+    elements = [Number(stretched(w, array, shape).element, array.type) for array in arrays]
+    return Array(arithmetic(w, result.type, *elements), shape, result.type)
+
+
+def _overwrites_early(w: ExitWriter, target: Array, source: Array) -> bool:
+    """Whether one element of the source may need what the assignment of another one writes."""
+    own, written = axes(len(target.shape)), parts(target.element)[1]
+    names = [position.name for position in own]
+    other = {name: f"{name}'other" for name in names}
+    integers = {*w.sizes.integers, *names, *other.values()}
+    limits = (w.limits.get(extent, extent) for extent in target.shape)
+    box = Region.intersection(between(0, n, e) for n, e in zip(names, limits, strict=True) if w.sizes.is_affine(e))
+    written = tuple(substitute(index, {name: p.Variable(new) for name, new in other.items()}) for index in written)
+    differ = region_of(p.LogicalOr(tuple(p.Comparison(p.Variable(a), "!=", p.Variable(b)) for a, b in other.items())))
+    found = []
+
+    def record(node: Expr, scope: Scope) -> None:
+        if is_access(node) and parts(node)[0] == target.buffer and node != target.element:
+            pairs = (p.Comparison(a, "==", b) for a, b in zip(parts(node)[1], written, strict=True))
+            meeting = Region.intersection(region for pair in pairs if (region := try_region(pair, integers)))
+            found.append(scope.domain & box.renamed(other) & differ & meeting)
+
+    rewrite_in_scope(source.element, Scope((), w.scope.domain & box), integers, record)
+    return not all(map(w.sizes.never, found))
+
+
+def store(w: ExitWriter, target: Array, source: Array, is_atomic: bool = False) -> None:
+    """`source` has the target's shape."""
+    if source.element == target.element:
+        return
+    if target.frozen:
+        raise Unsupported(FROZEN)
+    if target.shape and _overwrites_early(w, target, source):
+        source = w.copied(source, "overlap")
+    w.before_writing(target.buffer)
+    w.fill(
+        target,
+        lambda index: Number(numbers.convert(w, target.type, source.at(index)), target.type),
+        is_atomic=is_atomic,
+    )
+
+
+def assign(w: ExitWriter, target: Array, value: Value) -> None:
+    if isinstance(value, Number):
+        value = Number(numbers.checked_convert(w, target.type, value, is_element=True), target.type)
+    if isinstance(value, Number) and not target.shape:
+        store(w, target, Array(value.expr, (), target.type))
+    else:
+        store(w, target, stretched(w, as_array(w, value), target.shape))
+
+
+def update(w: ExitWriter, target: Array, arithmetic: numbers.Arithmetic, value: Value) -> Array:
+    """`target += value` and its like. All iterations of a parallel loop may add to one array."""
+    target, operand = w.stored(target), as_array(w, value)
+    operand = stretched(w, operand, target.shape)
+    working = promote(target.type, operand.type) if not operand.type.weak else target.type
+    element = arithmetic(w, working, Number(target.element, target.type), Number(operand.element, operand.type))
+    is_shared = (
+        bool(w.parallel_loops)
+        and variables(target.element).isdisjoint(w.parallel_loops)
+        and set(w.buffers[target.buffer].loops).isdisjoint(w.parallel_loops)
+    )
+    store(w, target, Array(element, target.shape, working), is_shared and working == target.type)
+    return target

@@ -1,0 +1,106 @@
+"""Functions that make arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.frontend.python.kinds import INT64
+from kernelgen.frontend.python.lowering import numbers
+from kernelgen.frontend.python.lowering.arrays import as_array, stretched
+from kernelgen.frontend.python.lowering.exits import ExitWriter
+from kernelgen.frontend.python.lowering.sequences import item_at, make_range
+from kernelgen.frontend.python.lowering.values import Array, Number, Value, axis, number, parts_of
+from kernelgen.frontend.python.lowering.views import at_least, known
+from kernelgen.ir.expr import Expr, Minus, TypeCast
+from kernelgen.ir.linear import add, compare
+from kernelgen.ir.numtype import BOOL, WEAK_FLOAT
+
+
+def _shape(w: ExitWriter, value: Value) -> tuple[Expr, ...]:
+    shape = tuple(w.index(number(extent), "extent") for extent in parts_of(value))
+    for extent in (extent for extent in shape if extent not in w.limits):
+        w.check(compare(extent, "<", 0), ValueError, "negative dimensions are not allowed")
+    return shape
+
+
+def _filled(w: ExitWriter, result: Any, shape: tuple[Expr, ...], value: Value) -> Array:
+    if value is None:
+        return w.allocate(shape, result.type, w.stem)
+    source = stretched(w, as_array(w, value), shape)
+    return Array(numbers.convert(w, result.type, Number(source.element, source.type)), shape, result.type)
+
+
+def constant_array(value: Number | None) -> Callable[..., Array]:
+    def lower(w: ExitWriter, result: Any, shape: Value, dtype: Value = None) -> Array:
+        return _filled(w, result, _shape(w, shape), value)
+
+    return lower
+
+
+def constant_like(value: Number | None) -> Callable[..., Array]:
+    def lower(w: ExitWriter, result: Any, a: Value, /, dtype: Value = None) -> Array:
+        return _filled(w, result, as_array(w, a).shape, value)
+
+    return lower
+
+
+def full(w: ExitWriter, result: Any, shape: Value, fill_value: Value, dtype: Value = None) -> Array:
+    return _filled(w, result, _shape(w, shape), fill_value)
+
+
+def full_like(w: ExitWriter, result: Any, a: Value, fill_value: Value, dtype: Value = None) -> Array:
+    return _filled(w, result, as_array(w, a).shape, fill_value)
+
+
+def copy(w: ExitWriter, result: Any, a: Value, /, dtype: Value = None) -> Array:
+    array = as_array(w, a)
+    return array if isinstance(a, tuple) and array.type == result.type else _filled(w, result, array.shape, array)
+
+
+def as_is(w: ExitWriter, result: Any, a: Value, /, dtype: Value = None) -> Array:
+    return a if isinstance(a, Array) and a.type == result.type else copy(w, result, a)
+
+
+def eye(w: ExitWriter, result: Any, n: Value, m: Value = None, /, *, dtype: Value = None) -> Array:
+    ones = Number(p.Comparison(axis(0), "==", axis(1)), BOOL)
+    return Array(w.cast(ones, result.type), _shape(w, (n, m or n)), result.type)
+
+
+def arange(w: ExitWriter, result: Any, *bounds: Value, dtype: Value = None) -> Array:
+    given, to = [w.fixed(number(bound)) for bound in bounds[:3]], result.type
+    if all(bound.type.kind in "biu" for bound in given):
+        items = make_range(w, *given)
+        return Array(w.cast(item_at(w, items, [axis(0)]), to), (w.extent(at_least(w, items.lengths[0], 0)),), to)
+    start, stop, step = (w.cast(x, WEAK_FLOAT) for x in (*[Number(0)] * (len(given) == 1), *given, Number(1))[:3])
+    w.check(p.Comparison(step, "==", 0), ZeroDivisionError, "division by zero")
+    count = TypeCast(INT64, numbers.call("ceil", p.Quotient(p.Sum((stop, Minus(start))), step)))
+    length = w.index(Number(p.Max((count, 0))), "extent")
+    # NumPy steps by the difference of its first two elements.
+    first, second = (w.cast(Number(x, WEAK_FLOAT), to) for x in (start, p.Sum((start, step))))
+    gap = w.fixed(Number(p.Sum((second, Minus(first))), to), "step").expr
+    return Array(p.Sum((first, p.Product((w.cast(Number(axis(0)), to), gap)))), (length,), to)
+
+
+def linspace(
+    w: ExitWriter,
+    result: Any,
+    start: Value,
+    stop: Value,
+    num: Value = None,
+    endpoint: Value = True,
+    *,
+    dtype: Value = None,
+) -> Array:
+    (count,) = _shape(w, num or Number(50))
+    working = result.type if result.type.kind == "c" else WEAK_FLOAT
+    first, last = (w.cast(w.fixed(number(bound)), working) for bound in (start, stop))
+    gaps = add(count, -1) if known(endpoint) else count
+    step = p.Quotient(p.Sum((last, Minus(first))), w.cast(Number(p.Max((gaps, 1))), working))
+    step = w.fixed(Number(step, working), "step").expr
+    element: Expr = p.Sum((p.Product((w.cast(Number(axis(0)), working), step)), first))
+    element = p.If(p.LogicalAnd((compare(axis(0), "==", gaps), compare(axis(0), ">", 0))), last, element)
+    element = numbers.call("floor", element) if result.type.kind in "iu" else element
+    return Array(w.cast(Number(element, working), result.type), (count,), result.type)

@@ -1,0 +1,324 @@
+"""Every function, operator, method and attribute that compiled code may use, with its lowering.
+
+A lowering takes the writer, the kind of its result, and the arguments that it supports, by their usual names.
+"""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.frontend.python.graph import Member, Unsupported, title
+from kernelgen.frontend.python.kinds import ArrayKind
+from kernelgen.frontend.python.lowering import arrays, creation, numbers, reductions, sequences, views
+from kernelgen.frontend.python.lowering.exits import ExitWriter
+from kernelgen.frontend.python.lowering.values import Array, Items, Number, Slice, Value, number
+from kernelgen.frontend.python.markers import prange
+from kernelgen.ir.expr import constant
+from kernelgen.ir.functions import ALIASES, FUNCTIONS
+from kernelgen.ir.linear import compare, simplify
+from kernelgen.ir.numtype import DTYPE_NAMES, WEAK_FLOAT, NumType
+
+Lowering = Callable[..., Value]
+
+
+@dataclass(frozen=True)
+class Rule:
+    lower: Lowering
+    # If so, it is not run on constants, which could take any amount of memory.
+    makes_arrays: bool = False
+
+
+def _each(arithmetic: numbers.Arithmetic) -> Lowering:
+    return lambda w, result, *values: arrays.elementwise(w, result, arithmetic, *values)
+
+
+def _ufunc(function: np.ufunc, arithmetic: numbers.Arithmetic) -> Lowering:
+    arity = function.nin
+
+    def lower(w: ExitWriter, result: Any, *values: Value, out: Value = None) -> Value:
+        target = values[arity] if len(values) > arity else out
+        if not isinstance(target, Array):
+            return arrays.elementwise(w, result, arithmetic, *values[:arity])
+        operands = [arrays.stretched(w, arrays.as_array(w, value), target.shape) for value in values[:arity]]
+        examples = [x.type.dtype.type(1).item() if x.type.weak else x.type.dtype.type(1) for x in operands]
+        with np.errstate(all="ignore"):
+            natural = ArrayKind(NumType(np.result_type(function(*examples))), len(target.shape))
+        arrays.store(w, target := w.stored(target), arrays.elementwise(w, natural, arithmetic, *operands))
+        return target
+
+    return lower
+
+
+def _in_place(arithmetic: numbers.Arithmetic, plain: Lowering) -> Lowering:
+    def lower(w: ExitWriter, result: Any, target: Value, value: Value) -> Value:
+        return (
+            arrays.update(w, target, arithmetic, value)
+            if isinstance(target, Array)
+            else plain(w, result, target, value)
+        )
+
+    return lower
+
+
+def _add(w: ExitWriter, result: Any, left: Value, right: Value) -> Value:
+    is_joined = isinstance(left, tuple) and isinstance(right, tuple)
+    return left + right if is_joined else arrays.elementwise(w, result, numbers.add, left, right)
+
+
+def _equality(relation: str) -> Lowering:
+    def lower(w: ExitWriter, result: Any, left: Value, right: Value) -> Value:
+        if isinstance(result, ArrayKind) or all(isinstance(side, (Number, Array)) for side in (left, right)):
+            return arrays.elementwise(w, result, numbers.comparison(relation), left, right)
+        same = sequences.tuples_equal(w, left, right)
+        return Number(same if relation == "==" else numbers.negation(same), result.type)
+
+    return lower
+
+
+def _contains(w: ExitWriter, result: Any, whole: Value, item: Value) -> Value:
+    if not isinstance(whole, tuple):
+        raise Unsupported("`in` needs a tuple on its right")
+    item = w.computed(item)
+    tests = (sequences.tuples_equal(w, item, other) for other in whole)
+    return Number(numbers.exact(w, p.LogicalOr((constant(False), *tests))), result.type)
+
+
+def _getitem(w: ExitWriter, result: Any, whole: Value, key: Value) -> Value:
+    if isinstance(whole, Array):
+        part = views.indexed(w, whole, key)
+        return part if isinstance(result, ArrayKind) else number(part)
+    if not isinstance(whole, tuple):
+        raise Unsupported("only arrays and tuples can be indexed")
+    if isinstance(key, Slice):
+        return whole[slice(*views.known(key.parts))]
+    if key.known is not None and -len(whole) <= key.known < len(whole):
+        return whole[key.known]
+    position = w.index(key)
+    fails = p.LogicalOr((compare(position, "<", -len(whole)), compare(position, ">=", len(whole))))
+    w.check(fails, IndexError, "tuple index out of range")
+    return sequences.chosen(w, result, whole, simplify(p.Remainder(position, len(whole))))
+
+
+def _setitem(w: ExitWriter, result: Any, whole: Value, key: Value, value: Value) -> None:
+    arrays.assign(w, views.indexed(w, w.stored(whole), key), value)
+
+
+def _slice(w: ExitWriter, result: Any, *bounds: Value) -> Slice:
+    given = tuple(bound and w.fixed(bound) for bound in bounds)
+    return Slice((None, *given, None) if len(given) == 1 else (*given, None)[:3])
+
+
+def _length(w: ExitWriter, result: Any, whole: Value, /) -> Number:
+    return Number(views.at_least(w, whole.lengths[0], 0) if isinstance(whole, Items) else whole.shape[0])
+
+
+def _transpose(w: ExitWriter, result: Any, a: Value, *axes: Value) -> Value:
+    order = views.known(axes[0] if len(axes) == 1 and not isinstance(axes[0], Number) else axes)
+    return views.transposed(a, order) if isinstance(a, Array) else a
+
+
+def _clip(w: ExitWriter, result: Any, a: Value, a_min: Value = None, a_max: Value = None) -> Value:
+    for bound, arithmetic in ((a_min, numbers.maximum), (a_max, numbers.minimum)):
+        a = a if bound is None else arrays.elementwise(w, result, arithmetic, a, bound)
+    return a
+
+
+def _np_round(w: ExitWriter, result: Any, a: Value, decimals: Value = None) -> Value:
+    places = decimals.known if decimals else 0
+    if not isinstance(places, int) or places < 0 or result.type.kind == "c":
+        raise Unsupported("np.round needs real numbers, and a constant number of decimals that is not negative")
+
+    def arithmetic(w: ExitWriter, to: NumType, value: Number) -> Any:
+        scale = w.cast(Number(constant(10.0**places), WEAK_FLOAT), to) if to.kind == "f" else None
+        x = w.cast(value, to)
+        return p.Quotient(numbers.call("rint", p.Product((x, scale))), scale) if scale else x
+
+    return arrays.elementwise(w, result, arithmetic, a)
+
+
+def _part(name: str) -> Lowering:
+    """The real part of a real array is the array. That of a complex one is a view, which cannot be written here."""
+
+    def lower(w: ExitWriter, result: Any, value: Value, /) -> Value:
+        if name == "real" and value.type.kind != "c":
+            return value if value.type == result.type else Number(w.cast(value, result.type), result.type)
+        found = arrays.elementwise(w, result, numbers.of_its_operand(name), value)
+        return found.freezing(value) if isinstance(found, Array) and value.type.kind == "c" else found
+
+    return lower
+
+
+def _fill(w: ExitWriter, result: Any, a: Value, value: Value, /) -> None:
+    arrays.assign(w, w.stored(a), value)
+
+
+def _for_constants(function: Any) -> Lowering:
+    def lower(w: ExitWriter, result: Any, *values: Value, **keywords: Value) -> Value:
+        raise Unsupported(f"{title(function)} is not supported here")
+
+    return lower
+
+
+_OPERATORS: dict[str, tuple[numbers.Arithmetic, Any]] = {
+    "add": (numbers.add, np.add), "sub": (numbers.subtract, np.subtract), "mul": (numbers.multiply, np.multiply),
+    "truediv": (numbers.divide, np.divide), "floordiv": (numbers.floor_divide, np.floor_divide),
+    "mod": (numbers.remainder, np.remainder), "pow": (numbers.power, np.power),
+    "lshift": (numbers.left_shift, np.left_shift), "rshift": (numbers.right_shift, np.right_shift),
+    "and": (numbers.bit_and, np.bitwise_and), "or": (numbers.bit_or, np.bitwise_or),
+    "xor": (numbers.bit_xor, np.bitwise_xor),
+    "lt": (numbers.comparison("<"), np.less), "le": (numbers.comparison("<="), np.less_equal),
+    "gt": (numbers.comparison(">"), np.greater), "ge": (numbers.comparison(">="), np.greater_equal),
+    "eq": (numbers.comparison("=="), np.equal), "ne": (numbers.comparison("!="), np.not_equal),
+    "neg": (numbers.negative, np.negative), "pos": (numbers.convert, np.positive),
+    "invert": (numbers.invert, np.invert), "abs": (numbers.absolute, np.absolute),
+}  # fmt: skip
+_TESTS = ("isnan", "isinf", "isfinite", "signbit")
+_TO_RADIANS, _TO_DEGREES = numbers.scaled(math.pi / 180), numbers.scaled(180 / math.pi)
+_MATH_NAMES = {"gamma": "tgamma"}
+
+
+def _arithmetic() -> dict[Any, Lowering]:
+    found: dict[Any, Lowering] = {}
+    ufuncs: dict[Any, numbers.Arithmetic] = {}
+    for name, (arithmetic, ufunc) in _OPERATORS.items():
+        plain = {"add": _add, "eq": _equality("=="), "ne": _equality("!=")}.get(name) or _each(arithmetic)
+        found[getattr(operator, name + "_" * (name in ("and", "or")))] = plain
+        if in_place := getattr(operator, f"i{name}", None):
+            found[in_place] = _in_place(arithmetic, plain)
+        ufuncs[ufunc] = arithmetic
+    for name in (*FUNCTIONS, *ALIASES, *_MATH_NAMES):
+        own = ALIASES.get(name, _MATH_NAMES.get(name, name))
+        plain_function = numbers.of_its_operand(own) if own in _TESTS else numbers.function(own)
+        if isinstance(ufunc := getattr(np, name, None), np.ufunc) and name not in ("remainder", "abs", "fmod", "ldexp"):
+            ufuncs[ufunc] = plain_function
+        if hasattr(math, name) and name != "ldexp":
+            is_whole = name in ("floor", "ceil", "trunc")
+            found[getattr(math, name)] = _each(
+                numbers.whole(own) if is_whole else plain_function if own in _TESTS else numbers.math_function(own)
+            )
+        if hasattr(cmath, name) and FUNCTIONS[own].takes_complex:
+            found[getattr(cmath, name)] = _each(plain_function)
+    others: dict[Any, numbers.Arithmetic] = {
+        np.minimum: numbers.minimum, np.maximum: numbers.maximum, np.sign: numbers.sign,
+        np.square: lambda w, to, x: numbers.power(w, to, x, Number(2)),
+        np.reciprocal: numbers.reciprocal, np.fmod: numbers.c_remainder,
+        np.fmin: numbers.ignoring_nan("fmin"), np.fmax: numbers.ignoring_nan("fmax"),
+        np.logical_and: numbers.logical(p.LogicalAnd), np.logical_or: numbers.logical(p.LogicalOr),
+        np.logical_not: lambda w, _, x: numbers.negation(numbers.truth(w, x)),
+        np.logical_xor: lambda w, _, x, y: p.Comparison(numbers.truth(w, x), "!=", numbers.truth(w, y)),
+        np.deg2rad: _TO_RADIANS, np.radians: _TO_RADIANS, np.rad2deg: _TO_DEGREES, np.degrees: _TO_DEGREES,
+    }  # fmt: skip
+    found |= {ufunc: _ufunc(ufunc, arithmetic) for ufunc, arithmetic in (ufuncs | others).items()}
+    casts = (int, float, bool, *(np.dtype(name).type for name in DTYPE_NAMES))
+    found |= dict.fromkeys(casts, lambda w, result, x, /: _each(_cast_for(x))(w, result, x))
+    return found | {
+        abs: found[operator.abs],
+        pow: lambda w, result, base, exp: found[operator.pow](w, result, base, exp),
+        round: lambda w, result, x, /: _each(numbers.whole("rint"))(w, result, x),
+        complex: _each(numbers.make_complex),
+        divmod: _divmod,
+        operator.not_: lambda w, result, x: Number(numbers.negation(numbers.truth(w, number(x))), result.type),
+        math.pow: _each(functools.partial(numbers.power, is_math=True)),
+        math.radians: _each(_TO_RADIANS),
+        math.degrees: _each(_TO_DEGREES),
+        np.where: lambda w, result, condition, x, y, /: _each(numbers.select)(w, result, condition, x, y),
+        np.clip: _clip,
+        np.round: _np_round,
+        np.around: _np_round,
+        np.real: _part("real"),
+        np.imag: _part("imag"),
+    }
+
+
+def _cast_for(value: Value) -> numbers.Arithmetic:
+    return numbers.convert if isinstance(value, Array) and value.shape else numbers.checked_convert
+
+
+def _divmod(w: ExitWriter, result: Any, left: Value, right: Value, /) -> Value:
+    operands = w.computed((left, right))
+    both = zip(result.items, (numbers.floor_divide, numbers.remainder), strict=True)
+    return tuple(arrays.elementwise(w, kind, arithmetic, *operands) for kind, arithmetic in both)
+
+
+def _reshape(w: ExitWriter, result: Any, a: Value, /, *shape: Value) -> Value:
+    return views.reshaped(w, arrays.as_array(w, a), shape)
+
+
+def _ravel(w: ExitWriter, result: Any, a: Value, /) -> Value:
+    array = arrays.as_array(w, a)
+    flat = views.reshaped(w, array, Number(-1))
+    # Unlike reshape, ravel copies whatever has gaps.
+    return flat if not array.is_view or views.has_no_gaps(w, array) else flat.freezing(array)
+
+
+_STRUCTURE: dict[Any, Lowering] = {
+    operator.getitem: _getitem, operator.setitem: _setitem, operator.contains: _contains, slice: _slice, len: _length,
+    range: lambda w, result, *bounds: sequences.make_range(w, *bounds),
+    prange: lambda w, result, *bounds: replace(sequences.make_range(w, *bounds), is_parallel=True),
+    iter: lambda w, result, iterable, /: sequences.items_of(w, result.item, iterable),
+    reversed: sequences.backwards, enumerate: sequences.numbered, zip: sequences.zipped, np.ndindex: sequences.ndindex,
+    np.transpose: _transpose, np.reshape: _reshape, np.ravel: _ravel,
+    np.expand_dims: lambda w, result, a, axis: views.with_new_axis(a, views.known(axis)),
+    np.shape: lambda w, result, a: tuple(map(Number, arrays.as_array(w, a).shape)),
+    np.size: lambda w, result, a: Number(views.size_of(w, arrays.as_array(w, a).shape)),
+    np.sum: reductions.reduction("sum"), np.prod: reductions.reduction("product"),
+    np.mean: reductions.reduction("sum", is_mean=True),
+    **dict.fromkeys((np.min, np.amin), reductions.reduction("min")),
+    **dict.fromkeys((np.max, np.amax), reductions.reduction("max")),
+    np.any: reductions.reduction("any"), np.all: reductions.reduction("all"),
+    np.argmin: reductions.position_of_extreme("<"), np.argmax: reductions.position_of_extreme(">"),
+    min: reductions.python_extreme("<"), max: reductions.python_extreme(">"), sum: reductions.python_sum,
+    np.dot: reductions.dot, np.matmul: reductions.matmul, operator.matmul: reductions.matmul,
+    np.outer: reductions.outer, np.linalg.norm: reductions.norm,
+}  # fmt: skip
+_CREATION: dict[Any, Lowering] = {
+    np.empty: creation.constant_array(None), np.empty_like: creation.constant_like(None),
+    np.zeros: creation.constant_array(Number(0)), np.zeros_like: creation.constant_like(Number(0)),
+    np.ones: creation.constant_array(Number(1)), np.ones_like: creation.constant_like(Number(1)),
+    np.full: creation.full, np.full_like: creation.full_like, np.arange: creation.arange,
+    np.linspace: creation.linspace, np.eye: creation.eye, np.identity: creation.eye,
+    np.array: creation.copy, np.copy: creation.copy, np.asarray: creation.as_is,
+}  # fmt: skip
+_ON_CONSTANTS = (operator.is_, operator.is_not, isinstance, np.dtype, np.finfo, np.iinfo, np.result_type, type)
+_METHODS = "sum prod mean min max any all argmin argmax dot copy reshape ravel transpose clip round conj conjugate"
+
+
+def _rules() -> dict[Any, Rule]:
+    found = {**_arithmetic(), **_STRUCTURE, **_CREATION, **{f: _for_constants(f) for f in _ON_CONSTANTS}}
+    found |= {Member(name, is_method=True): found[getattr(np, name)] for name in _METHODS.split()}
+    found |= {Member(name, is_method=False): found[getattr(np, name)] for name in ("shape", "size", "real", "imag")}
+    found |= {
+        Member("T", is_method=False): _transpose,
+        Member("itemsize", is_method=False): lambda w, result, a: Number(a.type.dtype.itemsize),
+        Member("astype", is_method=True): lambda w, result, a, dtype: _each(numbers.convert)(w, result, a),
+        Member("flatten", is_method=True): lambda w, result, a: creation.copy(w, result, _ravel(w, result, a)),
+        Member("fill", is_method=True): _fill,
+        Member("item", is_method=True): lambda w, result, a: Number(w.cast(number(a), result.type), result.type),
+    }
+    return {function: Rule(lower, function in _CREATION) for function, lower in found.items()}
+
+
+RULES = _rules()
+
+
+def rule_for(function: Any) -> Rule:
+    if isinstance(function, Member) and not function.is_method and function not in RULES:
+        return Rule(_for_constants(function))
+    if not isinstance(function, Hashable) or function not in RULES:
+        module = getattr(function, "__module__", None)
+        name = (
+            f"{module}.{title(function)}"
+            if module not in (None, "builtins", "_operator", __name__) and not isinstance(function, Member)
+            else title(function)
+        )
+        raise Unsupported(f"{name} is not supported" if callable(function) else f"{name} cannot be called here")
+    return RULES[function]

@@ -1,0 +1,277 @@
+"""Loops. One that may end early has a variable that says by which exit, and runs while that is zero.
+
+A loop whose array variables change, as in a swap, has a body for each state of them, and a
+variable that says which is next.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.config import MAX_LOOP_DEPTH, MAX_VERSIONS
+from kernelgen.frontend.python.graph import Block, Loop, Unsupported, spelling
+from kernelgen.frontend.python.kinds import INT64, NumberKind, is_known
+from kernelgen.frontend.python.lowering.blocks import TOO_MANY_VERSIONS, BlockRunner
+from kernelgen.frontend.python.lowering.exits import require_all
+from kernelgen.frontend.python.lowering.guards import Choice, extended
+from kernelgen.frontend.python.lowering.library import rule_for
+from kernelgen.frontend.python.lowering.paths import Frame, Path, numbers_in, with_numbers
+from kernelgen.frontend.python.lowering.sequences import item_at
+from kernelgen.frontend.python.lowering.values import (
+    Array,
+    Items,
+    Number,
+    Reducing,
+    Value,
+    axes,
+    exprs_of,
+    map_exprs,
+    map_parts,
+    names_in,
+    parts_of,
+)
+from kernelgen.frontend.python.lowering.writer import Draft, Nest, Scope
+from kernelgen.ir.expr import Expr, access, parts, substitute, variables, walk
+from kernelgen.ir.instruction import ENDLESS
+from kernelgen.ir.linear import add, difference, from_terms, terms
+
+_MOST_SHAPES = 4
+
+
+@dataclass
+class _Run:
+    """One loop under construction."""
+
+    loop: Loop
+    entry: Path
+    outer: Scope
+    names: tuple[str, ...]
+    # The variables that there were before it.
+    older: set[str]
+    states: list[dict[str, Value]] = field(default_factory=list)
+    transitions: set[Draft] = field(default_factory=set)
+    exits: list[tuple[Block, dict[str, Value]]] = field(default_factory=list)
+    exit_variable: Expr | None = None
+    state_variable: Expr | None = None
+    saved: dict[object, Expr] = field(default_factory=dict)
+    pool: dict[object, list[str]] = field(default_factory=dict)
+
+
+class LoopRunner(BlockRunner):
+    def _outside(self, run: _Run, stem: str, found: Any = INT64) -> Expr:
+        return self.w.variable(stem, found, is_mutable=True, loops=run.outer.loops)
+
+    def _loosened(self, run: _Run, name: str, value: Value) -> Value:
+        """A view that keeps moving or shrinking gets its start and its extents from variables."""
+        earlier = [state[name] for state in run.states[1:] if isinstance(state[name], Array)]
+        if not isinstance(value, Array) or value in earlier:
+            return value
+        if len({array.shape for array in earlier}) >= _MOST_SHAPES:
+            raise Unsupported(f"the array {spelling(name)!r} changes its shape from one iteration to the next")
+        if not any(array.buffer == value.buffer for array in earlier):
+            return value
+        index, own = [], variables(*axes(len(value.shape)))
+        for position in parts(value.element)[1]:
+            moving = from_terms({term: c for term, c in terms(position).items() if not own.isdisjoint(variables(term))})
+            index.append(add(self._variable(difference(position, moving)), moving))
+        first = run.states[0][name]
+        kept = first.shape if isinstance(first, Array) else ()
+        shape = tuple(extent if extent in kept else self._variable(extent) for extent in value.shape)
+        return replace(value, element=access(value.buffer, index), shape=shape)
+
+    def _variable(self, expr: Expr) -> Expr:
+        self.w.emit(variable := self.w.variable("bound", INT64), expr)
+        return variable
+
+    def _carried(self, run: _Run, name: str, value: Value, copies: list[tuple[Expr, Number]]) -> Value:
+        """A value that is no number, with variables of its own for all that the next iteration changes."""
+        w = self.w
+        buffers = {n for part in parts_of(value) if isinstance(part, (Array, Items)) for n in names_in(part)}
+        for buffer in sorted(
+            n for n in buffers if n in w.buffers and w.buffers[n].site is not None and n not in run.older
+        ):
+            kept = w.buffers[buffer]
+            kept.loops = kept.loops[: len(run.outer.loops)]
+            run.pool[kept.site] = list(dict.fromkeys([*run.pool.get(kept.site, ()), buffer]))
+        counter = itertools.count()
+        renamed: dict[str, Expr] = {}
+
+        def detach(part: Value) -> Value:
+            for node in (n for expr in exprs_of(part) for n in walk(expr)) if not isinstance(part, Number) else ():
+                is_variable = isinstance(node, p.Variable) and not node.name.startswith("'")
+                if is_variable and node.name not in {*run.older, *renamed, *w.sizes.values, *run.outer.loops}:
+                    if (buffer := w.buffers.get(node.name)) and buffer.site is not None:
+                        continue
+                    found = buffer.type if buffer else INT64
+                    if (key := (name, next(counter), found)) not in run.saved:
+                        run.saved[key] = self._outside(run, f"{spelling(name)}_at", found)
+                    renamed[node.name] = run.saved[key]
+                    copies.append((run.saved[key], Number(node, found)))
+            return part if isinstance(part, Number) else map_exprs(part, lambda expr: substitute(expr, renamed))
+
+        return map_parts(value, detach)
+
+    def _arrive(self, run: _Run, env: dict[str, Value], is_entry: bool = False) -> None:
+        """Put the values of the header's phis where the next iteration looks for them."""
+        w = self.w
+        state: dict[str, Value] = {}
+        copies: list[tuple[Expr, Number]] = []
+        for name in (phi.result or "" for phi in run.loop.header.phis):
+            value, kind = env[name], self.graph.types.get(name)
+            if not (kind and is_known(kind)):
+                given = numbers_in(value)
+                homes = [Number(self.home(name, k, part.type), part.type) for k, part in enumerate(given)]
+                copies += [(home.expr, part) for home, part in zip(homes, given, strict=True)]
+                value = with_numbers(value, iter(homes))
+            state[name] = value if is_entry else self._carried(run, name, self._loosened(run, name, value), copies)
+        self.copy_at_once(copies)
+        if state not in run.states:
+            run.states.append(state)
+            if len(run.states) > MAX_VERSIONS:
+                raise Unsupported(TOO_MANY_VERSIONS)
+        if not is_entry:
+            # Dropped again if there is only one state.
+            run.state_variable = run.state_variable or self._outside(run, "state")
+            run.transitions.add(w.emit(run.state_variable, run.states.index(state)))
+
+    def _leave(self, run: _Run, target: Block, env: dict[str, Value]) -> None:
+        w = self.w
+        last = {}
+        for name in sorted(names_in(tuple(env.values())).intersection(run.names)):
+            if name not in run.saved:
+                run.saved[name] = w.variable(f"{name}_last", INT64, loops=run.outer.loops)
+            w.emit(run.saved[name], p.Variable(name))
+            last[name] = run.saved[name]
+
+        def outside(part: Value) -> Value:
+            if isinstance(part, Number) and not names_in(part).isdisjoint(last):
+                part = Number(w.cast(part, part.type), part.type)
+            return map_exprs(part, lambda expr: substitute(expr, last))
+
+        run.exits.append((target, {name: map_parts(value, outside) for name, value in env.items()}))
+        run.exit_variable = run.exit_variable or self._outside(run, "exit")
+        w.emit(run.exit_variable, len(run.exits))
+
+    def _bodies(self, run: _Run, items: Items | None, is_parallel: bool) -> None:
+        w, frame, header = self.w, self.frames[-1], run.loop.header
+        start, spans = len(w.drafts), []
+        for state in run.states:
+            first = len(w.drafts)
+            self.item = items and item_at(w, items, [difference(p.Variable(name), items.first) for name in run.names])
+            arrivals = self.run_region(run.loop, header, Path((), {**run.entry.env, **state}))
+            with self.at(run.loop.place):
+                for target, path in ((target, path) for target, paths in arrivals.items() for path in paths):
+                    w.scope = self.scope_of(path.guard)
+                    if target is header:
+                        self._arrive(run, path.env)
+                    elif is_parallel:
+                        raise Unsupported(
+                            "a prange loop cannot be left by break or return, since its iterations run at once"
+                        )
+                    else:
+                        self._leave(run, target, path.env)
+            spans.append(w.drafts[first:])
+        w.scope = frame.scope
+        if len(run.states) == 1:
+            w.drafts[start:] = [draft for draft in w.drafts[start:] if draft not in run.transitions]
+            return
+        now = w.variable_for(Number(run.state_variable), "now")
+        w.drafts.insert(start, w.drafts.pop())
+        for number, drafts in enumerate(spans):
+            require_all(drafts, [p.Comparison(now, "==", number)])
+
+    def _open(self, loop: Loop, items: Items | None) -> tuple[tuple[str, ...], Scope]:
+        w = self.w
+        lengths = items.lengths if items else (ENDLESS,)
+        names = tuple(w.fresh(loop.name) for _ in lengths)
+        if len(w.scope.loops) + len(names) > MAX_LOOP_DEPTH:
+            raise Unsupported(f"loops are nested more than {MAX_LOOP_DEPTH} deep, which is the limit")
+        if not items:
+            w.note_hazard()
+        return names, w.looping(names, lengths, items.first if items else 0)
+
+    def _start_reductions(self, loop: Loop, env: dict[str, Value]) -> dict[str, Reducing]:
+        found = {}
+        for name in (phi.result or "" for phi in loop.header.phis):
+            if name in self.graph.reductions and isinstance(env[name], Number):
+                found[name] = Reducing(self.graph.reductions[name][0], env[name], self.w.scope.loops)
+        return found
+
+    def _finish_reduction(self, reducing: Reducing, start: int) -> Number:
+        w, total = self.w, reducing.initial
+        for accumulator, function in reducing.accumulators:
+            w.start_accumulator(start, accumulator, reducing.operation)
+            lower = rule_for(operator.add if reducing.operation == "sum" else function).lower
+            total = lower(w, NumberKind(total.type), total, Number(accumulator, total.type))
+        return w.fixed(total, "total")
+
+    def run_loop(self, loop: Loop, path: Path) -> list[tuple[Block, Path]]:
+        w, header = self.w, loop.header
+        w.scope = outer = self.scope_of(path.guard)
+        items: Items | None = path.env[header.test.args[0]] if loop.is_counted and header.test else None
+        if loop.is_counted and not items:
+            return []
+        is_prange = bool(items and items.is_parallel) and w.settings.parallel is not False
+        is_parallel = is_prange and not w.parallel_loops
+        with self.at(loop.place):
+            reductions = self._start_reductions(loop, path.env) if is_parallel else {}
+            run = _Run(loop, path, outer, (), set(w.buffers))
+            self._arrive(run, {**path.env, **reductions}, is_entry=True)
+            failures: list[Expr] = []
+            with w.loop_with_exits(loop):
+                run.names, scope = self._open(loop, items)
+                run.older, start = set(w.buffers), len(w.drafts)
+                nest = Nest(
+                    run.names,
+                    loop.place,
+                    "prange" if is_parallel else "inner prange" if is_prange else "for" if items else "while",
+                )
+                w.nests.append(nest)
+                self.frames.append(Frame(loop, scope))
+                around = w.pools, w.parallel_loops
+                w.pools = [*([] if is_parallel else w.pools), run.pool]
+                w.parallel_loops, w.scope = run.names if is_parallel else w.parallel_loops, scope
+                with w.status_of_its_own(outer) if is_parallel else contextlib.nullcontext(failures) as failures:
+                    self._bodies(run, items, is_parallel)
+                self.frames.pop()
+                (w.pools, w.parallel_loops), w.scope, w.place = around, outer, loop.place
+                self._close(run, nest, start)
+                for failure in failures:
+                    w.start_accumulator(start, failure, "max")
+                    w.pass_on(failure)
+                totals = {name: self._finish_reduction(reducing, start) for name, reducing in reductions.items()}
+                nest.notes += [f"{spelling(name)} is a reduction by {r.operation}" for name, r in reductions.items()]
+        return self._ways_out(run, totals)
+
+    def _close(self, run: _Run, nest: Nest, start: int) -> None:
+        w = self.w
+        if run.exit_variable:
+            require_all(w.drafts[start:], [p.Comparison(run.exit_variable, "==", 0)])
+            nest.notes += ["may end early"] * run.loop.is_counted
+        if len(run.states) > 1:
+            nest.notes.append(f"has a body for each of {len(run.states)} states of its arrays")
+        for variable in (run.exit_variable, run.state_variable if len(run.states) > 1 else None):
+            if variable:
+                w.drafts.insert(start, Draft(variable, 0, run.outer, w.place))
+
+    def _ways_out(self, run: _Run, totals: dict[str, Number]) -> list[tuple[Block, Path]]:
+        header, first = run.loop.header, 0 if run.loop.is_counted else 1
+        possible = frozenset(range(first, len(run.exits) + 1))
+
+        def by_exit(number: int) -> Any:
+            return extended(run.entry.guard, Choice(run.exit_variable, frozenset([number]), possible))
+
+        found = [(target, Path(by_exit(k), env)) for k, (target, env) in enumerate(run.exits, 1)]
+        for number, state in enumerate(run.states) if run.loop.is_counted else ():
+            self.w.env = {**run.entry.env, **state, **totals}
+            guard = extended(
+                by_exit(0), Choice(run.state_variable, frozenset([number]), frozenset(range(len(run.states))))
+            )
+            found.append((header.successors[1], self.across(header, header.successors[1], guard)))
+        return found

@@ -1,0 +1,110 @@
+"""Results: the kernel's outputs, and how Python values are made from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from kernelgen.frontend.python.graph import Unsupported
+from kernelgen.frontend.python.lowering.values import Array, Items, Number, Slice, Value, axes, placed
+from kernelgen.frontend.python.lowering.writer import Writer
+from kernelgen.ir.expr import parts, variables
+from kernelgen.ir.linear import terms
+
+# From the kernel's outputs and the function's inputs to a value.
+Recipe = Callable[[Sequence[Any], Sequence[Any]], Any]
+
+
+def first_output(outputs: Sequence[Any], inputs: Sequence[Any]) -> Any:
+    return outputs[0]
+
+
+def nothing(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
+    return None
+
+
+def _window(whole: Any, starts: Sequence[int], steps: Sequence[Sequence[int]], shape: Sequence[int]) -> Any:
+    """steps[own axis][axis of the whole]"""
+    if not isinstance(whole, np.ndarray):
+        raise TypeError("a jitted function can return an array on a device only whole; return a copy of this view")
+    if 0 in shape:
+        return np.empty(shape, whole.dtype)
+    strides = [sum(step * stride for step, stride in zip(row, whole.strides, strict=True)) for row in steps]
+    corner: Any = (*(slice(start, None) for start in starts), ...)
+    return as_strided(whole[corner], shape, strides)
+
+
+class Results:
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        # Numbers come back as Python's, and arrays as they are.
+        self.outputs: list[str] = []
+        self.numbers: set[str] = set()
+        # The arguments and captured arrays, as they came in.
+        self.inputs: list[Value] = []
+        # Views that have all the elements of an argument, in its order.
+        self.reshaped: set[Array] = set()
+        # The buffers that hold several arguments which overlap.
+        self.shared_memory: set[str] = set()
+
+    def output(self, name: str) -> Recipe:
+        if name not in self.outputs:
+            self.outputs.append(name)
+        position = self.outputs.index(name)
+        return (lambda outputs, _: outputs[position]) if position else first_output
+
+    def number(self, value: Number, stem: str = "result") -> Recipe:
+        w = self.writer
+        kind = None if value.type.weak else value.type.dtype.type
+        if value.known is not None:
+            known = kind(value.known) if kind else value.type.dtype.type(0).item().__class__(value.known)
+            return lambda *_: known
+        w.emit(variable := w.variable(stem, value.type), w.cast(value, value.type))
+        self.numbers.add(variable.name)
+        plain = self.output(variable.name)
+        return (lambda outputs, inputs: kind(plain(outputs, inputs))) if kind else plain
+
+    def array(self, array: Array) -> Recipe:
+        w = self.writer
+        if array in self.inputs and array.is_view:
+            position = self.inputs.index(array)
+            return lambda _, inputs: inputs[position]
+        array = w.stored(array, "result")
+        index, own = parts(array.element)[1], axes(len(array.shape))
+        source = w.buffers[array.buffer].source
+        is_linear = all(t in own or variables(t).isdisjoint(variables(*own)) for i in index for t in terms(i))
+        if array.frozen or not (is_linear or source is not None):
+            return self.array(w.copied(array, "result"))
+        whole: Recipe = self.output(array.buffer) if source is None else lambda _, inputs: inputs[source]
+        if array.buffer in self.shared_memory:
+            whole = self.output(array.buffer)
+        if index == own and array.shape == w.buffers[array.buffer].shape:
+            return whole
+        shape = self.recipe(tuple(map(Number, array.shape)), "result_extent")
+        if array in self.reshaped:
+            return lambda outputs, inputs: whole(outputs, inputs).reshape(shape(outputs, inputs))
+        if not is_linear:
+            raise Unsupported("this view of an argument cannot be returned; return a copy")
+        starts = self.recipe(tuple(Number(w.index(Number(placed(i, [0] * len(own))))) for i in index), "result_start")
+        steps = [[terms(i).get(position, 0) for i in index] for position in own]
+        # A new array owns its memory, which may be less than the buffer has.
+        is_new = source is None and array.shape == w.buffers[array.buffer].definition and index == own
+
+        def view(outputs: Sequence[Any], inputs: Sequence[Any]) -> Any:
+            found = _window(whole(outputs, inputs), starts(outputs, inputs), steps, shape(outputs, inputs))
+            return found.copy() if is_new else found
+
+        return view
+
+    def recipe(self, value: Value, stem: str = "result") -> Recipe:
+        if isinstance(value, (Items, Slice)):
+            raise Unsupported("a range, a slice or an iterator cannot be returned")
+        if isinstance(value, tuple):
+            items = [self.recipe(item, stem) for item in value]
+            return lambda outputs, inputs: tuple([item(outputs, inputs) for item in items])
+        if isinstance(value, (Number, Array)):
+            return self.number(value, stem) if isinstance(value, Number) else self.array(value)
+        return nothing if value is None else lambda *_: value

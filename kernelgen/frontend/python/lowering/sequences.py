@@ -1,0 +1,123 @@
+"""What a `for` loop runs over, and tuples."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pymbolic.primitives as p
+
+from kernelgen.frontend.python.graph import Unsupported
+from kernelgen.frontend.python.kinds import NumberKind, TupleKind
+from kernelgen.frontend.python.lowering import numbers
+from kernelgen.frontend.python.lowering.exits import ExitWriter
+from kernelgen.frontend.python.lowering.values import (
+    Array,
+    Items,
+    Number,
+    Value,
+    axes,
+    map_exprs,
+    number,
+    parts_of,
+    placed,
+)
+from kernelgen.frontend.python.lowering.views import count_of, flat_position, step_of
+from kernelgen.ir.expr import Expr, constant, substitute
+from kernelgen.ir.linear import add, compare, difference, multiply, simplify
+from kernelgen.ir.numtype import BOOL
+
+# In the item of a sequence, the `axis` variables are an array's, so the loops have others.
+_STEPS = tuple(p.Variable(f"'step{k}") for k in range(32))
+
+
+def item_at(w: ExitWriter, items: Items, positions: Sequence[Expr]) -> Value:
+    values = {step.name: position for step, position in zip(_STEPS, positions, strict=False)}
+
+    def edit(expr: Expr) -> Expr:
+        expr = placed(substitute(expr, values), ())
+        return simplify(expr) if w.sizes.is_index(expr) else expr
+
+    return map_exprs(items.item, edit)
+
+
+def make_range(w: ExitWriter, *bounds: Value) -> Items:
+    first, last, stride = (*[Number(0)] * (len(bounds) == 1), *map(number, bounds), Number(1))[:3]
+    start, stop, step = w.index(first, "start"), w.index(last, "stop"), step_of(w, stride, "the step of a range")
+    length = w.index(Number(count_of(w, start, stop, step)), "count")
+    is_own_loop = step == 1 and w.sizes.is_affine(start)
+    value = add(start, multiply(step, _STEPS[0]))
+    return Items(Number(value), (length,), start if is_own_loop else 0)
+
+
+def chosen(w: ExitWriter, kind: Any, items: Sequence[Value], position: Expr) -> Value:
+    """The item of a tuple at a position that is no constant."""
+    if isinstance(kind, TupleKind):
+        return tuple(chosen(w, part, [item[k] for item in items], position) for k, part in enumerate(kind.items))
+    if not isinstance(kind, NumberKind):
+        raise Unsupported("only numbers can be taken from a tuple at a position that is no constant")
+    found = Number(w.cast(items[-1], kind.type) if items else 0, kind.type)
+    for k in reversed(range(len(items) - 1)):
+        is_here = Number(compare(position, "==", k), BOOL)
+        found = Number(numbers.select(w, kind.type, is_here, items[k], found), kind.type)
+    return found
+
+
+def items_of(w: ExitWriter, kind: Any, value: Value) -> Items:
+    """`kind` is that of an item."""
+    if isinstance(value, Array):
+        array = w.stored(value)
+        row = array.seen((_STEPS[0], *axes(len(array.shape) - 1)), array.shape[1:])
+        return Items(row if row.shape else number(row), array.shape[:1])
+    if isinstance(value, tuple):
+        return Items(chosen(w, kind, w.computed(value), _STEPS[0]), (len(value),))
+    assert isinstance(value, Items)
+    return value
+
+
+def _in_one_loop(w: ExitWriter, kind: Any, value: Value) -> Items:
+    items = items_of(w, kind, value)
+    if len(items.lengths) != 1:
+        raise Unsupported("np.ndindex of several axes cannot be zipped or reversed")
+    return items
+
+
+def backwards(w: ExitWriter, result: Any, sequence: Value, /) -> Items:
+    items = _in_one_loop(w, result.item, sequence)
+    return Items(
+        item_at(w, items, [difference(add(items.lengths[0], -1), _STEPS[0])]), items.lengths, 0, items.is_parallel
+    )
+
+
+def numbered(w: ExitWriter, result: Any, iterable: Value, start: Value = None) -> Items:
+    items = items_of(w, result.item.items[1], iterable)
+    count = add(flat_position(_STEPS[: len(items.lengths)], items.lengths), w.index(number(start or Number(0))))
+    return replace(items, item=(Number(count), items.item), first=0)
+
+
+def zipped(w: ExitWriter, result: Any, *iterables: Value, strict: Value = None) -> Items:
+    each = [_in_one_loop(w, kind, value) for kind, value in zip(result.item.items, iterables, strict=True)]
+    lengths = [items.lengths[0] for items in each]
+    for length in lengths[1:] if strict and strict.known else ():
+        one, other = (simplify(p.Max((n, 0))) for n in (length, lengths[0]))
+        w.check(compare(one, "!=", other), ValueError, "the arguments of zip have different lengths")
+    return Items(tuple(items.item for items in each), (w.index(Number(simplify(p.Min(tuple(lengths)))), "count"),))
+
+
+def ndindex(w: ExitWriter, result: Any, *shape: Value) -> Items:
+    lengths = tuple(w.index(number(extent), "count") for extent in parts_of(shape))
+    for length in lengths:
+        w.check(compare(length, "<", 0), ValueError, "negative dimensions are not allowed")
+    return Items(tuple(map(Number, _STEPS[: len(lengths)])), lengths)
+
+
+def tuples_equal(w: ExitWriter, one: Value, other: Value) -> Expr:
+    if isinstance(one, Array) or isinstance(other, Array):
+        raise Unsupported("arrays cannot be compared inside tuples, or with them")
+    if isinstance(one, tuple) and isinstance(other, tuple) and len(one) == len(other):
+        return numbers.exact(w, p.LogicalAnd((constant(True), *map(functools.partial(tuples_equal, w), one, other))))
+    if isinstance(one, Number) and isinstance(other, Number):
+        return numbers.comparison("==")(w, BOOL, one, other)
+    return constant(not isinstance(one, (tuple, Number)) and one == other)

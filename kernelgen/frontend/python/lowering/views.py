@@ -1,0 +1,195 @@
+"""Indexing, slicing, transposing and reshaping, none of which moves an element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import pymbolic.primitives as p
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from kernelgen.frontend.python.graph import Unsupported
+from kernelgen.frontend.python.lowering.exits import ExitWriter
+from kernelgen.frontend.python.lowering.signs import is_nonnegative
+from kernelgen.frontend.python.lowering.values import Array, Number, Slice, Value, axes, axis, number, parts_of
+from kernelgen.ir.expr import Expr, Negative, parts, variables
+from kernelgen.ir.linear import add, compare, difference, multiply, simplify, terms
+
+
+def known(value: Value) -> Any:
+    """A constant argument as Python has it."""
+    if isinstance(value, tuple):
+        return tuple(map(known, value))
+    return value.known if isinstance(value, Number) else value
+
+
+def _from_the_start(w: ExitWriter, value: Number, extent: Expr) -> Expr:
+    """A position, which counts from the end if it is negative."""
+    position = w.index(value)
+    if is_nonnegative(w, position):
+        return position
+    if w.holds(position, "<", 0):
+        return add(position, extent)
+    return p.If(compare(position, "<", 0), add(position, extent), position)
+
+
+def _position(w: ExitWriter, value: Number, extent: Expr, dimension: int) -> Expr:
+    position = w.index(Number(_from_the_start(w, value, extent)))
+    is_free_of_data = w.sizes.is_affine(difference(position, extent)) and w.sizes.is_affine(position)
+    is_free_of_data &= w.open_loops.isdisjoint(variables(position))
+    if is_free_of_data or w.settings.boundscheck or isinstance(value.known, int):
+        fails = p.LogicalOr((compare(position, "<", 0), compare(position, ">=", extent)))
+        w.check(fails, IndexError, f"index out of bounds for axis {dimension}")
+    if not is_free_of_data:
+        w.note_hazard()
+    return position
+
+
+def at_least(w: ExitWriter, value: Expr, bound: Expr) -> Expr:
+    return (
+        value
+        if w.holds(value, ">=", bound)
+        else bound
+        if w.holds(value, "<=", bound)
+        else simplify(p.Max((value, bound)))
+    )
+
+
+def at_most(w: ExitWriter, value: Expr, bound: Expr) -> Expr:
+    return (
+        value
+        if w.holds(value, "<=", bound)
+        else bound
+        if w.holds(value, ">=", bound)
+        else simplify(p.Min((value, bound)))
+    )
+
+
+def step_of(w: ExitWriter, value: Number, what: str) -> Expr:
+    """A constant if it can be, since only that keeps a loop affine."""
+    step = w.index(value, "step")
+    if w.settings.pins_steps and w.sizes.is_affine(step) and variables(step) <= w.sizes.values.keys():
+        step = w.sizes.pinned(step)
+    w.check(compare(step, "==", 0), ValueError, f"{what} must not be zero")
+    return 1 if step == 0 else step
+
+
+def count_of(w: ExitWriter, start: Expr, stop: Expr, step: Expr) -> Expr:
+    """How many steps stay short of `stop`. It may be negative."""
+    gap = difference(stop, start)
+    if isinstance(step, int):
+        return simplify(p.FloorDiv(add(gap if step > 0 else Negative(gap), abs(step) - 1), abs(step)))
+    return simplify(Negative(p.FloorDiv(simplify(Negative(gap)), step)))
+
+
+def _sliced(w: ExitWriter, bounds: Slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
+    """(start, step, length)"""
+    first, stop, stride = bounds.parts
+    step = step_of(w, stride, "the step of a slice") if stride else 1
+
+    def directed(forwards: Expr, backwards: Expr) -> Expr:
+        return simplify(p.If(compare(step, ">", 0), forwards, backwards))
+
+    low, high = directed(0, -1), directed(extent, add(extent, -1))
+
+    def clipped(value: Number | None, default: Expr) -> Expr:
+        if value is None:
+            return w.index(Number(default))
+        return w.index(Number(at_most(w, at_least(w, _from_the_start(w, value, extent), low), high)))
+
+    start, end = clipped(first, directed(low, high)), clipped(stop, directed(high, low))
+    if first is None and stop is None and step in (1, -1):
+        return start, step, extent
+    return start, step, w.extent(at_least(w, count_of(w, start, end, step), 0), limit=extent)
+
+
+def indexed(w: ExitWriter, array: Array, key: Value) -> Array:
+    items = list(key) if isinstance(key, tuple) else [key]
+    missing = len(array.shape) - sum(item is not None and item is not ... for item in items)
+    where = next((k for k, item in enumerate(items) if item is ...), len(items))
+    items[where : where + 1] = [Slice((None, None, None))] * missing
+    index: list[Expr] = []
+    shape: list[Expr] = []
+    for item in items:
+        if item is None:
+            shape.append(1)
+        elif isinstance(item, Slice):
+            start, step, length = _sliced(w, item, array.shape[len(index)])
+            index.append(add(start, multiply(step, axis(len(shape)))))
+            shape.append(length)
+        else:
+            index.append(_position(w, number(item), array.shape[len(index)], len(index)))
+    return array.seen(index, shape)
+
+
+def transposed(array: Array, order: Sequence[int] | None = None) -> Array:
+    rank = len(array.shape)
+    order = normalize_axis_tuple(order, rank) if order else range(rank)[::-1]
+    return array.seen([axis(order.index(k)) for k in range(rank)], [array.shape[k] for k in order])
+
+
+def with_new_axis(array: Array, where: int) -> Array:
+    where = normalize_axis_index(where, len(array.shape) + 1)
+    index = [axis(k + (k >= where)) for k in range(len(array.shape))]
+    return array.seen(index, (*array.shape[:where], 1, *array.shape[where:]))
+
+
+def size_of(w: ExitWriter, shape: Sequence[Expr]) -> Expr:
+    return w.extent(multiply(1, *shape))
+
+
+def flat_position(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    return functools.reduce(lambda high, low: add(multiply(high, low[1]), low[0]), zip(index, shape, strict=True), 0)
+
+
+def has_no_gaps(w: ExitWriter, array: Array) -> bool:
+    """Whether a view is sure to be contiguous in C order."""
+    buffer, index = w.buffers[array.buffer], parts(array.element)[1]
+    real = [k for k, extent in enumerate(array.shape) if extent != 1]
+    if not real or (array in w.results.reshaped and not array.frozen):
+        return True
+    rank, tail = len(index), index[len(index) - len(real) :]
+    return (
+        buffer.order == "C"
+        and len(real) <= rank
+        and variables(*index[: rank - len(real)]).isdisjoint(variables(*axes(len(array.shape))))
+        and terms(tail[0]).get(axis(real[0])) == 1
+        and tail[1:] == tuple(map(axis, real[1:]))
+        and tuple(array.shape[k] for k in real[1:]) == (buffer.definition or buffer.shape)[rank - len(real) + 1 :]
+    )
+
+
+def _mismatch(w: ExitWriter, fails: Expr) -> None:
+    w.check(fails, ValueError, "cannot reshape the array into this shape")
+
+
+def reshaped(w: ExitWriter, array: Array, wanted: Value) -> Array:
+    shape = [w.index(number(extent), "extent") for extent in parts_of(wanted)]
+    if shape.count(-1) > 1:
+        raise Unsupported("reshape can find only one extent")
+    size, given = size_of(w, array.shape), size_of(w, [extent for extent in shape if extent != -1])
+    for extent in (extent for extent in shape if extent != -1):
+        _mismatch(w, compare(extent, "<", 0))
+    if -1 in shape:
+        _mismatch(w, compare(given, "==", 0))
+        _mismatch(w, compare(simplify(p.Remainder(size, given or 1)), "!=", 0))
+        shape[shape.index(-1)] = w.extent(p.FloorDiv(size, given or 1), limit=size)
+    else:
+        _mismatch(w, compare(size, "!=", given))
+    old, new = ([k for k, extent in enumerate(extents) if extent != 1] for extents in (array.shape, shape))
+    index: list[Expr] = [0] * len(array.shape)
+    # Axes that keep their length at either end stay affine.
+    for end in (0, -1):
+        while old and new and (array.shape[old[end]] == shape[new[end]] or len(old) == len(new) == 1):
+            index[old.pop(end)] = axis(new.pop(end))
+    position = flat_position([axis(k) for k in new], [shape[k] for k in new])
+    for k in reversed(old):
+        length = array.shape[k] or 1
+        index[k] = position if k == old[0] else simplify(p.Remainder(position, length))
+        position = simplify(p.FloorDiv(position, length))
+    found = array.seen(index, shape)
+    is_dense = array.is_view and has_no_gaps(w, array)
+    if is_dense and (array in w.results.inputs or array in w.results.reshaped):
+        w.results.reshaped.add(found)
+    return found.freezing(array) if len(old) > 1 and not is_dense else found

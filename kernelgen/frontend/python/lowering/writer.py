@@ -1,0 +1,291 @@
+"""The instructions and variables of the kernel under construction."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pymbolic.primitives as p
+from pytools import UniqueNameGenerator
+
+from kernelgen.analysis.boxes import Unbounded, window
+from kernelgen.errors import Place
+from kernelgen.frontend.python.graph import Unsupported, spelling
+from kernelgen.frontend.python.kinds import INT64
+from kernelgen.frontend.python.lowering.sizes import Sizes
+from kernelgen.frontend.python.lowering.values import Array, Number, Value, axes, map_parts, names_in
+from kernelgen.ir.affine import between, region_of
+from kernelgen.ir.expr import Datum, Expr, Literal, Neutral, TypeCast, access, constant, parts, variables
+from kernelgen.ir.linear import TRUE, add, simplify
+from kernelgen.ir.numtype import PYTHON_TYPES, NumType
+from kernelgen.polyhedra.region import Region
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`parallel` is None for the loops that say prange, and True for operations on whole arrays too."""
+
+    parallel: bool | None = None
+    boundscheck: bool = False
+    checks_arithmetic: bool = True
+    # Whether a step that is a parameter may be taken for a constant.
+    pins_steps: bool = True
+
+
+@dataclass(frozen=True)
+class Scope:
+    loops: tuple[str, ...]
+    domain: Region
+    predicates: tuple[Expr, ...] = ()
+
+
+@dataclass(eq=False)
+class Draft:
+    """An instruction, before its temporaries have their instance axes."""
+
+    assignee: Expr
+    expression: Expr
+    scope: Scope
+    place: Place
+    accumulates: str | None = None
+    is_atomic: bool = False
+
+    def require(self, predicate: Expr) -> None:
+        if predicate not in self.scope.predicates:
+            self.scope = replace(self.scope, predicates=(predicate, *self.scope.predicates))
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A scalar or an array. Its values may pass from iteration to iteration of all loops but `loops`."""
+
+    type: NumType
+    shape: tuple[Expr, ...]
+    loops: tuple[str, ...] = ()
+    # The position among the function's inputs, for an array that comes from outside.
+    source: int | None = None
+    # "C", "F", or "" if the caller's array has gaps.
+    order: str = "C"
+    is_accumulator: bool = False
+    # Whether it is assigned again while copies of it may still be needed.
+    is_mutable: bool = False
+    # What made it, for a loop that carries it into its next iteration.
+    site: object = None
+    definition: Expr | None = None
+
+
+@dataclass
+class Nest:
+    """Loops that the user wrote, or that an operation on arrays became."""
+
+    loops: tuple[str, ...]
+    place: Place
+    kind: str
+    notes: list[str] = field(default_factory=list)
+
+
+class Writer:
+    """`env` has the values that are alive. One that is not computed yet is, before what it reads is written."""
+
+    place: Place
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.fresh = UniqueNameGenerator()
+        self.sizes = Sizes(self.fresh)
+        self.drafts: list[Draft] = []
+        self.buffers: dict[str, Buffer] = {}
+        self.nests: list[Nest] = []
+        self.env: dict[str, Value] = {}
+        self.scope = Scope((), Region.everything())
+        # That nothing has been raised or returned, once something may have been.
+        self.running: tuple[Expr, ...] = ()
+        # The loops that only data bounds, and affine upper bounds of extents that are data.
+        self.open_loops: set[str] = set()
+        self.limits: dict[Expr, Expr] = {}
+        self.parallel_loops: tuple[str, ...] = ()
+        # The value that is being made, and what new variables are named after.
+        self.site: object = None
+        self.stem = ""
+        self.operands: tuple[Value, ...] = ()
+        # For each loop that carries arrays: site -> the buffers that it takes turns with.
+        self.pools: list[dict[object, list[str]]] = []
+
+    def holds(self, left: Expr, relation: str, right: Expr) -> bool:
+        return self.sizes.holds(p.Comparison(left, relation, right), self.scope.domain)
+
+    def under(self, scope: Scope, condition: Expr) -> Scope:
+        if condition == TRUE:
+            return scope
+        if self.sizes.is_affine(condition):
+            return replace(scope, domain=(scope.domain & region_of(condition)).simplified())
+        return replace(scope, predicates=(*scope.predicates, condition))
+
+    @contextmanager
+    def within(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        yield
+        self.scope = outer
+
+    def span(self, name: str, first: Expr, length: Expr) -> tuple[Region, tuple[Expr, ...]]:
+        """The domain and the data bounds of a new loop."""
+        self.sizes.integers.add(name)
+        if self.sizes.is_affine(length):
+            return between(first, name, add(first, length)), ()
+        self.open_loops.add(name)
+        self.note_hazard()
+        bound = p.Comparison(p.Variable(name), "<", Datum(self.variable_for(Number(add(first, length)), "count")))
+        return region_of(p.Comparison(first, "<=", p.Variable(name))), (bound,)
+
+    def looping(self, names: Sequence[str], lengths: Sequence[Expr], first: Expr = 0) -> Scope:
+        scope = self.scope
+        for name, length in zip(names, lengths, strict=True):
+            domain, bounds = self.span(name, first, length)
+            scope = Scope((*scope.loops, name), scope.domain & domain, (*scope.predicates, *bounds))
+        return scope
+
+    def loop_names(self, stem: str, count: int) -> tuple[str, ...]:
+        return tuple(self.fresh(f"{stem}_{'ijklmn'[k % 6]}") for k in range(count))
+
+    @contextmanager
+    def over(self, shape: Sequence[Expr], stem: str) -> Iterator[tuple[Expr, ...]]:
+        """Loops over the elements of an array, whose iterations are independent."""
+        names = self.loop_names(stem, len(shape))
+        if names:
+            self.nests.append(Nest(names, self.place, "inner array" if self.parallel_loops else "array"))
+        with self.within(self.looping(names, shape)):
+            yield tuple(map(p.Variable, names))
+
+    def note_hazard(self) -> None:
+        """Data decides what runs or what is accessed here, so nothing may go on after an error."""
+
+    def variable(self, stem: str, found: NumType, **properties: Any) -> Expr:
+        name = self.fresh(stem or "t")
+        self.buffers[name] = Buffer(NumType(found.dtype), (), **{"loops": self.scope.loops, **properties})
+        return p.Variable(name)
+
+    def emit(self, assignee: Expr, expression: Expr, **properties: Any) -> Draft:
+        scope = replace(self.scope, predicates=(*self.running, *self.scope.predicates))
+        self.drafts.append(draft := Draft(assignee, expression, scope, self.place, **properties))
+        return draft
+
+    def start_accumulator(self, position: int, accumulator: Expr, operation: str) -> None:
+        self.drafts.insert(position, Draft(accumulator, Neutral(operation), self.scope, self.place))
+
+    def cast(self, value: Number, to: NumType) -> Expr:
+        """The value in exactly this dtype, whatever it then meets."""
+        dtype, known = to.dtype, value.known
+        if known is not None:
+            if dtype == np.int64 and not -(2**63) <= known < 2**63:
+                raise Unsupported(f"the integer {known} does not fit in 64 bits")
+            if natural := next((kind for kind, held in PYTHON_TYPES.items() if held.dtype == dtype), None):
+                return constant(natural(known))
+            return TypeCast(NumType(dtype), constant(float(known)) if dtype.kind == "f" else value.expr)
+        is_wide = value.type.kind in "iu" and self.sizes.is_index(value.expr)
+        return (
+            value.expr if (np.int64 if is_wide else value.type.dtype) == dtype else TypeCast(NumType(dtype), value.expr)
+        )
+
+    def is_steady(self, expr: Expr) -> bool:
+        """Whether it has the same value wherever it stands, and costs little."""
+        if isinstance(expr, p.Variable) and (buffer := self.buffers.get(expr.name)):
+            return not buffer.is_mutable
+        return isinstance(expr, (Literal, p.Variable)) or self.sizes.is_index(expr)
+
+    def variable_for(self, value: Number, stem: str = "") -> Expr:
+        if isinstance(value.expr, p.Variable) and value.expr.name in self.buffers and self.is_steady(value.expr):
+            return value.expr
+        self.emit(variable := self.variable(stem, value.type, definition=value.expr), self.cast(value, value.type))
+        return variable
+
+    def fixed(self, value: Number, stem: str = "") -> Number:
+        """A number that may be used often, and later."""
+        return value if self.is_steady(value.expr) else Number(self.variable_for(value, stem), value.type)
+
+    def index(self, value: Number, stem: str = "index") -> Expr:
+        """An integer as an expression in loops, sizes and steady int64 variables, which may be simplified."""
+        expr = self.fixed(Number(self.cast(value, INT64)), stem).expr
+        return self.sizes.linear(simplify(expr)) if self.sizes.is_index(expr) else expr
+
+    def extent(self, expr: Expr, limit: Expr | None = None) -> Expr:
+        """`limit` is an extent that this one does not pass."""
+        expr = self.index(Number(simplify(expr)), "extent")
+        if limit is not None and not self.sizes.is_affine(expr):
+            self.limits[expr] = self.limits.get(limit, limit)
+        return expr
+
+    def capacity(self, extent: Expr) -> Expr:
+        """A bound in the parameters alone on an extent that data decides."""
+        raise NotImplementedError
+
+    def _room_for(self, extent: Expr) -> Expr:
+        bound, parameters = self.limits.get(extent, extent), self.sizes.values.keys()
+        if not self.sizes.is_affine(bound):
+            return self.capacity(extent)
+        if variables(bound) <= parameters:
+            return bound
+        try:
+            found = window(self.scope.domain & between(0, "'element", bound), "'element", (), parameters)
+        except Unbounded:
+            return self.capacity(extent)
+        return add(found.base, found.size)
+
+    def allocate(self, shape: Sequence[Expr], found: NumType, stem: str = "") -> Array:
+        found = NumType(found.dtype)
+        pooled = [name for pool in self.pools for name in pool.get(self.site, ()) if self.buffers[name].type == found]
+        alive = names_in((*self.env.values(), *self.operands)) if pooled else set()
+        free = (name for name in pooled if name not in alive and self.buffers[name].definition == tuple(shape))
+        if (name := next(free, None)) is None:
+            room, name = tuple(map(self._room_for, shape)), self.fresh(stem or "array")
+            self.buffers[name] = Buffer(
+                found, room, self.scope.loops, is_mutable=True, site=self.site, definition=tuple(shape)
+            )
+        return Array(access(name, axes(len(shape))), tuple(shape), found, is_view=True)
+
+    def fill(self, target: Array, element: Callable[[tuple[Expr, ...]], Number], **properties: Any) -> None:
+        with self.over(target.shape, target.buffer) as index:
+            self.emit(target.at(index).expr, self.cast(element(index), target.type), **properties)
+
+    def copied(self, array: Array, stem: str = "") -> Array:
+        self.fill(copy := self.allocate(array.shape, array.type, stem), array.at)
+        return copy
+
+    def stored(self, array: Array, stem: str = "") -> Array:
+        return array if array.is_view else replace(self.copied(array, stem), frozen=array.frozen)
+
+    def computed(self, value: Value, stem: str = "") -> Value:
+        """The value with nothing left to compute."""
+
+        def compute(part: Value) -> Value:
+            if isinstance(part, Number):
+                return self.fixed(part, stem)
+            return self.stored(part, stem) if isinstance(part, Array) else part
+
+        return map_parts(value, compute)
+
+    def before_writing(self, name: str) -> None:
+        def keep(stem: str, part: Value) -> Value:
+            if isinstance(part, Array) and name in part.frozen:
+                raise Unsupported(FROZEN)
+            is_stale = isinstance(part, (Number, Array)) and name in names_in(part)
+            return self.computed(part, stem) if is_stale else part
+
+        for key, value in self.env.items():
+            site, self.site = self.site, key
+            self.env[key] = map_parts(value, functools.partial(keep, spelling(key)))
+            self.site = site
+
+    def write(self, assignee: Expr, value: Number) -> None:
+        name = parts(assignee)[0]
+        self.before_writing(name)
+        self.emit(assignee, self.cast(value, self.buffers[name].type))
+
+
+FROZEN = (
+    "the real or imaginary part of an array, and a reshaped array with gaps, cannot be written, "
+    "nor can their originals while they are in use. Call copy() on them first."
+)

@@ -1,0 +1,23 @@
+"""What a function to be compiled may name of kernelgen's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def prange(*bounds: int) -> range:
+    """`range` for a loop whose iterations may run at once. `jit` checks that they can."""
+    return range(*bounds)
+
+
+class Jitted:
+    """What the front end needs to know of a jitted function, its own or one that is called."""
+
+    py_func: Any
+    # Its file as it was when it was decorated.
+    _lines: tuple[str, ...]
+    _inline: str | None
+    # The dtypes of variables, of parameters and of the result, where they were declared.
+    _locals: Mapping[str, Any]
+    _returns: Any

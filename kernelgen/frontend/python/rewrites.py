@@ -1,0 +1,35 @@
+"""Making the typed graph smaller."""
+
+from __future__ import annotations
+
+import operator
+
+from kernelgen.frontend.python.graph import Graph
+from kernelgen.frontend.python.kinds import example, is_known, kind_of
+
+_NEVER_RAISE = ("constant", "copy", "tuple", "phi", "undefine", "argument", "item")
+
+
+def fold_constants(graph: Graph) -> None:
+    """Operations whose result is known become that constant, and calls through a variable become direct."""
+    for _, op in graph.all_ops():
+        kind = graph.types.get(op.result or "")
+        if op.kind == "call" and op.detail is operator.call:
+            op.detail, op.args = example(graph.types[op.args[0]]), op.args[1:]
+        is_for_its_effect = op.kind == "call" and kind == kind_of(None)
+        if kind and is_known(kind) and op.kind != "phi" and not is_for_its_effect:
+            op.kind, op.detail, op.args, op.keywords = "constant", example(kind, is_exact=True), (), ()
+
+
+def remove_dead_code(graph: Graph) -> None:
+    """What may raise stays, though nothing uses its result."""
+    definitions = {op.result: op for _, op in graph.all_ops()}
+    pending = [op for _, op in graph.all_ops() if op.kind not in _NEVER_RAISE]
+    needed = set(pending)
+    while pending:
+        fresh = {definitions[name] for name in pending.pop().args if name in definitions} - needed
+        needed |= fresh
+        pending += fresh
+    for block in graph.blocks:
+        block.phis = [op for op in block.phis if op in needed]
+        block.ops = [op for op in block.ops if op in needed]

@@ -1,0 +1,34 @@
+"""PolyBench, programs in NumPy's style, and random functions, against CPython."""
+
+import array_programs
+import numpy as np
+import polybench
+import pytest
+import random_functions
+
+import kernelgen as kg
+
+PROGRAMS = polybench.PROGRAMS | array_programs.PROGRAMS
+PARALLEL = [name for name, program in PROGRAMS.items() if "prange" in program.function.__code__.co_names]
+
+
+@pytest.mark.parametrize(
+    ("name", "where"),
+    [
+        *((name, "c") for name in PROGRAMS),
+        *((name, "opencl") for name in sorted({*PARALLEL, *array_programs.PROGRAMS})),
+    ],
+)
+def test_a_program(name, where):
+    program = PROGRAMS[name]
+    ours, theirs = (program.arguments(*program.small) for _ in range(2))
+    compiled = kg.jit(program.function, target=where)
+    for actual, expected in zip((compiled(*ours), *ours), (program.function(*theirs), *theirs), strict=True):
+        if expected is not None:
+            np.testing.assert_allclose(actual, expected, rtol=1e-5 if name == "deriche" else 1e-9, atol=1e-12)
+    assert name not in PARALLEL or ("threads" if where == "c" else "groups") in compiled.annotate()
+
+
+@pytest.mark.parametrize("first", range(0, 300, 10))
+def test_random_functions(first):
+    assert {random_functions.check(seed) for seed in range(first, first + 10)} <= {"agreed", "raised alike"}
