@@ -88,7 +88,7 @@ def _obstacle(kernel: Kernel, lowered: Lowered, nest: Nest, is_device: bool) -> 
 
 def with_parallel_loops(kernel: Kernel, lowered: Lowered, is_device: bool, takes_arrays: bool) -> Kernel:
     for nest in (nest for nest in lowered.nests if nest.loops and nest.loops[0] in kernel.all_inames()):
-        instruction = _inside(kernel, nest.loops[0])[0]
+        instruction = _inside(lowered.kernel, nest.loops[0])[0]
         kinds = ("prange", *("array",) * takes_arrays, *("reduction",) * (takes_arrays and is_device))
         owner = any(
             n.kind.endswith(("array", "prange")) and set(n.loops) & set(instruction.loops) for n in lowered.nests
