@@ -43,7 +43,11 @@ class Branches:
     def _only_serves(self, instruction: Instruction, node: Node) -> bool:
         """Whether it is a part of a reduction or a copy, whose value never leaves an iteration of this loop."""
         temporary = self.memory.kernel.temporary_variables.get(instruction.target)
-        is_helper = temporary is not None and (temporary.is_partial_result or temporary.is_accumulator or not (temporary.is_vouched_for or temporary.alias_of))
+        is_helper = temporary is not None and (
+            temporary.is_partial_result
+            or temporary.is_accumulator
+            or not (temporary.is_vouched_for or temporary.alias_of)
+        )
         return is_helper and node in self.scope(instruction.target)
 
     def can_test(self, predicate: Expr, loops: Collection[str]) -> bool:

@@ -206,6 +206,8 @@ class Program:
     notes: tuple[str, ...] = ()
     tables: tuple[tuple[Buffer, Table], ...] = ()
     preambles: tuple[str, ...] = ()
+    # The functions that it calls, each under its name in the target. The last argument of one is its result.
+    subroutines: tuple[Program, ...] = ()
 
 
 # A run-time bounds check that fails puts its number, plus this, in the variable STATUS.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from kernelgen.analysis.tree import Loop, Order
 from kernelgen.analysis.types import infer_types, type_of
@@ -24,6 +24,7 @@ from kernelgen.ir.foreign import preamble_texts
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType
+from kernelgen.ir.subroutine import Subroutine
 from kernelgen.polyhedra.budget import budget
 from kernelgen.schedule.device import arrange_for_device
 from kernelgen.schedule.in_place import accumulate_in_place
@@ -119,6 +120,16 @@ def _for_device(plan: Plan, memory: Memory, machine: Machine) -> tuple[tuple[Sta
     ]
 
 
+def _subroutines(called: Iterable[object]) -> tuple[Program, ...]:
+    """Each after those that it calls. They are plain sequential code, so any machine will do."""
+    found: dict[str, Program] = {}
+    for subroutine in sorted((function for function in called if isinstance(function, Subroutine)), key=repr):
+        program = generate(subroutine.kernel, subroutine.kernel.args, Machine(vector_bytes=16))
+        found |= {inner.name: inner for inner in program.subroutines}
+        found[repr(subroutine)] = replace(program, name=repr(subroutine), subroutines=())
+    return tuple(found.values())
+
+
 def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Machine) -> Program:
     """`args` are the program's arguments as the caller will lay them out."""
     plan = legal_plan(kernel)
@@ -143,6 +154,7 @@ def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Ma
             (memory.buffers[name], t.table) for name, t in plan.kernel.tables.items() if t.table and name in used
         ),
         preambles=preamble_texts(plan.kernel, types.values(), memory.values.functions),
+        subroutines=_subroutines(function.callable for function in memory.values.functions),
     )
     passes: dict[str, Callable[[Program], Program]] = {
         "vectorize": functools.partial(vectorize, vector_bytes=machine.vector_bytes),

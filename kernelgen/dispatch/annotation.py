@@ -58,6 +58,8 @@ def _remarks(version: Version) -> dict[tuple[str, int, str], list[str]]:
     remarks: dict[tuple[str, int, str], dict[str, None]] = defaultdict(dict)
     for place, name, kind in version.graph.assignments:
         remarks[place.source, place.line, place.text][f"{name}: {kind}"] = None
+    for place, fate in version.graph.calls:
+        remarks[place.source, place.line, place.text][fate] = None
     for nest in version.lowered.nests:
         if nest.kind in ("for", "while", "prange", "inner prange") or any(
             _pieces(version.kernel, loop) for loop in nest.loops

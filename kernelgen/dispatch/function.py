@@ -23,7 +23,7 @@ from kernelgen.frontend.python.inputs import Input
 from kernelgen.frontend.python.kinds import Kind
 from kernelgen.frontend.python.lowering.writer import Settings
 from kernelgen.frontend.python.markers import Jitted
-from kernelgen.frontend.python.pipeline import passes
+from kernelgen.frontend.python.pipeline import typed_graph
 from kernelgen.frontend.python.source import Watched, lines_of, source_of
 from kernelgen.ir.kernel import Kernel, Options
 from kernelgen.signatures import checked
@@ -169,7 +169,7 @@ class JitFunction(Jitted):
 
     def _prepared(self, args: Sequence[Any]) -> _Call:
         if (kinds := self._kinds(args)) not in self._typed:
-            *_, (_, graph) = passes(self, kinds, watched := Watched())
+            graph = typed_graph(self, kinds, watched := Watched(), self._wishes.settings, self._wishes.options)
             self._typed[kinds] = _Typed(graph, watched)
             self._renew()
         typed = self._typed[kinds]
@@ -220,7 +220,12 @@ class JitFunction(Jitted):
     def passes(self, /, *args: Any, **kwargs: Any) -> dict[str, str]:
         """The function as each pass leaves it, by the name of the pass."""
         version = self._version_for(args, kwargs)
-        shown = {name: str(graph) for name, graph in passes(self, version.graph.arguments, Watched())}
+        shown: dict[str, str] = {}
+
+        def show(name: str, graph: Graph) -> None:
+            shown[name] = str(graph)
+
+        typed_graph(self, version.graph.arguments, Watched(), self._wishes.settings, self._wishes.options, show)
         return shown | {"lower": str(version.lowered.kernel), "schedule": str(version.kernel)}
 
 

@@ -35,7 +35,7 @@ from kernelgen.runtime.binding import Binding
 from kernelgen.runtime.compiled import CompiledKernel, HostArray
 from kernelgen.runtime.formulas import formula
 from kernelgen.runtime.reference_c import compiled_code
-from kernelgen.runtime.reference_numbers import FOLDS, IndexValue, apply
+from kernelgen.runtime.reference_numbers import FOLDS, IndexValue, apply, cast
 from kernelgen.runtime.reference_values import Evaluator
 from kernelgen.transform.declare import redefine
 
@@ -70,6 +70,12 @@ class _Interpreter(Evaluator):
                 memory[where] = result
 
         return run
+
+    def run_subroutine(self, kernel: Kernel, operands: Sequence[Any]) -> Any:
+        types, (*arguments, result) = infer_types(kernel, {}), kernel.args
+        scalars = {arg.name: cast(value, types[arg.name]) for arg, value in zip(arguments, operands, strict=True)}
+        _Interpreter(kernel, types, {result.name: (found := np.zeros((), types[result.name].dtype))}, scalars).run()
+        return found[()]
 
     def code(self, instruction: Instruction) -> Callable[[], None]:
         """C text is compiled by itself. Temporaries are copied in and back."""

@@ -40,6 +40,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.printing import show
+from kernelgen.ir.subroutine import Subroutine
 from kernelgen.polyhedra.region import Region
 from kernelgen.runtime.compiled import HostArray, out_of_bounds
 from kernelgen.runtime.reference_c import compiled_function
@@ -86,6 +87,9 @@ class Evaluator:
                 read = {datum: int(self.evaluator(datum, fixed, domain)()) for datum in data}
                 domain &= region_of(rewrite(condition, read.get))
         return {value for (value,) in self.points(domain.without(inner - {loop}), [loop], fixed)}
+
+    def run_subroutine(self, kernel: Kernel, operands: Sequence[Any]) -> Any:
+        raise NotImplementedError
 
     def type(self, expr: Expr) -> NumType:
         found = type_of(expr, self.types)
@@ -144,6 +148,9 @@ class Evaluator:
             case Widened(_, child):
                 inner, result = sub(child), self.type(expr)
                 return lambda: cast(inner(), result)
+            case Invocation(_, arguments, Subroutine() as subroutine):
+                operands = list(map(sub, arguments))
+                return lambda: self.run_subroutine(subroutine.kernel, [operand() for operand in operands])
             case Invocation(_, arguments):
                 function, values = (
                     compiled_function(self.kernel, expr, list(map(self.type, arguments))),

@@ -166,4 +166,6 @@ C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
 
 
 def needs_float64(program: Program) -> bool:
-    return any(value.dtype in (np.float64, np.complex128) for value in values_in(program.body))
+    return any(value.dtype in (np.float64, np.complex128) for value in values_in(program.body)) or any(
+        map(needs_float64, program.subroutines)
+    )

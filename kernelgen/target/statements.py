@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -189,7 +190,20 @@ class Printer(ExpressionPrinter):
         opening = f"for ({self.type(self.index_type)} {name} = {self.index(loop.first)[0]}; {name} {bound}; {step})"
         yield from self.block(opening, loop.body)
 
+    def subroutine(self, program: Program) -> str:
+        printer = copy.copy(self)
+        Printer.__init__(printer, program)
+        printer.definitions = self.definitions
+        *arguments, result = program.arguments
+        kind, name = self.type(result.dtype), printer.names[result.name]
+        qualifier = self.helper_qualifier.replace("inline", "").strip()
+        parameters = ", ".join(map(printer.parameter, arguments)) or "void"
+        opening = f"{qualifier} __attribute__((noinline)) {kind} {program.name}({parameters})"
+        body = [f"{kind} {name}[1];", *printer.statements(program.body), f"return {name}[0];"]
+        return "\n".join([opening.strip(), "{", *indented(body), "}"])
+
     def assembled(self, head: Iterable[str], functions: Iterable[str]) -> str:
         """The head, then the helpers that the functions turned out to need, then the functions."""
-        functions = [*self.program.preambles, *(self.table(*table) for table in self.program.tables), *functions]
+        tables, subroutines = (self.table(*table) for table in self.program.tables), self.program.subroutines
+        functions = [*self.program.preambles, *tables, *map(self.subroutine, subroutines), *functions]
         return "\n\n".join(filter(None, ("\n".join(head), *self.definitions.values(), *functions))) + "\n"

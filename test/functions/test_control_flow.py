@@ -355,3 +355,32 @@ def test_a_view_that_shrinks_in_a_loop():
         return total, a
 
     assert_as_cpython(f, (fractions(19), np.array([2])))
+
+
+def test_what_is_inlined(target):
+    @kg.jit(inline="never")
+    def steps(n, most=20):
+        count = 0
+        while n > 1 and count < most:
+            n = 3 * n + 1 if n % 2 else n // 2
+            count += 1
+        return count
+
+    @kg.jit(inline="never")
+    def inverse(x):
+        return 1 / x
+
+    def long(x, y):
+        for _ in range(3):
+            x, y = x * y - x * x + 0.5 * y - 0.25 * x * y * y + x - y, y * y - x * y + 0.125 * x - y * x * x + y - x
+            x, y = x * y - x * x + 0.25 * y - 0.5 * x * y * y + x - y, y * y - x * y + 0.125 * y - y * x * x + y - x
+        return x if x > y else y + steps(7)
+
+    def f(a):
+        for i in kg.prange(len(a)):
+            a[i] = long(a[i] / 9, 0.1) + long(0.1, a[i] / 9) + steps(i) + inverse(i + 1)
+
+    text = assert_as_cpython(f, (fractions(9),), target=target).annotate()
+    assert all(
+        fate in text for fate in ("steps is called", "long is inlined", "long is called", "inverse is inlined, since")
+    )

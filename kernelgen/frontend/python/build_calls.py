@@ -17,8 +17,11 @@ from kernelgen.errors import KernelgenError
 from kernelgen.frontend.python.build_expressions import UNKNOWN, Frame
 from kernelgen.frontend.python.build_statements import Consumer, StatementBuilder
 from kernelgen.frontend.python.graph import Block, Graph, Member, Unsupported, refusal
+from kernelgen.frontend.python.inlining import Inlining
 from kernelgen.frontend.python.markers import Jitted, prange
 from kernelgen.frontend.python.source import Definition, Source, Watched, is_generator, own_nodes, source_of
+
+_WHY_INLINED = ", since only a function of numbers that returns one and cannot raise can be called"
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,9 @@ def _assigned(definition: Definition) -> list[str]:
 
 
 class Builder(StatementBuilder):
-    def __init__(self, name: str, watched: Watched) -> None:
+    def __init__(self, name: str, watched: Watched, inlining: Inlining) -> None:
         super().__init__(name, watched)
+        self.inlining = inlining
         self.under_way: list[Definition] = []
 
     def callee(self, found: Any) -> Callee | None:
@@ -124,7 +128,7 @@ class Builder(StatementBuilder):
             function, operands = Member(node.func.attr, is_method=True), [node.func.value, *operands]
         elif function is UNKNOWN:
             function, operands = operator.call, [node.func, *operands]
-        elif len(operands) == 1 and isinstance(operands[0], ast.Starred) and function in TAKE_A_SHAPE:
+        elif len(operands) == 1 and isinstance(operands[0], ast.Starred) and function is np.ndindex:
             operands = [operands[0].value]
         result = self.apply(function, node, *self.values(operands))
         self.block.ops[-1].keywords = tuple(keyword.arg or "" for keyword in node.keywords)
@@ -173,6 +177,17 @@ class Builder(StatementBuilder):
         for key, default in callee.defaults.items():
             if key not in bound:
                 bound[key] = (default, UNKNOWN) if callee.enclosing else (self.constant(default, node), default)
+        wish = callee.jitted._inline if callee.jitted else None
+        if not (on_yield or callee.enclosing) and (outlined := self.inlining.choose(callee, callee.definition, wish)):
+            return self.apply(outlined, node, *(bound[parameter.name][0] for parameter in parameters))
+        self.graph.calls.append(
+            (self.frame.source.place(node), f"{name} is inlined" + _WHY_INLINED * (wish == "never"))
+        )
+        return self.body_of(callee, bound, on_yield)
+
+    def body_of(
+        self, callee: Callee, bound: Mapping[str, tuple[str, Any]], on_yield: Callable[[str], None] | None = None
+    ) -> str:
         result, end = self.hidden(), Block()
 
         def on_return(value: str, statement: ast.AST) -> None:
@@ -231,18 +246,16 @@ class Builder(StatementBuilder):
         self.under_way.remove(node)
 
 
-TAKE_A_SHAPE = (np.ndindex,)
-
-
 def _is_function(known: Any) -> bool:
     return callable(known) or isinstance(known, Callee)
 
 
-def build_graph(jitted: Jitted, known: Sequence[Any], watched: Watched) -> Graph:
+def build_graph(jitted: Jitted | Callee, known: Sequence[Any], watched: Watched, inlining: Inlining) -> Graph:
     """`known` has the object that each argument is, where that is a function."""
-    builder = Builder(jitted.py_func.__name__.strip("<>"), watched)
+    builder = Builder("", watched, inlining)
     callee = builder.callee(jitted)
     assert callee
+    builder.graph.name = callee.function.__code__.co_name.strip("<>")
     node = callee.definition
     builder.frame = Frame(callee.function, callee.source, {})
     try:
@@ -257,6 +270,10 @@ def build_graph(jitted: Jitted, known: Sequence[Any], watched: Watched) -> Graph
         builder.jump(None)
 
     arguments = {name: (builder.emit("argument", node, detail=k), known[k]) for k, name in enumerate(names)}
-    builder.run(callee, "", arguments, on_return)
+    if isinstance(jitted, Callee):
+        # A subroutine has one result, so its returns meet.
+        on_return(builder.body_of(callee, arguments), node)
+    else:
+        builder.run(callee, "", arguments, on_return)
     builder.graph.drop_unreachable()
     return builder.graph

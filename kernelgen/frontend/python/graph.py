@@ -126,6 +126,8 @@ class Graph:
     arguments: tuple[Any, ...] = ()
     # (place, variable, type) of each assignment, for `annotate`.
     assignments: list[tuple[Place, str, Any]] = field(default_factory=list)
+    # What became of each call of a Python function.
+    calls: list[tuple[Place, str]] = field(default_factory=list)
     # What the passes find out, by the names of values.
     types: dict[str, Any] = field(default_factory=dict)
     live_in: dict[Block, set[str]] = field(default_factory=dict)

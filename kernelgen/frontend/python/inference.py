@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from kernelgen.errors import KernelgenError, Place
 from kernelgen.frontend.python.graph import Block, Graph, Op, Unsupported, refusal, spelling
+from kernelgen.frontend.python.inlining import Outlined
 from kernelgen.frontend.python.kinds import (
     ArrayKind,
     Kind,
@@ -63,6 +64,8 @@ def _kind(op: Op, args: Sequence[Kind], arguments: Sequence[Kind]) -> Kind | Non
             if not isinstance(args[0], ArrayKind):
                 raise Unsupported(f"{args[0]} cannot be unpacked")
             return TupleKind((item_kind(args[0]),) * op.detail)
+        case "call" if isinstance(op.detail, Outlined):
+            return op.detail.subroutine(args)[1]
         case "call":
             function, count = op.detail, len(args) - len(op.keywords)
             keywords, args = dict(zip(op.keywords, args[count:], strict=True)), args[:count]
@@ -156,6 +159,8 @@ def infer_kinds(graph: Graph) -> None:
     for _, op in graph.all_ops():
         if op.kind != "phi" and op.result in graph.types and (name := spelling(op.result)):
             graph.assignments.append((op.place, name, graph.types[op.result]))
+        if isinstance(op.detail, Outlined):
+            graph.calls.append((op.place, f"{op.detail.__name__} is called"))
 
 
 def check_support(graph: Graph) -> None:

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from kernelgen.config import timed
-from kernelgen.frontend.python.build_calls import build_graph
+from kernelgen.errors import KernelgenError
+from kernelgen.frontend.python.build_calls import Callee, build_graph
 from kernelgen.frontend.python.graph import Graph
 from kernelgen.frontend.python.inference import check_support, infer_kinds
-from kernelgen.frontend.python.kinds import Kind
+from kernelgen.frontend.python.inlining import Inlining, MustInline
+from kernelgen.frontend.python.inputs import Input
+from kernelgen.frontend.python.kinds import Kind, NumberKind
 from kernelgen.frontend.python.liveness import find_last_uses
+from kernelgen.frontend.python.lowering.function import lower
+from kernelgen.frontend.python.lowering.writer import Settings
 from kernelgen.frontend.python.markers import Jitted
 from kernelgen.frontend.python.rewrites import fold_constants, remove_dead_code
 from kernelgen.frontend.python.source import Watched
 from kernelgen.frontend.python.ssa import find_dominators, guard_unassigned, to_ssa
 from kernelgen.frontend.python.variables import find_reductions, leave_ssa
+from kernelgen.ir.kernel import Options
+from kernelgen.ir.subroutine import Subroutine
+from kernelgen.polyhedra.budget import budget
 
-# They stand between `build_graph`, which also inlines, and `lower`, which needs the sizes of a call.
+# They stand between `build_graph`, which also inlines as `inlining` says, and `lower`, which needs the sizes of a call.
 PASSES: tuple[Callable[[Graph], None], ...] = (
     find_dominators,
     # Before SSA, so that the flags get their phis like any variable.
@@ -34,14 +43,56 @@ PASSES: tuple[Callable[[Graph], None], ...] = (
 )
 
 
-def passes(jitted: Jitted, arguments: Sequence[Kind], watched: Watched) -> Iterator[tuple[str, Graph]]:
-    """Each pass by name, with the graph as it leaves it."""
-    known: list[Any] = [getattr(kind, "value", None) for kind in arguments]
-    with timed("build_graph"):
-        graph = build_graph(jitted, known, watched)
-    graph.arguments = tuple(arguments)
-    yield "build_graph", graph
-    for step in PASSES:
-        with timed(step.__name__):
-            step(graph)
-        yield step.__name__, graph
+def _subroutine(
+    watched: Watched,
+    settings: Settings,
+    options: Options,
+    active: tuple[object, ...],
+    callee: Callee,
+    kinds: tuple[Kind, ...],
+) -> tuple[Subroutine, NumberKind] | None:
+    """None if the callee is more than arithmetic. What is wrong with it is then reported when it is inlined."""
+    if callee.definition in active:
+        return None
+    try:
+        graph = typed_graph(callee, kinds, watched, settings, options, active=(*active, callee.definition))
+        inputs = [Input(f"x{k}", kind) for k, kind in enumerate(kinds)]
+        with budget(f"jit of {graph.name!r}"):
+            lowered = None if graph.captured else lower(graph, kinds, inputs, replace(settings, parallel=False))
+    except KernelgenError:
+        return None
+    results = [graph.types[op.args[0]] for _, op in graph.all_ops() if op.kind == "return"]
+    if not lowered or lowered.has_status or len(lowered.numbers) != 1 or not isinstance(results[0], NumberKind):
+        return None
+    if any(array.shape for array in lowered.kernel.arrays.values()):
+        return None
+    return Subroutine(replace(lowered.kernel, options=options)), NumberKind(results[0].type)
+
+
+def typed_graph(
+    function: Jitted | Callee,
+    arguments: Sequence[Kind],
+    watched: Watched,
+    settings: Settings,
+    options: Options,
+    show: Callable[[str, Graph], None] = lambda *_: None,
+    active: tuple[object, ...] = (),
+) -> Graph:
+    """`show` sees the graph after each pass."""
+    known = [getattr(kind, "value", None) for kind in arguments]
+    inlining = Inlining(functools.partial(_subroutine, watched, settings, options, active))
+    while True:
+        inlining.copies.clear()
+        with timed("build_graph"):
+            graph = build_graph(function, known, watched, inlining)
+        graph.arguments = tuple(arguments)
+        show("build_graph", graph)
+        try:
+            for step in PASSES:
+                with timed(step.__name__):
+                    step(graph)
+                show(step.__name__, graph)
+        except MustInline as signal:
+            inlining.forced.update(signal.args)
+        else:
+            return graph

@@ -196,7 +196,13 @@ def result_kind(function: Any, args: Sequence[Kind], keywords: Mapping[str, Kind
 
         def tried_with(kind: Kind) -> Any:
             value = example(kind, any(kind is other for other in exact))
-            return 0.5 if function in (math.atanh, math.log) and not isinstance(value, complex) and isinstance(kind, NumberKind) else value
+            return (
+                0.5
+                if function in (math.atanh, math.log)
+                and not isinstance(value, complex)
+                and isinstance(kind, NumberKind)
+                else value
+            )
 
         return kind_of(_tried(function, [*map(tried_with, args)], {n: tried_with(k) for n, k in keywords.items()}))
     except (ArithmeticError, ValueError, TypeError, LookupError, AttributeError) as error:

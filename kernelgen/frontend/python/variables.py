@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,7 +59,7 @@ def _reduction(graph: Graph, loop: Loop, phi: Op) -> tuple[str, set[str]] | None
     members, operations, phis = [phi.result or ""], set(), [phi]
     for name in members:
         for _, op in (use for use in graph.uses[name] if loop.holds(use[0]) and use[1] is not phi):
-            if op.kind == "call" and op.detail in FOLDS and len(op.args) == 2:
+            if op.kind == "call" and isinstance(op.detail, Hashable) and op.detail in FOLDS and len(op.args) == 2:
                 operations.add(FOLDS[op.detail])
                 if op.detail in SUBTRACTIONS and op.args[0] != name:
                     return None

@@ -12,6 +12,8 @@ import pymbolic.primitives as p
 
 from kernelgen.config import MAX_VERSIONS
 from kernelgen.frontend.python.graph import Block, Loop, Op, Unsupported, refusal, spelling
+from kernelgen.frontend.python.inlining import Outlined
+from kernelgen.frontend.python.kinds import NumberKind
 from kernelgen.frontend.python.lowering import numbers
 from kernelgen.frontend.python.lowering.guards import Choice
 from kernelgen.frontend.python.lowering.library import rule_for
@@ -28,7 +30,7 @@ from kernelgen.frontend.python.lowering.values import (
     parts_of,
 )
 from kernelgen.frontend.python.variables import SUBTRACTIONS
-from kernelgen.ir.expr import Negative, walk
+from kernelgen.ir.expr import Invocation, Negative, walk
 from kernelgen.ir.linear import FALSE, TRUE, compare
 from kernelgen.ir.numtype import BOOL
 
@@ -152,6 +154,10 @@ class BlockRunner(Paths):
                 w.leave(tuple(args), op.detail)
             case "call" if any(isinstance(arg, Reducing) for arg in args):
                 return self.accumulate(op, args)
+            case "call" if isinstance(op.detail, Outlined):
+                subroutine, _ = op.detail.subroutine([NumberKind(arg.type) for arg in args])
+                operands = tuple(w.cast(arg, arg.type) for arg in args)
+                return Number(Invocation(subroutine.name, operands, subroutine), kind.type)
             case "call":
                 count = len(args) - len(op.keywords)
                 return rule_for(op.detail).lower(
