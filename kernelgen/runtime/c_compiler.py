@@ -26,7 +26,7 @@ _paused_runtimes: set[int] = set()
 
 
 def compiler_flags(options: Options, uses_threads: bool) -> list[str]:
-    flags = ["-O3", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
+    flags = ["-O3", "-pipe", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
     flags.append(f"-ffp-contract={'fast' if options.fma else 'off'}")
     if platform.machine().lower() in ("x86_64", "amd64"):
         # gcc prefers half the width, and for AMD it avoids FMA in sums. clang ignores the parameter.

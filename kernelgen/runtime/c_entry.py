@@ -28,6 +28,12 @@ FACTORY = "kg_make_entry"
 KERNEL = "kg_kernel"
 
 _SUPPORT = """
+/* What follows is mostly calls into Python. Optimising it would take longer than all the rest. */
+#ifdef __clang__
+#pragma clang optimize off
+#else
+#pragma GCC optimize("O0")
+#endif
 typedef struct kg_object { intptr_t count; struct kg_object *type; } kg_object;
 typedef struct {
   char *start; kg_object *owner; intptr_t bytes, itemsize; int readonly, rank;
