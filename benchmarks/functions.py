@@ -10,7 +10,7 @@ import os
 import statistics
 import timeit
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import FunctionType
 
@@ -48,17 +48,28 @@ def contestants(program: Program, **options: bool) -> dict[str, Function]:
     }
 
 
-def check(program: Program, functions: Mapping[str, Function]) -> None:
-    outcomes = []
-    for name in ("ours", "numba"):
-        arguments = program.arguments(*program.large)
-        outcomes.append([np.asarray(value) for value in (functions[name](*arguments), *arguments) if value is not None])
-    for ours, theirs in zip(*outcomes, strict=True):
+def outcome(returned: object, arguments: Sequence[object]) -> list[np.ndarray]:
+    return [np.asarray(value) for value in (returned, *arguments) if value is not None]
+
+
+def assert_same(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
+    for ours, theirs in zip(actual, expected, strict=True):
+        # Most arrays are inputs, and this is much cheaper than a comparison with tolerances.
+        if np.array_equal(ours, theirs):
+            continue
         if theirs.dtype.kind == "f":
             tolerance = 1e-4 if theirs.dtype == np.float32 else 1e-8
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * np.abs(theirs).mean())
         else:
             np.testing.assert_array_equal(ours, theirs)
+
+
+def check(program: Program, functions: Mapping[str, Function]) -> None:
+    outcomes = []
+    for name in ("ours", "numba"):
+        arguments = program.arguments(*program.large)
+        outcomes.append(outcome(functions[name](*arguments), arguments))
+    assert_same(*outcomes)
 
 
 def first_calls(program: Program, functions: Mapping[str, Function]) -> Times:
