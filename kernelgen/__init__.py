@@ -12,6 +12,9 @@ from kernelgen.counts.memory import get_mem_access_map
 from kernelgen.counts.operations import get_op_map
 from kernelgen.counts.synchronization import get_synchronization_map
 from kernelgen.dispatch.function import jit
+from kernelgen.autoschedule.entry import auto_schedule, schedule_script
+from kernelgen.frontend.dsl.text_transforms import cut_iname
+from kernelgen.transform.cutting import move_instructions
 from kernelgen.emission import emit
 from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError, ToolchainError
 from kernelgen.explanation import explain
@@ -116,6 +119,10 @@ from kernelgen.transform.temporaries import (
 njit = jit
 
 __all__ = [
+    "auto_schedule",
+    "schedule_script",
+    "cut_iname",
+    "move_instructions",
     "AddressSpace",
     "ArgumentError",
     "ArrayArg",

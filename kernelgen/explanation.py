@@ -88,6 +88,7 @@ def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
             f"  {step}" + (f"  # {_DECLARATIONS[step.name]}" if step.name in _DECLARATIONS else "")
             for step in kernel.history
         ]
+    lines += kernel.remarks
     lines += [f"assumes {assumption.text}" for assumption in kernel.assumptions]
     lines += [
         f"option {name}={value}" for name, value in vars(kernel.options).items() if value != getattr(Options, name)

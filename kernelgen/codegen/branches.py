@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import Barrier, Node, Order, instructions_in
+from kernelgen.analysis.tree import Barrier, Loop, Node, Order, instructions_in
 from kernelgen.codegen.memory import Memory
 from kernelgen.ir.expr import Expr, children_of, data_in, is_access, mentioned, parts
 from kernelgen.ir.instruction import Instruction
@@ -61,6 +61,12 @@ class Branches:
 
     def changes(self, node: Node, predicate: Expr) -> bool:
         return not self.names(predicate).isdisjoint(self.written(node))
+
+    def stoppers(self, loop: Loop) -> set[Expr]:
+        """The predicates by which a `while` loop ends itself."""
+        own = [i for i in loop.instructions if i.id == i.written_id and not self._only_serves(i, loop)]
+        shared = set(own[0].predicates).intersection(*(i.predicates for i in own)) if own else set()
+        return {test for test in shared if self.changes(loop, test) and loop.name not in self.names(test)}
 
     def run_under(self, nodes: Sequence[Node], start: int, predicate: Expr) -> int:
         """The end of the nodes from `start` on for which one test of a predicate will do."""

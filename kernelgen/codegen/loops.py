@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.pairs import crosses
-from kernelgen.analysis.tree import Barrier, Loop, Node, Order, loops_in
+from kernelgen.analysis.pairs import crosses, meeting, same
+from kernelgen.analysis.tree import Barrier, Loop, Node, Order, is_endless, loops_in
 from kernelgen.analysis.types import TypeMismatch
 from kernelgen.codegen.assignments import StatementLowering
 from kernelgen.codegen.bounds import range_of
@@ -38,7 +38,7 @@ from kernelgen.codegen.nodes import (
 from kernelgen.codegen.tiles import FullTile, TileFinder, constant_span
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import region_of
-from kernelgen.ir.expr import Expr
+from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import TRUE, simplify
@@ -254,6 +254,11 @@ class LoopGenerator:
         may_break = found.first != found.last and not (tag.is_parallel or tag.is_unrolled)
         shared = self.exit_predicates(loop, replace(site, loops=site.loops[:-1])) if may_break else ()
         exits = [predicate for predicate in shared if predicate not in site.tested]
+        if is_endless(loop) and not self.branches.stoppers(loop) <= set(exits):
+            raise KernelgenError(
+                f"the while loop {loop.name!r} cannot be unrolled or have a vec or ilp loop around it, "
+                "nor a lane loop inside it, since each iteration of those would end it at its own time"
+            )
         inside = replace(site, context=context, tested=site.tested.union(exits))
         body = guarded(simplify(inner_guard), self.body(loop, inside, tiles))
         if body:
@@ -276,7 +281,19 @@ class LoopGenerator:
             is_reducing
             and site.context & region_of(found.outer_guard) <= region_of(p.Comparison(found.first, "<=", found.last)),
         )
-        return guarded(found.outer_guard, [replace(statement, is_independent=self.is_independent(loop, site))])
+        return guarded(found.outer_guard, [replace(statement, is_independent=self.is_independent(loop, site), apart=self.apart(loop, site))])
+
+    def apart(self, loop: Loop, site: Site) -> frozenset[str]:
+        if not all(self.kernel.tag(inner.name).is_unrolled or self.kernel.tag(inner.name).kind == "vec" for inner in loops_in(loop.body)):
+            return frozenset()
+        refs = self.refs.under(loop)
+        walking = [ref for ref in refs if loop.name in variables(*ref.index)]
+        steady = [ref for ref in refs if ref.is_write and ref not in walking]
+        names = {ref.name for ref in steady} & {ref.name for ref in walking}
+        names -= {ref.name for ref in walking if ref.is_write}
+        outer = same(site.loops[:-1]) & self.kernel.assumed
+        pairs = ((write, read) for write in steady for read in walking if write.name == read.name in names)
+        return frozenset(names - {write.name for write, read in pairs if not (meeting(write, read) & outer).is_empty})
 
     def is_independent(self, loop: Loop, site: Site) -> bool:
         if not all(self.kernel.tag(inner.name).is_unrolled for inner in loops_in(loop.body)):

@@ -144,6 +144,8 @@ class For:
     is_never_empty: bool = False
     # Whether it is an innermost loop whose iterations are proven not to touch each other's elements.
     is_independent: bool = False
+    # The buffers whose elements that it writes over and over are proven apart from those that it walks over.
+    apart: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,8 @@ def keep_in_registers(program: Program) -> Program:
         shared = {s.target.buffer.name for s in inside if isinstance(s, Atomic)}
         by_buffer = defaultdict(list)
         for access in _accesses(loop.body, changing):
+            if access.load.buffer.name in loop.apart and loop.name in names_in(*operands(access.load)):
+                continue
             if access.load.buffer.name in changing - declared - shared and access.load.buffer.dtype.kind != "V":
                 by_buffer[access.load.buffer.name].append(access)
         cells = {

@@ -37,6 +37,11 @@ BYTE: DType = np.dtype(np.uint8)
 WHOLE_VECTOR = {"+", "minus", "*", "/", "neg", "&", "|", "^", "~", "power2", "power3", "power4", "shift<<", "shift>>"}
 # These are too, but compilers make one instruction of that where the machine has one.
 COMPILER_VECTORISES = {"sqrt", "fabs", "fma", "copysign", "floor", "ceil", "trunc", "rint", "abs"}
+# Under fastmath, these are calls of the C library's vector functions where it has them.
+VECTOR_MATH = {
+    "exp", "log", "sin", "cos", "**", "tan", "tanh", "sinh", "cosh", "asin", "acos", "atan", "atan2", "erf", "erfc",
+    "exp2", "expm1", "log2", "log10", "log1p", "cbrt", "hypot",
+}  # fmt: skip
 
 
 def mask_dtype(dtype: DType) -> DType:
@@ -59,6 +64,11 @@ def memory_step(load: Load, loop: str) -> Expr | None:
                 return None
             steps.append(multiply(step, stride))
     return add(0, *steps)
+
+
+def _is_proven(load: Load) -> bool:
+    """Whether it is in bounds whatever the conditions on data say."""
+    return all(isinstance(axis, Index) and not any(isinstance(t, p.Product) for t in terms(axis.expr)) for axis in load.index)
 
 
 @dataclass(frozen=True)
@@ -125,7 +135,7 @@ class Vectorizer:
     def uniform(self, value: Value, masks: Masks) -> Value:
         """A value that is the same on all lanes. If no lane wants it, its loads may be out of bounds."""
         loads = [part for part in subvalues(value) if isinstance(part, Load)]
-        is_indirect = any(not isinstance(axis, Index) for load in loads for axis in load.index)
+        is_indirect = not all(map(_is_proven, loads))
         mask = masks.active if is_indirect else masks.reach
         if not loads or mask is None or mask is masks.tail:
             return value
@@ -238,7 +248,7 @@ class Vectorizer:
         return all(isinstance(axis, Index) or not self.varies(axis) for axis in load.index)
 
     def load(self, load: Load, masks: Masks) -> Value:
-        is_plain = all(isinstance(axis, Index) for axis in load.index)
+        is_plain = _is_proven(load)
         mask = self.mask_for(masks.reach if is_plain else masks.active, load.dtype)
         step = memory_step(load, self.loop) if self.is_regular(load) else None
         index = tuple(axis if self.varies(axis) else self.uniform(axis, masks) for axis in load.index)
@@ -283,10 +293,13 @@ class Vectorizer:
                 yield Let(Var(name, vector.dtype, self.lanes), vector)
             case Assign():
                 yield from self.assign(statement, masks)
-            case If(test, then) if not self.varies(test):
-                yield If(self.uniform(test, masks), tuple(self.statements(then, masks)))
-            case If(test, then):
-                yield from self.statements(then, self.where(masks, test, self.truth(test, masks)))
+            case If(test, then, otherwise) if not self.varies(test):
+                yield If(self.uniform(test, masks), *(tuple(self.statements(arm, masks)) for arm in (then, otherwise)))
+            case If(test, then, otherwise):
+                truth = self.truth(test, masks)
+                truth = self.kept(truth) if otherwise else truth
+                yield from self.statements(then, self.where(masks, test, truth))
+                yield from self.statements(otherwise, self.unless(masks, test, truth)) if otherwise else ()
             case _:
                 assert isinstance(statement, Block)
                 yield Block(tuple(self.statements(statement.body, masks)))

@@ -37,7 +37,7 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.codegen.unroll import reaches, unrolled
 from kernelgen.codegen.vector_moves import with_vector_moves
-from kernelgen.codegen.vector_values import Masks, Vectorizer, step_along
+from kernelgen.codegen.vector_values import VECTOR_MATH, Masks, Vectorizer, step_along
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify
 from kernelgen.ir.tags import SEQUENTIAL
@@ -151,7 +151,9 @@ def vectorize(program: Program, vector_bytes: int | None) -> Program:
             lanes = max(2, min(lanes, 1 << (loop.span[1] - loop.span[0]).bit_length()))
         vectorizer = Vectorizer(loop.name, lanes, np.dtype(f"i{size}"))
         statements = list(_vectorized(loop, vectorizer))
-        exceptions = f"; lane by lane: {', '.join(sorted(vectorizer.lane_by_lane))}" if vectorizer.lane_by_lane else ""
+        library = vectorizer.lane_by_lane & VECTOR_MATH if program.options.fastmath else set()
+        kinds = {"lane by lane": vectorizer.lane_by_lane - library, "from the C library's vector math": library}
+        exceptions = "".join(f"; {kind}: {', '.join(sorted(names))}" for kind, names in kinds.items() if names)
         # The narrower copies of a loop are its edges and the steps of its reductions.
         if exceptions or not notes[loop.name]:
             notes[loop.name].append(f"{loop.name} runs as vectors of {lanes} lanes{exceptions}")

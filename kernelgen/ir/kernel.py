@@ -32,6 +32,7 @@ class Options:
 
     fastmath: bool = False
     fma: bool = True
+    thread_threshold: int = 0
     check_bounds: bool = False
     vector_bytes: int | None = None
     build_options: tuple[str, ...] = ()
@@ -121,6 +122,8 @@ class Kernel:
     # The kernel whose order is the meaning; None if that is this one.
     meaning: Kernel | None = None
     history: tuple[Step, ...] = ()
+    # What `explain` passes on from the automatic scheduler.
+    remarks: tuple[str, ...] = ()
     # The kernel before the last step, for naming the step that a failed check is due to.
     previous: Kernel | None = None
 
@@ -300,7 +303,7 @@ class Kernel:
 
     def fingerprint(self) -> bytes:
         """Bytes that differ whenever the generated code could."""
-        unseen = ("meaning", "history", "previous", "domains", "callables_table", "target")
+        unseen = ("meaning", "history", "remarks", "previous", "domains", "callables_table", "target")
         state = [getattr(self, f.name) for f in fields(self) if f.name not in unseen]
         # Nothing tells what a user's function will do, so code that depends on one is never taken from a cache.
         if self.preamble_generators or not all(isinstance(found, Kernel) for found in self.callables_table.values()):

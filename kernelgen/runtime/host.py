@@ -22,3 +22,17 @@ def vector_bytes() -> int:
     """The width of this CPU's vectors, for choosing tile sizes."""
     features = cpu_description().split()
     return 64 if "avx512dq" in features else 32 if "avx2" in features else 16
+
+
+@functools.cache
+def cache_bytes(level: int) -> int:
+    """The size of one core's data cache at level 1 or 2. Where Linux does not tell, it is a common one."""
+    for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
+        found, kind, size = ((folder / name).read_text().strip() if (folder / name).exists() else "" for name in ("level", "type", "size"))
+        if found == str(level) and kind != "Instruction" and size.endswith("K"):
+            return 1024 * int(size[:-1])
+    return {1: 32, 2: 512}[level] * 1024
+
+
+def vector_registers() -> int:
+    return 32 if vector_bytes() == 64 or platform.machine().lower() in ("aarch64", "arm64") else 16

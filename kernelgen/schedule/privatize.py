@@ -6,10 +6,10 @@ reuse a temporary are free to move. `storage` folds the instances together again
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kernelgen.analysis.accesses import refs_by_variable
+from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.liveness import Liveness, Web
 from kernelgen.analysis.pairs import agree, conflicts, crosses, meeting
 from kernelgen.analysis.tree import Order, tree_as_listed
@@ -18,6 +18,8 @@ from kernelgen.ir.expr import Expr, access, rewrite_accesses
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.schedule.violations import Violation, describe_pair
+
+_MOST_SCRATCH_REFS = 24
 
 
 def needed_axes(web: Web, kernel: Kernel) -> tuple[str, ...]:
@@ -29,6 +31,15 @@ def needed_axes(web: Web, kernel: Kernel) -> tuple[str, ...]:
         if not is_scalar and not any(crosses(a, b, others, (loop,), kernel.assumed) for a, b in conflicts(web.refs)):
             loops.remove(loop)
     return tuple(loops)
+
+
+def _more_axes(written: Kernel, order: Order, temporary: Temporary, refs: Sequence[Ref]) -> tuple[str, ...]:
+    """A Python function's scratch array may be made outside a loop whose every iteration fills it anew."""
+    shared = order.shared(*(ref.instruction.id for ref in refs))
+    if not temporary.shape or len(shared) <= temporary.instance_axes or len(refs) > _MOST_SCRATCH_REFS:
+        return ()
+    liveness = Liveness(written, order, refs)
+    return () if liveness.open_reads else needed_axes(liveness.webs(may_split=False)[0], written)
 
 
 def privatize(kernel: Kernel) -> Kernel:
@@ -46,7 +57,12 @@ def privatize(kernel: Kernel) -> Kernel:
     temporaries: list[Temporary] = []
     for name, refs in refs_by_variable(written).items():
         temporary = kernel.temporary_variables.get(name)
-        if temporary is None or temporary.is_accumulator or temporary.table or temporary.is_vouched_for:
+        if temporary is None or temporary.is_accumulator or temporary.table:
+            continue
+        if temporary.is_vouched_for:
+            if kernel.history and name not in staged and (loops := _more_axes(written, order, temporary, refs)):
+                temporaries.append(replace(temporary, instance_axes=temporary.instance_axes + len(loops)))
+                instances[name, None] = name, loops
             continue
         for number, web in enumerate(Liveness(written, order, refs).webs(may_split=name not in staged)):
             shared = tuple(loop for loop in web.private if all(loop in i.origin for i in staged.get(name, ())))

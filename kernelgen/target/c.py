@@ -24,6 +24,7 @@ from kernelgen.codegen.nodes import (
     statements_in,
     values_in,
 )
+from kernelgen.codegen.work import work_of
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import add, difference, multiply
 from kernelgen.ir.numtype import DTYPE_NAMES
@@ -72,6 +73,7 @@ class CPrinter(SimdPrinter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self.is_threaded = False
+        self.allows_vector_math = program.options.fastmath
 
     def type(self, dtype: DType, lanes: int = 1) -> str:
         return f"{self.real_type(dtype)} _Complex" if dtype.kind == "c" else super().type(dtype, lanes)
@@ -126,11 +128,18 @@ class CPrinter(SimdPrinter):
                 break
             nest.append(inner)
         yield "#ifdef _OPENMP"
-        yield f"#pragma omp parallel for{f' collapse({len(nest)})' * (len(nest) > 1)} schedule({self.schedule(nest)})"
+        collapse = f" collapse({len(nest)})" * (len(nest) > 1)
+        yield f"#pragma omp parallel for{collapse} schedule({self.schedule(nest)}){self.pays(loop)}"
         yield "#endif"
         self.is_threaded = True
         yield from super().loop(loop)
         self.is_threaded = False
+
+    def pays(self, loop: For) -> str:
+        if not (threshold := self.program.options.thread_threshold):
+            return ""
+        terms = (" * ".join([f"{cost}.0", *(f"({self.text(Index(n))})" for n in counts)]) for cost, counts in work_of([loop], {}))
+        return f" if({' + '.join(terms) or 0} > {threshold})"
 
     def schedule(self, nest: list[For]) -> str:
         """Equal shares for light and even iterations. Otherwise threads take chunks as they finish."""

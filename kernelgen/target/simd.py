@@ -8,16 +8,25 @@ from dataclasses import replace
 import numpy as np
 
 from kernelgen.codegen.nodes import Assign, DType, Load, Op, Statement, Value, Var
-from kernelgen.codegen.vector_values import mask_dtype
+from kernelgen.codegen.vector_values import VECTOR_MATH, mask_dtype
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.target.atomics import AtomicPrinter
 from kernelgen.target.expressions import ATOM, UNARY, Text, short_name
 from kernelgen.target.helpers import WORDS
 
 _OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
+# The functions that glibc has for vectors, each with its first version 2.x. They are within 4 ulp.
+_VECTOR_MATH = {
+    **dict.fromkeys(("exp", "log", "sin", "cos", "**"), 22),
+    **dict.fromkeys(VECTOR_MATH - {"exp", "log", "sin", "cos", "**"}, 35),
+}
+# By bytes, the letter of the x86-64 vector ABI, and what it needs.
+_VECTOR_ABIS = {16: ("b", "__SSE2__"), 32: ("d", "__AVX2__"), 64: ("e", "__AVX512F__")}
 
 
 class SimdPrinter(AtomicPrinter):
+    allows_vector_math = False
+
     def type(self, dtype: DType, lanes: int = 1) -> str:
         if lanes == 1:
             return super().type(dtype)
@@ -176,4 +185,11 @@ class SimdPrinter(AtomicPrinter):
         k = self.text(lane)
         each = f"for (int {k} = 0; {k} < {op.lanes}; ++{k})"
         body = f"$V result = {{0}};\n{each}\n  result[{k}] = {self.text(scalar)};\nreturn result;"
+        size = op.dtype.itemsize * op.lanes
+        if self.allows_vector_math and op.name in _VECTOR_MATH and op.dtype.kind == "f" and size in _VECTOR_ABIS:
+            letter, feature = _VECTOR_ABIS[size]
+            symbol = f"_ZGV{letter}N{op.lanes}{'v' * len(vectors)}_{op.name.replace('**', 'pow')}{'f' * (op.dtype.itemsize == 4)}"
+            has_it = f"defined(__GLIBC__) && defined(__x86_64__) && defined({feature}) && __GLIBC_MINOR__ >= {_VECTOR_MATH[op.name]}"
+            call = f"extern $V {symbol}({parameters}) __attribute__((const));\nreturn {symbol}({', '.join(map(self.text, vectors))});"
+            body = f"#if {has_it}\n{call}\n#else\n{body}\n#endif"
         return self._define(word, op.dtype, op.lanes, "$V", parameters, body)

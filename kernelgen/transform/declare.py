@@ -153,6 +153,8 @@ def updated_options(options: Options, changes: Mapping[str, Any]) -> Options:
             changes[name] = tuple(value.split() if isinstance(value, str) else map(str, value or ()))
         elif name == "vector_bytes" and value not in (None, 16, 32, 64):
             raise KernelgenError(f"vector_bytes must be 16, 32 or 64, not {value!r}")
+        elif name == "thread_threshold":
+            changes[name] = integer(value, name, least=0)
         elif name != "vector_bytes" and value not in (True, False):
             raise KernelgenError(f"the option {name} must be True or False, not {value!r}")
     return replace(options, **changes)
@@ -164,6 +166,7 @@ def set_options(kernel: Kernel, /, *switches: Any, **options: Any) -> Kernel:
 
     fastmath        let the compiler regroup arithmetic (False)
     fma             allow fused multiply-add (True)
+    thread_threshold  on the CPU, a `g` loop with fewer operations than about this runs on one thread (0)
     check_bounds    check indices that are not affine as the kernel runs (False)
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
     build_options   more flags for the target's compiler

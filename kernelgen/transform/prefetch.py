@@ -77,7 +77,8 @@ def add_prefetch(
     redirected, nor are reads that follow other loops instead of the swept ones. The temporary
     has the array's axes, less those on which the tile is one element thick. With
     `layout="loops"` it has one axis for each swept loop instead, in the order given, which
-    packs an operand in the order in which it is used.
+    packs an operand in the order in which it is used. Only the reads that follow all those loops are then
+    taken, and with `fetch_outer_inames` the copy is not made anew in other loops that write the array.
     The copy's loops are `a_dim_0`, `a_dim_1` and so on, and are tagged `default_tag`.
     """
     var_name, _, subscript = (part.strip() for part in var_name.strip().removesuffix("]").partition("["))
@@ -95,14 +96,17 @@ def add_prefetch(
     given = [footprint_subscripts] if isinstance(footprint_subscripts, (str, tuple)) else footprint_subscripts or ()
     for marks in filter(None, (subscript, *given)):
         sweep = tuple(dict.fromkeys((*sweep, *_whole_axes(uses, marks, kernel))))
-    uses = _along_sweep(uses, sweep, kernel) if layout == "array" else uses
+    if layout == "array":
+        uses = _along_sweep(uses, sweep, kernel)
+    else:
+        uses = [use for use in uses if variables(*use.coordinates) >= set(sweep)] or uses
     name = new_name(kernel, temporary_name, f"{stem}_fetch")
     source = kernel.temporary_variables.get(var_name)
     hidden = source.instance_axes if source else 0
     index = uses[0].coordinates
 
     def swept_loops(node: Expr) -> tuple[Expr, ...] | None:
-        return None if index_of(node) is None else tuple(map(p.Variable, sweep))
+        return tuple(map(p.Variable, sweep)) if index_of(node) == index else None
 
     def fetched(coordinates: tuple[Expr, ...]) -> Expr:
         if layout == "array":
@@ -118,7 +122,7 @@ def add_prefetch(
         find, hidden = swept_loops, 0
         outer |= variables(*index) & kernel.all_inames() - set(sweep)
         uses = find_uses(kernel, within, find, var_name)
-    tile = Tile(kernel, name, uses, sweep, {var_name, *mentioned(*index)}, outer)
+    tile = Tile(kernel, name, uses, sweep, {var_name, *mentioned(*index)}, outer, is_placed=layout == "loops" and fetch_outer_inames is not None)
     rank = len(uses[0].coordinates) - hidden
     axis_names = array.axis_names if array.axis_names and layout == "array" else range(max(rank, 1))
     wanted = name_list(dim_arg_names) or (None,) * rank

@@ -67,11 +67,13 @@ def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence
             return node
         if isinstance(node, Reduction) and node.bounds and node != template:
             return replace(node, child=rewrite(node.child, extract))
-        if not _unify(template, node, parameters, found):
+        # A product is computed from left to right, so its first factors are a product of their own.
+        is_longer = isinstance(template, p.Product) and isinstance(node, p.Product)
+        rest = node.children[len(template.children) :] if is_longer else ()
+        if not _unify(template, p.Product(node.children[: -len(rest)]) if rest else node, parameters, found):
             return None
-        return RuleUse(
-            name, tuple(formal.name for formal in formals.values()), tuple(found[n] for n in parameters), body
-        )
+        use = RuleUse(name, tuple(formal.name for formal in formals.values()), tuple(found[n] for n in parameters), body)
+        return p.Product((use, *(rewrite(factor, extract) for factor in rest))) if rest else use
 
     def extracted(instruction: Instruction) -> Instruction:
         edited = instruction.map_expressions(lambda expr: rewrite(expr, extract))

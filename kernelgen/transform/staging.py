@@ -41,7 +41,8 @@ class Tile:
     """The coordinates that some uses cover while the loops `sweep` run and the others stand still.
 
     `sources` are the variables that the values are made from, and `pinned` are more loops for
-    each iteration of which the tile is made anew.
+    each iteration of which the tile is made anew. If it `is_placed`, no loop is added to those for
+    writing a source, and the check says whether that will do.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Tile:
         sources: set[str],
         pinned: set[str],
         is_buffer: bool = False,
+        is_placed: bool = False,
     ) -> None:
         self.kernel, self.name, self.uses = kernel, name, uses
         for loop in sweep:
@@ -88,7 +90,7 @@ class Tile:
 
         if stray := pinned.difference(self.outer):
             raise KernelgenError(f"loop {min(stray)!r} must be around all uses of {name!r}, and not be swept")
-        needed = variables(*moving, *self.fixed.values()) | writing(sources) | pinned
+        needed = variables(*moving, *self.fixed.values()) | (set() if is_placed else writing(sources)) | pinned
         self._inherit_bounds(needed)
         needed |= variables(*self.guards, *self.bounds) | writing(mentioned(*self.guards, *self.bounds))
         self.key = tuple(loop for loop in self.outer if loop in needed)

@@ -17,6 +17,7 @@ from kernelgen.ir.kernel import Assumption, Kernel
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import name_list
+from kernelgen.transform.cutting import cut_loop
 from kernelgen.transform.maps import mapped
 from kernelgen.transform.recording import declaration, transform
 from kernelgen.transform.rules import extract_rule
@@ -46,6 +47,18 @@ def extract_subst(
     if len(found) != 1:
         raise KernelgenError(f"the template must be one expression, not {template!r}")
     return extract_rule(kernel, subst_name, Resolver().resolve(found[0], None), name_list(parameters), within)
+
+
+@transform
+def cut_iname(kernel: Kernel, iname: str, first: str, new_iname: str | None = None) -> Kernel:
+    """Run the iterations for which the condition `first` holds, and then the others in a loop of their own.
+
+    for j in 0..n:         for j in 0..k-1: a[j] += a[k]
+        a[j] += a[k]   ->  for j_0 in k..n: a[j_0] += a[k]       cut_iname(knl, "j", "j < k")
+
+    The loops inside are copied too, under new names.
+    """
+    return cut_loop(kernel, iname, parse_assumption(first, "expression"), new_iname)
 
 
 def _equation(equation: Any) -> Region:

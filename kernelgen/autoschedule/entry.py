@@ -1,0 +1,105 @@
+"""`auto_schedule`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kernelgen.autoschedule.cpu import Ambition, CpuScheduler
+from kernelgen.autoschedule.devices import DeviceScheduler
+from kernelgen.autoschedule.workbench import Choices, OutOfTime, Workbench
+from kernelgen.codegen.pipeline import arrange
+from kernelgen.compilation import TARGETS
+from kernelgen.config import timed
+from kernelgen.emission import machine_for
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.instruction import Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.polyhedra.budget import budget as isl_budget
+from kernelgen.schedule.plan import completed
+from kernelgen.signatures import checked
+from kernelgen.transform.check import legal_plan
+from kernelgen.transform.declare import set_options
+from kernelgen.transform.recording import integer, require_kernel
+
+DEFAULT_BUDGET = 6.0
+_TYPICAL_SIZE = 1024
+# In operations, roughly. Waking the threads takes as long as this many.
+_THREAD_THRESHOLD = 20_000
+
+
+def _attempt(kernel: Kernel, target: str, sizes: Mapping[str, int], choices: Choices, ambition: Ambition, deadline: float, has_threads: bool) -> Kernel:
+    bench = Workbench(kernel, sizes, choices, deadline)
+    ids = tuple(instruction.id for instruction in kernel.instructions)
+    if target == "c":
+        CpuScheduler(bench, ambition, has_threads).body(ids, (), False)
+        if any(tag.kind == "g" for tag in bench.kernel.iname_tags.values()) and not kernel.options.thread_threshold:
+            bench.kernel = set_options(bench.kernel, thread_threshold=_THREAD_THRESHOLD)
+    else:
+        DeviceScheduler(bench, ambition).body(ids, ())
+    scheduled = replace(bench.kernel, remarks=(*kernel.remarks, *dict.fromkeys(bench.remarks)))
+    # Without the earlier states, a refusal is not traced back to its step.
+    with timed("check of the schedule"):
+        arrange(legal_plan(replace(scheduled, previous=None)), machine_for(scheduled, target), None)
+    return scheduled
+
+
+def _reason_to_leave(kernel: Kernel) -> str | None:
+    if any(tag.kind not in ("for", "ord", "unr", "unr_hint") for tag in kernel.iname_tags.values()):
+        return "it has parallel loops already"
+    if any(i.role is not Role.WRITTEN or i.marker for i in kernel.instructions):
+        return "it has copies or barriers, which belong to a schedule of its own"
+    return None
+
+
+def scheduled(
+    kernel: Kernel, target: str, sizes: Mapping[str, int], choices: Choices, seconds: float = DEFAULT_BUDGET, has_threads: bool = True
+) -> Kernel:
+    legal_plan(kernel)
+    if reason := _reason_to_leave(kernel):
+        return replace(kernel, remarks=(*kernel.remarks, f"not scheduled automatically, because {reason}"))
+    sizes = dict.fromkeys(kernel.parameters, _TYPICAL_SIZE) | dict(sizes)
+    deadline, remarks = time.monotonic() + seconds, []
+    with isl_budget("automatic scheduling"):
+        for ambition in sorted(Ambition, reverse=True):
+            is_simplest = ambition is Ambition.THREADS
+            try:
+                with timed(f"auto_schedule {ambition.name.lower()}"):
+                    found = _attempt(kernel, target, sizes, choices, ambition, deadline + seconds * (is_simplest * 1e6), has_threads)
+                return replace(found, remarks=(*found.remarks, *dict.fromkeys(remarks)))
+            except OutOfTime:
+                remarks.append(f"this is a simpler schedule, because the budget of {seconds:g} seconds ran out")
+            except KernelgenError as error:
+                remarks.append(f"this is a simpler schedule, because of: {str(error).splitlines()[0]}")
+    return replace(kernel, remarks=(*kernel.remarks, *dict.fromkeys(remarks)))
+
+
+def checked_sizes(kernel: Kernel, sizes: Mapping[str, int] | None) -> dict[str, int]:
+    for name in sorted((sizes or {}).keys() - kernel.parameters):
+        raise KernelgenError(f"kernel {kernel.name!r}: {unknown('parameter', name, kernel.parameters)}")
+    return {name: integer(value, f"the size {name!r}") for name, value in (sizes or {}).items()}
+
+
+@checked
+def auto_schedule(kernel: Kernel, target: str = "c", sizes: Mapping[str, int] | None = None, budget: float = DEFAULT_BUDGET) -> Kernel:
+    """Schedule a kernel for a target, by public transforms alone. `explain` says what was done, and why not more.
+
+    `sizes` are the expected values of parameters; the result is right for all values. Give the
+    dtypes first, or float64 is expected. When `budget` seconds have passed, a simpler schedule is taken.
+    """
+    require_kernel(kernel, "auto_schedule")
+    if target not in TARGETS:
+        raise KernelgenError(unknown("target", target, TARGETS))
+    if isinstance(budget, bool) or not isinstance(budget, (int, float)) or not budget >= 0:
+        raise KernelgenError(f"the budget must be a number of seconds, not {budget!r}")
+    return kernel if target == "reference" else scheduled(kernel, target, checked_sizes(kernel, sizes), Choices(), budget)
+
+
+@checked
+def schedule_script(kernel: Kernel) -> str:
+    """The steps that made a kernel, as the text of a Python function `schedule`, which needs `kernelgen` as `kg`."""
+    require_kernel(kernel, "schedule_script")
+    steps = (str(step).partition("(") for step in kernel.history)
+    lines = (f"    knl = kg.{name}(knl{', ' * (rest != ')')}{rest}" for name, _, rest in steps)
+    return "\n".join(["def schedule(knl):", *lines, "    return knl", ""])

@@ -1,0 +1,134 @@
+"""Threads, vectors and unrolling for nests that are neither contractions nor stencils in time."""
+
+from __future__ import annotations
+
+import math
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import Ref
+from kernelgen.autoschedule.survey import CONTIGUOUS, STILL, STRIDED, Ids, Loops, Survey
+from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.ir.expr import Invocation, variables, walk
+
+# The elements that a thread takes at a time from a loop with nothing inside.
+_CHUNK = 4096
+_FEW = 8
+_TRANSPOSE_TILE = 32
+_MOST_JAMMED_INSTRUCTIONS = 12
+
+
+def heaviest(survey: Survey, ids: Ids, fixed: Loops) -> Ids:
+    """The instructions that do about as much work as any."""
+    most = max(survey.work(key, fixed) for key in ids)
+    return tuple(key for key in ids if survey.work(key, fixed) >= most / 4)
+
+
+def _walked(survey: Survey, ids: Ids, loop: str) -> list[Ref]:
+    """The accesses that move with a loop, and cannot be taken out of the innermost one."""
+    found = {
+        (ref.name, ref.index, ref.is_write): ref
+        for key in survey.inside(ids, loop)
+        for ref in survey.refs(key)
+        if survey.stride(ref, loop) != STILL and survey.stride(ref, survey.innermost(key)) != STILL
+    }
+    return list(found.values())
+
+
+def strided_share(survey: Survey, ids: Ids, loop: str) -> float:
+    """A strided store counts double."""
+    refs = _walked(survey, ids, loop)
+    weights = [(1 + ref.is_write) * (survey.stride(ref, loop) == STRIDED) for ref in refs]
+    return sum(weights) / max(1, len(refs))
+
+
+def can_be_vector(bench: Workbench, ids: Ids, loop: str) -> bool:
+    survey, ids = bench.survey, bench.survey.inside(ids, loop)
+    for instruction in map(survey.instruction, ids):
+        kinds = {bench.types[name].kind for name in instruction.dependency_names() if name in bench.types}
+        calls = any(isinstance(node, Invocation) for node in walk(instruction.expression))
+        if instruction.is_atomic or calls or not instruction.target or not kinds.isdisjoint("cV"):
+            return False
+    return not survey.is_irregular(ids, loop) and survey.count(ids, loop) >= bench.lanes(ids) // 2
+
+
+def _is_costly(survey: Survey, ids: Ids) -> bool:
+    nodes = (node for key in ids for node in walk(survey.instruction(key).expression))
+    return any(isinstance(node, (p.Call, p.Quotient)) for node in nodes)
+
+
+def wants_vector(bench: Workbench, ids: Ids, loop: str) -> bool:
+    share = strided_share(bench.survey, ids, loop)
+    return can_be_vector(bench, ids, loop) and (share == 0 or (share <= 0.5 and _is_costly(bench.survey, ids)))
+
+
+def thread(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Loops:
+    """Make threads of a parallel loop, and of the next ones too while it is short. Gives those loops."""
+    survey, chain = bench.survey, [loop]
+    while math.prod(survey.count(ids, each) for each in chain) < _FEW and len(chain) < 3:
+        (inner, _), *others = survey.nests(ids, (*fixed, *chain))
+        is_last = all(len(survey.free(key, fixed)) <= len(chain) + 1 for key in ids)
+        if others or not inner or is_last or survey.folds(ids, inner) or not survey.is_parallel(ids, inner, fixed):
+            break
+        chain.append(inner)
+    for axis, each in enumerate(reversed(chain)):
+        bench.tag(each, f"g.{axis}")
+    return tuple(chain)
+
+
+def innermost(bench: Workbench, ids: Ids, loop: str, may_thread: bool) -> None:
+    """A parallel loop with no other inside it."""
+    survey = bench.survey
+    is_vector = wants_vector(bench, ids, loop) and not (survey.folds(ids, loop) and survey.count(ids, loop) < 4 * bench.lanes(ids))
+    is_vector &= survey.trips(ids[0], loop) is not None
+    if may_thread and survey.count(ids, loop) > 2 * _CHUNK:
+        bench.split(loop, _CHUNK, outer_tag="g.0", inner_tag="vec" if is_vector else None)
+    elif may_thread and _is_costly(survey, ids) and survey.count(ids, loop) > _CHUNK // 4:
+        bench.split(loop, _CHUNK // 16, outer_tag="g.0", inner_tag="vec" if is_vector else None)
+    elif is_vector:
+        bench.tag(loop, "vec")
+
+
+def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> None:
+    """Vectors along a parallel loop that is not innermost: a strip of it moves inside all the others.
+
+    The strip is long where it streams an array from memory, and short where its values can stay in registers.
+    """
+    survey, lanes = bench.survey, bench.lanes(ids)
+    heavy, length = heaviest(survey, ids, fixed), survey.count(ids, loop)
+    streams = [ref for ref in _walked(survey, heavy, loop) if survey.innermost(ref.instruction.id) != loop or len(variables(*ref.index)) > 1]
+    tag = "g.0" if may_thread else None
+    if not streams:
+        bench.split(loop, lanes * (2 if length >= 8 * lanes and len(ids) <= _MOST_JAMMED_INSTRUCTIONS else 1), tag, "vec")
+        return
+    longest = bench.choices.strip * lanes
+    strips = max(2 * may_thread, math.ceil(length / longest))
+    strips += strips % 2 * (strips > 1)
+    outer, inner = bench.split(loop, max(lanes, lanes * math.ceil(length / strips / lanes)), tag, "vec")
+    for chain in dict.fromkeys(survey.free(key, (*fixed, loop)) for key in survey.inside(ids, loop)):
+        if chain:
+            bench.nest([outer, *chain, inner])
+
+
+def jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> bool:
+    """Several iterations of a parallel loop share each pass over the inner ones, whose steps wait for each other."""
+    survey, factor = bench.survey, bench.choices.jam
+    if survey.is_irregular(ids, loop) or len(ids) > _MOST_JAMMED_INSTRUCTIONS or factor < 2 or survey.count(ids, loop) < 2 * factor:
+        return False
+    if survey.folds(ids, loop) or any(loop in survey.bounded_by(key, fixed) for key in heaviest(survey, ids, fixed)):
+        return False
+    bench.split(loop, factor, "g.0" if may_thread else None, "ilp")
+    return True
+
+
+def transpose_tiles(bench: Workbench, ids: Ids, loop: str, inner: str, may_thread: bool) -> bool:
+    """Square tiles for two parallel loops of which each walks some array along memory."""
+    survey = bench.survey
+    refs = _walked(survey, ids, loop)
+    crossed = [ref for ref in refs if (survey.stride(ref, loop), survey.stride(ref, inner)) == (CONTIGUOUS, STRIDED)]
+    if not crossed or min(survey.count(ids, each) for each in (loop, inner)) < 4 * _TRANSPOSE_TILE:
+        return False
+    (rows, row), (columns, column) = bench.split(loop, _TRANSPOSE_TILE, "g.0" if may_thread else None), bench.split(inner, _TRANSPOSE_TILE)
+    bench.nest([rows, columns, row, column])
+    bench.remarks.append(f"{loop}, {inner} are tiled {_TRANSPOSE_TILE} by {_TRANSPOSE_TILE}, since {crossed[0].name} is walked across")
+    return True

@@ -1,0 +1,99 @@
+"""The kernel that is being scheduled, and the numbers that its schedule is made with."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgen.analysis.types import infer_types
+from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.ir.instruction import Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.runtime import host
+from kernelgen.transform.loops import split_iname
+from kernelgen.transform.tagging import prioritize_loops, tag_inames
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What `autotune` varies. Zero leaves a number to the model."""
+
+    # A register tile's rows, and the vectors in each.
+    rows: int = 0
+    vectors: int = 0
+    # The length of a packed panel along the sum, and the register tiles in a block of rows.
+    depth: int = 0
+    block: int = 0
+    # The rows that share one pass over an inner loop, and the vectors in a strip of columns.
+    jam: int = 4
+    strip: int = 128
+    # A time tile's steps, and its width on each axis that it cuts.
+    steps: int = 0
+    width: int = 0
+    # On a device.
+    lanes: int = 256
+
+
+class OutOfTime(Exception):
+    """The budget has run out."""
+
+
+def within(ids: Iterable[str]) -> str:
+    return " or ".join(f"id:{key}" for key in ids)
+
+
+class Workbench:
+    def __init__(self, kernel: Kernel, sizes: Mapping[str, int], choices: Choices, deadline: float) -> None:
+        self.kernel, self.sizes, self.choices, self.deadline = kernel, sizes, choices, deadline
+        self.types = infer_types(kernel.written, {}, partial=True)
+        self.vector_bytes = kernel.options.vector_bytes or host.vector_bytes()
+        self.remarks: list[str] = []
+        # Splits and tags leave this as it is, so it knows loops by their earlier names until it is renewed.
+        self.survey = Survey(kernel, sizes)
+
+    def apply(self, transform: Callable[..., Kernel], *args: Any, **kwargs: Any) -> None:
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+        self.kernel = transform(self.kernel, *args, **{name: value for name, value in kwargs.items() if value is not None})
+
+    def look_again(self) -> Survey:
+        self.survey = Survey(self.kernel, self.sizes)
+        return self.survey
+
+    def ids_in(self, loop: str) -> Ids:
+        return tuple(i.id for i in self.kernel.instructions if loop in i.all_loops and i.role is Role.WRITTEN)
+
+    def fresh(self, stem: str) -> str:
+        return self.kernel.name_generator()(stem)
+
+    def split(self, loop: str, length: int, outer_tag: str | None = None, inner_tag: str | None = None, stem: str = "") -> tuple[str, str]:
+        outer, inner = (self.fresh(f"{stem or loop}_{half}") for half in ("outer", "inner"))
+        is_usual = (outer, inner) == (f"{loop}_outer", f"{loop}_inner")
+        names = {} if is_usual else {"outer_iname": outer, "inner_iname": inner}
+        self.apply(split_iname, loop, length, **names, outer_tag=outer_tag, inner_tag=inner_tag)
+        return outer, inner
+
+    def tag(self, loop: str, tag: str) -> None:
+        self.apply(tag_inames, f"{loop}:{tag}")
+
+    def nest(self, loops: Iterable[str]) -> None:
+        if len(loops := tuple(loops)) > 1:
+            self.apply(prioritize_loops, ",".join(loops))
+
+    def item_bytes(self, ids: Ids) -> int:
+        """Of the widest array element. An unknown one is taken for a float64."""
+        names = {ref.name for key in ids for ref in self.survey.refs(key) if self.survey.own_index(ref)}
+        found = [self.types.get(name) for name in names or {self.survey.instruction(key).target for key in ids}]
+        return max((each.dtype.itemsize if each else 8 for each in found), default=8)
+
+    def lanes(self, ids: Ids) -> int:
+        return max(2, self.vector_bytes // max(4, self.item_bytes(ids)))
+
+    def note_obstacle(self, ids: Ids, loop: str, outer: Loops) -> None:
+        if pair := self.survey.obstacle(ids, loop, outer):
+            write, other = pair if pair[0].is_write else pair[::-1]
+            one, two = (self.survey.shown(ref) for ref in (write, other))
+            verb = "writes" if other.is_write else "reads"
+            self.remarks.append(f"{loop} runs in order: one iteration writes {one}, which another {verb} as {two}")

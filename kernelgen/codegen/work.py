@@ -1,0 +1,56 @@
+"""A rough count of what a loop does, in the sizes around it. It decides at each run whether threads pay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pymbolic.primitives as p
+
+from kernelgen.codegen.nodes import FOREIGN, Assign, Atomic, For, If, Index, Let, Load, Op, Statement, own_values, subvalues
+from kernelgen.ir.expr import Expr, substitute, variables
+from kernelgen.ir.functions import FUNCTIONS
+from kernelgen.ir.instruction import ENDLESS
+from kernelgen.ir.linear import add, difference, multiply, simplify
+
+# What a loop that data bounds is taken to run.
+UNKNOWN_TRIPS = 16
+_COST_OF_A_FUNCTION = 8
+
+
+def _cost(statement: Statement) -> int:
+    values = list(subvalues(*own_values(statement)))
+    costly = (v for v in values if isinstance(v, Op) and (v.name in (*FUNCTIONS, "/") or v.name.startswith(FOREIGN)))
+    # A vector takes longer to come from memory than a number does.
+    loads = sum(min(value.lanes, 2) for value in values if isinstance(value, Load))
+    return 1 + loads + _COST_OF_A_FUNCTION * len(list(costly))
+
+
+def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[tuple[int, tuple[Expr, ...]]]:
+    """A sum of (cost, trip counts). `values` has a typical one for each variable of the loops, or None for data."""
+    found: dict[tuple[Expr, ...], int] = {}
+
+    def typical(expr: Expr) -> Expr | None:
+        known = {name: values[name] for name in variables(expr) if name in values}
+        return None if None in known.values() else simplify(substitute(expr, known))
+
+    def count(terms: Iterable[tuple[int, tuple[Expr, ...]]], trips: Expr = 1) -> None:
+        for cost, counts in terms:
+            counts = counts if isinstance(trips, int) else (*counts, trips)
+            found[counts] = found.get(counts, 0) + cost * (max(trips, 0) if isinstance(trips, int) else 1)
+
+    for statement in body:
+        if isinstance(statement, For):
+            first, last = typical(statement.first), typical(statement.last)
+            if first is None or last is None or last == ENDLESS - 1:
+                count(work_of(statement.body, {**values, statement.name: None}), UNKNOWN_TRIPS)
+                continue
+            trips = simplify(p.FloorDiv(add(difference(last, first), statement.step), statement.step))
+            middle = simplify(p.FloorDiv(add(first, last), 2))
+            count(work_of(statement.body, {**values, statement.name: middle}), trips)
+        elif isinstance(statement, Let):
+            values = {**values, statement.target.name: typical(statement.value.expr) if isinstance(statement.value, Index) else None}
+        elif isinstance(statement, (Assign, Atomic)):
+            count([(_cost(statement), ())])
+        else:
+            count(work_of(getattr(statement, "body", ()), values))
+    return [(cost, counts) for counts, cost in found.items()]

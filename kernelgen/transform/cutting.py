@@ -1,0 +1,59 @@
+"""Cutting a loop's range in two, and changing the order of instructions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.instruction import Instruction, Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import select
+from kernelgen.ir.reindex import Reindexing, reindex
+from kernelgen.polyhedra.region import Region
+from kernelgen.transform.recording import new_name, transform
+
+
+def cut_loop(kernel: Kernel, loop: str, first: Region, name: str | None) -> Kernel:
+    kernel.require_loops([loop])
+    name = new_name(kernel, name, loop)
+    inside = [instruction for instruction in kernel.instructions if loop in instruction.all_loops]
+    for instruction in inside:
+        if loop not in instruction.loops or instruction.role is not Role.WRITTEN or instruction.marker:
+            raise KernelgenError(f"loop {loop!r} cannot be cut, since it holds a copy or a barrier, or is a reduction's")
+        known = {*instruction.loops, *kernel.parameters}
+        for stray in sorted(first.names - known):
+            raise KernelgenError(f"the condition has an {unknown('loop or parameter', stray, known)}")
+    fresh_id = kernel.id_generator()
+    stay: dict[Instruction, Instruction | None] = {}
+    later = []
+    for instruction in inside:
+        early, late = (instruction.domain & first).simplified(), (instruction.domain - first).simplified()
+        stay[instruction] = None if (early & kernel.assumed).is_empty else replace(instruction, domain=early)
+        if not ((late & kernel.assumed).is_empty and stay[instruction]):
+            later.append(replace(instruction, id=fresh_id(instruction.id) if stay[instruction] else instruction.id, domain=late))
+    end = kernel.instructions.index(inside[-1]) + 1
+    kept = filter(None, (stay.get(instruction, instruction) for instruction in kernel.instructions[:end]))
+    fresh = kernel.name_generator()
+    fresh.add_name(name)
+    kernel = kernel.with_instructions((*kept, *later, *kernel.instructions[end:]))
+    for old in dict.fromkeys(n for i in later for n in i.all_loops[i.all_loops.index(loop) :]):
+        new, tag = name if old == loop else fresh(old), kernel.iname_tags.get(old)
+        kernel = reindex(kernel, Reindexing({old: p.Variable(new)}, (new,)), {i.id for i in later})
+        kernel = replace(kernel, iname_tags={**kernel.iname_tags, new: tag}) if tag else kernel
+    return kernel
+
+
+@transform
+def move_instructions(kernel: Kernel, within: str, before: str | None = None) -> Kernel:
+    """Put some instructions in front of the first one that matches `before`, or else at the end.
+
+    for i: b[i] = a[i]         for j: c[j] = 0
+    for j: c[j] = 0        ->  for i: b[i] = a[i]
+    """
+    ids, anchors = select(kernel, within), select(kernel, before) if before else set()
+    moved = [instruction for instruction in kernel.instructions if instruction.id in ids]
+    others = [instruction for instruction in kernel.instructions if instruction.id not in ids]
+    place = next((k for k, instruction in enumerate(others) if instruction.id in anchors), len(others))
+    return kernel.with_instructions((*others[:place], *moved, *others[place:]))
