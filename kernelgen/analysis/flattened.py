@@ -59,6 +59,21 @@ def digits(ref: Ref, axis: int) -> Mapping[tuple[Expr, ...], Expr]:
     return found
 
 
+def undivided(ref: Ref) -> Mapping[object, Expr]:
+    """The numbers that an index such as `[k // m, k % m]` spells, each by the axes and divisors that spell it.
+
+    So equal indices have equal numbers.
+    """
+    steady = ref.integers - set(ref.scope.loops)
+    found: list[tuple[object, Expr]] = list(enumerate(ref.index))
+    for high, quotient in found:
+        if isinstance(quotient, p.FloorDiv) and mentioned(quotient.denominator) <= steady:
+            rest = p.Remainder(quotient.numerator, quotient.denominator)
+            lows = [low for low, index in found if index == rest]
+            found += [((high, low, quotient.denominator), quotient.numerator) for low in lows[:1]]
+    return {key: number for key, number in found[len(ref.index) :] if is_affine(number, ref.integers)}
+
+
 def sized_indices(kernel: Kernel) -> Iterator[tuple[Ref, int]]:
     """The indices into arguments that become affine once the parameters are known."""
     for name, refs in refs_by_variable(kernel).items():

@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
-from kernelgen.analysis.flattened import digits
+from kernelgen.analysis.flattened import digits, undivided
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import Expr, substitute
 from kernelgen.polyhedra.region import Region, parse_region
@@ -94,6 +94,9 @@ def meeting(first: Ref, second: Ref) -> Region:
             ours, others = digits(first, axis), digits(second, axis)
             if ours.keys() == others.keys():
                 region &= agree(first, ours.values(), second, [others[stride] for stride in ours])
+        ours_whole, others_whole = undivided(first), undivided(second)
+        for key in (key for key in ours_whole if key in others_whole):
+            region &= agree(first, [ours_whole[key]], second, [others_whole[key]])
         theirs = {(entry.declaration, entry.array): entry for entry in second.instruction.independence}
         for entry in first.instruction.independence:
             if entry.array == first.name and (other := theirs.get((entry.declaration, entry.array))):

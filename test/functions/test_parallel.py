@@ -302,3 +302,27 @@ def test_the_kernel_is_one_like_any_other(target):
     np.testing.assert_allclose(c, a @ b)
     assert "int product(" in kg.emit(knl).code
     assert "assumes" in error_of(kg.compile(knl), a=a, b=b[:2], c=c)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 3, 4)])
+def test_a_loop_over_a_flattened_array(target, shape):
+    def f(a):
+        flat = a.ravel()
+        for k in prange(flat.size):
+            flat[k] += k
+
+    assert_parallel(assert_as_cpython(f, (fractions(*shape),), target=target), target)
+
+
+def test_a_flattened_array_can_still_race():
+    def shifted(a):
+        flat = a.ravel()
+        for k in prange(1, flat.size):
+            flat[k] = flat[k - 1]
+
+    def unlike(a):
+        for k in prange(a.size):
+            a[k // a.shape[1], k % a.shape[0]] = k
+
+    for f in (shifted, unlike):
+        assert "race" in error_of(kg.jit(f), fractions(3, 5))
