@@ -326,3 +326,26 @@ def test_a_flattened_array_can_still_race():
 
     for f in (shifted, unlike):
         assert "race" in error_of(kg.jit(f), fractions(3, 5))
+
+
+def test_an_extreme_that_takes_equal_values_too():
+    def f(a):
+        high, low = 0.0, 1.0
+        for i in prange(len(a)):
+            if a[i] >= high:
+                high = a[i]
+            if a[i] <= low:
+                low = a[i]
+        return high, low
+
+    assert_parallel(assert_as_cpython(f, (fractions(9),)))
+
+
+def test_a_parallel_loop_does_not_pass_an_array_on():
+    def f(m):
+        total = np.zeros(m.shape[1])
+        for i in prange(len(m)):
+            total = total + m[i]
+        return total
+
+    assert "'total' is bound to another array" in error_of(kg.jit(f), fractions(3, 4))

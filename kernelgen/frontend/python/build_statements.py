@@ -31,12 +31,16 @@ class Raised:
 def _as_extreme(node: ast.If) -> ast.stmt | None:
     """`if x > m: m = x` as `m = max(m, x)`, which is known for a reduction."""
     match node:
-        case ast.If(ast.Compare(left, [ast.Gt() | ast.Lt() as op], [right]), [ast.Assign([ast.Name(name)], value)], []):
+        case ast.If(
+            ast.Compare(left, [ast.Gt() | ast.GtE() | ast.Lt() | ast.LtE() as op], [right]),
+            [ast.Assign([ast.Name(name)], value)],
+            [],
+        ):
             sides = [ast.unparse(left), ast.unparse(right)]
             is_plain = not any(isinstance(inner, (ast.Call, ast.NamedExpr)) for inner in ast.walk(value))
             is_plain |= isinstance(value, ast.Call) and ast.unparse(value.func) == "abs"
             if is_plain and sorted(sides) == sorted([name, ast.unparse(value)]):
-                function = max if isinstance(op, ast.Gt) == (sides[1] == name) else min
+                function = max if isinstance(op, (ast.Gt, ast.GtE)) == (sides[1] == name) else min
                 call = ast.Call(ast.Constant(function), [ast.Name(name), value], [])  # type: ignore[arg-type]
                 return ast.fix_missing_locations(ast.copy_location(ast.Assign([ast.Name(name)], call), node.body[0]))
     return None

@@ -181,6 +181,12 @@ class LoopRunner(BlockRunner):
         if len(run.states) == 1:
             w.drafts[start:] = [draft for draft in w.drafts[start:] if draft not in run.transitions]
             return
+        if is_parallel:
+            name = next(name for name, value in run.states[0].items() if value != run.states[1][name])
+            raise Unsupported(
+                f"{spelling(name)!r} is bound to another array in this prange loop, and is used in a later iteration "
+                "or after it. To add to an array, use +="
+            )
         now = w.variable_for(Number(run.state_variable), "now")
         w.drafts.insert(start, w.drafts.pop())
         for number, drafts in enumerate(spans):
