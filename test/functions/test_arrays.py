@@ -239,3 +239,23 @@ def test_affine_indices_are_checked_and_others_on_request():
 
     assert_as_cpython(f, (np.zeros(2), np.array([1, -2, 0])))
     assert_as_cpython(f, (np.zeros(3), np.array([1, 3, 0])), (np.zeros(3), np.array([-4])), boundscheck=True)
+
+
+def listed(m, n):
+    out = np.zeros((2, 2), np.uint8)
+    out[1] = 1, n
+    return out
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda m, n: np.full(3, n, np.uint8),
+        lambda m, n: np.array([1, n], np.uint8),
+        lambda m, n: np.array([2**60 + n, 0.5], np.int64),
+        lambda m, n: np.array([[2**63 + 1, n]], np.uint64),
+        listed,
+    ],
+)
+def test_each_number_is_converted_to_the_dtype_of_a_new_array(f):
+    assert_as_cpython(f, (M, 3), (M, 300))

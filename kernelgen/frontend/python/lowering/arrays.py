@@ -22,14 +22,15 @@ from kernelgen.ir.numtype import NumType, promote
 from kernelgen.polyhedra.region import Region
 
 
-def as_array(w: ExitWriter, value: Value) -> Array:
-    """A number is one of rank 0, and keeps its weakness."""
+def as_array(w: ExitWriter, value: Value, to: NumType | None = None) -> Array:
+    """A number is one of rank 0, and keeps its weakness. With `to`, numbers are converted as elements are."""
     if isinstance(value, Array):
         return value
     if not isinstance(value, tuple):
-        value = w.fixed(number(value))
+        value = number(value)
+        value = w.fixed(Number(numbers.checked_convert(w, to, value), to) if to else value)
         return Array(value.expr, (), value.type)
-    items = [as_array(w, item) for item in value]
+    items = [as_array(w, item, to) for item in value]
     if not items or any(len(item.shape) != len(items[0].shape) for item in items):
         raise Unsupported("an array needs items of one shape, and at least one")
     found = functools.reduce(promote, (NumType(item.type.dtype) for item in items))
@@ -134,12 +135,13 @@ def store(w: ExitWriter, target: Array, source: Array, is_atomic: bool = False) 
 
 
 def assign(w: ExitWriter, target: Array, value: Value) -> None:
+    is_listed = isinstance(value, tuple)
     if isinstance(value, Number):
         value = Number(numbers.checked_convert(w, target.type, value, is_element=True), target.type)
     if isinstance(value, Number) and not target.shape:
         store(w, target, Array(value.expr, (), target.type))
     else:
-        store(w, target, stretched(w, as_array(w, value), target.shape))
+        store(w, target, stretched(w, as_array(w, value, target.type if is_listed else None), target.shape))
 
 
 def update(w: ExitWriter, target: Array, arithmetic: numbers.Arithmetic, value: Value) -> Array:

@@ -16,7 +16,7 @@ from kernelgen.frontend.python.lowering.values import Array, Number, Value, axis
 from kernelgen.frontend.python.lowering.views import at_least, known
 from kernelgen.ir.expr import Expr, Minus, TypeCast
 from kernelgen.ir.linear import add, compare
-from kernelgen.ir.numtype import BOOL, WEAK_FLOAT
+from kernelgen.ir.numtype import BOOL, WEAK_FLOAT, WEAK_INT
 
 
 def _shape(w: ExitWriter, value: Value) -> tuple[Expr, ...]:
@@ -29,7 +29,8 @@ def _shape(w: ExitWriter, value: Value) -> tuple[Expr, ...]:
 def _filled(w: ExitWriter, result: Any, shape: tuple[Expr, ...], value: Value) -> Array:
     if value is None:
         return w.allocate(shape, result.type, w.stem)
-    source = stretched(w, as_array(w, value), shape)
+    is_int = isinstance(value, Number) and value.type == WEAK_INT
+    source = stretched(w, as_array(w, value, result.type if is_int else None), shape)
     return Array(numbers.convert(w, result.type, Number(source.element, source.type)), shape, result.type)
 
 
@@ -56,7 +57,7 @@ def full_like(w: ExitWriter, result: Any, a: Value, fill_value: Value, dtype: Va
 
 
 def copy(w: ExitWriter, result: Any, a: Value, /, dtype: Value = None) -> Array:
-    array = as_array(w, a)
+    array = as_array(w, a, result.type)
     return array if isinstance(a, tuple) and array.type == result.type else _filled(w, result, array.shape, array)
 
 
