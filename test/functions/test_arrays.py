@@ -259,3 +259,24 @@ def listed(m, n):
 )
 def test_each_number_is_converted_to_the_dtype_of_a_new_array(f):
     assert_as_cpython(f, (M, 3), (M, 300))
+
+
+def changes_what_it_gets(m, n):
+    np.clip(m, None, None)[0] = 2
+    m.conj()[1] = 3
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        changes_what_it_gets,
+        lambda m, n: np.add(m, 1, out=(m,)),
+        lambda m, n: (np.clip(m, 0.2, 0.7, out=m), m.clip(min=0.3), np.clip(m, max=0.5)),
+        lambda m, n: np.clip((255 * m).astype(np.uint8), n, 300),
+        lambda m, n: m.reshape(n, 7),
+        lambda m, n: 2 ** (np.arange(len(m)) + n),
+        lambda m, n: n ** (m * 3 * n).astype(int),
+    ],
+)
+def test_the_corners_of_numpys_functions(f):
+    assert_as_cpython(f, (M, 5), (M, -1))

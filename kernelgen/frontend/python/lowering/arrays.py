@@ -13,6 +13,7 @@ from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import ArrayKind
 from kernelgen.frontend.python.lowering import numbers
 from kernelgen.frontend.python.lowering.exits import ExitWriter
+from kernelgen.frontend.python.lowering.signs import is_nonnegative
 from kernelgen.frontend.python.lowering.values import Array, Number, Value, axes, axis, number
 from kernelgen.frontend.python.lowering.writer import FROZEN
 from kernelgen.ir.affine import between, region_of, try_region
@@ -87,12 +88,27 @@ def stretched(w: ExitWriter, array: Array, shape: Sequence[Expr]) -> Array:
     return (reusable(w, array) if repeats and array.shape else array).seen(index, shape)
 
 
+def _exponents(w: ExitWriter, to: NumType, array: Array) -> Array:
+    """An element that is computed later cannot raise, so those of an integer power are looked at first."""
+    is_one_number = variables(array.element).isdisjoint(variables(*axes(len(array.shape))))
+    if to.kind not in "iu" or is_one_number or is_nonnegative(w, array.element):
+        return array
+    array = reusable(w, array)
+    with w.loop_with_exits(w.site), w.within(w.looping(loops := w.loop_names("sign", len(array.shape)), array.shape)):
+        fails = p.Comparison(array.at([*map(p.Variable, loops)]).expr, "<", 0)
+        w.check_arithmetic(fails, ValueError, "integers to negative integer powers are not allowed")
+    return array
+
+
 def elementwise(w: ExitWriter, result: Any, arithmetic: numbers.Arithmetic, *values: Value) -> Value:
     if not isinstance(result, ArrayKind):
         return Number(arithmetic(w, result.type, *map(number, values)), result.type)
     arrays = [as_array(w, value) for value in values]
     shape = common_shape(w, [array.shape for array in arrays])
-    elements = [Number(stretched(w, array, shape).element, array.type) for array in arrays]
+    arrays = [stretched(w, array, shape) for array in arrays]
+    if arithmetic is numbers.power:
+        arrays[1] = _exponents(w, result.type, arrays[1])
+    elements = [Number(array.element, array.type) for array in arrays]
     return Array(arithmetic(w, result.type, *elements), shape, result.type)
 
 

@@ -25,7 +25,7 @@ from kernelgen.frontend.python.markers import prange
 from kernelgen.ir.expr import constant
 from kernelgen.ir.functions import ALIASES, FUNCTIONS
 from kernelgen.ir.linear import compare, simplify
-from kernelgen.ir.numtype import DTYPE_NAMES, WEAK_FLOAT, NumType
+from kernelgen.ir.numtype import DTYPE_NAMES, WEAK_FLOAT, WEAK_INT, NumType, promote
 
 Lowering = Callable[..., Value]
 
@@ -46,6 +46,7 @@ def _ufunc(function: np.ufunc, arithmetic: numbers.Arithmetic) -> Lowering:
 
     def lower(w: ExitWriter, result: Any, *values: Value, out: Value = None) -> Value:
         target = values[arity] if len(values) > arity else out
+        target = target[0] if isinstance(target, tuple) else target
         if not isinstance(target, Array):
             return arrays.elementwise(w, result, arithmetic, *values[:arity])
         operands = [arrays.stretched(w, arrays.as_array(w, value), target.shape) for value in values[:arity]]
@@ -126,10 +127,42 @@ def _transpose(w: ExitWriter, result: Any, a: Value, *axes: Value) -> Value:
     return views.transposed(a, order) if isinstance(a, Array) else a
 
 
-def _clip(w: ExitWriter, result: Any, a: Value, a_min: Value = None, a_max: Value = None) -> Value:
-    for bound, arithmetic in ((a_min, numbers.maximum), (a_max, numbers.minimum)):
-        a = a if bound is None else arrays.elementwise(w, result, arithmetic, a, bound)
-    return a
+def _clip(
+    w: ExitWriter,
+    result: Any,
+    a: Value,
+    a_min: Value = None,
+    a_max: Value = None,
+    out: Value = None,
+    *,
+    min: Value = None,
+    max: Value = None,
+) -> Value:
+    to = arrays.as_array(w, a).type if isinstance(a, tuple) else a.type
+    kind = result if out is None else ArrayKind(promote(to, result.type), result.rank)
+    found = arrays.elementwise(w, kind, numbers.convert, a)
+    for bound, is_low in ((a_min or min, True), (a_max or max, False)):
+        arithmetic = numbers.maximum if is_low else numbers.minimum
+        if isinstance(bound, Number) and bound.type == WEAK_INT and kind.type.kind in "iu":
+            # NumPy drops a bound that no element can pass.
+            limits = np.iinfo(kind.type.dtype)
+            limit = limits.min if is_low else limits.max
+            bound = bound if abs(limit) >= 2**63 else Number(arithmetic(w, WEAK_INT, bound, Number(limit)))
+        found = found if bound is None else arrays.elementwise(w, kind, arithmetic, found, bound)
+    return _into(w, out, found)
+
+
+def _into(w: ExitWriter, out: Value, found: Value) -> Value:
+    if out is None:
+        return found
+    arrays.assign(w, out := w.stored(out), found)
+    return out
+
+
+def _conjugate(w: ExitWriter, result: Any, a: Value, /) -> Value:
+    """Unlike the function, the method gives a real array itself."""
+    is_itself = a.type.kind != "c" and isinstance(a, Array)
+    return a if is_itself else RULES[np.conj].lower(w, result, a)
 
 
 def _np_round(w: ExitWriter, result: Any, a: Value, decimals: Value = None) -> Value:
@@ -289,7 +322,7 @@ _CREATION: dict[Any, Lowering] = {
     np.array: creation.copy, np.copy: creation.copy, np.asarray: creation.as_is,
 }  # fmt: skip
 _ON_CONSTANTS = (operator.is_, operator.is_not, isinstance, np.dtype, np.finfo, np.iinfo, np.result_type, type)
-_METHODS = "sum prod mean min max any all argmin argmax dot copy reshape ravel transpose clip round conj conjugate"
+_METHODS = "sum prod mean min max any all argmin argmax dot copy reshape ravel transpose clip round"
 
 
 def _rules() -> dict[Any, Rule]:
@@ -302,6 +335,8 @@ def _rules() -> dict[Any, Rule]:
         Member("astype", is_method=True): lambda w, result, a, dtype: _each(numbers.convert)(w, result, a),
         Member("flatten", is_method=True): lambda w, result, a: creation.copy(w, result, _ravel(w, result, a)),
         Member("fill", is_method=True): _fill,
+        Member("conj", is_method=True): _conjugate,
+        Member("conjugate", is_method=True): _conjugate,
         Member("item", is_method=True): lambda w, result, a: Number(w.cast(number(a), result.type), result.type),
     }
     return {function: Rule(lower, function in _CREATION) for function, lower in found.items()}

@@ -15,6 +15,7 @@ from kernelgen.frontend.python.lowering.signs import is_nonnegative
 from kernelgen.frontend.python.lowering.values import Array, Number, Slice, Value, axes, axis, number, parts_of
 from kernelgen.ir.expr import Expr, Negative, parts, variables
 from kernelgen.ir.linear import add, compare, difference, multiply, simplify, terms
+from kernelgen.polyhedra.region import Region
 
 
 def known(value: Value) -> Any:
@@ -166,6 +167,10 @@ def _mismatch(w: ExitWriter, fails: Expr) -> None:
 
 def reshaped(w: ExitWriter, array: Array, wanted: Value) -> Array:
     shape = [w.index(number(extent), "extent") for extent in parts_of(wanted)]
+    # NumPy finds any extent that is negative, and an argument may be.
+    for k, extent in enumerate(shape):
+        if variables(extent) <= w.sizes.values.keys() and w.sizes.holds(compare(extent, "<", 0), Region.everything()):
+            shape[k] = -1
     if shape.count(-1) > 1:
         raise Unsupported("reshape can find only one extent")
     size, given = size_of(w, array.shape), size_of(w, [extent for extent in shape if extent != -1])
