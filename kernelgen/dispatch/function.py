@@ -86,6 +86,8 @@ class JitFunction(Jitted):
         self._returns = result.dtype if result and result.rank is None else None
         code = function.__code__
         self._names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        declared = zip(self._names, zip(*(each.arguments for each in signatures), strict=True), strict=False)
+        self._takes = {name: one.dtype for name, (one, *others) in declared if one.rank is None and {*others} <= {one}}
         # How many arguments need no binding.
         self._count = -1 if code.co_kwonlyargcount or signatures else code.co_argcount
         self._bind = _binder(function)

@@ -195,3 +195,8 @@ def test_another_process_finds_the_code_on_disk(tmp_path):
         return printed.split()[-1], "C compiler" in printed
 
     assert [run(3), run(3), run(4)] == [("6.0", True), ("6.0", False), ("8.0", True)]
+
+
+def test_a_signature_converts_the_arguments_of_a_compiled_caller_too():
+    fourth = kg.jit("f8(f8)")(lambda x: x * x * x * x)
+    assert_as_cpython(lambda n: fourth(n), (2**20,))

@@ -177,6 +177,8 @@ class Builder(StatementBuilder):
         for key, default in callee.defaults.items():
             if key not in bound:
                 bound[key] = (default, UNKNOWN) if callee.enclosing else (self.constant(default, node), default)
+        for key, dtype in callee.jitted._takes.items() if callee.jitted else ():
+            bound[key] = self.emit("convert", node, bound[key][0], detail=dtype), UNKNOWN
         wish = callee.jitted._inline if callee.jitted else None
         if not (on_yield or callee.enclosing) and (outlined := self.inlining.choose(callee, callee.definition, wish)):
             return self.apply(outlined, node, *(bound[parameter.name][0] for parameter in parameters))

@@ -20,4 +20,5 @@ class Jitted:
     _inline: str | None
     # The dtypes of variables, of parameters and of the result, where they were declared.
     _locals: Mapping[str, Any]
+    _takes: Mapping[str, Any]
     _returns: Any
