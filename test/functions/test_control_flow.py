@@ -384,3 +384,20 @@ def test_what_is_inlined(target):
     assert all(
         fate in text for fate in ("steps is called", "long is inlined", "long is called", "inverse is inlined, since")
     )
+
+
+def doubled(x):
+    return 2 * x
+
+
+def test_a_function_under_another_name():
+    def f(a):
+        g, _ = np.sqrt, None
+        h = doubled
+        return h(g(a))
+
+    assert_as_cpython(f, (fractions(3),))
+
+
+def test_an_array_without_axes_is_true_or_false():
+    assert_as_cpython(lambda z: 1 if z else 2, (np.array(0.0),), (np.array(0.5),))

@@ -107,8 +107,17 @@ class Builder(StatementBuilder):
                 definition: Any = getattr(node, "value", node)
                 self.frame.functions[name] = self.local_function(definition)
                 self.emit("constant", node, detail=self.frame.functions[name], to=self.frame.variables[name])
+            case ast.Assign([ast.Name(name)], ast.Name() | ast.Attribute() as value) if self.is_alias(name, value):
+                super().statement(node)
+                self.frame.functions[name] = self.known(value)
             case _:
                 super().statement(node)
+
+    def is_alias(self, name: str, value: ast.expr) -> bool:
+        """Whether `name = value` gives a function another name for good."""
+        definition = self.frame.source.definition
+        places = _assigned(definition) + [parameter.name for parameter in parameters_of(definition)]
+        return places.count(name) == 1 and _is_function(self.known(value))
 
     def resolved(self, node: ast.expr) -> Callee | None:
         try:

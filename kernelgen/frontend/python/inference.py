@@ -163,12 +163,16 @@ def infer_kinds(graph: Graph) -> None:
             graph.calls.append((op.place, f"{op.detail.__name__} is called"))
 
 
+def _has_truth(kind: Kind | None) -> bool:
+    return isinstance(kind, (NumberKind, ObjectKind, TupleKind)) or (isinstance(kind, ArrayKind) and not kind.rank)
+
+
 def check_support(graph: Graph) -> None:
     for _, op in graph.all_ops():
         kinds = [graph.types.get(name) for name in op.args]
         if op.kind == "refuse":
             raise refusal(op.detail, op.place)
-        if op.kind == "branch" and not isinstance(kinds[0], (NumberKind, ObjectKind, TupleKind)):
+        if op.kind == "branch" and not _has_truth(kinds[0]):
             raise refusal(f"{kinds[0]} is neither true nor false; use any(), all() or size", op.place)
         # An iterator keeps its position between uses, which compiled code does not.
         kind = graph.types.get(op.result or "")

@@ -104,7 +104,7 @@ class BlockRunner(Paths):
 
     def test(self, op: Op) -> Any:
         w = self.w
-        condition = numbers.truth(w, w.env[op.args[0]])
+        condition = numbers.truth(w, number(w.env[op.args[0]]))
         if w.sizes.is_index(condition):
             condition = w.sizes.linear(condition)
         if not w.sizes.is_affine(condition):
