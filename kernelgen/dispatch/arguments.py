@@ -36,7 +36,7 @@ def argument_kind(name: str, value: Any) -> Kind:
         if isinstance(value, tuple):
             if len(value) > _LONGEST_TUPLE:
                 raise Unsupported(f"it has more than {_LONGEST_TUPLE} items, which is the limit; pass an array")
-            return TupleKind(tuple(argument_kind(name, item) for item in value))
+            return TupleKind(tuple(argument_kind(name, item) for item in value), getattr(value, "_fields", ()))
         if type(value) not in (np.ndarray, np.memmap) and (device := device_of(value)):
             dtype = value.dtype if device == "opencl" else value.__cuda_array_interface__["typestr"]
             return ArrayKind(number_type(dtype), len(value.shape))

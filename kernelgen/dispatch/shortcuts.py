@@ -40,6 +40,8 @@ class _Writer:
         for name, kind in zip(names, kinds, strict=True):
             if isinstance(kind, TupleKind):
                 self.require(f"isinstance({name}, tuple) and len({name}) == {len(kind.items)}")
+                if kind.fields:
+                    self.require(f"getattr({name}, '_fields', None) == {self.constant(kind.fields)}")
                 self.unpack(name, kind.items)
                 continue
             self.inputs.append(name)

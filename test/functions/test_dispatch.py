@@ -2,6 +2,7 @@
 
 import importlib.util
 import types
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -200,3 +201,14 @@ def test_another_process_finds_the_code_on_disk(tmp_path):
 def test_a_signature_converts_the_arguments_of_a_compiled_caller_too():
     fourth = kg.jit("f8(f8)")(lambda x: x * x * x * x)
     assert_as_cpython(lambda n: fourth(n), (2**20,))
+
+
+def test_the_fields_of_named_tuples():
+    one, other = namedtuple("One", "step table"), namedtuple("Other", "table step")
+    fixed = one(0.5, fractions(3))
+
+    def scaled(setup):
+        return setup.step * setup.table
+
+    assert_as_cpython(lambda setup: scaled(setup) + scaled(fixed), (one(2, fractions(3)),))
+    assert_as_cpython(lambda setup: setup.step - setup.table, (one(1.0, 5.0),), (other(1.0, 5.0),))

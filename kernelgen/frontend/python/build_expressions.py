@@ -95,8 +95,9 @@ class ExpressionBuilder:
         return to
 
     def constant(self, value: Any, node: ast.AST) -> str:
-        if isinstance(value, (tuple, list)) and not hasattr(value, "_fields"):
-            return self.emit("tuple", node, *(self.constant(item, node) for item in value))
+        if isinstance(value, (tuple, list)):
+            items = [self.constant(item, node) for item in value]
+            return self.emit("tuple", node, *items, detail=getattr(value, "_fields", None))
         if isinstance(value, np.ndarray) and not any(value is array for _, array in self.graph.captured):
             self.graph.captured.append((getattr(node, "id", getattr(node, "attr", "table")), value))
         return self.emit("constant", node, detail=value)

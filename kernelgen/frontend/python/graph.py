@@ -45,8 +45,9 @@ class Op:
     argument: its position          constant: the value         call: the function
     unpack: the number of parts     convert: the dtype          raise: what makes the exception
     refuse: the reason              require: the name of the variable that must be assigned
+    tuple: the names of its fields, if it has any
 
-    The others are copy, undefine, phi, tuple, item (of the loop around it) and return.
+    The others are copy, undefine, phi, item (of the loop around it) and return.
     The last `len(keywords)` arguments of a call go by those names. A phi's go with its block's predecessors.
     """
 

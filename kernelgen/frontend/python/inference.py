@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from kernelgen.errors import KernelgenError, Place
-from kernelgen.frontend.python.graph import Block, Graph, Op, Unsupported, refusal, spelling
+from kernelgen.frontend.python.graph import Block, Graph, Member, Op, Unsupported, refusal, spelling
 from kernelgen.frontend.python.inlining import Outlined
 from kernelgen.frontend.python.kinds import (
     ArrayKind,
@@ -40,6 +40,13 @@ def taken(block: Block, graph: Graph) -> list[Block]:
     return [] if not kind else block.successors if truth is None else [block.successors[not truth]]
 
 
+def field_of(op: Op, args: Sequence[Kind]) -> int | None:
+    """The position of the field, if this call reads one of a named tuple."""
+    if not isinstance(op.detail, Member) or op.detail.is_method or not isinstance(args[0], TupleKind):
+        return None
+    return args[0].fields.index(op.detail.name) if op.detail.name in args[0].fields else None
+
+
 def _kind(op: Op, args: Sequence[Kind], arguments: Sequence[Kind]) -> Kind | None:
     match op.kind:
         case "argument":
@@ -49,7 +56,7 @@ def _kind(op: Op, args: Sequence[Kind], arguments: Sequence[Kind]) -> Kind | Non
         case "copy":
             return args[0]
         case "tuple":
-            return TupleKind(tuple(args))
+            return TupleKind(tuple(args), op.detail or ())
         case "item":
             return item_kind(args[0])
         case "convert":
@@ -64,6 +71,8 @@ def _kind(op: Op, args: Sequence[Kind], arguments: Sequence[Kind]) -> Kind | Non
             if not isinstance(args[0], ArrayKind):
                 raise Unsupported(f"{args[0]} cannot be unpacked")
             return TupleKind((item_kind(args[0]),) * op.detail)
+        case "call" if (field := field_of(op, args)) is not None and isinstance(args[0], TupleKind):
+            return args[0].items[field]
         case "call" if isinstance(op.detail, Outlined):
             return op.detail.subroutine(args)[1]
         case "call":

@@ -40,6 +40,8 @@ class ArrayKind:
 @dataclass(frozen=True)
 class TupleKind:
     items: tuple[Kind, ...]
+    # The names of the items, for a named tuple.
+    fields: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.items))}{',' * (len(self.items) == 1)})"
@@ -95,7 +97,7 @@ def kind_of(value: Any, is_known: bool = False) -> Kind:
     if isinstance(value, np.ndarray):
         return ArrayKind(number_type(value.dtype), value.ndim)
     if isinstance(value, tuple):
-        return TupleKind(tuple(kind_of(item, is_known) for item in value))
+        return TupleKind(tuple(kind_of(item, is_known) for item in value), getattr(value, "_fields", ()))
     if isinstance(value, slice) and not is_known:
         return SliceKind()
     return ObjectKind(value, (type(value), value) if isinstance(value, (str, np.dtype)) else id(value))
@@ -141,5 +143,6 @@ def join(one: Kind, other: Kind) -> Kind | None:
         return NumberKind(promote(_holding(one, other.type), _holding(other, one.type)))
     if isinstance(one, TupleKind) and isinstance(other, TupleKind) and len(one.items) == len(other.items):
         items = [found for pair in zip(one.items, other.items, strict=True) if (found := join(*pair))]
-        return TupleKind(tuple(items)) if len(items) == len(one.items) else None
+        fields = one.fields if one.fields == other.fields else ()
+        return TupleKind(tuple(items), fields) if len(items) == len(one.items) else None
     return None

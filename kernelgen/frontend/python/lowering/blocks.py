@@ -12,6 +12,7 @@ import pymbolic.primitives as p
 
 from kernelgen.config import MAX_VERSIONS
 from kernelgen.frontend.python.graph import Block, Loop, Op, Unsupported, refusal, spelling
+from kernelgen.frontend.python.inference import field_of
 from kernelgen.frontend.python.inlining import Outlined
 from kernelgen.frontend.python.kinds import NumberKind
 from kernelgen.frontend.python.lowering import numbers
@@ -154,6 +155,8 @@ class BlockRunner(Paths):
                 w.leave(tuple(args), op.detail)
             case "call" if any(isinstance(arg, Reducing) for arg in args):
                 return self.accumulate(op, args)
+            case "call" if (field := field_of(op, [self.graph.types[arg] for arg in op.args])) is not None:
+                return args[0][field]
             case "call" if isinstance(op.detail, Outlined):
                 subroutine, _ = op.detail.subroutine([NumberKind(arg.type) for arg in args])
                 operands = tuple(w.cast(arg, arg.type) for arg in args)
