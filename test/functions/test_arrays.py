@@ -280,3 +280,31 @@ def changes_what_it_gets(m, n):
 )
 def test_the_corners_of_numpys_functions(f):
     assert_as_cpython(f, (M, 5), (M, -1))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda n: (math.gcd(n, 12), math.lcm(-4, n), math.gcd(np.int32(n % 99), 0)),
+        lambda n: math.isqrt(n),
+        lambda n: math.factorial(n % 21) + math.factorial(min(n, 3)),
+        lambda n: (math.isclose(n, 18 + 1e-9), math.isclose(n, 1, abs_tol=1), math.isclose(n, math.inf)),
+        lambda n: (cmath.phase(n + 1j), cmath.polar(n), cmath.rect(n, 2), cmath.isnan(n * 1j), np.angle(V + n * 1j)),
+        lambda n: (np.ndim(n), np.ndim(M)),
+    ],
+)
+def test_the_rest_of_math(f):
+    assert_as_cpython(f, (0,), (18,), (-7,), ((2**30 + 1) ** 2 - 1,))
+
+
+def test_a_stand_in_is_blamed_on_its_call():
+    assert f"{__file__}, line " in error_of(kg.jit(lambda x: math.lcm(x, 2)), 1.5)
+
+
+def test_rounding_to_decimals_is_exact():
+    def f(x):
+        return round(x, 2), round(np.float64(x), 2), round(x, ndigits=0), round(int(x), 1)
+
+    compiled = kg.jit(f)
+    for x in (*(k / 1000 for k in range(-2995, 3000, 10)), 0.125, 1e17):
+        assert compiled(x) == f(x)

@@ -6,8 +6,8 @@ import ast
 import inspect
 import operator
 import types
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from kernelgen.frontend.python.graph import Block, Graph, Member, Unsupported, r
 from kernelgen.frontend.python.inlining import Inlining
 from kernelgen.frontend.python.markers import Jitted, prange
 from kernelgen.frontend.python.source import Definition, Source, Watched, is_generator, own_nodes, source_of
+from kernelgen.frontend.python.stand_ins import STAND_INS
 
 _WHY_INLINED = ", since only a function of numbers that returns one and cannot raise can be called"
 
@@ -120,10 +121,17 @@ class Builder(StatementBuilder):
         return places.count(name) == 1 and _is_function(self.known(value))
 
     def resolved(self, node: ast.expr) -> Callee | None:
+        if not isinstance(node, ast.Call):
+            return None
+        found = self.known(node.func)
+        stand_in = STAND_INS.get(found) if isinstance(found, Hashable) and not isinstance(found, Callee) else None
         try:
-            return self.callee(self.known(node.func)) if isinstance(node, ast.Call) else None
+            callee = self.callee(stand_in or found)
         except KernelgenError as error:
             raise Unsupported(str(error)) from error
+        if callee and (stand_in or self.frame.source.call):
+            return replace(callee, source=replace(callee.source, call=self.frame.source.place(node)))
+        return callee
 
     def call(self, node: ast.Call) -> str:
         if any(keyword.arg is None for keyword in node.keywords):

@@ -29,8 +29,12 @@ class Source:
     filename: str
     lines: tuple[str, ...]
     definition: Definition
+    # For a function that is not the user's: where it is called.
+    call: Place | None = None
 
     def place(self, node: ast.AST) -> Place:
+        if self.call:
+            return self.call
         line, offset = getattr(node, "lineno", 1), getattr(node, "col_offset", 0)
         text = self.lines[line - 1].rstrip("\r\n")
         # The tree counts bytes.

@@ -41,6 +41,10 @@ def _each(arithmetic: numbers.Arithmetic) -> Lowering:
     return lambda w, result, *values: arrays.elementwise(w, result, arithmetic, *values)
 
 
+def _of_one_number(arithmetic: numbers.Arithmetic, w: ExitWriter, result: Any, z: Value, /) -> Value:
+    return arrays.elementwise(w, result, arithmetic, z)
+
+
 def _ufunc(function: np.ufunc, arithmetic: numbers.Arithmetic) -> Lowering:
     arity = function.nin
 
@@ -178,6 +182,16 @@ def _np_round(w: ExitWriter, result: Any, a: Value, decimals: Value = None) -> V
     return arrays.elementwise(w, result, arithmetic, a)
 
 
+def _round(w: ExitWriter, result: Any, x: Value, /, ndigits: Value = None) -> Value:
+    if ndigits is None:
+        return arrays.elementwise(w, result, numbers.whole("rint"), x)
+    if not isinstance(places := ndigits.known, int) or not 0 <= places <= numbers.MOST_DECIMALS:
+        raise Unsupported(f"round needs a constant number of digits, from 0 to {numbers.MOST_DECIMALS}")
+    if result.type != WEAK_FLOAT:
+        return _np_round(w, result, x, ndigits)
+    return Number(numbers.rounded(w, x, places), result.type)
+
+
 def _part(name: str) -> Lowering:
     """The real part of a real array is the array. That of a complex one is a view, which cannot be written here."""
 
@@ -238,8 +252,8 @@ def _arithmetic() -> dict[Any, Lowering]:
             found[getattr(math, name)] = _each(
                 numbers.whole(own) if is_whole else plain_function if own in _TESTS else numbers.math_function(own)
             )
-        if hasattr(cmath, name) and FUNCTIONS[own].takes_complex:
-            found[getattr(cmath, name)] = _each(plain_function)
+        if hasattr(cmath, name) and (FUNCTIONS[own].takes_complex or own in _TESTS):
+            found[getattr(cmath, name)] = functools.partial(_of_one_number, plain_function)
     others: dict[Any, numbers.Arithmetic] = {
         np.minimum: numbers.minimum, np.maximum: numbers.maximum, np.sign: numbers.sign,
         np.square: lambda w, to, x: numbers.power(w, to, x, Number(2)),
@@ -251,12 +265,12 @@ def _arithmetic() -> dict[Any, Lowering]:
         np.deg2rad: _TO_RADIANS, np.radians: _TO_RADIANS, np.rad2deg: _TO_DEGREES, np.degrees: _TO_DEGREES,
     }  # fmt: skip
     found |= {ufunc: _ufunc(ufunc, arithmetic) for ufunc, arithmetic in (ufuncs | others).items()}
-    casts = (int, float, bool, *(np.dtype(name).type for name in DTYPE_NAMES))
+    casts = (int, operator.index, float, bool, *(np.dtype(name).type for name in DTYPE_NAMES))
     found |= dict.fromkeys(casts, lambda w, result, x, /: _each(_cast_for(x))(w, result, x))
     return found | {
         abs: found[operator.abs],
         pow: lambda w, result, base, exp: found[operator.pow](w, result, base, exp),
-        round: lambda w, result, x, /: _each(numbers.whole("rint"))(w, result, x),
+        round: _round,
         complex: _each(numbers.make_complex),
         divmod: _divmod,
         operator.not_: lambda w, result, x: Number(numbers.negation(numbers.truth(w, number(x))), result.type),

@@ -35,6 +35,8 @@ from kernelgen.ir.numtype import BOOL, WEAK_FLOAT, NumType, promote
 Arithmetic = Callable[..., Expr]
 # Index arithmetic never wraps, so it is for expressions that stay far below 2**63.
 _LARGEST_COEFFICIENT, _LARGEST_CONSTANT, _MOST_INDEX_NODES = 2**14, 2**48, 40
+# Ten to this power is the last that a float holds exactly.
+MOST_DECIMALS = 22
 
 
 def call(name: str, *operands: Expr) -> Expr:
@@ -244,6 +246,17 @@ def whole(name: str) -> Arithmetic:
         return checked_convert(w, to, Number(call(name, w.cast(value, value.type)), value.type))
 
     return lower
+
+
+def rounded(w: ExitWriter, value: Number, places: int) -> Expr:
+    """Python rounds the exact value. So where scaling it gives a half, the error of that product decides."""
+    x, scale = w.cast(w.fixed(value), WEAK_FLOAT), constant(10.0**places)
+    scaled = w.fixed(Number(p.Product((x, scale)), WEAK_FLOAT)).expr
+    error, nearest = call("fma", x, scale, Negative(scaled)), call("rint", scaled)
+    is_half = p.Comparison(call("abs", p.Sum((scaled, Minus(nearest)))), "==", constant(0.5))
+    decided = p.If(p.Comparison(error, ">", 0), call("ceil", scaled), call("floor", scaled))
+    nearest = p.If(p.LogicalAnd((is_half, p.Comparison(error, "!=", 0))), decided, nearest)
+    return p.If(p.Comparison(call("abs", scaled), "<", constant(2.0**53)), p.Quotient(nearest, scale), x)
 
 
 def function(name: str) -> Arithmetic:

@@ -1,0 +1,81 @@
+"""Library functions that are loops or choices, written in the subset. Each is inlined in place of the real one."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Callable
+from operator import index
+from typing import Any
+
+import numpy as np
+
+# The next factorial does not fit in 64 bits.
+_LAST_FACTORIAL = 20
+_LARGEST_ROOT = math.isqrt(2**63 - 1)
+
+
+def gcd(a: int, b: int, /) -> int:
+    x, y = abs(index(a)), abs(index(b))
+    while y:
+        x, y = y, x % y
+    return x
+
+
+def lcm(a: int, b: int, /) -> int:
+    common = gcd(a, b)
+    return abs(index(a) // common * index(b)) if common else 0
+
+
+def isqrt(n: int, /) -> int:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    # The root of the nearest float is never too small, and at most one too large.
+    root = min(int(math.sqrt(index(n))), _LARGEST_ROOT)
+    return root - (root * root > n)
+
+
+def factorial(n: int, /) -> int:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    if n > _LAST_FACTORIAL:
+        raise OverflowError("this factorial does not fit in 64 bits; use math.gamma")
+    product = 1
+    for k in range(2, n + 1):
+        product *= k
+    return product
+
+
+def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    x, y = float(a), float(b)
+    if math.isinf(x) or math.isinf(y):
+        return x == y
+    return bool(abs(x - y) <= rel_tol * max(abs(x), abs(y)) or abs(x - y) <= abs_tol)
+
+
+def phase(z: complex, /) -> float:
+    return math.atan2(z.imag, z.real)
+
+
+def polar(z: complex, /) -> tuple[float, float]:
+    return abs(complex(z)), phase(z)
+
+
+def rect(r: float, phi: float, /) -> complex:
+    return complex(r * math.cos(phi), r * math.sin(phi))
+
+
+def angle(z: Any, /) -> Any:
+    return np.arctan2(np.imag(z), np.real(z))
+
+
+def ndim(a: Any) -> Any:
+    return np.asarray(a).ndim
+
+
+STAND_INS: dict[object, Callable[..., Any]] = {
+    math.gcd: gcd, math.lcm: lcm, math.isqrt: isqrt, math.factorial: factorial, math.isclose: isclose,
+    cmath.phase: phase, cmath.polar: polar, cmath.rect: rect, np.angle: angle, np.ndim: ndim,
+}  # fmt: skip
