@@ -308,3 +308,20 @@ def test_rounding_to_decimals_is_exact():
     compiled = kg.jit(f)
     for x in (*(k / 1000 for k in range(-2995, 3000, 10)), 0.125, 1e17):
         assert compiled(x) == f(x)
+
+
+def converts_without_a_copy(m, n):
+    m.astype(np.float64, copy=False)[0] = 1
+    m.astype(np.float32, copy=False)[1] = 1
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda m, n: (np.arange(1, n, step=2), np.arange(n, step=2), np.arange(start=2, stop=n), np.arange(1, stop=n)),
+        lambda m, n: (np.eye(n, k=1), np.eye(2, n, 1 - n, int), np.identity(n, int), m.dtype.type(n)),
+        converts_without_a_copy,
+    ],
+)
+def test_the_usual_keywords(f):
+    assert_as_cpython(f, (M, 5), (M, 0))

@@ -9,7 +9,7 @@ import pymbolic.primitives as p
 
 from kernelgen.frontend.python.kinds import INT64
 from kernelgen.frontend.python.lowering import numbers
-from kernelgen.frontend.python.lowering.arrays import as_array, stretched
+from kernelgen.frontend.python.lowering.arrays import as_array, elementwise, stretched
 from kernelgen.frontend.python.lowering.exits import ExitWriter
 from kernelgen.frontend.python.lowering.sequences import item_at, make_range
 from kernelgen.frontend.python.lowering.values import Array, Number, Value, axis, number, parts_of
@@ -65,13 +65,31 @@ def as_is(w: ExitWriter, result: Any, a: Value, /, dtype: Value = None) -> Array
     return a if isinstance(a, Array) and a.type == result.type else copy(w, result, a)
 
 
-def eye(w: ExitWriter, result: Any, n: Value, m: Value = None, /, *, dtype: Value = None) -> Array:
-    ones = Number(p.Comparison(axis(0), "==", axis(1)), BOOL)
+def eye(w: ExitWriter, result: Any, n: Value, m: Value = None, /, k: Value = None, dtype: Value = None) -> Array:
+    ones = Number(p.Comparison(add(axis(0), w.index(number(k)) if k else 0), "==", axis(1)), BOOL)
     return Array(w.cast(ones, result.type), _shape(w, (n, m or n)), result.type)
 
 
-def arange(w: ExitWriter, result: Any, *bounds: Value, dtype: Value = None) -> Array:
-    given, to = [w.fixed(number(bound)) for bound in bounds[:3]], result.type
+def identity(w: ExitWriter, result: Any, n: Value, dtype: Value = None) -> Array:
+    return eye(w, result, n)
+
+
+def retyped(w: ExitWriter, result: Any, a: Value, /, dtype: Value, *, copy: Value = True) -> Value:
+    return a if a.type == result.type and not known(copy) else elementwise(w, result, numbers.convert, a)
+
+
+def arange(
+    w: ExitWriter,
+    result: Any,
+    *bounds: Value,
+    dtype: Value = None,
+    start: Value = None,
+    stop: Value = None,
+    step: Value = None,
+) -> Array:
+    named = [bound for bound in (start, *bounds[:3], stop) if bound is not None]
+    named = named if step is None else [*[Number(0)] * (len(named) == 1), *named, step]
+    given, to = [w.fixed(number(bound)) for bound in named], result.type
     if all(bound.type.kind in "biu" for bound in given):
         items = make_range(w, *given)
         return Array(w.cast(item_at(w, items, [axis(0)]), to), (w.extent(at_least(w, items.lengths[0], 0)),), to)

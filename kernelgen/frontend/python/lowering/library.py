@@ -332,7 +332,7 @@ _CREATION: dict[Any, Lowering] = {
     np.zeros: creation.constant_array(Number(0)), np.zeros_like: creation.constant_like(Number(0)),
     np.ones: creation.constant_array(Number(1)), np.ones_like: creation.constant_like(Number(1)),
     np.full: creation.full, np.full_like: creation.full_like, np.arange: creation.arange,
-    np.linspace: creation.linspace, np.eye: creation.eye, np.identity: creation.eye,
+    np.linspace: creation.linspace, np.eye: creation.eye, np.identity: creation.identity,
     np.array: creation.copy, np.copy: creation.copy, np.asarray: creation.as_is,
 }  # fmt: skip
 _ON_CONSTANTS = (operator.is_, operator.is_not, isinstance, np.dtype, np.finfo, np.iinfo, np.result_type, type)
@@ -346,9 +346,11 @@ def _rules() -> dict[Any, Rule]:
     found |= {
         Member("T", is_method=False): _transpose,
         Member("itemsize", is_method=False): lambda w, result, a: Number(a.type.dtype.itemsize),
-        Member("astype", is_method=True): lambda w, result, a, dtype: _each(numbers.convert)(w, result, a),
+        Member("astype", is_method=True): creation.retyped,
         Member("flatten", is_method=True): lambda w, result, a: creation.copy(w, result, _ravel(w, result, a)),
         Member("fill", is_method=True): _fill,
+        # Of a dtype, as in `a.dtype.type(0)`.
+        Member("type", is_method=True): lambda w, result, dtype, x, /: _each(_cast_for(x))(w, result, x),
         Member("conj", is_method=True): _conjugate,
         Member("conjugate", is_method=True): _conjugate,
         Member("item", is_method=True): lambda w, result, a: Number(w.cast(number(a), result.type), result.type),
