@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from kernelgen.frontend.python.graph import Unsupported
+from kernelgen.frontend.python.graph import Unsupported, refusal
 from kernelgen.frontend.python.lowering.values import Array, Items, Number, Slice, Value, axes, placed
 from kernelgen.frontend.python.lowering.writer import Writer
 from kernelgen.ir.expr import parts, variables
@@ -28,13 +28,25 @@ def nothing(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
 
 def _window(whole: Any, starts: Sequence[int], steps: Sequence[Sequence[int]], shape: Sequence[int]) -> Any:
     """steps[own axis][axis of the whole]"""
+    strides = [sum(step * stride for step, stride in zip(row, whole.strides, strict=True)) for row in steps]
     if not isinstance(whole, np.ndarray):
-        raise TypeError("a jitted function can return an array on a device only whole; return a copy of this view")
+        offset = whole.offset + sum(start * stride for start, stride in zip(starts, whole.strides, strict=True))
+        return type(whole)(whole.queue, shape, whole.dtype, data=whole.base_data, offset=offset, strides=tuple(strides))
     if 0 in shape:
         return np.empty(shape, whole.dtype)
-    strides = [sum(step * stride for step, stride in zip(row, whole.strides, strict=True)) for row in steps]
     corner: Any = (*(slice(start, None) for start in starts), ...)
     return as_strided(whole[corner], shape, strides)
+
+
+def _corner(whole: Any, shape: Sequence[int]) -> Any:
+    """A new array owns its memory, which may be less than the buffer has."""
+    index = tuple(map(slice, shape))
+    if isinstance(whole, np.ndarray):
+        return whole[index].copy()
+    # pyopencl cannot copy an array with gaps.
+    found = type(whole)(whole.queue, shape, whole.dtype)
+    found.set(whole.get()[index].copy())
+    return found
 
 
 class Results:
@@ -90,12 +102,14 @@ class Results:
             raise Unsupported("this view of an argument cannot be returned; return a copy")
         starts = self.recipe(tuple(Number(w.index(Number(placed(i, [0] * len(own))))) for i in index), "result_start")
         steps = [[terms(i).get(position, 0) for i in index] for position in own]
-        # A new array owns its memory, which may be less than the buffer has.
+        place = w.place
         is_new = source is None and array.shape == w.buffers[array.buffer].definition and index == own
 
         def view(outputs: Sequence[Any], inputs: Sequence[Any]) -> Any:
-            found = _window(whole(outputs, inputs), starts(outputs, inputs), steps, shape(outputs, inputs))
-            return found.copy() if is_new else found
+            found, extents = whole(outputs, inputs), shape(outputs, inputs)
+            if not isinstance(found, np.ndarray) and not hasattr(found, "base_data"):
+                raise refusal("a CUDA array can be returned only whole, with a shape that no data decides", place)
+            return _corner(found, extents) if is_new else _window(found, starts(outputs, inputs), steps, extents)
 
         return view
 
