@@ -239,3 +239,89 @@ def test_affine_indices_are_checked_and_others_on_request():
 
     assert_as_cpython(f, (np.zeros(2), np.array([1, -2, 0])))
     assert_as_cpython(f, (np.zeros(3), np.array([1, 3, 0])), (np.zeros(3), np.array([-4])), boundscheck=True)
+
+
+def listed(m, n):
+    out = np.zeros((2, 2), np.uint8)
+    out[1] = 1, n
+    return out
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda m, n: np.full(3, n, np.uint8),
+        lambda m, n: np.array([1, n], np.uint8),
+        lambda m, n: np.array([2**60 + n, 0.5], np.int64),
+        lambda m, n: np.array([[2**63 + 1, n]], np.uint64),
+        listed,
+    ],
+)
+def test_each_number_is_converted_to_the_dtype_of_a_new_array(f):
+    assert_as_cpython(f, (M, 3), (M, 300))
+
+
+def changes_what_it_gets(m, n):
+    np.clip(m, None, None)[0] = 2
+    m.conj()[1] = 3
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        changes_what_it_gets,
+        lambda m, n: np.add(m, 1, out=(m,)),
+        lambda m, n: (np.clip(m, 0.2, 0.7, out=m), m.clip(min=0.3), np.clip(m, max=0.5)),
+        lambda m, n: np.clip((255 * m).astype(np.uint8), n, 300),
+        lambda m, n: m.reshape(n, 7),
+        lambda m, n: 2 ** (np.arange(len(m)) + n),
+        lambda m, n: n ** (m * 3 * n).astype(int),
+    ],
+)
+def test_the_corners_of_numpys_functions(f):
+    assert_as_cpython(f, (M, 5), (M, -1))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda n: (math.gcd(n, 12), math.lcm(-4, n), math.gcd(np.int32(n % 99), 0)),
+        lambda n: math.isqrt(n),
+        lambda n: math.factorial(n % 21) + math.factorial(min(n, 3)),
+        lambda n: (math.isclose(n, 18 + 1e-9), math.isclose(n, 1, abs_tol=1), math.isclose(n, math.inf)),
+        lambda n: (cmath.phase(n + 1j), cmath.polar(n), cmath.rect(n, 2), cmath.isnan(n * 1j), np.angle(V + n * 1j)),
+        lambda n: (np.ndim(n), np.ndim(M)),
+    ],
+)
+def test_the_rest_of_math(f):
+    assert_as_cpython(f, (0,), (18,), (-7,), ((2**30 + 1) ** 2 - 1,))
+
+
+def test_a_stand_in_is_blamed_on_its_call():
+    assert f"{__file__}, line " in error_of(kg.jit(lambda x: math.lcm(x, 2)), 1.5)
+
+
+def test_rounding_to_decimals_is_exact():
+    def f(x):
+        return round(x, 2), round(np.float64(x), 2), round(x, ndigits=0), round(int(x), 1)
+
+    compiled = kg.jit(f)
+    for x in (*(k / 1000 for k in range(-2995, 3000, 10)), 0.125, 1e17):
+        assert compiled(x) == f(x)
+
+
+def converts_without_a_copy(m, n):
+    m.astype(np.float64, copy=False)[0] = 1
+    m.astype(np.float32, copy=False)[1] = 1
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda m, n: (np.arange(1, n, step=2), np.arange(n, step=2), np.arange(start=2, stop=n), np.arange(1, stop=n)),
+        lambda m, n: (np.eye(n, k=1), np.eye(2, n, 1 - n, int), np.identity(n, int), m.dtype.type(n)),
+        converts_without_a_copy,
+    ],
+)
+def test_the_usual_keywords(f):
+    assert_as_cpython(f, (M, 5), (M, 0))

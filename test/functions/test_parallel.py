@@ -302,3 +302,61 @@ def test_the_kernel_is_one_like_any_other(target):
     np.testing.assert_allclose(c, a @ b)
     assert "int product(" in kg.emit(knl).code
     assert "assumes" in error_of(kg.compile(knl), a=a, b=b[:2], c=c)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 3, 4)])
+def test_a_loop_over_a_flattened_array(target, shape):
+    def f(a):
+        flat = a.ravel()
+        for k in prange(flat.size):
+            flat[k] += k
+
+    assert_parallel(assert_as_cpython(f, (fractions(*shape),), target=target), target)
+
+
+def test_a_flattened_array_can_still_race():
+    def shifted(a):
+        flat = a.ravel()
+        for k in prange(1, flat.size):
+            flat[k] = flat[k - 1]
+
+    def unlike(a):
+        for k in prange(a.size):
+            a[k // a.shape[1], k % a.shape[0]] = k
+
+    for f in (shifted, unlike):
+        assert "race" in error_of(kg.jit(f), fractions(3, 5))
+
+
+def test_an_extreme_that_takes_equal_values_too():
+    def f(a):
+        high, low = 0.0, 1.0
+        for i in prange(len(a)):
+            if a[i] >= high:
+                high = a[i]
+            if a[i] <= low:
+                low = a[i]
+        return high, low
+
+    assert_parallel(assert_as_cpython(f, (fractions(9),)))
+
+
+def test_a_parallel_loop_does_not_pass_an_array_on():
+    def f(m):
+        total = np.zeros(m.shape[1])
+        for i in prange(len(m)):
+            total = total + m[i]
+        return total
+
+    assert "'total' is bound to another array" in error_of(kg.jit(f), fractions(3, 4))
+
+
+def test_parts_of_arrays_come_back_from_a_device():
+    @kg.jit
+    def f(a):
+        count = int(a[0] * 4) + 2
+        return a[2:5], (a * 2)[:count], np.ones((2, count))
+
+    a = cl_array.to_device(cl.CommandQueue(cl.create_some_context(interactive=False)), x := fractions(9))
+    for found, expected in zip(f(a), f.py_func(x), strict=True):
+        np.testing.assert_array_equal(found.get(), expected)

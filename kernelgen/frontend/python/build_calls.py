@@ -6,8 +6,8 @@ import ast
 import inspect
 import operator
 import types
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from kernelgen.frontend.python.graph import Block, Graph, Member, Unsupported, r
 from kernelgen.frontend.python.inlining import Inlining
 from kernelgen.frontend.python.markers import Jitted, prange
 from kernelgen.frontend.python.source import Definition, Source, Watched, is_generator, own_nodes, source_of
+from kernelgen.frontend.python.stand_ins import STAND_INS
 
 _WHY_INLINED = ", since only a function of numbers that returns one and cannot raise can be called"
 
@@ -107,14 +108,30 @@ class Builder(StatementBuilder):
                 definition: Any = getattr(node, "value", node)
                 self.frame.functions[name] = self.local_function(definition)
                 self.emit("constant", node, detail=self.frame.functions[name], to=self.frame.variables[name])
+            case ast.Assign([ast.Name(name)], ast.Name() | ast.Attribute() as value) if self.is_alias(name, value):
+                super().statement(node)
+                self.frame.functions[name] = self.known(value)
             case _:
                 super().statement(node)
 
+    def is_alias(self, name: str, value: ast.expr) -> bool:
+        """Whether `name = value` gives a function another name for good."""
+        definition = self.frame.source.definition
+        places = _assigned(definition) + [parameter.name for parameter in parameters_of(definition)]
+        return places.count(name) == 1 and _is_function(self.known(value))
+
     def resolved(self, node: ast.expr) -> Callee | None:
+        if not isinstance(node, ast.Call):
+            return None
+        found = self.known(node.func)
+        stand_in = STAND_INS.get(found) if isinstance(found, Hashable) and not isinstance(found, Callee) else None
         try:
-            return self.callee(self.known(node.func)) if isinstance(node, ast.Call) else None
+            callee = self.callee(stand_in or found)
         except KernelgenError as error:
             raise Unsupported(str(error)) from error
+        if callee and (stand_in or self.frame.source.call):
+            return replace(callee, source=replace(callee.source, call=self.frame.source.place(node)))
+        return callee
 
     def call(self, node: ast.Call) -> str:
         if any(keyword.arg is None for keyword in node.keywords):
@@ -177,6 +194,8 @@ class Builder(StatementBuilder):
         for key, default in callee.defaults.items():
             if key not in bound:
                 bound[key] = (default, UNKNOWN) if callee.enclosing else (self.constant(default, node), default)
+        for key, dtype in callee.jitted._takes.items() if callee.jitted else ():
+            bound[key] = self.emit("convert", node, bound[key][0], detail=dtype), UNKNOWN
         wish = callee.jitted._inline if callee.jitted else None
         if not (on_yield or callee.enclosing) and (outlined := self.inlining.choose(callee, callee.definition, wish)):
             return self.apply(outlined, node, *(bound[parameter.name][0] for parameter in parameters))

@@ -25,7 +25,7 @@ from kernelgen.frontend.python.markers import prange
 from kernelgen.ir.expr import constant
 from kernelgen.ir.functions import ALIASES, FUNCTIONS
 from kernelgen.ir.linear import compare, simplify
-from kernelgen.ir.numtype import DTYPE_NAMES, WEAK_FLOAT, NumType
+from kernelgen.ir.numtype import DTYPE_NAMES, WEAK_FLOAT, WEAK_INT, NumType, promote
 
 Lowering = Callable[..., Value]
 
@@ -41,11 +41,16 @@ def _each(arithmetic: numbers.Arithmetic) -> Lowering:
     return lambda w, result, *values: arrays.elementwise(w, result, arithmetic, *values)
 
 
+def _of_one_number(arithmetic: numbers.Arithmetic, w: ExitWriter, result: Any, z: Value, /) -> Value:
+    return arrays.elementwise(w, result, arithmetic, z)
+
+
 def _ufunc(function: np.ufunc, arithmetic: numbers.Arithmetic) -> Lowering:
     arity = function.nin
 
     def lower(w: ExitWriter, result: Any, *values: Value, out: Value = None) -> Value:
         target = values[arity] if len(values) > arity else out
+        target = target[0] if isinstance(target, tuple) else target
         if not isinstance(target, Array):
             return arrays.elementwise(w, result, arithmetic, *values[:arity])
         operands = [arrays.stretched(w, arrays.as_array(w, value), target.shape) for value in values[:arity]]
@@ -126,10 +131,42 @@ def _transpose(w: ExitWriter, result: Any, a: Value, *axes: Value) -> Value:
     return views.transposed(a, order) if isinstance(a, Array) else a
 
 
-def _clip(w: ExitWriter, result: Any, a: Value, a_min: Value = None, a_max: Value = None) -> Value:
-    for bound, arithmetic in ((a_min, numbers.maximum), (a_max, numbers.minimum)):
-        a = a if bound is None else arrays.elementwise(w, result, arithmetic, a, bound)
-    return a
+def _clip(
+    w: ExitWriter,
+    result: Any,
+    a: Value,
+    a_min: Value = None,
+    a_max: Value = None,
+    out: Value = None,
+    *,
+    min: Value = None,
+    max: Value = None,
+) -> Value:
+    to = arrays.as_array(w, a).type if isinstance(a, tuple) else a.type
+    kind = result if out is None else ArrayKind(promote(to, result.type), result.rank)
+    found = arrays.elementwise(w, kind, numbers.convert, a)
+    for bound, is_low in ((a_min or min, True), (a_max or max, False)):
+        arithmetic = numbers.maximum if is_low else numbers.minimum
+        if isinstance(bound, Number) and bound.type == WEAK_INT and kind.type.kind in "iu":
+            # NumPy drops a bound that no element can pass.
+            limits = np.iinfo(kind.type.dtype)
+            limit = limits.min if is_low else limits.max
+            bound = bound if abs(limit) >= 2**63 else Number(arithmetic(w, WEAK_INT, bound, Number(limit)))
+        found = found if bound is None else arrays.elementwise(w, kind, arithmetic, found, bound)
+    return _into(w, out, found)
+
+
+def _into(w: ExitWriter, out: Value, found: Value) -> Value:
+    if out is None:
+        return found
+    arrays.assign(w, out := w.stored(out), found)
+    return out
+
+
+def _conjugate(w: ExitWriter, result: Any, a: Value, /) -> Value:
+    """Unlike the function, the method gives a real array itself."""
+    is_itself = a.type.kind != "c" and isinstance(a, Array)
+    return a if is_itself else RULES[np.conj].lower(w, result, a)
 
 
 def _np_round(w: ExitWriter, result: Any, a: Value, decimals: Value = None) -> Value:
@@ -143,6 +180,16 @@ def _np_round(w: ExitWriter, result: Any, a: Value, decimals: Value = None) -> V
         return p.Quotient(numbers.call("rint", p.Product((x, scale))), scale) if scale else x
 
     return arrays.elementwise(w, result, arithmetic, a)
+
+
+def _round(w: ExitWriter, result: Any, x: Value, /, ndigits: Value = None) -> Value:
+    if ndigits is None:
+        return arrays.elementwise(w, result, numbers.whole("rint"), x)
+    if not isinstance(places := ndigits.known, int) or not 0 <= places <= numbers.MOST_DECIMALS:
+        raise Unsupported(f"round needs a constant number of digits, from 0 to {numbers.MOST_DECIMALS}")
+    if result.type != WEAK_FLOAT:
+        return _np_round(w, result, x, ndigits)
+    return Number(numbers.rounded(w, x, places), result.type)
 
 
 def _part(name: str) -> Lowering:
@@ -205,8 +252,8 @@ def _arithmetic() -> dict[Any, Lowering]:
             found[getattr(math, name)] = _each(
                 numbers.whole(own) if is_whole else plain_function if own in _TESTS else numbers.math_function(own)
             )
-        if hasattr(cmath, name) and FUNCTIONS[own].takes_complex:
-            found[getattr(cmath, name)] = _each(plain_function)
+        if hasattr(cmath, name) and (FUNCTIONS[own].takes_complex or own in _TESTS):
+            found[getattr(cmath, name)] = functools.partial(_of_one_number, plain_function)
     others: dict[Any, numbers.Arithmetic] = {
         np.minimum: numbers.minimum, np.maximum: numbers.maximum, np.sign: numbers.sign,
         np.square: lambda w, to, x: numbers.power(w, to, x, Number(2)),
@@ -218,12 +265,12 @@ def _arithmetic() -> dict[Any, Lowering]:
         np.deg2rad: _TO_RADIANS, np.radians: _TO_RADIANS, np.rad2deg: _TO_DEGREES, np.degrees: _TO_DEGREES,
     }  # fmt: skip
     found |= {ufunc: _ufunc(ufunc, arithmetic) for ufunc, arithmetic in (ufuncs | others).items()}
-    casts = (int, float, bool, *(np.dtype(name).type for name in DTYPE_NAMES))
+    casts = (int, operator.index, float, bool, *(np.dtype(name).type for name in DTYPE_NAMES))
     found |= dict.fromkeys(casts, lambda w, result, x, /: _each(_cast_for(x))(w, result, x))
     return found | {
         abs: found[operator.abs],
         pow: lambda w, result, base, exp: found[operator.pow](w, result, base, exp),
-        round: lambda w, result, x, /: _each(numbers.whole("rint"))(w, result, x),
+        round: _round,
         complex: _each(numbers.make_complex),
         divmod: _divmod,
         operator.not_: lambda w, result, x: Number(numbers.negation(numbers.truth(w, number(x))), result.type),
@@ -285,11 +332,11 @@ _CREATION: dict[Any, Lowering] = {
     np.zeros: creation.constant_array(Number(0)), np.zeros_like: creation.constant_like(Number(0)),
     np.ones: creation.constant_array(Number(1)), np.ones_like: creation.constant_like(Number(1)),
     np.full: creation.full, np.full_like: creation.full_like, np.arange: creation.arange,
-    np.linspace: creation.linspace, np.eye: creation.eye, np.identity: creation.eye,
+    np.linspace: creation.linspace, np.eye: creation.eye, np.identity: creation.identity,
     np.array: creation.copy, np.copy: creation.copy, np.asarray: creation.as_is,
 }  # fmt: skip
 _ON_CONSTANTS = (operator.is_, operator.is_not, isinstance, np.dtype, np.finfo, np.iinfo, np.result_type, type)
-_METHODS = "sum prod mean min max any all argmin argmax dot copy reshape ravel transpose clip round conj conjugate"
+_METHODS = "sum prod mean min max any all argmin argmax dot copy reshape ravel transpose clip round"
 
 
 def _rules() -> dict[Any, Rule]:
@@ -299,9 +346,13 @@ def _rules() -> dict[Any, Rule]:
     found |= {
         Member("T", is_method=False): _transpose,
         Member("itemsize", is_method=False): lambda w, result, a: Number(a.type.dtype.itemsize),
-        Member("astype", is_method=True): lambda w, result, a, dtype: _each(numbers.convert)(w, result, a),
+        Member("astype", is_method=True): creation.retyped,
         Member("flatten", is_method=True): lambda w, result, a: creation.copy(w, result, _ravel(w, result, a)),
         Member("fill", is_method=True): _fill,
+        # Of a dtype, as in `a.dtype.type(0)`.
+        Member("type", is_method=True): lambda w, result, dtype, x, /: _each(_cast_for(x))(w, result, x),
+        Member("conj", is_method=True): _conjugate,
+        Member("conjugate", is_method=True): _conjugate,
         Member("item", is_method=True): lambda w, result, a: Number(w.cast(number(a), result.type), result.type),
     }
     return {function: Rule(lower, function in _CREATION) for function, lower in found.items()}
