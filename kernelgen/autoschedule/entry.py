@@ -26,7 +26,7 @@ from kernelgen.transform.recording import integer, require_kernel
 DEFAULT_BUDGET = 6.0
 _TYPICAL_SIZE = 1024
 # In operations, roughly. Waking the threads takes as long as this many.
-_THREAD_THRESHOLD = 20_000
+_THREAD_THRESHOLD = 40_000
 
 
 def _attempt(kernel: Kernel, target: str, sizes: Mapping[str, int], choices: Choices, ambition: Ambition, deadline: float, has_threads: bool) -> Kernel:

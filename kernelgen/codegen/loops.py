@@ -163,6 +163,14 @@ class LoopGenerator:
         region = self.iterations(node, len(site.loops))
         if (region & site.context).is_empty:
             return ()
+        if is_endless(node):
+            # Where none of its instructions runs, nothing would end it.
+            runs = Region.union(i.domain.without(set(i.loops) - set(site.loops)) for i in node.instructions).simplified()
+            if not site.context <= runs:
+                return guarded(condition_of(runs.given(site.context)), self.with_readings(node, region, site.where(runs)))
+        return self.with_readings(node, region, site)
+
+    def with_readings(self, node: Loop, region: Region, site: Site) -> Sequence[Statement]:
         readings = [self.read(reading, site) for reading in self.data.readings[node].values()]
         statements = tuple(self.loop(node, region, site))
         return scoped((*readings, *statements)) if readings and statements else statements

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import FOREIGN, Assign, Atomic, For, If, Index, Let, Load, Op, Statement, own_values, subvalues
-from kernelgen.ir.expr import Expr, substitute, variables
+from kernelgen.ir.expr import Expr, substitute, variables, walk
 from kernelgen.ir.functions import FUNCTIONS
 from kernelgen.ir.instruction import ENDLESS
 from kernelgen.ir.linear import add, difference, multiply, simplify
@@ -15,6 +15,8 @@ from kernelgen.ir.linear import add, difference, multiply, simplify
 # What a loop that data bounds is taken to run.
 UNKNOWN_TRIPS = 16
 _COST_OF_A_FUNCTION = 8
+# A longer bound counts as unknown. Nested tiles would square its length at each level.
+_MOST_NODES = 24
 
 
 def _cost(statement: Statement) -> int:
@@ -30,8 +32,12 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
     found: dict[tuple[Expr, ...], int] = {}
 
     def typical(expr: Expr) -> Expr | None:
+        if isinstance(expr, (p.Min, p.Max)):
+            options = tuple(option for option in map(typical, expr.children) if option is not None)
+            return simplify(type(expr)(options)) if options else None
         known = {name: values[name] for name in variables(expr) if name in values}
-        return None if None in known.values() else simplify(substitute(expr, known))
+        found = None if None in known.values() else simplify(substitute(expr, known))
+        return found if found is not None and len(list(walk(found))) <= _MOST_NODES else None
 
     def count(terms: Iterable[tuple[int, tuple[Expr, ...]]], trips: Expr = 1) -> None:
         for cost, counts in terms:
@@ -45,7 +51,9 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
                 count(work_of(statement.body, {**values, statement.name: None}), UNKNOWN_TRIPS)
                 continue
             trips = simplify(p.FloorDiv(add(difference(last, first), statement.step), statement.step))
-            middle = simplify(p.FloorDiv(add(first, last), 2))
+            # The first tile is a full one, and the middle row of a triangle is an average one.
+            is_tile = any(isinstance(node, p.FloorDiv) for node in walk(statement.last))
+            middle = first if is_tile else simplify(p.FloorDiv(add(first, last), 2))
             count(work_of(statement.body, {**values, statement.name: middle}), trips)
         elif isinstance(statement, Let):
             values = {**values, statement.target.name: typical(statement.value.expr) if isinstance(statement.value, Index) else None}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.tree import Launch, Loop, Node, Order, instructions_in, loops_in
+from kernelgen.analysis.tree import Launch, Loop, Node, Order, instructions_in, is_endless, loops_in
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.linear import difference
@@ -99,6 +99,11 @@ def _physical(ref: Ref, storage: Storage | None, plan: Plan) -> Ref:
     return replace(ref, index=index, is_affine=tuple(is_affine(axis, plan.kernel.integers) for axis in index))
 
 
+def is_open_ended(loop: Loop) -> bool:
+    first = loop.instructions[0]
+    return is_endless(loop) or not first.domain.shadow(set(first.loops) - {loop.name}).is_bounded([loop.name])
+
+
 def arrange_for_device(plan: Plan, types: Mapping[str, NumType] | None) -> tuple[Plan, dict[str, Storage]]:
     tags = {
         n: t for n, t in plan.kernel.iname_tags.items() if t.kind not in ("g", "l") or (t.number or 0) < HARDWARE_AXES
@@ -130,7 +135,13 @@ def arrange_for_device(plan: Plan, types: Mapping[str, NumType] | None) -> tuple
         lifetime = Lifetime(kernel, order, name)
         on_device = {loop for launch in order.launch.values() for loop in loops_in([launch])}
         depth = next((k for k, loop in enumerate(lifetime.scope) if loop in on_device), len(lifetime.scope))
-        return lifetime.storage(depth, AddressSpace.GLOBAL)
+        # The iterations of a loop without a known end take turns with one copy.
+        open_ended = [
+            loop.name
+            for loop in lifetime.scope[depth:]
+            if not kernel.tag(loop.name).is_parallel and kernel.arrays[name].is_vouched_for and is_open_ended(loop)
+        ]
+        return lifetime.storage(depth, AddressSpace.GLOBAL, open_ended)
 
     arranged = tuple(visit(tree, ()))
     in_global = [kept for kept in storage.values() if kept.space is AddressSpace.GLOBAL]

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from collections import Counter
+from kernelgen.codegen.vector_values import memory_step
+from kernelgen.ir.linear import difference
 
-from kernelgen.codegen.nodes import For, If, Load, Op, Program, statements_in, subvalues, values_in
+from kernelgen.codegen.nodes import Assign, Var, names_in, For, If, Load, Op, Program, statements_in, subvalues, values_in
 
 
 def _has_conditional_scalar_loads(program: Program) -> bool:
@@ -24,7 +27,26 @@ def _has_variable_shifts(program: Program) -> bool:
     return any(isinstance(value, Op) and value.name in ("<<", ">>") for value in values_in(program.body))
 
 
+def _has_permuted_sums(program: Program) -> bool:
+    """A float that takes, in order, several elements of one array in an iteration, or a short run of them backwards."""
+    for loop in (s for s in statements_in(program.body) if isinstance(s, For) and not program.options.fastmath):
+        taken: Counter[tuple[str, str]] = Counter()
+        for statement in loop.body:
+            match statement:
+                case Assign(Var(name, dtype, 1) as total, Op("+", terms)) if dtype.kind in "fc" and total in terms:
+                    for loads in ([v for v in subvalues(term) if isinstance(v, Load)] for term in terms):
+                        taken.update({(name, load.buffer.name) for load in loads})
+                        is_short = isinstance(difference(loop.last, loop.first), int)
+                        steps = [memory_step(load, loop.name) for load in loads]
+                        if is_short and any(step is None or (isinstance(step, int) and step < 0) for step in steps):
+                            return True
+        if max(taken.values(), default=0) > 1:
+            return True
+    return False
+
+
 _FAULTS = (
+    (_has_permuted_sums, "no-tree-loop-vectorize", "takes the wrong elements into some sums that must keep their order"),
     (
         _has_conditional_scalar_loads,
         "no-tree-loop-if-convert",

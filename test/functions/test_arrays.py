@@ -325,3 +325,17 @@ def converts_without_a_copy(m, n):
 )
 def test_the_usual_keywords(f):
     assert_as_cpython(f, (M, 5), (M, 0))
+
+
+def test_sums_over_short_rows_backwards():
+    def f(a):
+        m, total = np.empty((len(a), 3)), 0.0
+        m[:] = a[:, None] * np.arange(3)
+        for i in range(len(m)):
+            total += m[i, 2]
+            total += m[i, 1]
+            total += m[i, 0]
+        return total
+
+    assert_as_cpython(f, (fractions(37),))
+    assert_as_cpython(lambda a: (m := a[:, None] * np.arange(3))[:, ::-1].sum() + m[0, 0], (fractions(37),))

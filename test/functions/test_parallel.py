@@ -360,3 +360,32 @@ def test_parts_of_arrays_come_back_from_a_device():
     a = cl_array.to_device(cl.CommandQueue(cl.create_some_context(interactive=False)), x := fractions(9))
     for found, expected in zip(f(a), f.py_func(x), strict=True):
         np.testing.assert_array_equal(found.get(), expected)
+
+
+def test_chunks_of_a_length_that_is_an_argument():
+    def f(a, m):
+        for i in prange(len(a) // m):
+            a[i * m : (i + 1) * m] += i
+
+    assert_parallel(assert_as_cpython(f, (fractions(13), 3), (fractions(13), 4)))
+
+
+def test_arrays_that_data_cuts_in_a_while_loop(target):
+    def f(x):
+        n = len(x) // 2
+        while n > 1:
+            s, d = x[:n] * 2, x[n : 2 * n] + 1
+            x[:n], x[n : 2 * n] = d, s + d
+            n //= 2
+
+    assert_as_cpython(f, (fractions(16),), target=target, parallel=True)
+
+
+def test_a_while_loop_that_only_some_iterations_reach(target):
+    def f(a):
+        for i in prange(len(a)):
+            if i % 3 == 0 or i > 7:
+                while a[i] > 0.1:
+                    a[i] /= 2
+
+    assert_as_cpython(f, (fractions(11),), target=target)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.accesses import refs_of
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import Nest
 from kernelgen.ir.expr import Expr, Reduction, variables, walk
@@ -82,6 +83,8 @@ def _obstacle(kernel: Kernel, lowered: Lowered, nest: Nest, is_device: bool) -> 
     around = inside[0].all_loops[: inside[0].all_loops.index(loop) + 1]
     if is_device and not lowered.open_loops.isdisjoint(around):
         return "data bounds it or a loop around it, and a device's grid is set before the data is seen"
+    if nest.kind == "array" and any(ref.is_write and ref.is_indirect for i in inside for ref in refs_of(i, kernel)):
+        return "data says where it writes"
     folds = any(i.accumulates and loop not in variables(i.assignee) for i in inside)
     return "data bounds it, and it has a reduction or can raise" if loop in lowered.open_loops and folds else None
 

@@ -13,7 +13,7 @@ from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.lowering.exits import ExitWriter
 from kernelgen.frontend.python.lowering.signs import is_nonnegative
 from kernelgen.frontend.python.lowering.values import Array, Number, Slice, Value, axes, axis, number, parts_of
-from kernelgen.ir.expr import Expr, Negative, parts, variables
+from kernelgen.ir.expr import Expr, Negative, parts, substitute, variables
 from kernelgen.ir.linear import add, compare, difference, multiply, simplify, terms
 from kernelgen.polyhedra.region import Region
 
@@ -84,6 +84,16 @@ def count_of(w: ExitWriter, start: Expr, stop: Expr, step: Expr) -> Expr:
     return simplify(Negative(p.FloorDiv(simplify(Negative(gap)), step)))
 
 
+def _in_chunks(w: ExitWriter, bound: Number) -> Number:
+    """In `a[i*m : (i+1)*m]`, m is taken for a constant if that is what shows the iterations of a prange apart."""
+    if not w.parallel_loops or not w.sizes.is_index(bound.expr):
+        return bound
+    expr = w.index(bound)
+    products = [term for term in terms(expr) if isinstance(term, p.Product)]
+    names = sorted(variables(*products) & w.sizes.values.keys())
+    return Number(simplify(substitute(expr, {name: w.sizes.pinned(p.Variable(name)) for name in names})))
+
+
 def _sliced(w: ExitWriter, bounds: Slice, extent: Expr) -> tuple[Expr, Expr, Expr]:
     """(start, step, length)"""
     first, stop, stride = bounds.parts
@@ -97,6 +107,7 @@ def _sliced(w: ExitWriter, bounds: Slice, extent: Expr) -> tuple[Expr, Expr, Exp
     def clipped(value: Number | None, default: Expr) -> Expr:
         if value is None:
             return w.index(Number(default))
+        value = _in_chunks(w, value)
         return w.index(Number(at_most(w, at_least(w, _from_the_start(w, value, extent), low), high)))
 
     start, end = clipped(first, directed(low, high)), clipped(stop, directed(high, low))
