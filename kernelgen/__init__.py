@@ -1,6 +1,7 @@
 """Write the loops once, transform them freely, and the result never changes."""
 
 from kernelgen import compat
+from kernelgen.autoschedule.entry import auto_schedule, schedule_script
 from kernelgen.compat import *  # noqa: F403
 from kernelgen.compat.missing import missing as __getattr__  # noqa: F401
 from kernelgen.compilation import compile
@@ -12,9 +13,6 @@ from kernelgen.counts.memory import get_mem_access_map
 from kernelgen.counts.operations import get_op_map
 from kernelgen.counts.synchronization import get_synchronization_map
 from kernelgen.dispatch.function import jit
-from kernelgen.autoschedule.entry import auto_schedule, schedule_script
-from kernelgen.frontend.dsl.text_transforms import cut_iname
-from kernelgen.transform.cutting import move_instructions
 from kernelgen.emission import emit
 from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError, ToolchainError
 from kernelgen.explanation import explain
@@ -39,7 +37,7 @@ from kernelgen.frontend.dsl.objects import (
     TypeCast,
 )
 from kernelgen.frontend.dsl.reductions import ReductionOperation, register_reduction_parser
-from kernelgen.frontend.dsl.text_transforms import affine_map_inames, assume, extract_subst
+from kernelgen.frontend.dsl.text_transforms import affine_map_inames, assume, cut_iname, extract_subst
 from kernelgen.frontend.python.markers import prange
 from kernelgen.ir.data import AddressSpace, auto
 from kernelgen.ir.foreign import PreambleInfo, ScalarCallable
@@ -51,6 +49,7 @@ from kernelgen.transform.arguments import remove_unused_arguments, rename_argume
 from kernelgen.transform.assignments import assignment_to_subst
 from kernelgen.transform.buffer import buffer_array
 from kernelgen.transform.check import check
+from kernelgen.transform.cutting import move_instructions
 from kernelgen.transform.declare import (
     add_and_infer_dtypes,
     add_dtypes,
@@ -119,10 +118,6 @@ from kernelgen.transform.temporaries import (
 njit = jit
 
 __all__ = [
-    "auto_schedule",
-    "schedule_script",
-    "cut_iname",
-    "move_instructions",
     "AddressSpace",
     "ArgumentError",
     "ArrayArg",
@@ -174,12 +169,14 @@ __all__ = [
     "assume",
     "assume_independent",
     "auto",
+    "auto_schedule",
     "buffer_array",
     "check",
     "chunk_iname",
     "collect_common_factors_on_increment",
     "compile",
     "concatenate_arrays",
+    "cut_iname",
     "duplicate_inames",
     "emit",
     "expand_subst",
@@ -210,6 +207,7 @@ __all__ = [
     "map_domain",
     "map_instructions",
     "merge",
+    "move_instructions",
     "njit",
     "prange",
     "precompute",
@@ -230,6 +228,7 @@ __all__ = [
     "rename_inames_in_batch",
     "replace_instruction_ids",
     "reverse",
+    "schedule_script",
     "set_argument_order",
     "set_array_axis_names",
     "set_instruction_priority",

@@ -24,6 +24,7 @@ from kernelgen.transform.prefetch import add_prefetch
 _LEAST_REUSE = 48
 _LONGEST_PANEL = 512
 _ENOUGH_TASKS = 16
+_LEAST_WORK = 256
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,24 @@ class Contraction:
     batch: Loops
 
 
-def _follows(ref: Ref, loop: str) -> bool:
+def follows(ref: Ref, loop: str) -> bool:
     return loop in variables(*ref.index)
 
 
-def _operands(survey: Survey, ids: Ids) -> list[Ref]:
+def operands_of(survey: Survey, ids: Ids) -> list[Ref]:
     return [ref for key in ids for ref in survey.refs(key) if not ref.is_write and survey.own_index(ref)]
 
 
 def _results(survey: Survey, ids: Ids, loops: Loops) -> list[Ref]:
     """The writes that outlive an iteration of the innermost loop."""
     writes = (ref for key in ids for ref in survey.refs(key) if ref.is_write)
-    return [ref for ref in writes if survey.own_index(ref) or not all(_follows(ref, loop) for loop in loops) or survey.reductions(ref.instruction.id)]
+    return [
+        ref
+        for ref in writes
+        if survey.own_index(ref)
+        or not all(follows(ref, loop) for loop in loops)
+        or survey.reductions(ref.instruction.id)
+    ]
 
 
 def contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contraction | None:
@@ -56,12 +63,12 @@ def contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contra
     loops = survey.free(ids[0], fixed)
     if len(loops) < 3 or any(survey.trips(key, loop) is None for key in ids for loop in loops):
         return None
-    results, operands = _results(survey, ids, loops), _operands(survey, ids)
-    sums = tuple(loop for loop in loops if results and not any(_follows(ref, loop) for ref in results))
-    kept = [loop for loop in loops if all(_follows(ref, loop) for ref in results)]
+    results, operands = _results(survey, ids, loops), operands_of(survey, ids)
+    sums = tuple(loop for loop in loops if results and not any(follows(ref, loop) for ref in results))
+    kept = [loop for loop in loops if all(follows(ref, loop) for ref in results)]
     if not sums or len(sums) + len(kept) < len(loops) or any(ref.is_indirect for ref in (*results, *operands)):
         return None
-    moving = [ref for ref in operands if any(_follows(ref, loop) for loop in sums)]
+    moving = [ref for ref in operands if any(follows(ref, loop) for loop in sums)]
 
     def merit(pair: tuple[str, ...]) -> tuple[float, ...]:
         rows, columns = pair
@@ -71,9 +78,9 @@ def contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contra
         gathered = [ref for ref in moving if survey.stride(ref, columns) == STRIDED]
         # An operand that must be gathered is packed, unless each row has its own.
         return (
-            not any(_follows(ref, rows) for ref in gathered),
-            filled * (1 if STRIDED not in stores else 0.5) * (0.9 if gathered else 1) * min(survey.count(ids, rows), 4),
-            -sum(_follows(ref, rows) and _follows(ref, columns) for ref in moving),
+            not any(follows(ref, rows) for ref in gathered),
+            filled * (1 if STRIDED not in stores else 0.5) * (0.8 if gathered else 1) * min(survey.count(ids, rows), 4),
+            -sum(follows(ref, rows) and follows(ref, columns) for ref in moving),
             min(survey.count(ids, rows), 64),
             loops.index(columns),
             loops.index(rows),
@@ -82,8 +89,8 @@ def contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contra
     shares = [
         (rows, columns)
         for rows, columns in permutations(kept, 2)
-        if any(_follows(ref, columns) and not _follows(ref, rows) for ref in moving)
-        and any(_follows(ref, rows) and not _follows(ref, columns) for ref in moving)
+        if any(follows(ref, columns) and not follows(ref, rows) for ref in moving)
+        and any(follows(ref, rows) and not follows(ref, columns) for ref in moving)
     ]
     if not shares or not merit(best := max(shares, key=merit))[0]:
         return None
@@ -101,6 +108,12 @@ def bodies(survey: Survey, ids: Ids) -> list[Ids]:
     return found
 
 
+def contractions_in(bench: Workbench, ids: Ids, fixed: Loops) -> list[Contraction]:
+    survey = bench.survey
+    large = (own for own in bodies(survey, ids) if survey.work(own[0], fixed) >= _LEAST_WORK)
+    return [found for own in large if (found := contraction_of(survey, own, fixed, bench.lanes(own)))]
+
+
 def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:
     """All but the rows must be parallel. For those it is enough that no dependence runs backwards in any loop."""
     if not all(survey.is_parallel(nest.ids, loop, fixed) for loop in (nest.columns, *nest.batch)):
@@ -108,11 +121,13 @@ def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:
     if survey.is_parallel(nest.ids, nest.rows, fixed):
         return True
     own = survey.instruction(nest.ids[0]).loops
-    back = [p.Comparison(p.Variable(n + SECOND), "<", p.Variable(n + FIRST)) for n in (nest.rows, *nest.sums) if n in own]
+    back = [
+        p.Comparison(p.Variable(n + SECOND), "<", p.Variable(n + FIRST)) for n in (nest.rows, *nest.sums) if n in own
+    ]
     backwards = region_of(p.LogicalOr(tuple(back)))
     for first, second in survey.pairs(nest.ids):
         region = survey.dependence(first, second, fixed)
-        is_operand = not second.is_write and any(_follows(second, loop) for loop in nest.sums)
+        is_operand = not second.is_write and any(follows(second, loop) for loop in nest.sums)
         if not (region & backwards).is_empty or (first.is_write and is_operand and not region.is_empty):
             return False
     return len(nest.sums) == 1
@@ -121,8 +136,10 @@ def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:
 def register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
     """(rows, vectors), with few loads for each operation and few lanes past the edge."""
     survey, lanes, choices = bench.survey, bench.lanes(nest.ids), bench.choices
-    moving = {(ref.name, ref.index): ref for ref in _operands(survey, nest.ids) if any(_follows(ref, n) for n in nest.sums)}
-    along = sum(_follows(ref, nest.columns) for ref in moving.values())
+    moving = {
+        (ref.name, ref.index): ref for ref in operands_of(survey, nest.ids) if any(follows(ref, n) for n in nest.sums)
+    }
+    along = sum(follows(ref, nest.columns) for ref in moving.values())
     across = len(moving) - along
     results = len(_results(survey, nest.ids, (nest.rows, nest.columns, *nest.sums)))
     height, width = (survey.count(nest.ids, loop) for loop in (nest.rows, nest.columns))
@@ -147,7 +164,9 @@ def _scaled(survey: Survey, key: str, ref: Ref) -> Expr | None:
     for node in walk(survey.instruction(key).expression):
         if isinstance(node, p.Product) and len(node.children) > 2:
             factor, element = node.children[:2]
-            is_constant = isinstance(factor, (int, Literal)) or (isinstance(factor, p.Variable) and factor.name not in survey.kernel.arrays)
+            is_constant = isinstance(factor, (int, Literal)) or (
+                isinstance(factor, p.Variable) and factor.name not in survey.kernel.arrays
+            )
             is_plain = ref.name not in survey.kernel.written_variables
             if is_constant and is_plain and is_access(element) and parts(element) == (ref.name, ref.index):
                 return p.Product((factor, element))
@@ -160,13 +179,13 @@ class _Tiler:
         survey = self.survey = bench.survey
         self.counts = {loop: survey.count(nest.ids, loop) for loop in survey.free(nest.ids[0], fixed)}
         self.length = math.prod(self.counts[loop] for loop in nest.sums)
-        moving = [ref for ref in _operands(survey, nest.ids) if any(_follows(ref, loop) for loop in nest.sums)]
+        moving = [ref for ref in operands_of(survey, nest.ids) if any(follows(ref, loop) for loop in nest.sums)]
         self.moving = list({(ref.name, ref.index): ref for ref in moving}.values())
 
     def packed(self, loop: str, other: str) -> list[Ref]:
         """The operands that follow one loop and not the other, and are worth a copy."""
         survey, nest = self.survey, self.nest
-        own = [ref for ref in self.moving if _follows(ref, loop) and not _follows(ref, other)]
+        own = [ref for ref in self.moving if follows(ref, loop) and not follows(ref, other)]
 
         def is_worth(ref: Ref) -> bool:
             size = self.length * self.counts[loop] * self.bench.item_bytes(nest.ids)
@@ -181,13 +200,21 @@ class _Tiler:
 
     def rule_for(self, ref: Ref) -> str | None:
         template = _scaled(self.survey, ref.instruction.id, ref)
-        if template is None or getattr(self.survey.kernel.arrays[ref.name], "instance_axes", 0):
+        if template is None or ref.name in self.survey.kernel.temporary_variables:
             return None
         name = self.bench.fresh(f"scaled_{ref.name}")
         self.bench.apply(extract_subst, name, show(template), within=within(self.nest.ids))
         return name
 
-    def pack(self, ref: Ref, rule: str | None, sweep: list[str], outer: list[str], tags: tuple[str | None, str], is_shared: bool) -> None:
+    def pack(
+        self,
+        ref: Ref,
+        rule: str | None,
+        sweep: list[str],
+        outer: list[str],
+        tags: tuple[str | None, str],
+        is_shared: bool,
+    ) -> None:
         """`tags` are for the first and the last loop of the copy."""
         bench, swept = self.bench, ",".join(sweep)
         common = {"within": within(self.nest.ids), "temporary_address_space": "global" if is_shared else None}
@@ -200,7 +227,8 @@ class _Tiler:
         loops = [loop for loop in copy.loops if loop not in before]
         if tags[0]:
             bench.tag(loops[0], tags[0])
-        bench.tag(loops[-1], tags[1])
+        if tags[1] != "for":
+            bench.tag(loops[-1], tags[1])
 
     def run(self) -> None:
         bench, nest, counts, survey = self.bench, self.nest, self.counts, self.survey
@@ -223,9 +251,13 @@ class _Tiler:
             step = math.ceil(counts[sums[0]] / math.ceil(self.length / longest))
             panel, sums[0] = bench.split(sums[0], max(step, longest // (2 * inner), 1))
             panels, depth = [panel], step * inner
-        tiles = bench.choices.block or max(1, 3 * host.cache_bytes(2) // 8 // (depth * size * rows * max(1, len(lefts))))
+        tiles = bench.choices.block or max(
+            1, 3 * host.cache_bytes(2) // 8 // (depth * size * rows * max(1, len(lefts)))
+        )
         tiles = min(tiles, max(2, math.ceil(counts[nest.rows] / rows / 8))) if by_rows else tiles
-        row_block, row_tile = bench.split(row_tile, tiles, outer_tag="g.0" if by_rows else None, stem=f"{nest.rows}_tile")
+        row_block, row_tile = bench.split(
+            row_tile, tiles, outer_tag="g.0" if by_rows else None, stem=f"{nest.rows}_tile"
+        )
         column_blocks = []
         if by_columns:
             each = max(1, min(8, math.ceil(counts[nest.columns] / width / 4)))
@@ -237,18 +269,25 @@ class _Tiler:
         bench.nest([*around, row_block, column_tile, row_tile, *sums, row, column])
 
         def followed(ref: Ref) -> list[str]:
-            return [new for old, new in zip(nest.sums, sums, strict=True) if _follows(ref, old)]
+            return [new for old, new in zip(nest.sums, sums, strict=True) if follows(ref, old)]
 
         def changing(ref: Ref, loops: list[str]) -> list[str]:
             return [*self.fixed, *loops] if ref.name in survey.kernel.written_variables else []
 
         for ref in rights:
-            tags = "g.0" if by_rows else None, "vec" if survey.stride(ref, nest.columns) == CONTIGUOUS else "unr"
+            tags = "g.0" if by_rows else None, "vec" if survey.stride(ref, nest.columns) == CONTIGUOUS else "for"
             sweep = [column_tile, *followed(ref), column]
             self.pack(ref, rules[ref], sweep, changing(ref, around), tags, is_shared=by_rows)
         for ref in lefts:
             tags = None, "vec" if survey.stride(ref, nest.rows) == CONTIGUOUS else "unr"
-            self.pack(ref, rules[ref], [row_tile, *followed(ref), row], changing(ref, [*around, row_block]), tags, is_shared=False)
+            self.pack(
+                ref,
+                rules[ref],
+                [row_tile, *followed(ref), row],
+                changing(ref, [*around, row_block]),
+                tags,
+                is_shared=False,
+            )
         copies = ", ".join(dict.fromkeys(ref.name for ref in (*lefts, *rights)))
         bench.remarks.append(
             f"{nest.rows}, {nest.columns} are tiled {rows} by {width} in registers over {', '.join(nest.sums)}"
@@ -258,3 +297,4 @@ class _Tiler:
 
 def tile_contraction(bench: Workbench, nest: Contraction, fixed: Loops, is_threaded: bool) -> None:
     _Tiler(bench, nest, fixed, is_threaded).run()
+    bench.tiled += 1

@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-import enum
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from kernelgen.autoschedule import loops, triangles
-from kernelgen.autoschedule.contractions import Contraction, bodies, can_tile, contraction_of, tile_contraction
-from kernelgen.autoschedule.fission import distribute, knots
+from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in, tile_contraction
+from kernelgen.autoschedule.fission import apart, distribute
 from kernelgen.autoschedule.fusion import can_fuse, fuse
 from kernelgen.autoschedule.stencils import tile_in_time
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
-from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.autoschedule.workbench import Ambition, Workbench
 
 # A nest with fewer iterations than this, or with less than this share of the kernel's, is left as it is.
 _LEAST_WORK, _LEAST_SHARE = 64, 1 / 2000
 # Threads can pay from about this many iterations. Each run decides whether they do.
 _LEAST_THREADED_WORK = 8192
-_LEAST_CONTRACTION = 256
 # The lengths of the blocks of a triangular solver's outer loop, and of the one inside it.
 _BLOCKS = (96, 24)
 _MOST_INSTRUCTIONS_CUT = 12
 
 
-class Ambition(enum.IntEnum):
-    """A schedule that the check refuses, or that takes too long, gives way to the next lower one."""
-
-    THREADS = 0
-    LOOPS = 1
-    TILES = 2
-    BLOCKS = 3
-
-
 class CpuScheduler:
-    def __init__(self, bench: Workbench, ambition: Ambition, has_threads: bool) -> None:
-        self.bench, self.ambition, self.has_threads = bench, ambition, has_threads
+    def __init__(self, bench: Workbench, ambition: Ambition, has_threads: bool, wished: Collection[str]) -> None:
+        """The loops `wished` get threads, or others of their nests do, however little work they seem to have."""
+        self.bench, self.ambition, self.has_threads, self.wished = bench, ambition, has_threads, wished
         self.total = sum(map(bench.survey.work, bench.survey.rank))
         self.blocks = 0
 
@@ -53,21 +44,23 @@ class CpuScheduler:
     def fused(self, ids: Ids, fixed: Loops) -> bool:
         survey = self.survey
         for (one, ours), (other, theirs) in pairwise(survey.nests(ids, fixed)) if not self.blocks else ():
-            if one and other and not self.contractions((*ours, *theirs), fixed) and can_fuse(survey, (one, ours), (other, theirs), fixed):
+            if (
+                one
+                and other
+                and not contractions_in(self.bench, (*ours, *theirs), fixed)
+                and can_fuse(survey, (one, ours), (other, theirs), fixed)
+            ):
                 fuse(self.bench, one, other)
                 return True
         return False
 
-    def contractions(self, ids: Ids, fixed: Loops) -> list[Contraction]:
-        survey = self.survey
-        large = (own for own in bodies(survey, ids) if survey.work(own[0], fixed) >= _LEAST_CONTRACTION)
-        return [found for own in large if (found := contraction_of(survey, own, fixed, self.bench.lanes(own)))]
-
     def nest(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> None:
         survey = self.survey
-        if sum(map(survey.work, ids)) < max(_LEAST_WORK, self.total * _LEAST_SHARE):
+        is_wished = any(name in self.wished for key in ids for name in survey.free(key, fixed))
+        if sum(map(survey.work, ids)) < max(_LEAST_WORK, self.total * _LEAST_SHARE) and not is_wished:
             return
-        is_threaded |= not self.has_threads or sum(survey.work(key, fixed) for key in ids) < _LEAST_THREADED_WORK
+        is_slight = sum(survey.work(key, fixed) for key in ids) < _LEAST_THREADED_WORK
+        is_threaded |= not self.has_threads or (is_slight and not is_wished)
         is_parallel = survey.is_parallel(ids, loop, fixed)
         if self.ambition >= Ambition.TILES and self.with_contractions(ids, loop, fixed, is_threaded, is_parallel):
             return
@@ -78,18 +71,18 @@ class CpuScheduler:
 
     def with_contractions(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool, is_parallel: bool) -> bool:
         bench, survey = self.bench, self.survey
-        if not (found := self.contractions(ids, fixed)):
+        if not (found := contractions_in(self.bench, ids, fixed)):
             return False
         if found[0].ids == ids and can_tile(survey, found[0], fixed):
             tile_contraction(bench, found[0], fixed, is_threaded)
             return True
         # A loop over many small problems stays around all their steps.
-        inner = self.contractions(ids, (*fixed, loop))
+        inner = contractions_in(self.bench, ids, (*fixed, loop))
         if is_parallel and not survey.folds(ids, loop) and len(inner) == len(found) and survey.count(ids, loop) >= 16:
             around = (loop,) if is_threaded else loops.thread(bench, ids, loop, fixed)
             self.body(ids, (*fixed, *around), True)
             return True
-        groups = self.apart(ids, fixed, found)
+        groups = apart(survey, ids, fixed, {key for nest in found for key in nest.ids})
         if len(groups) > 1:
             distribute(bench, groups, fixed)
             for group in groups:
@@ -99,17 +92,6 @@ class CpuScheduler:
             return True
         return self.ambition >= Ambition.BLOCKS and self.blocked(ids, loop, fixed, is_threaded, found)
 
-    def apart(self, ids: Ids, fixed: Loops, found: list[Contraction]) -> list[Ids]:
-        """The contractions in groups of their own, as far as that is legal, and their neighbours together."""
-        special = {key for nest in found for key in nest.ids}
-        groups: list[Ids] = []
-        for knot in knots(self.survey, ids, fixed):
-            if groups and special.isdisjoint((*groups[-1], *knot)) and self.survey.rank[groups[-1][-1]] < self.survey.rank[knot[0]]:
-                groups[-1] += knot
-            else:
-                groups.append(knot)
-        return groups
-
     def blocked(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool, found: list[Contraction]) -> bool:
         """Triangular solvers: in blocks, most of their work is a contraction that depends on earlier blocks alone."""
         bench, survey = self.bench, self.survey
@@ -118,21 +100,30 @@ class CpuScheduler:
         if not carrier or self.blocks >= len(_BLOCKS) or len(ids) > _MOST_INSTRUCTIONS_CUT:
             return False
         length = _BLOCKS[carrier != loop]
-        is_triangular = any(carrier in survey.bounded_by(nest.ids[0], ()) and carrier not in nest.sums for nest in found)
+        is_triangular = any(
+            carrier in survey.bounded_by(nest.ids[0], ()) and carrier not in nest.sums for nest in found
+        )
         if not is_triangular or survey.count(ids, carrier) < 4 * length or not survey.runs_forwards(ids, carrier):
             return False
-        around = fixed
-        if carrier != loop and not is_threaded:
-            rows, loop = bench.split(loop, _BLOCKS[0] // 2, outer_tag="g.0")
+        tiled = bench.tiled
+        with bench.trial() as verdict:
+            self.in_blocks(ids, chain[: chain.index(carrier) + 1], fixed, is_threaded, length)
+            verdict.append(bench.tiled > tiled)
+        return verdict[0]
+
+    def in_blocks(self, ids: Ids, chain: Sequence[str], fixed: Loops, is_threaded: bool, length: int) -> None:
+        """The last of `chain` carries the dependences. A parallel loop in front of it moves inside the blocks."""
+        bench, (*parallel, carrier), around = self.bench, chain, fixed
+        if parallel and not is_threaded:
+            rows, parallel[0] = bench.split(parallel[0], _BLOCKS[0] // 2, outer_tag="g.0")
             around, is_threaded = (*fixed, rows), True
-        outer, inner = triangles.block(bench, ids, carrier, (*fixed, *chain[: chain.index(carrier)]), length)
-        if carrier != chain[0]:
-            bench.nest([outer, loop, inner])
+        outer, inner = triangles.block(bench, ids, carrier, (*fixed, *chain[:-1]), length)
+        if parallel:
+            bench.nest([outer, *parallel, inner])
         bench.look_again()
         self.blocks += 1
         self.body(bench.ids_in(outer), (*around, outer), is_threaded)
         self.blocks -= 1
-        return True
 
     def parallel(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> None:
         bench, survey = self.bench, self.survey
@@ -140,23 +131,54 @@ class CpuScheduler:
         may_thread = not is_threaded and not (survey.trips(ids[0], loop) is None and survey.folds(ids, loop))
         lasts = dict.fromkeys(survey.innermost(key) for key in heavy)
         if self.ambition >= Ambition.LOOPS and all(survey.innermost(key) == loop for key in ids):
-            loops.innermost(bench, ids, loop, may_thread)
+            loops.innermost(bench, ids, loop, may_thread, loop in self.wished)
             return
         deeper = {n: survey.loops(key)[: survey.loops(key).index(n)] for key in heavy for n in survey.free(key, inside)}
         free = [n for n, outer in deeper.items() if survey.is_parallel(ids, n, outer) and survey.count(ids, n) >= 4]
-        is_served = all(any(n in free and loops.wants_vector(bench, heavy, n) for n in survey.free(key, inside)) for key in heavy)
+        is_served = all(
+            any(n in free and loops.wants_vector(bench, heavy, n) for n in survey.free(key, inside)) for key in heavy
+        )
+        has_better = any(
+            n in free
+            and not survey.folds(ids, n)
+            and loops.wants_vector(bench, heavy, n)
+            and survey.count(ids, n) >= bench.lanes(ids)
+            for n in deeper
+        )
         is_short = all(survey.count(ids, n) < 4 * bench.lanes(ids) and survey.folds(ids, n) for n in lasts)
         folds_inside = all(survey.folds(ids, n) for n in lasts)
-        if self.ambition >= Ambition.LOOPS and loop not in lasts:
-            is_better = not is_served or is_short or (folds_inside and loops.strided_share(survey, heavy, loop) == 0)
-            if is_better and not survey.folds(ids, loop) and loops.can_be_vector(bench, ids, loop) and loops.wants_vector(bench, heavy, loop):
+        has_pivot = any(
+            n not in free and triangles.pivot_of(survey, survey.inside(ids, n), n, deeper[n]) for n in deeper
+        )
+        if self.ambition >= Ambition.LOOPS and loop not in lasts and not has_pivot:
+            is_better = (
+                not is_served
+                or is_short
+                or loops.is_brief(survey, ids, inside)
+                or (folds_inside and loops.strided_share(survey, heavy, loop) == 0)
+            )
+            if (
+                is_better
+                and not has_better
+                and not survey.folds(ids, loop)
+                and loops.can_be_vector(bench, ids, loop)
+                and loops.wants_vector(bench, heavy, loop)
+            ):
                 loops.sink(bench, ids, loop, fixed, may_thread)
                 return
             (last, *others) = lasts
-            is_pair = not others and all(survey.free(key, inside) == (last,) for key in ids) and last in free and not folds_inside
+            is_pair = (
+                not others
+                and all(survey.free(key, inside) == (last,) for key in ids)
+                and last in free
+                and not folds_inside
+            )
             if is_pair and not is_served and loops.transpose_tiles(bench, ids, loop, last, may_thread):
                 return
-            waits = all(survey.free(key, inside) == (survey.innermost(key),) and survey.innermost(key) not in free for key in heavy)
+            waits = all(
+                survey.free(key, inside) == (survey.innermost(key),) and survey.innermost(key) not in free
+                for key in heavy
+            )
             if waits and loops.jam(bench, ids, loop, fixed, may_thread):
                 return
         around = loops.thread(bench, ids, loop, fixed) if may_thread else (loop,)
@@ -173,7 +195,11 @@ class CpuScheduler:
                 self.body(ids, (*fixed, *around), True)
                 self.blocks -= 1
                 return
-            if len(ids) <= _MOST_INSTRUCTIONS_CUT and survey.count(ids, loop) >= 64 and (pivot := triangles.pivot_of(survey, ids, loop, fixed)):
+            if (
+                len(ids) <= _MOST_INSTRUCTIONS_CUT
+                and survey.count(ids, loop) >= 64
+                and (pivot := triangles.pivot_of(survey, ids, loop, fixed))
+            ):
                 before = set(bench.kernel.id_to_insn).difference(ids)
                 triangles.cut_at_pivot(bench, loop, pivot)
                 parts = tuple(key for key in bench.look_again().rank if key not in before)
@@ -192,11 +218,17 @@ class CpuScheduler:
         """An inner loop whose iterations never meet, even across this one, gives the threads strips of it."""
         bench, survey = self.bench, self.survey
         for inner in survey.free(ids[0], (*fixed, loop)):
-            if survey.inside(ids, inner) != ids or survey.folds(ids, inner) or not survey.is_parallel(ids, inner, fixed):
+            if (
+                survey.inside(ids, inner) != ids
+                or survey.folds(ids, inner)
+                or not survey.is_parallel(ids, inner, fixed)
+            ):
                 continue
             if survey.trips(ids[0], loop) is None or survey.is_irregular(ids, loop) or survey.count(ids, inner) < 64:
                 return False
-            if loops.can_be_vector(bench, ids, inner) and loops.wants_vector(bench, loops.heaviest(survey, ids, fixed), inner):
+            if loops.can_be_vector(bench, ids, inner) and loops.wants_vector(
+                bench, loops.heaviest(survey, ids, fixed), inner
+            ):
                 loops.sink(bench, ids, inner, fixed, may_thread=True)
             else:
                 bench.nest([inner, loop])

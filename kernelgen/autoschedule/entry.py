@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
-from kernelgen.autoschedule.cpu import Ambition, CpuScheduler
+from kernelgen.autoschedule.cpu import CpuScheduler
 from kernelgen.autoschedule.devices import DeviceScheduler
-from kernelgen.autoschedule.workbench import Choices, OutOfTime, Workbench
+from kernelgen.autoschedule.workbench import Ambition, Choices, OutOfTime, Workbench
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.compilation import TARGETS
 from kernelgen.config import timed
@@ -17,7 +18,6 @@ from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.polyhedra.budget import budget as isl_budget
-from kernelgen.schedule.plan import completed
 from kernelgen.signatures import checked
 from kernelgen.transform.check import legal_plan
 from kernelgen.transform.declare import set_options
@@ -29,12 +29,32 @@ _TYPICAL_SIZE = 1024
 _THREAD_THRESHOLD = 40_000
 
 
-def _attempt(kernel: Kernel, target: str, sizes: Mapping[str, int], choices: Choices, ambition: Ambition, deadline: float, has_threads: bool) -> Kernel:
+class Threads(NamedTuple):
+    are_allowed: bool = True
+    # The loops that the user wants parallel, and whether their work is such that no estimate should overrule that.
+    wished: frozenset[str] = frozenset()
+    are_certain: bool = False
+
+
+_ANY_THREADS = Threads()
+
+
+def _attempt(
+    kernel: Kernel,
+    target: str,
+    sizes: Mapping[str, int],
+    choices: Choices,
+    ambition: Ambition,
+    deadline: float,
+    threads: Threads,
+) -> Kernel:
     bench = Workbench(kernel, sizes, choices, deadline)
     ids = tuple(instruction.id for instruction in kernel.instructions)
     if target == "c":
-        CpuScheduler(bench, ambition, has_threads).body(ids, (), False)
-        if any(tag.kind == "g" for tag in bench.kernel.iname_tags.values()) and not kernel.options.thread_threshold:
+        CpuScheduler(bench, ambition, threads.are_allowed, threads.wished).body(ids, (), False)
+        if any(tag.kind == "g" for tag in bench.kernel.iname_tags.values()) and not (
+            kernel.options.thread_threshold or threads.are_certain
+        ):
             bench.kernel = set_options(bench.kernel, thread_threshold=_THREAD_THRESHOLD)
     else:
         DeviceScheduler(bench, ambition).body(ids, ())
@@ -54,19 +74,26 @@ def _reason_to_leave(kernel: Kernel) -> str | None:
 
 
 def scheduled(
-    kernel: Kernel, target: str, sizes: Mapping[str, int], choices: Choices, seconds: float = DEFAULT_BUDGET, has_threads: bool = True
+    kernel: Kernel,
+    target: str,
+    sizes: Mapping[str, int],
+    choices: Choices,
+    seconds: float = DEFAULT_BUDGET,
+    threads: Threads = _ANY_THREADS,
 ) -> Kernel:
     legal_plan(kernel)
     if reason := _reason_to_leave(kernel):
         return replace(kernel, remarks=(*kernel.remarks, f"not scheduled automatically, because {reason}"))
     sizes = dict.fromkeys(kernel.parameters, _TYPICAL_SIZE) | dict(sizes)
-    deadline, remarks = time.monotonic() + seconds, []
+    deadline, remarks = time.monotonic() + seconds, list[str]()
     with isl_budget("automatic scheduling"):
         for ambition in sorted(Ambition, reverse=True):
             is_simplest = ambition is Ambition.THREADS
             try:
                 with timed(f"auto_schedule {ambition.name.lower()}"):
-                    found = _attempt(kernel, target, sizes, choices, ambition, deadline + seconds * (is_simplest * 1e6), has_threads)
+                    found = _attempt(
+                        kernel, target, sizes, choices, ambition, deadline + seconds * (is_simplest * 1e6), threads
+                    )
                 return replace(found, remarks=(*found.remarks, *dict.fromkeys(remarks)))
             except OutOfTime:
                 remarks.append(f"this is a simpler schedule, because the budget of {seconds:g} seconds ran out")
@@ -82,7 +109,9 @@ def checked_sizes(kernel: Kernel, sizes: Mapping[str, int] | None) -> dict[str, 
 
 
 @checked
-def auto_schedule(kernel: Kernel, target: str = "c", sizes: Mapping[str, int] | None = None, budget: float = DEFAULT_BUDGET) -> Kernel:
+def auto_schedule(
+    kernel: Kernel, target: str = "c", sizes: Mapping[str, int] | None = None, budget: float = DEFAULT_BUDGET
+) -> Kernel:
     """Schedule a kernel for a target, by public transforms alone. `explain` says what was done, and why not more.
 
     `sizes` are the expected values of parameters; the result is right for all values. Give the
@@ -93,7 +122,9 @@ def auto_schedule(kernel: Kernel, target: str = "c", sizes: Mapping[str, int] | 
         raise KernelgenError(unknown("target", target, TARGETS))
     if isinstance(budget, bool) or not isinstance(budget, (int, float)) or not budget >= 0:
         raise KernelgenError(f"the budget must be a number of seconds, not {budget!r}")
-    return kernel if target == "reference" else scheduled(kernel, target, checked_sizes(kernel, sizes), Choices(), budget)
+    return (
+        kernel if target == "reference" else scheduled(kernel, target, checked_sizes(kernel, sizes), Choices(), budget)
+    )
 
 
 @checked

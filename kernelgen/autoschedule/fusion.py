@@ -8,7 +8,6 @@ from kernelgen.analysis.pairs import FIRST, SECOND, meeting, same
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.affine import region_of
-from kernelgen.polyhedra.region import Region
 from kernelgen.transform.renaming import rename_iname
 
 
@@ -27,8 +26,16 @@ def can_fuse(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], f
     depths = {max(len(survey.free(key, fixed)) for key in ids) > 1 for ids in (ours, theirs)}
     if len(depths) > 1 or not strides(ours, one) & strides(theirs, other):
         return False
-    apart = region_of(p.Comparison(p.Variable(one + FIRST), "!=", p.Variable(other + SECOND))) & same(fixed) & survey.kernel.assumed
-    pairs = (pair for pair in survey.pairs((*ours, *theirs)) if pair[0].instruction.id in ours and pair[1].instruction.id in theirs)
+    apart = (
+        region_of(p.Comparison(p.Variable(one + FIRST), "!=", p.Variable(other + SECOND)))
+        & same(fixed)
+        & survey.kernel.assumed
+    )
+    pairs = (
+        pair
+        for pair in survey.pairs((*ours, *theirs))
+        if pair[0].instruction.id in ours and pair[1].instruction.id in theirs
+    )
     return all((meeting(*pair) & apart).is_empty for pair in pairs)
 
 

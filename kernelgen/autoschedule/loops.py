@@ -8,12 +8,16 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.autoschedule.survey import CONTIGUOUS, STILL, STRIDED, Ids, Loops, Survey
-from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.autoschedule.workbench import Workbench, within
 from kernelgen.ir.expr import Invocation, variables, walk
+from kernelgen.schedule.tagged import span_of
+from kernelgen.transform.prefetch import add_prefetch
 
 # The elements that a thread takes at a time from a loop with nothing inside.
 _CHUNK = 4096
 _FEW = 8
+_BRIEF = 32
+_LARGEST_TABLE = 32768
 _TRANSPOSE_TILE = 32
 _MOST_JAMMED_INSTRUCTIONS = 12
 
@@ -35,10 +39,32 @@ def _walked(survey: Survey, ids: Ids, loop: str) -> list[Ref]:
     return list(found.values())
 
 
+def is_brief(survey: Survey, ids: Ids, fixed: Loops) -> bool:
+    """Whether the loops inside `fixed` are so short that they may as well be written out."""
+    return all(survey.work(key, fixed) <= _BRIEF for key in ids)
+
+
+def _is_table(survey: Survey, ref: Ref, loop: str) -> bool:
+    """A small operand that the outer loops use over and over, so that a transposed copy of it costs nothing."""
+    key = ref.instruction.id
+    own, loops = variables(*ref.index), survey.loops(key)
+    sizes = [survey.count([key], n) for n in loops if n in own]
+    reuse = math.prod(survey.count([key], n) for n in loops[: loops.index(loop)] if n not in own)
+    is_plain = (
+        all(isinstance(axis, (int, p.Variable)) for axis in ref.index) and own <= set(loops) and loops[0] not in own
+    )
+    is_steady = ref.name not in survey.kernel.written_variables and not ref.scope.conditions
+    return is_plain and is_steady and math.prod(sizes) <= _LARGEST_TABLE and reuse >= _FEW
+
+
 def strided_share(survey: Survey, ids: Ids, loop: str) -> float:
     """A strided store counts double."""
     refs = _walked(survey, ids, loop)
-    weights = [(1 + ref.is_write) * (survey.stride(ref, loop) == STRIDED) for ref in refs]
+    is_outer = any(survey.innermost(key) != loop for key in ids)
+    strided = (
+        ref for ref in refs if survey.stride(ref, loop) == STRIDED and not (is_outer and _is_table(survey, ref, loop))
+    )
+    weights = [1 + ref.is_write for ref in strided]
     return sum(weights) / max(1, len(refs))
 
 
@@ -76,14 +102,16 @@ def thread(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Loops:
     return tuple(chain)
 
 
-def innermost(bench: Workbench, ids: Ids, loop: str, may_thread: bool) -> None:
+def innermost(bench: Workbench, ids: Ids, loop: str, may_thread: bool, is_wished: bool) -> None:
     """A parallel loop with no other inside it."""
     survey = bench.survey
-    is_vector = wants_vector(bench, ids, loop) and not (survey.folds(ids, loop) and survey.count(ids, loop) < 4 * bench.lanes(ids))
+    is_vector = wants_vector(bench, ids, loop) and not (
+        survey.folds(ids, loop) and survey.count(ids, loop) < 4 * bench.lanes(ids)
+    )
     is_vector &= survey.trips(ids[0], loop) is not None
     if may_thread and survey.count(ids, loop) > 2 * _CHUNK:
         bench.split(loop, _CHUNK, outer_tag="g.0", inner_tag="vec" if is_vector else None)
-    elif may_thread and _is_costly(survey, ids) and survey.count(ids, loop) > _CHUNK // 4:
+    elif may_thread and (is_wished or (_is_costly(survey, ids) and survey.count(ids, loop) > _CHUNK // 4)):
         bench.split(loop, _CHUNK // 16, outer_tag="g.0", inner_tag="vec" if is_vector else None)
     elif is_vector:
         bench.tag(loop, "vec")
@@ -96,10 +124,31 @@ def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) 
     """
     survey, lanes = bench.survey, bench.lanes(ids)
     heavy, length = heaviest(survey, ids, fixed), survey.count(ids, loop)
-    streams = [ref for ref in _walked(survey, heavy, loop) if survey.innermost(ref.instruction.id) != loop or len(variables(*ref.index)) > 1]
+    streams = [
+        ref
+        for ref in _walked(survey, heavy, loop)
+        if survey.innermost(ref.instruction.id) != loop or len(variables(*ref.index)) > 1
+    ]
     tag = "g.0" if may_thread else None
-    if not streams:
-        bench.split(loop, lanes * (2 if length >= 8 * lanes and len(ids) <= _MOST_JAMMED_INSTRUCTIONS else 1), tag, "vec")
+    tables = [ref for ref in streams if survey.stride(ref, loop) == STRIDED and _is_table(survey, ref, loop)]
+    is_short = is_brief(survey, survey.inside(ids, loop), (*fixed, loop))
+    if not streams or tables or is_short or length <= 4 * lanes:
+        vectors = 1 if is_short or len(ids) > _MOST_JAMMED_INSTRUCTIONS else 2 if length >= 6 * lanes else 1
+        halves = bench.split(loop, lanes * vectors, tag, "vec")
+        for inner in dict.fromkeys(n for key in ids for n in survey.free(key, (*fixed, loop))) if is_short else ():
+            if all(span_of(survey.domain(key), inner) for key in survey.inside(ids, inner)):
+                bench.tag(inner, "unr")
+        for ref in {(ref.name, ref.index): ref for ref in tables}.values():
+            others = [n for n in survey.loops(ref.instruction.id) if n != loop and n in variables(*ref.index)]
+            readers = [key for key in ids if any((r.name, r.index) == (ref.name, ref.index) for r in survey.refs(key))]
+            bench.apply(
+                add_prefetch,
+                ref.name,
+                ",".join([halves[0], *others, halves[1]]),
+                layout="loops",
+                within=within(readers),
+            )
+            bench.remarks.append(f"{survey.shown(ref)} is copied so that {loop} walks along it")
         return
     longest = bench.choices.strip * lanes
     strips = max(2 * may_thread, math.ceil(length / longest))
@@ -113,7 +162,12 @@ def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) 
 def jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> bool:
     """Several iterations of a parallel loop share each pass over the inner ones, whose steps wait for each other."""
     survey, factor = bench.survey, bench.choices.jam
-    if survey.is_irregular(ids, loop) or len(ids) > _MOST_JAMMED_INSTRUCTIONS or factor < 2 or survey.count(ids, loop) < 2 * factor:
+    if (
+        survey.is_irregular(ids, loop)
+        or len(ids) > _MOST_JAMMED_INSTRUCTIONS
+        or factor < 2
+        or survey.count(ids, loop) < 2 * factor
+    ):
         return False
     if survey.folds(ids, loop) or any(loop in survey.bounded_by(key, fixed) for key in heaviest(survey, ids, fixed)):
         return False
@@ -128,7 +182,12 @@ def transpose_tiles(bench: Workbench, ids: Ids, loop: str, inner: str, may_threa
     crossed = [ref for ref in refs if (survey.stride(ref, loop), survey.stride(ref, inner)) == (CONTIGUOUS, STRIDED)]
     if not crossed or min(survey.count(ids, each) for each in (loop, inner)) < 4 * _TRANSPOSE_TILE:
         return False
-    (rows, row), (columns, column) = bench.split(loop, _TRANSPOSE_TILE, "g.0" if may_thread else None), bench.split(inner, _TRANSPOSE_TILE)
+    (rows, row), (columns, column) = (
+        bench.split(loop, _TRANSPOSE_TILE, "g.0" if may_thread else None),
+        bench.split(inner, _TRANSPOSE_TILE),
+    )
     bench.nest([rows, columns, row, column])
-    bench.remarks.append(f"{loop}, {inner} are tiled {_TRANSPOSE_TILE} by {_TRANSPOSE_TILE}, since {crossed[0].name} is walked across")
+    bench.remarks.append(
+        f"{loop}, {inner} are tiled {_TRANSPOSE_TILE} by {_TRANSPOSE_TILE}, since {crossed[0].name} is walked across"
+    )
     return True

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from itertools import product
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.pairs import FIRST, SECOND, meeting, same
+from kernelgen.analysis.pairs import FIRST, SECOND, same
 from kernelgen.autoschedule.fission import distribute
 from kernelgen.autoschedule.survey import STILL, Ids, Loops, Survey
 from kernelgen.autoschedule.workbench import Workbench, within
@@ -30,7 +29,10 @@ Position = tuple[str | int, ...]
 def _position(survey: Survey, ids: Ids, fixed: Loops, rank: int) -> Position | None:
     """A sweep along an edge of the grid has fewer loops, and constants in the index that it writes."""
     loops = survey.free(ids[0], fixed)
-    if any(survey.loops(key) != survey.loops(ids[0]) or survey.reductions(key) or survey.instruction(key).accumulates for key in ids):
+    if any(
+        survey.loops(key) != survey.loops(ids[0]) or survey.reductions(key) or survey.instruction(key).accumulates
+        for key in ids
+    ):
         return None
     if any(survey.trips(ids[0], loop) is None for loop in loops):
         return None
@@ -45,7 +47,9 @@ def _at(coordinate: str | int, side: str) -> Expr:
     return coordinate if isinstance(coordinate, int) else p.Variable(coordinate + side)
 
 
-def _distances(survey: Survey, sweeps: Mapping[Ids, Position], time: str, fixed: Loops, axis: int) -> set[tuple[Ids, Ids, int, int]] | None:
+def _distances(
+    survey: Survey, sweeps: Mapping[Ids, Position], time: str, fixed: Loops, axis: int
+) -> set[tuple[Ids, Ids, int, int]] | None:
     """(from, to, steps, least distance on an axis) of the dependences. One over more steps asks for less."""
     sweep_of = {key: ids for ids in sweeps for key in ids}
     found = set()
@@ -107,7 +111,9 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     extents = [survey.count(main, str(loop)) for loop in sweeps[main]]
     grids = {ref.name for key in ids for ref in survey.refs(key) if len(survey.own_index(ref)) >= rank}
     point, room = max(1, len(grids)) * bench.item_bytes(ids), host.cache_bytes(2) // 2
-    if point * math.prod(extents) <= 2 * room or any(survey.stride(ref, str(sweeps[main][0])) == STILL for ref in survey.refs(main[-1])[-1:]):
+    if point * math.prod(extents) <= 2 * room or any(
+        survey.stride(ref, str(sweeps[main][0])) == STILL for ref in survey.refs(main[-1])[-1:]
+    ):
         return None
     # The innermost axis stays whole if a few dozen of its rows fit in the cache.
     count = rank if rank == 1 or 24 ** (rank - 1) * extents[-1] * point > 8 ** (rank - 2) * 2 * room else rank - 1
@@ -124,7 +130,9 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     row = point * math.prod(extents[len(skews) :]) * max(1, *lengths)
     side = max(8, round((room / row) ** (1 / lengths.count(0))))
     factor = max(1, *(factor for factor, _ in skews))
-    height = bench.choices.steps or max(2, min(16 if rank > 1 else 32, side // (2 * factor) if rank > 1 else 32, steps // 4))
+    height = bench.choices.steps or max(
+        2, min(16 if rank > 1 else 32, side // (2 * factor) if rank > 1 else 32, steps // 4)
+    )
     lengths = [length or bench.choices.width or max(4, side - factor * height * (rank > 1) // 2) for length in lengths]
 
     tiles, points = [], []
@@ -132,7 +140,9 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
         loop = _fuse(bench, sweeps, axis)
         for own, shift in shifts.items():
             if factor or shift:
-                bench.apply(skew, loop, time, factor, offset=shift or None, within=within(own) if len(sweeps) > 1 else None)
+                bench.apply(
+                    skew, loop, time, factor, offset=shift or None, within=within(own) if len(sweeps) > 1 else None
+                )
         points.append(loop)
     time_tile, step = bench.split(time, height)
     for axis, length in enumerate(lengths):
@@ -147,5 +157,8 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     if len(points) == rank and len(sweeps) > 1:
         bench.look_again()
         distribute(bench, list(sweeps), (*fixed, *around[:-1]))
-    bench.remarks.append(f"{time} is tiled by {height} steps, over skewed tiles of {' by '.join(map(str, lengths))}" + " in wavefronts" * may_thread)
+    bench.remarks.append(
+        f"{time} is tiled by {height} steps, over skewed tiles of {' by '.join(map(str, lengths))}"
+        + " in wavefronts" * may_thread
+    )
     return around[:-1] if len(points) == rank else around

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import pymbolic.primitives as p
 
@@ -54,7 +54,7 @@ class Survey:
     def _loops(self, key: str) -> Loops:
         """Its own, then those of its reductions if these stand one inside the other."""
         instruction, reductions = self.instruction(key), self.reductions(key)
-        is_chain = all(inner in walk(outer.child) for outer, inner in zip(reductions, reductions[1:], strict=False))
+        is_chain = all(inner in walk(outer.child) for outer, inner in pairwise(reductions))
         is_plain = is_chain and not any(node.combiner for node in reductions)
         return self._rules.sort(instruction.all_loops if is_plain else instruction.loops)
 
@@ -96,7 +96,9 @@ class Survey:
     def is_reduction(self, key: str, loop: str) -> bool:
         """Whether the instruction folds over a loop in an order that is free."""
         instruction = self.instruction(key)
-        return loop not in instruction.loops or bool(instruction.accumulates and loop not in variables(instruction.assignee))
+        return loop not in instruction.loops or bool(
+            instruction.accumulates and loop not in variables(instruction.assignee)
+        )
 
     def folds(self, ids: Iterable[str], loop: str) -> bool:
         return any(self.is_reduction(key, loop) for key in self.inside(ids, loop))
@@ -116,7 +118,13 @@ class Survey:
         written = {ref.name for ref in refs if ref.is_write}
 
         def axes(name: str) -> set[tuple[str, int]]:
-            return {(r.name, k) for r in refs if r.name in written for k, axis in enumerate(self.own_index(r)) if name in variables(axis)}
+            return {
+                (r.name, k)
+                for r in refs
+                if r.name in written
+                for k, axis in enumerate(self.own_index(r))
+                if name in variables(axis)
+            }
 
         return not axes(loop).isdisjoint(axes(other))
 
@@ -132,7 +140,11 @@ class Survey:
         """The references that may conflict, in both orders."""
         refs = [ref for key in ids for ref in self.refs(key) if ref.name in self.kernel.written_variables]
         for first, second in Uses(refs).conflicts(refs):
-            is_folding = first.instruction.accumulates and second.instruction.accumulates and first.name == first.instruction.target
+            is_folding = (
+                first.instruction.accumulates
+                and second.instruction.accumulates
+                and first.name == first.instruction.target
+            )
             if not (commute(first, second) or is_folding):
                 yield first, second
 
@@ -177,9 +189,11 @@ class Survey:
         """Whether data bounds or ends a loop inside this one, so that its iterations cannot go in step."""
         ids = self.inside(ids, loop)
         inner = {(key, n) for key in ids for n in self.loops(key)[self.loops(key).index(loop) + 1 :]}
-        return any(self.trips(*pair) is None for pair in inner) or any(
-            node.bounds or node.combiner for key in ids for node in self.reductions(key)
-        ) or self._has_exit(ids, loop)
+        return (
+            any(self.trips(*pair) is None for pair in inner)
+            or any(node.bounds or node.combiner for key in ids for node in self.reductions(key))
+            or self._has_exit(ids, loop)
+        )
 
     def _has_exit(self, ids: Ids, loop: str) -> bool:
         for key in ids:
@@ -191,6 +205,10 @@ class Survey:
 
 def _width(domain: Region, loop: str, outer: Loops) -> int | None:
     twin = domain.shadow(domain.names - {loop, *outer})
-    gap = twin & twin.renamed({loop: "'twin"}) & equal([("'gap", p.Sum((p.Variable("'twin"), p.Product((-1, p.Variable(loop))))))])
+    gap = (
+        twin
+        & twin.renamed({loop: "'twin"})
+        & equal([("'gap", p.Sum((p.Variable("'twin"), p.Product((-1, p.Variable(loop))))))])
+    )
     high = gap.extremes("'gap")[1]
     return None if high is None else high + 1

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +38,15 @@ class Choices:
     lanes: int = 256
 
 
+class Ambition(enum.IntEnum):
+    """A schedule that the check refuses, or that takes too long, gives way to the next lower one."""
+
+    THREADS = 0
+    LOOPS = 1
+    TILES = 2
+    BLOCKS = 3
+
+
 class OutOfTime(Exception):
     """The budget has run out."""
 
@@ -50,13 +61,25 @@ class Workbench:
         self.types = infer_types(kernel.written, {}, partial=True)
         self.vector_bytes = kernel.options.vector_bytes or host.vector_bytes()
         self.remarks: list[str] = []
+        # How many contractions have their tiles.
+        self.tiled = 0
         # Splits and tags leave this as it is, so it knows loops by their earlier names until it is renewed.
         self.survey = Survey(kernel, sizes)
 
     def apply(self, transform: Callable[..., Kernel], *args: Any, **kwargs: Any) -> None:
         if time.monotonic() > self.deadline:
             raise OutOfTime
-        self.kernel = transform(self.kernel, *args, **{name: value for name, value in kwargs.items() if value is not None})
+        self.kernel = transform(
+            self.kernel, *args, **{name: value for name, value in kwargs.items() if value is not None}
+        )
+
+    @contextmanager
+    def trial(self) -> Iterator[list[bool]]:
+        """What is done inside is undone, unless True is put in the list that this gives."""
+        before, verdict = (self.kernel, self.survey, list(self.remarks)), list[bool]()
+        yield verdict
+        if not any(verdict):
+            self.kernel, self.survey, self.remarks = before
 
     def look_again(self) -> Survey:
         self.survey = Survey(self.kernel, self.sizes)
@@ -68,7 +91,9 @@ class Workbench:
     def fresh(self, stem: str) -> str:
         return self.kernel.name_generator()(stem)
 
-    def split(self, loop: str, length: int, outer_tag: str | None = None, inner_tag: str | None = None, stem: str = "") -> tuple[str, str]:
+    def split(
+        self, loop: str, length: int, outer_tag: str | None = None, inner_tag: str | None = None, stem: str = ""
+    ) -> tuple[str, str]:
         outer, inner = (self.fresh(f"{stem or loop}_{half}") for half in ("outer", "inner"))
         is_usual = (outer, inner) == (f"{loop}_outer", f"{loop}_inner")
         names = {} if is_usual else {"outer_iname": outer, "inner_iname": inner}

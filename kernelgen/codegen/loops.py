@@ -165,9 +165,13 @@ class LoopGenerator:
             return ()
         if is_endless(node):
             # Where none of its instructions runs, nothing would end it.
-            runs = Region.union(i.domain.without(set(i.loops) - set(site.loops)) for i in node.instructions).simplified()
+            runs = Region.union(
+                i.domain.without(set(i.loops) - set(site.loops)) for i in node.instructions
+            ).simplified()
             if not site.context <= runs:
-                return guarded(condition_of(runs.given(site.context)), self.with_readings(node, region, site.where(runs)))
+                return guarded(
+                    condition_of(runs.given(site.context)), self.with_readings(node, region, site.where(runs))
+                )
         return self.with_readings(node, region, site)
 
     def with_readings(self, node: Loop, region: Region, site: Site) -> Sequence[Statement]:
@@ -289,10 +293,16 @@ class LoopGenerator:
             is_reducing
             and site.context & region_of(found.outer_guard) <= region_of(p.Comparison(found.first, "<=", found.last)),
         )
-        return guarded(found.outer_guard, [replace(statement, is_independent=self.is_independent(loop, site), apart=self.apart(loop, site))])
+        return guarded(
+            found.outer_guard,
+            [replace(statement, is_independent=self.is_independent(loop, site), apart=self.apart(loop, site))],
+        )
 
     def apart(self, loop: Loop, site: Site) -> frozenset[str]:
-        if not all(self.kernel.tag(inner.name).is_unrolled or self.kernel.tag(inner.name).kind == "vec" for inner in loops_in(loop.body)):
+        if not all(
+            self.kernel.tag(inner.name).is_unrolled or self.kernel.tag(inner.name).kind == "vec"
+            for inner in loops_in(loop.body)
+        ):
             return frozenset()
         refs = self.refs.under(loop)
         walking = [ref for ref in refs if loop.name in variables(*ref.index)]

@@ -68,7 +68,9 @@ def memory_step(load: Load, loop: str) -> Expr | None:
 
 def _is_proven(load: Load) -> bool:
     """Whether it is in bounds whatever the conditions on data say."""
-    return all(isinstance(axis, Index) and not any(isinstance(t, p.Product) for t in terms(axis.expr)) for axis in load.index)
+    return all(
+        isinstance(axis, Index) and not any(isinstance(t, p.Product) for t in terms(axis.expr)) for axis in load.index
+    )
 
 
 @dataclass(frozen=True)

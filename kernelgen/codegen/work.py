@@ -6,11 +6,23 @@ from collections.abc import Iterable
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import FOREIGN, Assign, Atomic, For, If, Index, Let, Load, Op, Statement, own_values, subvalues
+from kernelgen.codegen.nodes import (
+    FOREIGN,
+    Assign,
+    Atomic,
+    For,
+    Index,
+    Let,
+    Load,
+    Op,
+    Statement,
+    own_values,
+    subvalues,
+)
 from kernelgen.ir.expr import Expr, substitute, variables, walk
 from kernelgen.ir.functions import FUNCTIONS
 from kernelgen.ir.instruction import ENDLESS
-from kernelgen.ir.linear import add, difference, multiply, simplify
+from kernelgen.ir.linear import add, difference, simplify
 
 # What a loop that data bounds is taken to run.
 UNKNOWN_TRIPS = 16
@@ -56,7 +68,10 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
             middle = first if is_tile else simplify(p.FloorDiv(add(first, last), 2))
             count(work_of(statement.body, {**values, statement.name: middle}), trips)
         elif isinstance(statement, Let):
-            values = {**values, statement.target.name: typical(statement.value.expr) if isinstance(statement.value, Index) else None}
+            values = {
+                **values,
+                statement.target.name: typical(statement.value.expr) if isinstance(statement.value, Index) else None,
+            }
         elif isinstance(statement, (Assign, Atomic)):
             count([(_cost(statement), ())])
         else:

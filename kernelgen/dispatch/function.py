@@ -270,7 +270,9 @@ def jit(
     is_bare = callable(function_or_signature)
     signatures = signatures_from(signature if is_bare or function_or_signature is None else function_or_signature)
     dtypes = {name: declared_dtype(spec, f"the variable {name!r}") for name, spec in (locals or {}).items()}
-    settings = Settings(None if parallel is None else bool(parallel), bool(boundscheck), error_model != "numpy")
+    settings = Settings(
+        None if parallel is None else bool(parallel), bool(boundscheck), error_model != "numpy", bool(fastmath)
+    )
     wishes = Wishes(settings, Options(fastmath=bool(fastmath), fma=bool(fastmath)), schedule)
 
     def decorate(function: Any) -> JitFunction:

@@ -12,6 +12,7 @@ import numpy as np
 from kernelgen.compilation import compile as compile_kernel
 from kernelgen.config import timed
 from kernelgen.dispatch.arguments import whole_memory
+from kernelgen.dispatch.automatic import automatic, plan_for
 from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError
 from kernelgen.frontend.python.graph import Graph
 from kernelgen.frontend.python.inputs import Input
@@ -52,6 +53,12 @@ class Version:
         self.written = {passed[name] for name in self.lowered.kernel.written_variables if name in passed}
         # The parameters that the schedule has fixed.
         self.fixed: dict[str, int] = {}
+        # The sizes that it is scheduled for automatically, if it is, and those past which another schedule is due.
+        self.hints: dict[str, int] | None = None
+        self.limits: dict[str, int] = {}
+        if not (wishes.schedule or target == "reference" or any(each.shared for each in inputs)):
+            with budget(f"jit of {graph.name!r}"):
+                self.hints, self.limits = plan_for(self.lowered.kernel, self.sizes(inputs) or {})
 
     def _scheduled(self, kernel: Kernel, schedule: Schedule | None) -> Kernel:
         lowered, is_device = self.lowered, self.target in ("opencl", "cuda")
@@ -64,6 +71,10 @@ class Version:
                 with budget("the check of prange", IllegalTransformError), timed("check_races"):
                     check_races(lowered)
             parallel = self.wishes.settings.parallel
+            if self.hints is not None and not (is_device and parallel is False):
+                found = automatic(kernel, lowered, self.target, self.hints, parallel)
+                if found.history or not any(nest.kind == "prange" for nest in lowered.nests):
+                    return found
             kernel = with_parallel_loops(kernel, lowered, is_device, is_device if parallel is None else parallel)
         return kernel if schedule or self.target != "c" else with_array_schedules(kernel, lowered)
 
@@ -89,7 +100,7 @@ class Version:
     @functools.cached_property
     def compiled(self) -> CompiledKernel:
         if self.target == "c":
-            return CFunction(self.kernel, self.lowered.outputs, self.lowered.numbers)
+            return CFunction(self.kernel, self.lowered.outputs, self.lowered.numbers, self.limits)
         return compile_kernel(self.kernel, self.target)
 
     def sizes(self, inputs: Sequence[Input]) -> dict[str, int] | None:
@@ -103,6 +114,8 @@ class Version:
                 sizes[name] = given.sizes[axis or 0]
         for name, definition in self.lowered.derived.items():
             sizes[name] = derived_value(definition, sizes)
+        if any(sizes[name] > limit for name, limit in self.limits.items()):
+            return None
         return sizes if all(abs(size) < LARGEST_SIZE for size in sizes.values()) and self.condition(sizes) else None
 
     def result(self, outputs: Sequence[Any], values: Sequence[Any]) -> Any:

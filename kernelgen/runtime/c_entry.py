@@ -115,6 +115,8 @@ class Returned(NamedTuple):
 
     names: tuple[str, ...]
     numbers: tuple[str, ...] = ()
+    # It declines a call in which a parameter is larger than this.
+    limits: tuple[tuple[str, int], ...] = ()
 
 
 def entry_state(
@@ -218,6 +220,7 @@ class EntryWriter:
             if extent.limit is not None:
                 yield f"if ({name} < {default} || {name} > KG_AT_LEAST_0{self.size(extent.limit)}) goto kg_done;"
         yield f"if (!{self.size(contract.condition)}) goto kg_done;"
+        yield from (f"if ({self.name(name)} > {limit}) goto kg_done;" for name, limit in self.returned.limits)
         if contract.has_sized_indices:
             # Only `binding` can check these, so the sizes that it vetted last are remembered.
             names = ["1", *map(self.name, (*self.parameters, *(extent.name for extent in contract.extents)))]

@@ -17,8 +17,10 @@ from kernelgen.runtime.compiled import allocator
 
 
 class CFunction(CKernel):
-    def __init__(self, kernel: Kernel, outputs: Sequence[str], numbers: Collection[str]) -> None:
-        self._returned = Returned(tuple(outputs), tuple(sorted(numbers)))
+    def __init__(
+        self, kernel: Kernel, outputs: Sequence[str], numbers: Collection[str], limits: Mapping[str, int]
+    ) -> None:
+        self._returned = Returned(tuple(outputs), tuple(sorted(numbers)), tuple(limits.items()))
         super().__init__(kernel)
         (self.direct,) = self._entries.values()
 
@@ -35,7 +37,7 @@ class CFunction(CKernel):
 
     def _enter(self, entry: Entry, values: dict[str, Any]) -> None:
         assert self._returned
-        names, numbers = self._returned
+        names, numbers, _ = self._returned
         found = entry((), {name: value for name, value in values.items() if name not in numbers}, True)
         if found is NotImplemented:
             raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")

@@ -28,7 +28,10 @@ def vector_bytes() -> int:
 def cache_bytes(level: int) -> int:
     """The size of one core's data cache at level 1 or 2. Where Linux does not tell, it is a common one."""
     for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
-        found, kind, size = ((folder / name).read_text().strip() if (folder / name).exists() else "" for name in ("level", "type", "size"))
+        found, kind, size = (
+            (folder / name).read_text().strip() if (folder / name).exists() else ""
+            for name in ("level", "type", "size")
+        )
         if found == str(level) and kind != "Instruction" and size.endswith("K"):
             return 1024 * int(size[:-1])
     return {1: 32, 2: 512}[level] * 1024

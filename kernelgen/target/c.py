@@ -138,7 +138,10 @@ class CPrinter(SimdPrinter):
     def pays(self, loop: For) -> str:
         if not (threshold := self.program.options.thread_threshold):
             return ""
-        terms = (" * ".join([f"{cost}.0", *(f"({self.text(Index(n))})" for n in counts)]) for cost, counts in work_of([loop], {}))
+        terms = (
+            " * ".join([f"{cost}.0", *(f"({self.text(Index(n))})" for n in counts)])
+            for cost, counts in work_of([loop], {})
+        )
         return f" if({' + '.join(terms) or 0} > {threshold})"
 
     def schedule(self, nest: list[For]) -> str:

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from collections import Counter
+from collections.abc import Iterator
+
+from kernelgen.codegen.nodes import (
+    Assign,
+    For,
+    If,
+    Load,
+    Op,
+    Program,
+    Var,
+    statements_in,
+    subvalues,
+    values_in,
+)
 from kernelgen.codegen.vector_values import memory_step
 from kernelgen.ir.linear import difference
-
-from kernelgen.codegen.nodes import Assign, Var, names_in, For, If, Load, Op, Program, statements_in, subvalues, values_in
 
 
 def _has_conditional_scalar_loads(program: Program) -> bool:
@@ -46,7 +57,11 @@ def _has_permuted_sums(program: Program) -> bool:
 
 
 _FAULTS = (
-    (_has_permuted_sums, "no-tree-loop-vectorize", "takes the wrong elements into some sums that must keep their order"),
+    (
+        _has_permuted_sums,
+        "no-tree-loop-vectorize",
+        "takes the wrong elements into some sums that must keep their order",
+    ),
     (
         _has_conditional_scalar_loads,
         "no-tree-loop-if-convert",

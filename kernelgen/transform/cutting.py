@@ -21,7 +21,9 @@ def cut_loop(kernel: Kernel, loop: str, first: Region, name: str | None) -> Kern
     inside = [instruction for instruction in kernel.instructions if loop in instruction.all_loops]
     for instruction in inside:
         if loop not in instruction.loops or instruction.role is not Role.WRITTEN or instruction.marker:
-            raise KernelgenError(f"loop {loop!r} cannot be cut, since it holds a copy or a barrier, or is a reduction's")
+            raise KernelgenError(
+                f"loop {loop!r} cannot be cut, since it holds a copy or a barrier, or is a reduction's"
+            )
         known = {*instruction.loops, *kernel.parameters}
         for stray in sorted(first.names - known):
             raise KernelgenError(f"the condition has an {unknown('loop or parameter', stray, known)}")
@@ -32,7 +34,9 @@ def cut_loop(kernel: Kernel, loop: str, first: Region, name: str | None) -> Kern
         early, late = (instruction.domain & first).simplified(), (instruction.domain - first).simplified()
         stay[instruction] = None if (early & kernel.assumed).is_empty else replace(instruction, domain=early)
         if not ((late & kernel.assumed).is_empty and stay[instruction]):
-            later.append(replace(instruction, id=fresh_id(instruction.id) if stay[instruction] else instruction.id, domain=late))
+            later.append(
+                replace(instruction, id=fresh_id(instruction.id) if stay[instruction] else instruction.id, domain=late)
+            )
     end = kernel.instructions.index(inside[-1]) + 1
     kept = filter(None, (stay.get(instruction, instruction) for instruction in kernel.instructions[:end]))
     fresh = kernel.name_generator()

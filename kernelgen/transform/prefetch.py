@@ -122,7 +122,15 @@ def add_prefetch(
         find, hidden = swept_loops, 0
         outer |= variables(*index) & kernel.all_inames() - set(sweep)
         uses = find_uses(kernel, within, find, var_name)
-    tile = Tile(kernel, name, uses, sweep, {var_name, *mentioned(*index)}, outer, is_placed=layout == "loops" and fetch_outer_inames is not None)
+    tile = Tile(
+        kernel,
+        name,
+        uses,
+        sweep,
+        {var_name, *mentioned(*index)},
+        outer,
+        is_placed=layout == "loops" and fetch_outer_inames is not None,
+    )
     rank = len(uses[0].coordinates) - hidden
     axis_names = array.axis_names if array.axis_names and layout == "array" else range(max(rank, 1))
     wanted = name_list(dim_arg_names) or (None,) * rank

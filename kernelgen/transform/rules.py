@@ -72,7 +72,9 @@ def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence
         rest = node.children[len(template.children) :] if is_longer else ()
         if not _unify(template, p.Product(node.children[: -len(rest)]) if rest else node, parameters, found):
             return None
-        use = RuleUse(name, tuple(formal.name for formal in formals.values()), tuple(found[n] for n in parameters), body)
+        use = RuleUse(
+            name, tuple(formal.name for formal in formals.values()), tuple(found[n] for n in parameters), body
+        )
         return p.Product((use, *(rewrite(factor, extract) for factor in rest))) if rest else use
 
     def extracted(instruction: Instruction) -> Instruction:

@@ -13,6 +13,7 @@ from kernelgen.frontend.python.graph import Block, Loop, Op, Unsupported
 
 # A loop over a tuple of up to this many items is written out, so that they may differ in type.
 _MOST_ITEMS_UNROLLED = 4
+_MOST_INDICES = 32
 # Takes an item, and the block to go to for the next one.
 Consumer = Callable[[str, Block], None]
 
@@ -166,7 +167,34 @@ class StatementBuilder(ExpressionBuilder):
             self.frame, self.is_in_prange = producer, was_in_prange
 
         names = [inner.id for inner in ast.walk(node.target) if isinstance(inner, ast.Name)]
-        self.iterate(node.iter, names[0] if names else "item", consume)
+        for index in (indices := self.tuple_indices(node)) or ():
+            self.consumed(self.constant(index, node.iter), consume)
+        if indices is None:
+            self.iterate(node.iter, names[0] if names else "item", consume)
+
+    def tuple_indices(self, node: ast.For) -> range | None:
+        """The values of a short loop over constants that picks items from a constant tuple. It is written out."""
+
+        def fixed(bound: ast.expr) -> Any:
+            match bound:
+                case ast.Call(function, [whole]) if self.known(function) is len:
+                    return len(items) if isinstance(items := self.known(whole), (tuple, list)) else None
+            return bound.value if isinstance(bound, ast.Constant) else self.known(bound)
+
+        match node:
+            case ast.For(ast.Name(name), ast.Call(function, bounds, [])) if self.known(function) is range:
+                picks = (
+                    n for n in ast.walk(node) if isinstance(n, ast.Subscript) and getattr(n.slice, "id", None) == name
+                )
+                wholes = [pick.value for pick in picks if isinstance(pick.value, ast.Name)]
+                if any(isinstance(self.known(whole), (tuple, list)) for whole in wholes) and 0 < len(bounds) < 3:
+                    values = list(map(fixed, bounds))
+                    if (
+                        all(type(value) is int for value in values)
+                        and len(range(*values)[: _MOST_INDICES + 1]) <= _MOST_INDICES
+                    ):
+                        return range(*values)
+        return None
 
     def consumed(self, item: str, consume: Consumer) -> None:
         consume(item, following := Block())

@@ -202,6 +202,11 @@ class LoopRunner(BlockRunner):
             w.note_hazard()
         return names, w.looping(names, lengths, items.first if items else 0)
 
+    def _may_regroup(self, loop: Loop) -> bool:
+        inside = (block for block in self.graph.blocks if loop.holds(block) and block is not loop.header)
+        is_whole = all(loop.holds(successor) for block in inside for successor in block.successors)
+        return self.w.settings.regroups and loop.is_counted and not loop.parent and is_whole
+
     def _start_reductions(self, loop: Loop, env: dict[str, Value]) -> dict[str, Reducing]:
         found = {}
         for name in (phi.result or "" for phi in loop.header.phis):
@@ -226,7 +231,7 @@ class LoopRunner(BlockRunner):
         is_prange = bool(items and items.is_parallel) and w.settings.parallel is not False
         is_parallel = is_prange and not w.parallel_loops
         with self.at(loop.place):
-            reductions = self._start_reductions(loop, path.env) if is_parallel else {}
+            reductions = self._start_reductions(loop, path.env) if is_parallel or self._may_regroup(loop) else {}
             run = _Run(loop, path, outer, (), set(w.buffers))
             self._arrive(run, {**path.env, **reductions}, is_entry=True)
             failures: list[Expr] = []

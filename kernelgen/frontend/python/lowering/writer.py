@@ -32,6 +32,8 @@ class Settings:
     parallel: bool | None = None
     boundscheck: bool = False
     checks_arithmetic: bool = True
+    # Whether the sums of an outermost loop may be regrouped, as those of a prange are.
+    regroups: bool = False
     # Whether a step that is a parameter may be taken for a constant.
     pins_steps: bool = True
 
