@@ -2,6 +2,7 @@
 
 from kernelgen import compat
 from kernelgen.autoschedule.entry import auto_schedule, schedule_script
+from kernelgen.autoschedule.tuning import autotune
 from kernelgen.compat import *  # noqa: F403
 from kernelgen.compat.missing import missing as __getattr__  # noqa: F401
 from kernelgen.compilation import compile
@@ -170,6 +171,7 @@ __all__ = [
     "assume_independent",
     "auto",
     "auto_schedule",
+    "autotune",
     "buffer_array",
     "check",
     "chunk_iname",

@@ -46,3 +46,8 @@ def timed(stage: str) -> Iterator[None]:
     yield
     if _switch("KERNELGEN_DEBUG"):
         print(f"kernelgen: {stage:<28}{1e3 * (time.perf_counter() - start):9.2f} ms", file=sys.stderr)
+
+
+def tuning_directory() -> Path:
+    """Where `autotune` keeps its results. They took time to find, so they are no part of the cache."""
+    return Path(os.environ.get("KERNELGEN_TUNING_DIR") or platformdirs.user_data_path("kernelgen") / "tuning")

@@ -34,6 +34,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
     os.environ["KERNELGEN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["KERNELGEN_TUNING_DIR"] = str(tmp_path_factory.mktemp("tuning"))
     os.environ.pop("KERNELGEN_NO_CACHE", None)
 
 

@@ -150,11 +150,11 @@ def arguments(n, seed):
     return {**arrays, "at": generator.integers(0, extent, extent), "n": n}
 
 
-def try_seed(seed, targets, random_kernel=random_kernel, random_step=random_step, arguments=arguments):
+def try_seed(seed, targets, random_kernel=random_kernel, random_step=random_step, arguments=arguments, schedule=None):
     """Returns "refused", "untransformed" or "accepted"; raises if the result is wrong."""
     rng = random.Random(seed)
     written = random_kernel(rng)
-    transformed = random_schedule(rng, written, random_step)
+    transformed = schedule(written) if schedule else random_schedule(rng, written, random_step)
     try:
         kg.check(transformed)
     except kg.KernelgenError:

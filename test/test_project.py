@@ -35,7 +35,7 @@ def test_the_manual_lists_the_missing_names():
 
 
 REFERENCE_PARTS = {
-    "Loops": "loops maps tagging",
+    "Loops": "loops maps cutting tagging",
     "Fusing and distributing": "renaming fusion",
     "Copies and rules": "prefetch precompute buffer rules text_transforms assignments",
     "Reductions": "reductions",

@@ -56,3 +56,11 @@ def test_mutated_text_gives_a_kernel_or_an_error_of_ours(edits, is_in_domain):
         assert knl.name in kg.emit(kg.add_dtypes(knl, {"a,b": float})).code
     except kg.KernelgenError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_automatic_schedules(compiled_target, seed):
+    def schedule(knl):
+        return kg.auto_schedule(knl, compiled_target, budget=600)
+
+    assert try_seed(seed, [compiled_target], schedule=schedule) != "refused"

@@ -111,7 +111,14 @@ def bodies(survey: Survey, ids: Ids) -> list[Ids]:
 def contractions_in(bench: Workbench, ids: Ids, fixed: Loops) -> list[Contraction]:
     survey = bench.survey
     large = (own for own in bodies(survey, ids) if survey.work(own[0], fixed) >= _LEAST_WORK)
-    return [found for own in large if (found := contraction_of(survey, own, fixed, bench.lanes(own)))]
+    found = []
+    for own in large:
+        whole = contraction_of(survey, own, fixed, bench.lanes(own))
+        # Instructions that fold along different loops may each be one.
+        results = {ref.instruction.id for ref in _results(survey, own, survey.free(own[0], fixed))}
+        alone = (contraction_of(survey, (key,), fixed, bench.lanes(own)) for key in own if results.issuperset(own))
+        found += [whole] if whole else list(filter(None, alone))
+    return found
 
 
 def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:

@@ -160,7 +160,7 @@ class CpuScheduler:
             if (
                 is_better
                 and not has_better
-                and not survey.folds(ids, loop)
+                and all(loop in survey.instruction(key).loops for key in ids)
                 and loops.can_be_vector(bench, ids, loop)
                 and loops.wants_vector(bench, heavy, loop)
             ):

@@ -100,13 +100,10 @@ class DeviceScheduler:
     def merit(self, ids: Ids, loop: str) -> float:
         """How well neighbouring lanes along a loop would read and write neighbouring elements."""
         survey = self.bench.survey
-        strides = [
-            (survey.stride(ref, loop), 1 + ref.is_write)
-            for key in ids
-            for ref in survey.refs(key)
-            if follows(ref, survey.innermost(key)) or ref.is_write
-        ]
-        found = sum(weight * ((stride == CONTIGUOUS) - (stride == STRIDED)) for stride, weight in strides)
+        found = 0.0
+        for ref in (ref for key in ids for ref in survey.refs(key)):
+            weight = 1 + ref.is_write if follows(ref, survey.innermost(ref.instruction.id)) else 0.1
+            found += weight * {CONTIGUOUS: 1, STRIDED: -1}.get(survey.stride(ref, loop), 0)
         return found - 4 * (survey.count(ids, loop) < _FEWEST_LANES // 2)
 
     def lanes_for(self, ids: Ids, loop: str) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -92,7 +93,7 @@ def scheduled(
             try:
                 with timed(f"auto_schedule {ambition.name.lower()}"):
                     found = _attempt(
-                        kernel, target, sizes, choices, ambition, deadline + seconds * (is_simplest * 1e6), threads
+                        kernel, target, sizes, choices, ambition, math.inf if is_simplest else deadline, threads
                     )
                 return replace(found, remarks=(*found.remarks, *dict.fromkeys(remarks)))
             except OutOfTime:
@@ -100,6 +101,12 @@ def scheduled(
             except KernelgenError as error:
                 remarks.append(f"this is a simpler schedule, because of: {str(error).splitlines()[0]}")
     return replace(kernel, remarks=(*kernel.remarks, *dict.fromkeys(remarks)))
+
+
+def require_seconds(budget: object) -> float:
+    if isinstance(budget, bool) or not isinstance(budget, (int, float)) or not budget >= 0:
+        raise KernelgenError(f"the budget must be a number of seconds, not {budget!r}")
+    return budget
 
 
 def checked_sizes(kernel: Kernel, sizes: Mapping[str, int] | None) -> dict[str, int]:
@@ -120,8 +127,7 @@ def auto_schedule(
     require_kernel(kernel, "auto_schedule")
     if target not in TARGETS:
         raise KernelgenError(unknown("target", target, TARGETS))
-    if isinstance(budget, bool) or not isinstance(budget, (int, float)) or not budget >= 0:
-        raise KernelgenError(f"the budget must be a number of seconds, not {budget!r}")
+    budget = require_seconds(budget)
     return (
         kernel if target == "reference" else scheduled(kernel, target, checked_sizes(kernel, sizes), Choices(), budget)
     )

@@ -132,7 +132,7 @@ def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) 
     tag = "g.0" if may_thread else None
     tables = [ref for ref in streams if survey.stride(ref, loop) == STRIDED and _is_table(survey, ref, loop)]
     is_short = is_brief(survey, survey.inside(ids, loop), (*fixed, loop))
-    if not streams or tables or is_short or length <= 4 * lanes:
+    if not streams or tables or is_short or length <= 4 * lanes or survey.folds(ids, loop):
         vectors = 1 if is_short or len(ids) > _MOST_JAMMED_INSTRUCTIONS else 2 if length >= 6 * lanes else 1
         halves = bench.split(loop, lanes * vectors, tag, "vec")
         for inner in dict.fromkeys(n for key in ids for n in survey.free(key, (*fixed, loop))) if is_short else ():

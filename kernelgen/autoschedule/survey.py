@@ -34,7 +34,7 @@ class Survey:
     """It sees some of a kernel's instructions in their present order, with their temporaries' private copies."""
 
     def __init__(self, kernel: Kernel, sizes: Mapping[str, int]) -> None:
-        self.kernel, self.sizes = privatize(expand_all_rules(kernel.with_meaning())), sizes
+        self.kernel, self.sizes = privatize(expand_all_rules(kernel.with_meaning()), may_move=True), sizes
         self.rank = {instruction.id: k for k, instruction in enumerate(kernel.instructions)}
         self._rules = nesting_rules(kernel.with_instructions(i for i in kernel.instructions if i.role is Role.WRITTEN))
         self.refs = functools.cache(self._refs)

@@ -71,6 +71,9 @@ class CompiledKernel:
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self._binder.result(self._run(*self._sorted(args, kwargs)))
 
+    def _device_name(self) -> str:
+        return self.target
+
     def _run_by_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """A call that gives at least the outputs, by their names."""
         return self._run(*self._sorted((), values))

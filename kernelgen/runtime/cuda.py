@@ -147,6 +147,9 @@ class CudaKernel(DeviceKernel):
         self._driver = cuda_driver.driver()
         self._stream = self._checked(stream)
 
+    def _device_name(self) -> str:
+        return str(self._driver.Device(0).name())
+
     def _checked(self, stream: Any) -> Any:
         if stream is not None and not isinstance(stream, self._driver.Stream):
             raise KernelgenError(f"stream must be a pycuda.driver.Stream, not {type(stream).__name__}")

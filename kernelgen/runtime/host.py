@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import platform
 import re
 from pathlib import Path
@@ -16,6 +17,14 @@ def cpu_description() -> str:
         re.findall(r"^(?:flags|Features|model name|CPU part)\s*:.*$", info.read_text(), re.M) if info.exists() else []
     )
     return "\n".join([platform.machine(), *(dict.fromkeys(lines) or [platform.node()])])
+
+
+def cpu_name() -> str:
+    """With what decides which schedule is the fastest."""
+    names = re.findall(r"^(?:model name|CPU part)\s*: *(.*)$", cpu_description(), re.M)
+    threads = os.environ.get("OMP_NUM_THREADS") or os.cpu_count()
+    sizes = f"vectors of {vector_bytes()} bytes, L2 of {cache_bytes(2) // 1024} KiB"
+    return f"{(*names, platform.machine())[0]}, {threads} threads, {sizes}"
 
 
 def vector_bytes() -> int:

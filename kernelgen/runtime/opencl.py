@@ -45,6 +45,9 @@ class OpenCLKernel(DeviceKernel):
         self._replays: dict[object, _Replay] = {}
         self._scalars = {arg.name: arg for arg in self.kernel.args if isinstance(arg, Scalar)}
 
+    def _device_name(self) -> str:
+        return str(self._default.device.name)
+
     def _checked(self, queue: Any) -> Any:
         if queue is not None and not isinstance(queue, self._cl.CommandQueue):
             raise KernelgenError(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")

@@ -42,7 +42,8 @@ def _more_axes(written: Kernel, order: Order, temporary: Temporary, refs: Sequen
     return () if liveness.open_reads else needed_axes(liveness.webs(may_split=False)[0], written)
 
 
-def privatize(kernel: Kernel) -> Kernel:
+def privatize(kernel: Kernel, may_move: bool = False) -> Kernel:
+    """A Python function's temporaries get more instances only if its loops have been moved, or `may_move`."""
     written = kernel.written
     order = Order(tree_as_listed(written.instructions))
     staged: dict[str, list[Instruction]] = {}
@@ -60,7 +61,11 @@ def privatize(kernel: Kernel) -> Kernel:
         if temporary is None or temporary.is_accumulator or temporary.table:
             continue
         if temporary.is_vouched_for:
-            if kernel.history and name not in staged and (loops := _more_axes(written, order, temporary, refs)):
+            if (
+                (may_move or kernel.history)
+                and name not in staged
+                and (loops := _more_axes(written, order, temporary, refs))
+            ):
                 temporaries.append(replace(temporary, instance_axes=temporary.instance_axes + len(loops)))
                 instances[name, None] = name, loops
             continue

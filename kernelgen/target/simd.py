@@ -188,8 +188,10 @@ class SimdPrinter(AtomicPrinter):
         size = op.dtype.itemsize * op.lanes
         if self.allows_vector_math and op.name in _VECTOR_MATH and op.dtype.kind == "f" and size in _VECTOR_ABIS:
             letter, feature = _VECTOR_ABIS[size]
-            symbol = f"_ZGV{letter}N{op.lanes}{'v' * len(vectors)}_{op.name.replace('**', 'pow')}{'f' * (op.dtype.itemsize == 4)}"
-            has_it = f"defined(__GLIBC__) && defined(__x86_64__) && defined({feature}) && __GLIBC_MINOR__ >= {_VECTOR_MATH[op.name]}"
-            call = f"extern $V {symbol}({parameters}) __attribute__((const));\nreturn {symbol}({', '.join(map(self.text, vectors))});"
+            name = op.name.replace("**", "pow") + "f" * (op.dtype.itemsize == 4)
+            symbol, operands = f"_ZGV{letter}N{op.lanes}{'v' * len(vectors)}_{name}", ", ".join(map(self.text, vectors))
+            has_it = f"defined(__GLIBC__) && defined({feature}) && __GLIBC_MINOR__ >= {_VECTOR_MATH[op.name]}"
+            has_it = f"defined(__x86_64__) && {has_it}"
+            call = f"extern $V {symbol}({parameters}) __attribute__((const));\nreturn {symbol}({operands});"
             body = f"#if {has_it}\n{call}\n#else\n{body}\n#endif"
         return self._define(word, op.dtype, op.lanes, "$V", parameters, body)

@@ -54,6 +54,7 @@ def declaration(function: Transform[P]) -> Transform[P]:
         return replace(changed.with_roles(), history=(*kernel.history, step), previous=kernel)
 
     public = cast("Transform[P]", checked(recorded))
+    vars(public)["is_step"] = True
     return public
 
 

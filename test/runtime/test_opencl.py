@@ -66,7 +66,14 @@ def test_oclgrind_finds_races_only_without_the_barriers(under_oclgrind, barriers
 
 
 def test_the_conformance_tests_have_no_race(under_oclgrind):
-    parts = ("test_applications.py", "schedule", "frontend", "transform", "codegen/test_vectors.py")
+    parts = (
+        "test_applications.py",
+        "schedule",
+        "frontend",
+        "transform",
+        "codegen/test_vectors.py",
+        "autoschedule/test_kernels.py",
+    )
     words = ["-q", "-p", "no:cacheprovider", "--targets", "opencl", "-k", "opencl"]
     words += [str(Path(__file__).parent.parent / part) for part in parts]
     printed, log = under_oclgrind(f"import pytest\npytest.main({words!r})")

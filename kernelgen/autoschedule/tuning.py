@@ -1,0 +1,190 @@
+"""`autotune`: timing schedules on this machine, one parameter at a time."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernelgen.autoschedule import records
+from kernelgen.autoschedule.entry import require_seconds, scheduled
+from kernelgen.autoschedule.workbench import Choices
+from kernelgen.compilation import compile as compile_kernel
+from kernelgen.errors import KernelgenError
+from kernelgen.ir.data import ArrayArgument
+from kernelgen.ir.kernel import Kernel
+from kernelgen.runtime import host
+from kernelgen.runtime.binding import host_array
+from kernelgen.runtime.compiled import CompiledKernel
+from kernelgen.signatures import checked
+from kernelgen.transform.recording import require_kernel
+
+Parameters = dict[str, Any]
+# The first value of each is the model's.
+_CPU_SPACE = {
+    "rows": (0, 4, 6, 8, 12), "vectors": (0, 1, 2, 3, 4), "depth": (0, 128, 256, 384, 768), "block": (0, 4, 8, 16, 32),
+    "steps": (0, 4, 8, 16, 32), "width": (0, 8, 16, 32, 64), "jam": (4, 1, 2, 8), "strip": (128, 16, 64, 512),
+}  # fmt: skip
+_DEVICE_SPACE = {"rows": (0, 2, 4, 8), "vectors": (0, 2, 4, 8), "lanes": (256, 32, 64, 128)}
+# A candidate must be this much faster, so that noise does not pick the winner.
+_MARGIN = 0.98
+_SECONDS_OF_TIMING, _MOST_RUNS = 0.2, 50
+
+
+class _Trials:
+    """Runs candidates on copies of the arguments, and compares each with the kernel as it was given."""
+
+    def __init__(self, kernel: Kernel, args: Mapping[str, Any] | Sequence[Any], target: str) -> None:
+        self.target, plain = target, compile_kernel(kernel, "c")
+        arrays, self.scalars = plain._sorted(*(((), args) if isinstance(args, Mapping) else (args, {})))
+        declared: Mapping[str, Any] = plain.kernel.arg_dict
+        self.arrays = {name: host_array(declared[name], _on_host(value)) for name, value in arrays.items()}
+        self.binding = plain._binder.bind(self.arrays, self.scalars)
+        self.outputs = plain._contract.outputs
+        self.expected = self.results(plain)
+
+    def copies(self) -> dict[str, Any]:
+        return {**self.scalars, **{n: np.array(a) if n in self.outputs else a for n, a in self.arrays.items()}}
+
+    def results(self, compiled: CompiledKernel) -> dict[str, Any]:
+        arrays = compiled._run_by_name(self.copies())
+        return {name: arrays[name] for name in self.outputs}
+
+    def seconds(self, candidate: Kernel) -> float:
+        compiled = compile_kernel(candidate, self.target)
+        found = self.results(compiled)
+        for name in (name for name in self.outputs if not _agree(found[name], self.expected[name])):
+            raise KernelgenError(f"its {name!r} differs from the given kernel's")
+        times: list[float] = []
+        while len(times) < _MOST_RUNS and sum(times) < _SECONDS_OF_TIMING:
+            values = {**found, **self.copies()}
+            start = time.perf_counter()
+            compiled._run_by_name(values)
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+
+def _on_host(array: Any) -> Any:
+    return array.get() if hasattr(array, "get") else array
+
+
+def _agree(actual: Any, expected: Any) -> bool:
+    """Sums may have been regrouped, so half the digits must agree."""
+    if expected.dtype.kind not in "fc":
+        return bool(np.array_equal(actual, expected))
+    tolerance = np.sqrt(np.finfo(expected.dtype).eps)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return bool(np.allclose(actual, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True))
+
+
+def _neighbours(space: Mapping[str, Sequence[Any]], best: Parameters) -> Iterator[Parameters]:
+    """Each differs in one value from `best`, which the caller updates. It ends when that has no new one."""
+    seen = [dict(best)]
+    yield seen[0]
+    while True:
+        count = len(seen)
+        for name, value in ((name, value) for name, values in space.items() for value in values):
+            if (candidate := {**best, name: value}) not in seen:
+                seen.append(candidate)
+                yield candidate
+        if len(seen) == count:
+            return
+
+
+@checked
+def autotune(
+    kernel: Kernel,
+    args: Any,
+    budget: float = 30.0,
+    *,
+    target: str = "c",
+    schedule: Callable[..., Kernel] | None = None,
+    space: Mapping[str, Sequence[Any]] | None = None,
+    again: bool = False,
+    progress: bool = True,
+) -> Kernel:
+    """The fastest schedule that `budget` seconds find for these arguments, which are a dict or a tuple.
+
+    It searches around the choices of `auto_schedule`; or, given `schedule(kernel, **parameters)`,
+    over the values in `space`. Each candidate is run on copies and compared with the given kernel.
+    The winner is stored for this machine, and later calls return it at once, unless `again`.
+    Ctrl-C ends the search with the best so far.
+    """
+    require_kernel(kernel, "autotune")
+    deadline = time.monotonic() + require_seconds(budget)
+    if (schedule is None) != (space is None) or any(isinstance(v, str) or not list(v) for v in (space or {}).values()):
+        raise KernelgenError("autotune takes a schedule together with a space: a list of values for each parameter")
+    if not isinstance(args, (Mapping, tuple, list)):
+        raise KernelgenError(f"autotune takes the kernel's arguments as a dict or a tuple, not {type(args).__name__}")
+    trials = _Trials(kernel, args, target)
+    typed = kernel.with_types(
+        {n: t for n, t in trials.binding.given.items() if isinstance(kernel.arg_dict[n], ArrayArgument)}
+    )
+    sizes = {name: trials.binding.sizes[name] for name in sorted(kernel.parameters)}
+    values = {name: list(each) for name, each in (space or (_CPU_SPACE if target == "c" else _DEVICE_SPACE)).items()}
+
+    def make(parameters: Parameters) -> Kernel:
+        if schedule is None:
+            return scheduled(typed, target, sizes, Choices(**parameters))
+        require_kernel(made := schedule(typed, **parameters), "the result of a schedule")
+        return made
+
+    machine = host.cpu_name() if target == "c" else compile_kernel(typed, target)._device_name()
+    described = {n: f"{a.dtype}{list(a.shape)}" for n, a in sorted(trials.arrays.items())} | {
+        n: str(v) for n, v in sizes.items()
+    }
+    own = [getattr(schedule, "__qualname__", ""), values] if schedule else None
+    path = records.path_for(
+        kernel, target, machine, described, own, [str(step) for step in kernel.history], kernel.options.fastmath
+    )
+
+    def say(text: str) -> None:
+        if progress:
+            print(f"autotune {kernel.name}: {text}", file=sys.stderr, flush=True)
+
+    record = None if again else records.load(path)
+    if record and record.is_complete:
+        say(f"{1e3 * record.seconds:.3g} ms, as found earlier and stored in {path}")
+        return make(dict(record.parameters)) if record.steps is None else record.replayed(typed)
+    parameters = dict(record.parameters) if record else {name: each[0] for name, each in values.items()}
+    winner: tuple[Kernel, records.Record] | None = None
+    tried, refusal = set[bytes](), None
+    try:
+        for candidate in _neighbours(values, parameters):
+            if time.monotonic() > deadline and winner:
+                break
+            shown = (
+                ", ".join(f"{n}={v}" for n, v in candidate.items() if schedule or v != values[n][0])
+                or "the model's choice"
+            )
+            try:
+                if (key := (made := make(candidate)).fingerprint()) in tried:
+                    continue
+                tried.add(key)
+                seconds = trials.seconds(made)
+            except KernelgenError as error:
+                say(f"{shown} is refused: {str(refusal := error).splitlines()[0]}")
+                continue
+            left = max(0, deadline - time.monotonic())
+            if is_best := not winner or seconds < _MARGIN * winner[1].seconds:
+                steps = records.steps_as_data(made.history[len(kernel.history) :])
+                winner = made, records.Record(kernel.name, target, machine, described, candidate, seconds, False, steps)
+                records.store(path, winner[1])
+                parameters.update(candidate)
+            say(
+                f"{1e3 * seconds:9.3f} ms  {shown}{'  (best)' * is_best}; {left:.0f} s left"
+            )
+    except KeyboardInterrupt:
+        if not winner:
+            raise
+        say(f"interrupted. The best so far is in {path}, and the next call goes on from it.")
+        return winner[0]
+    if not winner:
+        raise KernelgenError(f"autotune found no schedule of {kernel.name!r} that works. The last: {refusal}")
+    records.store(path, replace(winner[1], is_complete=True))
+    say(f"{1e3 * winner[1].seconds:.3g} ms, stored in {path}")
+    return winner[0]

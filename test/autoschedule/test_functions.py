@@ -1,0 +1,105 @@
+"""Python functions under the schedules that their large sizes get, run at sizes that are quick and awkward."""
+
+import application_loops
+import numpy as np
+import polybench
+import pytest
+from support import fractions
+
+import kernelgen as kg
+
+PROGRAMS = polybench.PROGRAMS | application_loops.PROGRAMS
+# Sizes with several tiles or blocks, and what the schedule must say.
+CASES = {
+    "gemm": ((131, 59, 420), "with a, b packed"),
+    "symm": ((59, 71), "in registers"),
+    "trmm": ((331, 211), "in registers"),
+    "syrk": ((131, 67), "in registers"),
+    "doitgen": ((11, 17, 37), "in registers"),
+    "cholesky": ((223,), "runs in blocks"),
+    "ludcmp": ((223,), "runs in blocks"),
+    "gemver": ((101,), "[ilp"),
+    "deriche": ((37, 301), "is fused with"),
+    "floyd-warshall": ((37,), "is cut at k"),
+    "fdtd-2d": ((23, 61, 37), "wavefronts"),
+    "heat-3d": ((9, 37), "wavefronts"),
+    "seidel-2d": ((7, 71), "wavefronts"),
+    "dg-volume": ((19, 21), "is copied so that"),
+    "n-body": ((37,), "[vec"),
+    "lattice-boltzmann": ((7, 21), "[vec"),
+    "convolution": ((2, 3, 7, 19), "in registers"),
+}
+
+
+def for_large_sizes(program, target):
+    sizes = {}
+    for name, value in zip(program.function.__code__.co_varnames, program.arguments(*program.large), strict=False):
+        shape = getattr(value, "shape", ())
+        sizes |= {name: value} if isinstance(value, int) else {f"{name}_size{k}": n for k, n in enumerate(shape)}
+    return lambda knl: kg.auto_schedule(knl, target, {n: sizes[n] for n in knl.parameters if n in sizes}, budget=600)
+
+
+def assert_keeps_result(name, sizes, target):
+    program = PROGRAMS[name]
+    ours, theirs = program.arguments(*sizes), program.arguments(*sizes)
+    compiled = kg.jit(program.function, target=target, parallel=False, schedule=for_large_sizes(program, target))
+    compiled(*ours)
+    kg.jit(program.function, parallel=False, schedule=lambda knl: knl)(*theirs)
+    for actual, expected in zip(ours, theirs, strict=True):
+        # Without fastmath, each element's operations keep their order.
+        np.testing.assert_allclose(actual, expected, rtol=0 if target == "c" else 1e-5)
+    assert "simpler schedule" not in compiled.explain()
+    return compiled.explain()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_on_the_cpu(name):
+    assert CASES[name][1] in assert_keeps_result(name, CASES[name][0], "c")
+
+
+@pytest.mark.parametrize("name", ["2mm", "jacobi-2d", "mvt", "n-body"])
+def test_on_a_device(name, compiled_target):
+    if compiled_target != "c":
+        assert "lanes" in assert_keeps_result(name, PROGRAMS[name].small, compiled_target)
+
+
+def test_a_call_is_scheduled_once_it_is_large():
+    @kg.jit
+    def f(a, out):
+        for j in range(a.shape[1]):
+            for i in range(a.shape[0]):
+                out[j] += a[i, j]
+
+    for shape, is_scheduled in [((5, 7), False), ((9, 1100), True), ((1100, 1100), True)]:
+        for _ in range(2):
+            f(a := fractions(*shape), out := np.zeros(shape[1]))
+            np.testing.assert_allclose(out, a.sum(axis=0))
+        assert bool(f.kernel().history) == is_scheduled
+    assert "threads" in f.explain()
+    assert "threads" not in kg.jit(f, parallel=False).explain(a, out)
+
+
+def test_only_fastmath_regroups_a_python_sum():
+    def f(a):
+        total = 0.0
+        for x in a:
+            total += x
+        return total
+
+    a = fractions(1_100_000)
+    assert kg.jit(f)(a) == np.cumsum(a)[-1]
+    assert "threads" in (fast := kg.jit(f, fastmath=True)).explain(a)
+    assert fast(a) == pytest.approx(a.sum())
+
+
+def test_a_prange_keeps_its_threads():
+    @kg.jit
+    def f(a):
+        for chunk in kg.prange(2):
+            for i in range(chunk, len(a), 2):
+                while a[i] > 0.5:
+                    a[i] /= 2
+
+    f(a := fractions(1_100_000))
+    assert a.max() <= 0.5
+    assert "threads" in f.explain()

@@ -1,0 +1,120 @@
+"""Automatic schedules of kernels in the DSL, made for large sizes and run at small and awkward ones."""
+
+import re
+
+import numpy as np
+import pytest
+from support import assert_keeps_meaning, assert_same, error_of, random
+
+import kernelgen as kg
+
+CUBE = "{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<p}"
+
+
+def product(text="c[i,j] = sum(k, a[i,k]*b[k,j])", dtype=np.float64):
+    return kg.add_dtypes(kg.make_kernel(CUBE, text), {"a,b": dtype})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "shapes"),
+    [
+        ("c[i,j] = sum(k, a[i,k]*b[k,j])", lambda a, b: a @ b, ("np", "pm")),
+        ("c[j,i] = 2*sum(k, a[k,i]*b[j,k])", lambda a, b: 2 * b @ a, ("pn", "mp")),
+        ("c[i,j] = max(k, a[i,k] + b[k,j])", lambda a, b: (a[:, :, None] + b).max(1, initial=-np.inf), ("np", "pm")),
+    ],
+)
+def test_contractions(compiled_target, text, expected, shapes):
+    knl = kg.auto_schedule(product(text), compiled_target)
+    assert "registers over k" in kg.explain(knl, compiled_target)
+    function = kg.compile(knl, compiled_target)
+    for sizes in ({"n": 67, "m": 29, "p": 19}, {"n": 1, "m": 1, "p": 0}, {"n": 0, "m": 3, "p": 1}):
+        a, b = (random(*map(sizes.get, shape)) for shape in shapes)
+        assert_same(function(a=a, b=b), expected(a, b))
+
+
+def test_a_product_of_several_panels_and_blocks():
+    a, b = random(203, 531, dtype=np.float32), random(531, 101, dtype=np.float32)
+    np.testing.assert_allclose(kg.compile(kg.auto_schedule(product(dtype=np.float32)))(a=a, b=b), a @ b, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "on_the_cpu", "on_a_device"),
+    [
+        ("y[i,j] = exp(x[i,j]) + x[i,0]", "j  [vec", "j_inner  [l.0"),
+        ("y[j,i] = x[i,j]", "tiled 32 by 32", "[l.0"),
+        ("y[i] = sum(j, x[i,j])", "j_inner  [vec", "j_inner  [l.0"),
+        ("y[j] = sum(i, x[i,j])", "j_inner  [vec", "j_inner  [l.0"),
+        ("y = sum((i,j), x[i,j])", "[g.0", "two stages"),
+        ("x[i+1,j] = x[i,j] + x[i+1,j]", "i runs in order: one iteration writes x[i+1,j]", "j_inner  [l.0"),
+        ("x[i,j+1] = x[i,j] + x[i,j+1]", "i_inner  [ilp", "i_inner  [l.0"),
+        ("for i\n<>s = sum(j, x[i,j])\nfor k\ny[i,k] = x[i,k] - s\nend\nend", "i  [g.0", "k_inner  [l.0"),
+    ],
+)
+def test_plain_nests(compiled_target, text, on_the_cpu, on_a_device):
+    written = kg.make_kernel("{[i,j,k]: 0<=i<n and 0<=j,k<m}", text)
+    knl = kg.auto_schedule(kg.add_dtypes(written, {"x": float}), compiled_target)
+    assert (on_the_cpu if compiled_target == "c" else on_a_device) in kg.explain(knl, compiled_target)
+    assert_keeps_meaning(written, knl, compiled_target, {"x": random(5, 37)}, {"x": random(2, 2)})
+
+
+def test_sweeps_in_time(compiled_target):
+    written = kg.make_kernel(
+        "{[t,i,j,k,l]: 0<=t<steps and 1<=i,j,k,l<n-1}",
+        """
+        for t
+            v[i,j] = (u[i-1,j] + u[i+1,j] + u[i,j-1] + u[i,j+1])/4
+            u[k,l] = (v[k-1,l] + v[k+1,l] + v[k,l])/3
+        end
+        """,
+        [kg.GlobalArg("u,v", float, "n,n"), ...],
+    )
+    knl = kg.auto_schedule(written, compiled_target, sizes={"n": 4000, "steps": 16})
+    assert compiled_target != "c" or "in wavefronts" in kg.explain(knl)
+    arguments = [{"u": random(n, n), "v": random(n, n, seed=1), "steps": steps} for n, steps in [(29, 7), (2, 1)]]
+    assert_keeps_meaning(written, knl, compiled_target, *arguments)
+
+
+def test_neighbours_fuse_and_their_temporary_shrinks():
+    written = kg.make_kernel("{[i,j]: 0<=i,j<n}", ["<>t[i] = 2*x[i]", "y[j] = t[j]*t[j]"])
+    knl = kg.auto_schedule(written, sizes={"n": 10**6})
+    assert "j is fused with i" in kg.explain(knl)
+    assert "  t: one for each iteration" in kg.explain(knl)
+    assert_keeps_meaning(written, knl, "c", {"x": random(37)})
+
+
+def test_vector_math_needs_fastmath():
+    knl = kg.auto_schedule(kg.add_dtypes(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = exp(x[i])*sin(x[i])"), {"x": float}))
+    assert "lane by lane: exp, sin" in kg.explain(knl)
+    fast = kg.set_options(knl, fastmath=True)
+    assert "vector math: exp, sin" in kg.explain(fast)
+    assert_same(kg.compile(fast)(x=(x := random(37))), np.exp(x) * np.sin(x))
+
+
+def test_threads_are_decided_at_the_call():
+    assert re.search(r"omp parallel for .* if\(.*\bn\b.* > 40000\)", kg.emit(kg.auto_schedule(product())).code)
+    assert "omp parallel" not in kg.emit(kg.auto_schedule(product(), sizes={"n": 4, "m": 4, "p": 4})).code
+
+
+def test_the_schedule_is_a_script_of_public_transforms():
+    knl, names = kg.auto_schedule(product()), {"kg": kg}
+    exec(kg.schedule_script(knl), names)
+    assert kg.emit(names["schedule"](kg.make_kernel(CUBE, "c[i,j] = sum(k, a[i,k]*b[k,j])"))).code == kg.emit(knl).code
+
+
+def test_without_time_the_schedule_is_simpler_and_says_so():
+    knl = kg.auto_schedule(product(), budget=0)
+    assert "the budget of 0 seconds ran out" in kg.explain(knl)
+    assert "[g.0" in kg.explain(knl)
+    assert_keeps_meaning(product(), knl, "c", {"a": random(3, 4), "b": random(4, 5)})
+
+
+def test_a_schedule_by_hand_is_left_alone():
+    knl = kg.tag_inames(product(), "i:g.0")
+    assert kg.auto_schedule(knl).history == knl.history
+    assert "has parallel loops already" in kg.explain(kg.auto_schedule(knl))
+
+
+def test_mistakes():
+    assert "unknown parameter 'nn'" in error_of(kg.auto_schedule, product(), sizes={"nn": 3})
+    assert "unknown target" in error_of(kg.auto_schedule, product(), "gpu")
+    assert "number of seconds" in error_of(kg.auto_schedule, product(), budget="long")

@@ -1,0 +1,94 @@
+import json
+
+import numpy as np
+import pytest
+from support import assert_same, error_of, random
+
+import kernelgen as kg
+
+KERNEL = kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "y[i] = y[i] + sum(j, a[i,j])", name="rows")
+# Format 1, as a release wrote it.
+STORED = {
+    "format": 1, "kernel": "rows", "target": "c", "machine": "any", "arguments": {}, "parameters": {"size": 7},
+    "seconds": 0.001, "is_complete": True,
+    "steps": [{"transform": "split_iname", "arguments": ["i", 7], "keywords": {"outer_tag": "g.0"}}],
+}  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELGEN_TUNING_DIR", str(tmp_path))
+    return tmp_path
+
+
+def arguments():
+    return {"a": random(37, 19), "y": np.ones(37)}
+
+
+def split(knl, size):
+    return kg.split_iname(knl, "i", size)
+
+
+def test_the_winner_is_right_stored_and_found_again(compiled_target, folder, capsys):
+    args = arguments()
+    best = kg.autotune(KERNEL, args, budget=0, target=compiled_target)
+    assert (args["y"] == 1).all()
+    assert_same(kg.compile(best, compiled_target)(**arguments()), 1 + args["a"].sum(axis=1))
+    (path,) = folder.iterdir()
+    assert json.loads(path.read_text())["format"] == 1
+    assert "the model's choice" in capsys.readouterr().err
+    assert kg.autotune(KERNEL, args, target=compiled_target) == best
+    assert "as found earlier" in capsys.readouterr().err
+
+
+def test_candidates_that_are_illegal_or_wrong_lose(capsys):
+    def schedule(knl, way):
+        if way == "wrong":
+            return kg.map_instructions(knl, "id:*", lambda i: i.copy(expression=0))
+        return split(knl, 0 if way == "illegal" else 4)
+
+    best = kg.autotune(KERNEL, arguments(), schedule=schedule, space={"way": ["wrong", "illegal", "right"]})
+    assert "i_inner" in best.all_inames()
+    said = capsys.readouterr().err
+    assert "way=wrong is refused: its 'y' differs" in said
+    assert "way=illegal is refused" in said
+    assert "no schedule" in error_of(kg.autotune, KERNEL, arguments(), schedule=schedule, space={"way": ["illegal"]})
+
+
+def test_an_interrupted_run_keeps_its_best_and_goes_on(folder):
+    calls = []
+
+    def schedule(knl, size):
+        calls.append(size)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return split(knl, size)
+
+    def tune():
+        return kg.autotune(KERNEL, arguments(), schedule=schedule, space={"size": [4, 8]}, progress=False)
+
+    assert tune().history[-1].args == ("i", 4)
+    (path,) = folder.iterdir()
+    assert json.loads(path.read_text())["is_complete"] is False
+    tune()
+    assert (calls, json.loads(path.read_text())["is_complete"]) == ([4, 8, 4, 8], True)
+
+
+def test_stored_results_are_read_with_care(folder):
+    def tune(**options):
+        return kg.autotune(KERNEL, arguments(), schedule=split, space={"size": [4]}, progress=False, **options)
+
+    tune()
+    (path,) = folder.iterdir()
+    path.write_text(json.dumps(STORED))
+    assert str(tune().history[-1]) == 'split_iname("i", 7, outer_tag="g.0")'
+    other = {"transform": "compile", "arguments": [], "keywords": {}}
+    for text, reason in [
+        (json.dumps(STORED | {"format": 2}), "has format 2"),
+        (json.dumps(STORED | {"steps": [other]}), "no transform"),
+        ("{", "is no tuning result"),
+    ]:
+        path.write_text(text)
+        assert reason in error_of(tune)
+        assert path.read_text() == text
+    assert tune(again=True).history[-1].args == ("i", 4)

@@ -1,0 +1,31 @@
+import numpy as np
+from support import assert_keeps_meaning, assert_refused, error_of, random
+
+import kernelgen as kg
+
+
+def pivoting():
+    return kg.make_kernel("{[k,j]: 0<=k,j<n}", "a[j] = a[j] + a[k]/8", [kg.GlobalArg("a", np.float64, "n"), ...])
+
+
+def test_the_parts_of_a_cut_loop_can_be_parallel(target):
+    assert_refused(kg.tag_inames(pivoting(), "j:vec"))
+    knl = kg.cut_iname(kg.cut_iname(pivoting(), "j", "j < k", "rest"), "rest", "rest = k", "later")
+    assert_keeps_meaning(
+        pivoting(), kg.tag_inames(knl, "j:vec, later:vec"), target, *({"a": random(n)} for n in (0, 1, 19))
+    )
+
+
+def test_a_cut_that_changes_the_order_is_checked():
+    assert_refused(kg.cut_iname(pivoting(), "j", "j > k"), "cut_iname")
+    assert "unknown loop or parameter 'q'" in error_of(kg.cut_iname, pivoting(), "j", "j < q")
+
+
+def test_instructions_move_only_where_nothing_depends_on_it():
+    knl = kg.make_kernel(
+        "{[i,j,k]: 0<=i,j,k<n}", ["b[i] = a[i] {id=one}", "c[j] = b[j] {id=two}", "d[k] = 1 {id=three}"]
+    )
+    moved = kg.move_instructions(knl, "id:three", before="id:one")
+    assert [i.id for i in moved.instructions] == ["three", "one", "two"]
+    assert_keeps_meaning(knl, moved, "c", {"a": random(5)})
+    assert_refused(kg.move_instructions(knl, "id:one"), "move_instructions")
