@@ -22,6 +22,7 @@ from pathlib import Path
 from types import FunctionType
 
 import application_loops
+import more_loops
 import numpy as np
 import polybench
 from functions import Function, Times, assert_same, fill, numba_jit, outcome, run_times
@@ -278,6 +279,7 @@ SECTIONS = {
         "the better of parallel numba and gcc", against(polybench.PROGRAMS, numba=parallel_numba, gcc=plain_c)
     ),
     "applications": Section("parallel numba", against(application_loops.PROGRAMS, numba=parallel_numba)),
+    "more": Section("parallel numba", against(more_loops.PROGRAMS, numba=parallel_numba)),
     "memory": Section(
         "the bandwidth of a triad in C", {name: partial(bandwidth, program) for name, program in STREAMS.items()}
     ),

@@ -24,6 +24,9 @@ from kernelgen.transform.prefetch import add_prefetch
 _LEAST_REUSE = 48
 _LONGEST_PANEL = 512
 _ENOUGH_TASKS = 16
+# In a block of rows. Small blocks share the work out evenly, but each streams the whole other operand.
+_FEWEST_TILES = 6
+_COLUMNS_COPIED = 4
 _LEAST_WORK = 256
 
 
@@ -236,6 +239,10 @@ class _Tiler:
             bench.tag(loops[0], tags[0])
         if tags[1] != "for":
             bench.tag(loops[-1], tags[1])
+        elif len(loops) > 2:
+            # A few columns at a time, each of which is read along memory.
+            group, _ = bench.split(loops[-1], _COLUMNS_COPIED, inner_tag="unr")
+            bench.nest([group, *loops[1:-1]])
 
     def run(self) -> None:
         bench, nest, counts, survey = self.bench, self.nest, self.counts, self.survey
@@ -261,7 +268,7 @@ class _Tiler:
         tiles = bench.choices.block or max(
             1, 3 * host.cache_bytes(2) // 8 // (depth * size * rows * max(1, len(lefts)))
         )
-        tiles = min(tiles, max(2, math.ceil(counts[nest.rows] / rows / 8))) if by_rows else tiles
+        tiles = min(tiles, max(_FEWEST_TILES, counts[nest.rows] // (32 * rows))) if by_rows and not bench.choices.block else tiles
         row_block, row_tile = bench.split(
             row_tile, tiles, outer_tag="g.0" if by_rows else None, stem=f"{nest.rows}_tile"
         )

@@ -84,12 +84,15 @@ class CpuScheduler:
             return True
         groups = apart(survey, ids, fixed, {key for nest in found for key in nest.ids})
         if len(groups) > 1:
-            distribute(bench, groups, fixed)
-            for group in groups:
-                for name, own in self.survey.nests(group, fixed):
+            tiled = bench.tiled
+            with bench.trial() as verdict:
+                distribute(bench, groups, fixed)
+                for name, own in (each for group in groups for each in self.survey.nests(group, fixed)):
                     if name:
                         self.nest(own, name, fixed, is_threaded)
-            return True
+                # Inside a block, the parts are wanted apart anyway.
+                verdict.append(bench.tiled > tiled or self.blocks > 0)
+            return verdict[0]
         return self.ambition >= Ambition.BLOCKS and self.blocked(ids, loop, fixed, is_threaded, found)
 
     def blocked(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool, found: list[Contraction]) -> bool:

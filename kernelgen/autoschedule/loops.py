@@ -10,7 +10,7 @@ from kernelgen.analysis.accesses import Ref
 from kernelgen.autoschedule.survey import CONTIGUOUS, STILL, STRIDED, Ids, Loops, Survey
 from kernelgen.autoschedule.workbench import Workbench, within
 from kernelgen.ir.expr import Invocation, variables, walk
-from kernelgen.schedule.tagged import span_of
+from kernelgen.schedule.tagged import LONGEST_STRIP, span_of
 from kernelgen.transform.prefetch import add_prefetch
 
 # The elements that a thread takes at a time from a loop with nothing inside.
@@ -145,12 +145,15 @@ def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) 
                 add_prefetch,
                 ref.name,
                 ",".join([halves[0], *others, halves[1]]),
-                layout="loops",
+                layout="loops", temporary_address_space="global",
                 within=within(readers),
             )
             bench.remarks.append(f"{survey.shown(ref)} is copied so that {loop} walks along it")
         return
-    longest = bench.choices.strip * lanes
+    # Sums in an array would share a cache line with the next thread's, unless they stay in registers.
+    sums = [ref for key in heavy for ref in survey.refs(key) if ref.is_write and survey.stride(ref, survey.innermost(key)) == STILL]
+    is_contended = may_thread and any(survey.stride(ref, loop) != STILL for ref in sums)
+    longest = bench.choices.strip * lanes or (LONGEST_STRIP if is_contended else 128 * lanes)
     strips = max(2 * may_thread, math.ceil(length / longest))
     strips += strips % 2 * (strips > 1)
     outer, inner = bench.split(loop, max(lanes, lanes * math.ceil(length / strips / lanes)), tag, "vec")

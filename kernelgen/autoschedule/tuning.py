@@ -27,7 +27,7 @@ Parameters = dict[str, Any]
 # The first value of each is the model's.
 _CPU_SPACE = {
     "rows": (0, 4, 6, 8, 12), "vectors": (0, 1, 2, 3, 4), "depth": (0, 128, 256, 384, 768), "block": (0, 4, 8, 16, 32),
-    "steps": (0, 4, 8, 16, 32), "width": (0, 8, 16, 32, 64), "jam": (4, 1, 2, 8), "strip": (128, 16, 64, 512),
+    "steps": (0, 4, 8, 16, 32), "width": (0, 8, 16, 32, 64), "jam": (4, 1, 2, 8), "strip": (0, 4, 8, 32, 128, 512),
 }  # fmt: skip
 _DEVICE_SPACE = {"rows": (0, 2, 4, 8), "vectors": (0, 2, 4, 8), "lanes": (256, 32, 64, 128)}
 # A candidate must be this much faster, so that noise does not pick the winner.

@@ -30,7 +30,7 @@ class Choices:
     block: int = 0
     # The rows that share one pass over an inner loop, and the vectors in a strip of columns.
     jam: int = 4
-    strip: int = 128
+    strip: int = 0
     # A time tile's steps, and its width on each axis that it cuts.
     steps: int = 0
     width: int = 0

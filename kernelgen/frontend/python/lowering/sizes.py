@@ -21,6 +21,8 @@ _EXACT = (
     p.Sum, Minus, Negative, p.Product, p.FloorDiv, p.Remainder, p.Min, p.Max, p.If,
     p.Comparison, p.LogicalAnd, p.LogicalOr, p.LogicalNot,
 )  # fmt: skip
+# Where strides decide, a version is for the sizes that leave the same remainders by one of these.
+_MODULI = (1, 2, 3, 4, 6, 12)
 
 
 def derived_value(definition: Expr, sizes: dict[str, int]) -> int:
@@ -81,6 +83,18 @@ class Sizes:
             self.known &= region
 
     def _excluding(self, piece: Region) -> Region:
+        """A convex region that holds this call and none of another. A complement would soon be too much for isl."""
+        names = sorted(piece.names)
+        for modulus in _MODULI:
+            residues = (p.Comparison(p.Remainder(p.Variable(n), modulus), "==", self.values[n] % modulus) for n in names)
+            alike = Region.intersection(map(region_of, residues)) if modulus > 1 else Region.everything()
+            if (piece & alike).is_empty:
+                return alike
+            if half := self._half_space(piece & alike):
+                return alike & half
+        return equal((name, self.values[name]) for name in names)
+
+    def _half_space(self, piece: Region) -> Region | None:
         """A half-space that holds this call and none of a convex region. More names make a more general one."""
         options = []
         for constraint in piece.constraints:
@@ -89,9 +103,7 @@ class Sizes:
                 sign = 1 if value > 0 else -1
                 scaled = {name: sign * c for name, c in constraint.coefficients.items()}
                 options.append(Constraint(scaled, sign * constraint.constant - 1, is_equality=False))
-        if not options:
-            return Region.everything() - piece
-        return max(options, key=lambda option: len(option.coefficients)).region()
+        return max(options, key=lambda option: len(option.coefficients)).region() if options else None
 
     def never(self, region: Region) -> bool:
         """Whether a region over loops and sizes is empty, for the sizes that this version is for."""
