@@ -26,10 +26,12 @@ fuzz: $(VENV)/with-test
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_kernels.py 0 2000 c opencl
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_features.py 0 1000 c opencl
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_functions.py 0 10000
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_functions.py 10000 11000 c automatic
 
 bench: $(VENV)/with-bench
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/cpu.py
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/functions.py
+	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/automatic.py --chart doc/automatic.svg
 
 bench-gpu: $(VENV)/with-cuda
 	PYTHONPATH=examples $(BIN)/python benchmarks/gpu_kernels.py

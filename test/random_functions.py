@@ -1,6 +1,6 @@
 """Random Python functions. Under `kg.jit` each must do what it does in CPython.
 
-Run this file with a range of seeds, and optionally a target, for a longer search:
+Run this file with a range of seeds, and optionally a target and the word "automatic", for a longer search:
 
     python test/random_functions.py 0 2000 opencl
 
@@ -8,6 +8,7 @@ Run this file with a range of seeds, and optionally a target, for a longer searc
 """
 
 import ast
+import functools
 import importlib.util
 import inspect
 import itertools
@@ -865,13 +866,15 @@ def try_seed(seed, options):
         signal.alarm(0)
 
 
-def search(first, stop, target=None):
+def search(first, stop, target=None, automatic=None):
     """Seeds run in another process, so that the search outlives a crash."""
     counts = Counter({"agreed": 0, "raised alike": 0, "refused": 0, "failed": 0})
-    pool = ProcessPoolExecutor(1)
+    pool, options = ProcessPoolExecutor(1), {"target": target} if target else {}
+    if automatic:
+        options["schedule"] = functools.partial(kg.auto_schedule, target=target)
     for seed in range(int(first), int(stop)):
         try:
-            verdict, reason = pool.submit(try_seed, seed, {"target": target} if target else {}).result()
+            verdict, reason = pool.submit(try_seed, seed, options).result()
         except BrokenProcessPool:
             verdict, reason, pool = "failed", "the process crashed or hung", ProcessPoolExecutor(1)
         counts[verdict] += 1

@@ -268,7 +268,11 @@ class _Tiler:
         tiles = bench.choices.block or max(
             1, 3 * host.cache_bytes(2) // 8 // (depth * size * rows * max(1, len(lefts)))
         )
-        tiles = min(tiles, max(_FEWEST_TILES, counts[nest.rows] // (32 * rows))) if by_rows and not bench.choices.block else tiles
+        tiles = (
+            min(tiles, max(_FEWEST_TILES, counts[nest.rows] // (32 * rows)))
+            if by_rows and not bench.choices.block
+            else tiles
+        )
         row_block, row_tile = bench.split(
             row_tile, tiles, outer_tag="g.0" if by_rows else None, stem=f"{nest.rows}_tile"
         )

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from kernelgen.autoschedule import loops, triangles
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in, tile_contraction
-from kernelgen.autoschedule.fission import apart, distribute
+from kernelgen.autoschedule.fission import apart, distribute, knots
 from kernelgen.autoschedule.fusion import can_fuse, fuse
 from kernelgen.autoschedule.stencils import tile_in_time
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
@@ -78,7 +78,7 @@ class CpuScheduler:
             return True
         # A loop over many small problems stays around all their steps.
         inner = contractions_in(self.bench, ids, (*fixed, loop))
-        if is_parallel and not survey.folds(ids, loop) and len(inner) == len(found) and survey.count(ids, loop) >= 16:
+        if is_parallel and survey.is_own(ids, loop) and len(inner) == len(found) and survey.count(ids, loop) >= 16:
             around = (loop,) if is_threaded else loops.thread(bench, ids, loop, fixed)
             self.body(ids, (*fixed, *around), True)
             return True
@@ -163,7 +163,7 @@ class CpuScheduler:
             if (
                 is_better
                 and not has_better
-                and all(loop in survey.instruction(key).loops for key in ids)
+                and survey.is_own(ids, loop)
                 and loops.can_be_vector(bench, ids, loop)
                 and loops.wants_vector(bench, heavy, loop)
             ):
@@ -212,10 +212,27 @@ class CpuScheduler:
                     elif name:
                         self.body(own, (*fixed, name), True)
                 return
+            if is_last and self.apart_from_recurrence(ids, loop, fixed, is_threaded):
+                return
         bench.note_obstacle(ids, loop, fixed)
         if self.ambition >= Ambition.LOOPS and not is_threaded and self.hoisted(ids, loop, fixed):
             return
         self.body(ids, (*fixed, loop), is_threaded)
+
+    def apart_from_recurrence(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
+        """Math functions that a recurrence merely stands beside get a loop of their own, which can be vectors."""
+        bench, survey = self.bench, self.survey
+        if len(ids) > _MOST_INSTRUCTIONS_CUT or not loops.has_library_calls(survey, ids):
+            return False
+        serial = [knot for knot in knots(survey, ids, fixed) if not survey.is_parallel(knot, loop, fixed)]
+        if any(loops.has_library_calls(survey, knot) for knot in serial) or not loops.can_be_vector(bench, ids, loop):
+            return False
+        groups = apart(survey, ids, fixed, {key for knot in serial for key in knot})
+        distribute(bench, groups, fixed)
+        for name, own in (each for group in groups for each in self.survey.nests(group, fixed)):
+            if name:
+                self.nest(own, name, fixed, is_threaded)
+        return True
 
     def hoisted(self, ids: Ids, loop: str, fixed: Loops) -> bool:
         """An inner loop whose iterations never meet, even across this one, gives the threads strips of it."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.autoschedule.survey import CONTIGUOUS, STILL, STRIDED, Ids, Loops, Survey
 from kernelgen.autoschedule.workbench import Workbench, within
+from kernelgen.codegen.vector_values import VECTOR_MATH
 from kernelgen.ir.expr import Invocation, variables, walk
+from kernelgen.ir.printing import show
 from kernelgen.schedule.tagged import LONGEST_STRIP, span_of
 from kernelgen.transform.prefetch import add_prefetch
 
@@ -44,17 +47,27 @@ def is_brief(survey: Survey, ids: Ids, fixed: Loops) -> bool:
     return all(survey.work(key, fixed) <= _BRIEF for key in ids)
 
 
-def _is_table(survey: Survey, ref: Ref, loop: str) -> bool:
-    """A small operand that the outer loops use over and over, so that a transposed copy of it costs nothing."""
+def _reuse(survey: Survey, ref: Ref, loop: str) -> str | None:
+    """Whether an operand is read so often that a transposed copy costs little: "whole", or of each "strip"."""
     key = ref.instruction.id
     own, loops = variables(*ref.index), survey.loops(key)
-    sizes = [survey.count([key], n) for n in loops if n in own]
-    reuse = math.prod(survey.count([key], n) for n in loops[: loops.index(loop)] if n not in own)
-    is_plain = (
-        all(isinstance(axis, (int, p.Variable)) for axis in ref.index) and own <= set(loops) and loops[0] not in own
-    )
-    is_steady = ref.name not in survey.kernel.written_variables and not ref.scope.conditions
-    return is_plain and is_steady and math.prod(sizes) <= _LARGEST_TABLE and reuse >= _FEW
+    is_plain = all(isinstance(axis, (int, p.Variable)) for axis in ref.index) and own <= set(loops)
+    if not is_plain or ref.name in survey.kernel.written_variables or ref.scope.conditions:
+        return None
+
+    def count(names: Iterable[str]) -> int:
+        return math.prod(survey.count([key], name) for name in names)
+
+    outer, inner = loops[: loops.index(loop)], loops[loops.index(loop) + 1 :]
+    if own.isdisjoint(outer) and count(own) <= _LARGEST_TABLE and count(outer) >= _FEW:
+        return "whole"
+    is_reused = count(set(inner) - own) >= _FEW and count(own.intersection(inner)) <= _LARGEST_TABLE // 32
+    return "strip" if is_reused else None
+
+
+def has_library_calls(survey: Survey, ids: Ids) -> bool:
+    nodes = (node for key in ids for node in walk(survey.instruction(key).expression))
+    return any(isinstance(node, p.Call) and show(node.function) in VECTOR_MATH for node in nodes)
 
 
 def strided_share(survey: Survey, ids: Ids, loop: str) -> float:
@@ -62,7 +75,7 @@ def strided_share(survey: Survey, ids: Ids, loop: str) -> float:
     refs = _walked(survey, ids, loop)
     is_outer = any(survey.innermost(key) != loop for key in ids)
     strided = (
-        ref for ref in refs if survey.stride(ref, loop) == STRIDED and not (is_outer and _is_table(survey, ref, loop))
+        ref for ref in refs if survey.stride(ref, loop) == STRIDED and not (is_outer and _reuse(survey, ref, loop))
     )
     weights = [1 + ref.is_write for ref in strided]
     return sum(weights) / max(1, len(refs))
@@ -130,28 +143,39 @@ def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) 
         if survey.innermost(ref.instruction.id) != loop or len(variables(*ref.index)) > 1
     ]
     tag = "g.0" if may_thread else None
-    tables = [ref for ref in streams if survey.stride(ref, loop) == STRIDED and _is_table(survey, ref, loop)]
+    tables = [ref for ref in streams if survey.stride(ref, loop) == STRIDED and _reuse(survey, ref, loop)]
     is_short = is_brief(survey, survey.inside(ids, loop), (*fixed, loop))
     if not streams or tables or is_short or length <= 4 * lanes or survey.folds(ids, loop):
-        vectors = 1 if is_short or len(ids) > _MOST_JAMMED_INSTRUCTIONS else 2 if length >= 6 * lanes else 1
-        halves = bench.split(loop, lanes * vectors, tag, "vec")
+        vectors = (
+            1
+            if is_short or len(ids) > _MOST_JAMMED_INSTRUCTIONS
+            else 4
+            if length >= 32 * lanes and len(heavy) <= 2
+            else 2
+            if length >= 6 * lanes
+            else 1
+        )
+        halves = bench.split(loop, min(LONGEST_STRIP, lanes * vectors), tag, "vec")
         for inner in dict.fromkeys(n for key in ids for n in survey.free(key, (*fixed, loop))) if is_short else ():
             if all(span_of(survey.domain(key), inner) for key in survey.inside(ids, inner)):
                 bench.tag(inner, "unr")
         for ref in {(ref.name, ref.index): ref for ref in tables}.values():
-            others = [n for n in survey.loops(ref.instruction.id) if n != loop and n in variables(*ref.index)]
+            is_whole = _reuse(survey, ref, loop) == "whole"
+            others = [n for n in survey.free(ref.instruction.id, (*fixed, loop)) if n in variables(*ref.index)]
             readers = [key for key in ids if any((r.name, r.index) == (ref.name, ref.index) for r in survey.refs(key))]
+            sweep, space = ",".join([*halves[:is_whole], *others, halves[1]]), "global" if is_whole else None
             bench.apply(
-                add_prefetch,
-                ref.name,
-                ",".join([halves[0], *others, halves[1]]),
-                layout="loops", temporary_address_space="global",
-                within=within(readers),
+                add_prefetch, ref.name, sweep, layout="loops", temporary_address_space=space, within=within(readers)
             )
             bench.remarks.append(f"{survey.shown(ref)} is copied so that {loop} walks along it")
         return
     # Sums in an array would share a cache line with the next thread's, unless they stay in registers.
-    sums = [ref for key in heavy for ref in survey.refs(key) if ref.is_write and survey.stride(ref, survey.innermost(key)) == STILL]
+    sums = [
+        ref
+        for key in heavy
+        for ref in survey.refs(key)
+        if ref.is_write and survey.stride(ref, survey.innermost(key)) == STILL
+    ]
     is_contended = may_thread and any(survey.stride(ref, loop) != STILL for ref in sums)
     longest = bench.choices.strip * lanes or (LONGEST_STRIP if is_contended else 128 * lanes)
     strips = max(2 * may_thread, math.ceil(length / longest))

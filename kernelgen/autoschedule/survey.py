@@ -103,6 +103,10 @@ class Survey:
     def folds(self, ids: Iterable[str], loop: str) -> bool:
         return any(self.is_reduction(key, loop) for key in self.inside(ids, loop))
 
+    def is_own(self, ids: Iterable[str], loop: str) -> bool:
+        """Whether it is no loop of a reduction in an expression."""
+        return all(loop in self.instruction(key).loops for key in self.inside(ids, loop))
+
     def innermost(self, key: str) -> str:
         return (*self.loops(key)[::-1], "")[0]
 

@@ -175,9 +175,7 @@ def autotune(
                 winner = made, records.Record(kernel.name, target, machine, described, candidate, seconds, False, steps)
                 records.store(path, winner[1])
                 parameters.update(candidate)
-            say(
-                f"{1e3 * seconds:9.3f} ms  {shown}{'  (best)' * is_best}; {left:.0f} s left"
-            )
+            say(f"{1e3 * seconds:9.3f} ms  {shown}{'  (best)' * is_best}; {left:.0f} s left")
     except KeyboardInterrupt:
         if not winner:
             raise

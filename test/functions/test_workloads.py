@@ -32,3 +32,8 @@ def test_a_program(name, where):
 @pytest.mark.parametrize("first", range(0, 300, 10))
 def test_random_functions(first):
     assert {random_functions.check(seed) for seed in range(first, first + 10)} <= {"agreed", "raised alike"}
+
+
+def test_random_functions_under_automatic_schedules():
+    verdicts = {random_functions.check(seed, schedule=kg.auto_schedule) for seed in range(300, 312)}
+    assert verdicts <= {"agreed", "raised alike"}

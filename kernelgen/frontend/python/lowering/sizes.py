@@ -86,7 +86,9 @@ class Sizes:
         """A convex region that holds this call and none of another. A complement would soon be too much for isl."""
         names = sorted(piece.names)
         for modulus in _MODULI:
-            residues = (p.Comparison(p.Remainder(p.Variable(n), modulus), "==", self.values[n] % modulus) for n in names)
+            residues = (
+                p.Comparison(p.Remainder(p.Variable(n), modulus), "==", self.values[n] % modulus) for n in names
+            )
             alike = Region.intersection(map(region_of, residues)) if modulus > 1 else Region.everything()
             if (piece & alike).is_empty:
                 return alike
