@@ -8,6 +8,7 @@ from kernelgen.analysis.tree import Barrier, Launch, Loop, Node
 from kernelgen.analysis.types import infer_types
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.emission import emitted_program, machine_for
+from kernelgen.frontend.python.markers import Jitted
 from kernelgen.ir.kernel import Kernel, Options
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.printing import show
@@ -65,13 +66,15 @@ def _schedule(kernel: Kernel, target: str, types: Mapping[str, NumType] | None) 
 
 
 @checked
-def explain(kernel: Kernel | CompiledKernel, target: str | None = None) -> str:
+def explain(kernel: Kernel | CompiledKernel | Jitted, target: str | None = None) -> str:
     """The steps that made a kernel, its loops as they run, and where its temporaries live.
 
     Given dtypes, or a compiled kernel that has run, it also says which loops became vectors
     and what is kept in registers. The loops are then those of the latest dtypes.
-    `target` is the compiled kernel's own, or "c".
+    `target` is the compiled kernel's own, or "c". Of a jitted function it explains the latest version.
     """
+    if isinstance(kernel, Jitted):
+        return explain(kernel.kernel(), target) if target else kernel.explain()
     versions: Mapping[str, tuple[str, ...]] = {}
     types: Mapping[str, NumType] | None = None
     if isinstance(kernel, CompiledKernel):

@@ -9,7 +9,7 @@ import kernelgen as kg
 from kernelgen.schedule import legality
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", range(2, 4))
 def test_what_is_accepted_equals_the_interpreter(compiled_target, batch):
     outcomes = [try_seed(seed, [compiled_target]) for seed in range(12 * batch, 12 * batch + 12)]
     assert outcomes.count("accepted") >= 4

@@ -9,10 +9,23 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Scope, element
 from kernelgen.analysis.boxes import filled_box, window
-from kernelgen.errors import KernelgenError
-from kernelgen.ir.affine import equal, is_affine, substitute_region
+from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.ir.affine import equal, is_affine, substitute_region, try_region
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import SWEPT, Datum, Expr, access, data_in, mentioned, rewrite, substitute, variables
+from kernelgen.ir.expr import (
+    SWEPT,
+    Datum,
+    Expr,
+    access,
+    data_in,
+    expand_rules,
+    mentioned,
+    parts,
+    rewrite,
+    substitute,
+    variables,
+    walk,
+)
 from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction, Role
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Kernel
@@ -159,6 +172,7 @@ class Tile:
         first = uses[0].instruction
         values = {element(axis): coordinates[axis] for axis in self.axes}
         domain = substitute_region(cells, values).simplified()
+        self._require_in_bounds(value, domain, loops)
         reducing = [loop for loop in self.outer if loop not in first.loops]
         return Instruction(
             id=key,
@@ -181,6 +195,19 @@ class Tile:
             },
             role=role,
         )
+
+    def _require_in_bounds(self, value: Expr, domain: Region, loops: Sequence[str]) -> None:
+        """A Python function may test its indices as it runs, and a copy would not wait for that."""
+        kernel, integers = self.kernel, {*self.kernel.integers, *loops}
+        for node in (node for node in walk(expand_rules(value)) if isinstance(node, p.Subscript)):
+            array = kernel.arrays[parts(node)[0]]
+            shape = (array.shape or ()) if array.is_vouched_for and not self.bounds else ()
+            for index, extent in zip(node.index_tuple[::-1], shape[::-1], strict=False):
+                inside = try_region(
+                    p.LogicalAnd((p.Comparison(0, "<=", index), p.Comparison(index, "<", extent))), integers
+                )
+                if inside and not domain & kernel.assumed <= inside:
+                    raise IllegalTransformError(f"{self.name!r} would copy {show(node)}, which may be out of bounds")
 
     def surround(
         self, edited: Sequence[Instruction], before: Sequence[Instruction], after: Sequence[Instruction] = ()

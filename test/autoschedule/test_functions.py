@@ -103,3 +103,15 @@ def test_a_prange_keeps_its_threads():
     f(a := fractions(1_100_000))
     assert a.max() <= 0.5
     assert "threads" in f.explain()
+
+
+def test_a_large_call_that_goes_out_of_bounds_raises():
+    @kg.jit
+    def f(a, b):
+        return a @ b
+
+    assert f(a := fractions(300, 400), a.T.copy()) == pytest.approx(a @ a.T)
+    assert "packed" in kg.explain(f)
+    with pytest.raises(ValueError, match="do not match"):
+        f(a, fractions(3, 400))
+    assert "packed" not in kg.explain(f)

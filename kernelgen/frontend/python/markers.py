@@ -22,3 +22,9 @@ class Jitted:
     _locals: Mapping[str, Any]
     _takes: Mapping[str, Any]
     _returns: Any
+
+    def kernel(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        raise NotImplementedError
