@@ -186,6 +186,14 @@ def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) 
             bench.nest([outer, *chain, inner])
 
 
+def _is_plain_sum(survey: Survey, key: str) -> bool:
+    """One along memory, which the C compiler makes vectors of if it may regroup it."""
+    instruction, last = survey.instruction(key), survey.innermost(key)
+    is_sum = isinstance(instruction.expression, p.Sum) and instruction.assignee in instruction.expression.children
+    strides = [survey.stride(ref, last) for ref in survey.refs(key)]
+    return is_sum and strides[-1] == STILL and STRIDED not in strides
+
+
 def jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> bool:
     """Several iterations of a parallel loop share each pass over the inner ones, whose steps wait for each other."""
     survey, factor = bench.survey, bench.choices.jam
@@ -197,6 +205,9 @@ def jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -
     ):
         return False
     if survey.folds(ids, loop) or any(loop in survey.bounded_by(key, fixed) for key in heaviest(survey, ids, fixed)):
+        return False
+    heavy = heaviest(survey, ids, fixed)
+    if bench.kernel.options.fastmath and all(_is_plain_sum(survey, key) for key in heavy):
         return False
     bench.split(loop, factor, "g.0" if may_thread else None, "ilp")
     return True

@@ -201,7 +201,7 @@ class Tile:
         kernel, integers = self.kernel, {*self.kernel.integers, *loops}
         for node in (node for node in walk(expand_rules(value)) if isinstance(node, p.Subscript)):
             array = kernel.arrays[parts(node)[0]]
-            shape = (array.shape or ()) if array.is_vouched_for and not self.bounds else ()
+            shape: tuple[Expr, ...] = (array.shape or ()) if array.is_vouched_for and not self.bounds else ()
             for index, extent in zip(node.index_tuple[::-1], shape[::-1], strict=False):
                 inside = try_region(
                     p.LogicalAnd((p.Comparison(0, "<=", index), p.Comparison(index, "<", extent))), integers

@@ -110,7 +110,8 @@ def test_a_large_call_that_goes_out_of_bounds_raises():
     def f(a, b):
         return a @ b
 
-    assert f(a := fractions(300, 400), a.T.copy()) == pytest.approx(a @ a.T)
+    a = fractions(300, 400)
+    np.testing.assert_allclose(f(a, a.T.copy()), a @ a.T)
     assert "packed" in kg.explain(f)
     with pytest.raises(ValueError, match="do not match"):
         f(a, fractions(3, 400))
