@@ -22,7 +22,7 @@ from kernelgen.transform.prefetch import add_prefetch
 
 # With fewer uses of each element than this, packing an operand costs more than it saves.
 _LEAST_REUSE = 48
-_LONGEST_PANEL = 512
+_LONGEST_PANEL = 2048
 _ENOUGH_TASKS = 16
 # In a block of rows. Small blocks share the work out evenly, but each streams the whole other operand.
 _FEWEST_TILES = 6
@@ -259,14 +259,17 @@ class _Tiler:
         row_tile, row = bench.split(nest.rows, rows, inner_tag="unr")
         column_tile, column = bench.split(nest.columns, width, inner_tag="vec")
         panels, sums, depth = [], list(nest.sums), self.length
-        longest = bench.choices.depth or _LONGEST_PANEL // max(1, len(lefts))
-        if self.length > longest and counts[sums[0]] > 1:
-            inner = self.length // counts[sums[0]]
-            step = math.ceil(counts[sums[0]] / math.ceil(self.length / longest))
-            panel, sums[0] = bench.split(sums[0], max(step, longest // (2 * inner), 1))
+        # The least block of rows and one tile of columns stay in the L2 cache together.
+        across = max(1, len(lefts)) * (_FEWEST_TILES * rows + width) * size
+        longest = bench.choices.depth or min(_LONGEST_PANEL, 5 * host.cache_bytes(2) // 8 // across // 16 * 16)
+        # A sum may well be longer than expected.
+        if self.length > longest // 2 and counts[sums[0]] > 1:
+            inner, count = self.length // counts[sums[0]], math.ceil(self.length / longest)
+            step = math.ceil(counts[sums[0]] / count) if count > 1 else max(1, longest // inner)
+            panel, sums[0] = bench.split(sums[0], step)
             panels, depth = [panel], step * inner
         tiles = bench.choices.block or max(
-            1, 3 * host.cache_bytes(2) // 8 // (depth * size * rows * max(1, len(lefts)))
+            _FEWEST_TILES, 3 * host.cache_bytes(2) // 8 // (depth * size * rows * max(1, len(lefts)))
         )
         tiles = (
             min(tiles, max(_FEWEST_TILES, counts[nest.rows] // (32 * rows)))

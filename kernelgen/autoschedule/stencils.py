@@ -21,7 +21,7 @@ from kernelgen.transform.renaming import rename_iname
 
 _MOST_SKEW = 8
 _MOST_SWEEPS = 8
-_FEWEST_STEPS = 4
+_FEWEST_STEPS, _MOST_STEPS = 4, 16
 # Per sweep, where it is on each axis of the grid: a loop, or a constant.
 Position = tuple[str | int, ...]
 
@@ -129,11 +129,9 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     lengths = [min(extents[-1], 512) if axis == rank - 1 and rank > 1 else 0 for axis in range(len(skews))]
     row = point * math.prod(extents[len(skews) :]) * max(1, *lengths)
     side = max(8, round((room / row) ** (1 / lengths.count(0))))
-    factor = max(1, *(factor for factor, _ in skews))
-    height = bench.choices.steps or max(
-        2, min(16 if rank > 1 else 32, side // (2 * factor) if rank > 1 else 32, steps // 4)
-    )
-    lengths = [length or bench.choices.width or max(4, side - factor * height * (rank > 1) // 2) for length in lengths]
+    # Each step moves a tile by its skew, so only that much is new to the cache, however many steps there are.
+    height = bench.choices.steps or max(2, min(_MOST_STEPS // max(1, rank - 1), steps // 4))
+    lengths = [length or bench.choices.width or 3 * side // 4 for length in lengths]
 
     tiles, points = [], []
     for axis, (factor, shifts) in enumerate(skews):

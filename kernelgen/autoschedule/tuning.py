@@ -26,7 +26,7 @@ from kernelgen.transform.recording import require_kernel
 Parameters = dict[str, Any]
 # The first value of each is the model's.
 _CPU_SPACE = {
-    "rows": (0, 4, 6, 8, 12), "vectors": (0, 1, 2, 3, 4), "depth": (0, 128, 256, 384, 768), "block": (0, 4, 8, 16, 32),
+    "rows": (0, 4, 6, 8, 12), "vectors": (0, 1, 2, 3, 4), "depth": (0, 128, 256, 512, 1024), "block": (0, 4, 8, 16, 32),
     "steps": (0, 4, 8, 16, 32), "width": (0, 8, 16, 32, 64), "jam": (4, 1, 2, 8), "strip": (0, 4, 8, 32, 128, 512),
 }  # fmt: skip
 _DEVICE_SPACE = {"rows": (0, 2, 4, 8), "vectors": (0, 2, 4, 8), "lanes": (256, 32, 64, 128)}

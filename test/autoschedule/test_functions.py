@@ -11,7 +11,7 @@ import kernelgen as kg
 PROGRAMS = polybench.PROGRAMS | application_loops.PROGRAMS
 # Sizes with several tiles or blocks, and what the schedule must say.
 CASES = {
-    "gemm": ((131, 59, 420), "with a, b packed"),
+    "gemm": ((131, 59, 1320), "with a, b packed"),
     "symm": ((59, 71), "in registers"),
     "trmm": ((331, 211), "in registers"),
     "syrk": ((131, 67), "in registers"),

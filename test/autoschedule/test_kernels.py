@@ -33,7 +33,7 @@ def test_contractions(compiled_target, text, expected, shapes):
 
 
 def test_a_product_of_several_panels_and_blocks():
-    a, b = random(203, 531, dtype=np.float32), random(531, 101, dtype=np.float32)
+    a, b = random(203, 2131, dtype=np.float32), random(2131, 101, dtype=np.float32)
     np.testing.assert_allclose(kg.compile(kg.auto_schedule(product(dtype=np.float32)))(a=a, b=b), a @ b, atol=1e-3)
 
 
