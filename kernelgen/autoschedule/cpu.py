@@ -37,9 +37,17 @@ class CpuScheduler:
         """Schedule what stands inside the loops `fixed`, which stay as they are."""
         while self.ambition >= Ambition.TILES and self.fused(ids, fixed):
             pass
+        self.nests(ids, fixed, is_threaded)
+
+    def nests(self, ids: Ids, fixed: Loops, is_threaded: bool) -> None:
         for loop, own in self.survey.nests(ids, fixed):
             if loop:
                 self.nest(own, loop, fixed, is_threaded)
+
+    def separately(self, groups: Sequence[Ids], fixed: Loops, is_threaded: bool) -> None:
+        distribute(self.bench, groups, fixed)
+        for group in groups:
+            self.nests(group, fixed, is_threaded)
 
     def fused(self, ids: Ids, fixed: Loops) -> bool:
         survey = self.survey
@@ -86,10 +94,7 @@ class CpuScheduler:
         if len(groups) > 1:
             tiled = bench.tiled
             with bench.trial() as verdict:
-                distribute(bench, groups, fixed)
-                for name, own in (each for group in groups for each in self.survey.nests(group, fixed)):
-                    if name:
-                        self.nest(own, name, fixed, is_threaded)
+                self.separately(groups, fixed, is_threaded)
                 # Inside a block, the parts are wanted apart anyway.
                 verdict.append(bench.tiled > tiled or self.blocks > 0)
             return verdict[0]
@@ -228,10 +233,7 @@ class CpuScheduler:
         if any(loops.has_library_calls(survey, knot) for knot in serial) or not loops.can_be_vector(bench, ids, loop):
             return False
         groups = apart(survey, ids, fixed, {key for knot in serial for key in knot})
-        distribute(bench, groups, fixed)
-        for name, own in (each for group in groups for each in self.survey.nests(group, fixed)):
-            if name:
-                self.nest(own, name, fixed, is_threaded)
+        self.separately(groups, fixed, is_threaded)
         return True
 
     def hoisted(self, ids: Ids, loop: str, fixed: Loops) -> bool:

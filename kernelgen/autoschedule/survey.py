@@ -16,7 +16,7 @@ from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Reduction, access, mentioned, variables, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction, Role
 from kernelgen.ir.kernel import Kernel
-from kernelgen.ir.linear import terms
+from kernelgen.ir.linear import difference, terms
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
 from kernelgen.schedule.mending import Uses
@@ -209,10 +209,6 @@ class Survey:
 
 def _width(domain: Region, loop: str, outer: Loops) -> int | None:
     twin = domain.shadow(domain.names - {loop, *outer})
-    gap = (
-        twin
-        & twin.renamed({loop: "'twin"})
-        & equal([("'gap", p.Sum((p.Variable("'twin"), p.Product((-1, p.Variable(loop))))))])
-    )
+    gap = twin & twin.renamed({loop: "'twin"}) & equal([("'gap", difference(p.Variable("'twin"), p.Variable(loop)))])
     high = gap.extremes("'gap")[1]
     return None if high is None else high + 1

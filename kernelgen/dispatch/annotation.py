@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from kernelgen.dispatch.version import Version
 from kernelgen.frontend.python.lowering.writer import Nest
@@ -79,23 +79,21 @@ def _rows(source: Source, version: Version) -> Iterator[tuple[str, str, list[str
         yield from ((str(line), text, said) for (own, line, text), said in sorted(remarks.items()) if own == filename)
 
 
-def annotate(source: Source, versions: Sequence[Version]) -> Annotation:
-    text, tables = [], []
-    for version in versions:
-        graph, kernel = version.graph, version.kernel
-        heading = [f"{graph.name}({', '.join(map(str, graph.arguments))}), for target {version.target}"]
-        heading += [*(f"assumes {assumption.text}" for assumption in kernel.assumptions), *version.notes]
-        rows = list(_rows(source, version))
-        text += heading
-        for line, code, said in rows:
-            indent = " " * (len(code) - len(code.lstrip()))
-            text += [f"{line:>4}  {code}".rstrip(), *(f"      {indent}  # {remark}" for remark in said)]
-        cells = (
-            f'<tr><td>{line}</td><td style="text-align:left"><pre style="margin:0">{html.escape(code)}</pre></td>'
-            f'<td style="text-align:left">{"<br>".join(map(html.escape, said))}</td></tr>'
-            for line, code, said in rows
-        )
-        tables.append(f"<table><caption>{'<br>'.join(map(html.escape, heading))}</caption>{''.join(cells)}</table>")
+def annotate(source: Source, version: Version) -> Annotation:
+    graph, kernel = version.graph, version.kernel
+    heading = [f"{graph.name}({', '.join(map(str, graph.arguments))}), for target {version.target}"]
+    heading += [*(f"assumes {assumption.text}" for assumption in kernel.assumptions), *version.notes]
+    rows = list(_rows(source, version))
+    text = list(heading)
+    for line, code, said in rows:
+        indent = " " * (len(code) - len(code.lstrip()))
+        text += [f"{line:>4}  {code}".rstrip(), *(f"      {indent}  # {remark}" for remark in said)]
+    cells = (
+        f'<tr><td>{line}</td><td style="text-align:left"><pre style="margin:0">{html.escape(code)}</pre></td>'
+        f'<td style="text-align:left">{"<br>".join(map(html.escape, said))}</td></tr>'
+        for line, code, said in rows
+    )
     annotation = Annotation("\n".join(text))
-    annotation.html = "\n".join(tables)
+    caption = "<br>".join(map(html.escape, heading))
+    annotation.html = f"<table><caption>{caption}</caption>{''.join(cells)}</table>"
     return annotation

@@ -15,6 +15,7 @@ _SPELLINGS = {"boolean": "bool", "b1": "bool", "double": "float64"}
 _EXAMPLE = "'float64(float64[:, :], int64)'"
 # The extent of each axis, when a kernel is made from a signature alone.
 _TYPICAL_SIZE = 1024
+_TYPICAL_NUMBER = 24
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,10 @@ class Declared:
             raise ArgumentError(f"the argument {name!r} is declared {self}, which cannot hold {value}") from error
 
     def example(self) -> Any:
-        return self.dtype.type(_TYPICAL_SIZE % 1000) if self.rank is None else _Shaped(self.dtype, self.rank)
-
-
-def _Shaped(dtype: np.dtype[Any], rank: int) -> Any:  # noqa: N802
-    """An array that takes no memory until it is written, which it never is."""
-    return np.empty((round(_TYPICAL_SIZE ** (2 / max(rank, 2))),) * rank, dtype)
+        """An array takes no memory until it is written, which this one never is."""
+        if self.rank is None:
+            return self.dtype.type(_TYPICAL_NUMBER)
+        return np.empty((round(_TYPICAL_SIZE ** (2 / max(self.rank, 2))),) * self.rank, self.dtype)
 
 
 @dataclass(frozen=True)

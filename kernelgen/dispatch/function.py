@@ -210,7 +210,7 @@ class JitFunction(Jitted):
 
     def annotate(self, /, *args: Any, **kwargs: Any) -> Annotation:
         """The source with types and the fate of each loop. It is text; its `html` is a table."""
-        return annotate(source_of(self.py_func, self._lines), [self._version_for(args, kwargs)])
+        return annotate(source_of(self.py_func, self._lines), self._version_for(args, kwargs))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What `explain` says of the kernel, and why a parallel loop or a schedule was given up, if one was."""

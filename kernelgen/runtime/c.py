@@ -126,6 +126,7 @@ class CKernel(CompiledKernel):
         values |= {name: binding.types[name].dtype.type(v) for name, v in scalars.items() if isinstance(v, np.generic)}
         self._enter(self._entry(binding.types, binding.given), values)
 
-    def _enter(self, entry: Entry, values: dict[str, Any]) -> None:
-        if entry((), values, True) is NotImplemented:
+    def _enter(self, entry: Entry, values: dict[str, Any]) -> Any:
+        if (found := entry((), values, True)) is NotImplemented:
             raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")
+        return found

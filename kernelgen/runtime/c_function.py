@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelgen.errors import ArgumentError
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType
 from kernelgen.runtime.binding import canonical
@@ -38,9 +37,7 @@ class CFunction(CKernel):
     def _enter(self, entry: Entry, values: dict[str, Any]) -> None:
         assert self._returned
         names, numbers, _ = self._returned
-        found = entry((), {name: value for name, value in values.items() if name not in numbers}, True)
-        if found is NotImplemented:
-            raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")
+        found = super()._enter(entry, {name: value for name, value in values.items() if name not in numbers})
         for name, value in zip(names, (found,) if len(names) == 1 else found or (), strict=True):
             if name in numbers:
                 values[name][()] = value
