@@ -3,8 +3,6 @@
 import math
 
 import numpy as np
-import pyopencl as cl
-import pyopencl.array as cl_array
 import pytest
 from support import assert_as_cpython, error_of, fractions
 
@@ -220,21 +218,6 @@ def test_parallel_true_takes_whole_arrays_too():
     for parallel in (True, None):
         compiled = assert_as_cpython(lambda m: m * 2 + m.T, (fractions(5, 5),), parallel=parallel)
         assert ("threads" in compiled.explain()) == bool(parallel)
-
-
-def test_the_call_runs_where_the_arrays_are():
-    @kg.jit
-    def f(a):
-        total = 0.0
-        for i in prange(len(a)):
-            a[i] *= 2
-            total += a[i]
-        return a + 1, total
-
-    a = cl_array.to_device(cl.CommandQueue(cl.create_some_context(interactive=False)), x := fractions(300))
-    more, total = f(a)
-    np.testing.assert_allclose([*a.get(), *more.get(), total], [*2 * x, *2 * x + 1, 2 * x.sum()])
-    assert "for target opencl" in f.explain()
 
 
 def product(a, b, c):

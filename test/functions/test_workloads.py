@@ -16,10 +16,12 @@ PARALLEL = [name for name, program in PROGRAMS.items() if "prange" in program.fu
     ("name", "where"),
     [
         *((name, "c") for name in PROGRAMS),
-        *((name, "opencl") for name in sorted({*PARALLEL, *array_programs.PROGRAMS})),
+        *((name, where) for where in ("opencl", "cuda") for name in sorted({*PARALLEL, *array_programs.PROGRAMS})),
     ],
 )
-def test_a_program(name, where):
+def test_a_program(name, where, request):
+    if where == "cuda" and not request.config.getoption("--gpu"):
+        pytest.skip("it needs a GPU")
     program = PROGRAMS[name]
     ours, theirs = (program.arguments(*program.small) for _ in range(2))
     compiled = kg.jit(program.function, target=where)

@@ -1,0 +1,38 @@
+"""Functions whose arrays live on a device."""
+
+import numpy as np
+import pytest
+from support import fractions
+
+import kernelgen as kg
+
+
+@pytest.fixture
+def to_device(request, compiled_target):
+    if compiled_target == "opencl":
+        import pyopencl.array  # noqa: PLC0415 (a machine that tests CUDA alone need not have it)
+
+        queue = pyopencl.CommandQueue(pyopencl.create_some_context(interactive=False))
+        return lambda array: pyopencl.array.to_device(queue, array)
+    if compiled_target == "cuda":
+        if not request.config.getoption("--gpu"):
+            pytest.skip("it needs a GPU")
+        return pytest.importorskip("cupy").asarray
+    return np.array
+
+
+def test_the_call_runs_where_the_arrays_are(compiled_target, to_device):
+    @kg.jit
+    def f(a):
+        total = 0.0
+        for i in kg.prange(len(a)):
+            a[i] *= 2
+            total += a[i]
+        return a + 1, total
+
+    a = to_device(x := fractions(300))
+    more, total = f(a)
+    assert type(more) is type(a)
+    a, more = (array if compiled_target == "c" else array.get() for array in (a, more))
+    np.testing.assert_allclose([*a, *more, total], [*2 * x, *2 * x + 1, 2 * x.sum()])
+    assert f"for target {compiled_target}" in f.explain()
