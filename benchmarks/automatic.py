@@ -126,7 +126,8 @@ def product(dtype: type[np.floating], transposed: str, settings: Settings) -> Re
     np.testing.assert_allclose(c, left @ right, rtol=200 * np.finfo(dtype).eps)
     times = best_times(
         {"ours": partial(compiled(), a=a, b=b, c=c), "OpenBLAS": partial(np.matmul, left, right, out=c)},
-        settings.rounds,
+        # The two are close, and the machine's speed drifts. Ours gets about as many runs as OpenBLAS alone does.
+        4 * settings.rounds,
     )
     command = [sys.executable, "-c", OPENBLAS_ALONE, dtype.__name__, transposed, *map(str, (m, n, p))]
     ours, theirs = times["ours"], min(times["OpenBLAS"], float(subprocess.check_output(command)))

@@ -97,6 +97,7 @@ from kernelgen.transform.reductions import (
     split_reduction_inward,
     split_reduction_outward,
 )
+from kernelgen.transform.regrouping import make_reduction
 from kernelgen.transform.renaming import (
     duplicate_inames,
     get_iname_duplication_options,
@@ -205,6 +206,7 @@ __all__ = [
     "make_einsum",
     "make_function",
     "make_kernel",
+    "make_reduction",
     "make_reduction_inames_unique",
     "map_domain",
     "map_instructions",

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from kernelgen.autoschedule import loops, triangles
+from kernelgen.autoschedule import loops, outer_loops, sums, triangles
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in, tile_contraction
 from kernelgen.autoschedule.fission import apart, distribute, knots
 from kernelgen.autoschedule.fusion import can_fuse, fuse
 from kernelgen.autoschedule.stencils import tile_in_time
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.wavefronts import tile_in_wavefronts
 from kernelgen.autoschedule.workbench import Ambition, Workbench
 
 # A nest with fewer iterations than this, or with less than this share of the kernel's, is left as it is.
@@ -19,7 +20,7 @@ _LEAST_WORK, _LEAST_SHARE = 64, 1 / 2000
 _LEAST_THREADED_WORK = 8192
 # The lengths of the blocks of a triangular solver's outer loop, and of the one inside it.
 _BLOCKS = (96, 24)
-_MOST_INSTRUCTIONS_CUT = 12
+_LEAST_REGROUPED = 256
 
 
 class CpuScheduler:
@@ -105,7 +106,7 @@ class CpuScheduler:
         bench, survey = self.bench, self.survey
         chain = [n for n in survey.free(found[0].ids[0], fixed) if survey.inside(ids, n) == ids][:2]
         carrier = next((n for k, n in enumerate(chain) if not survey.is_parallel(ids, n, (*fixed, *chain[:k]))), None)
-        if not carrier or self.blocks >= len(_BLOCKS) or len(ids) > _MOST_INSTRUCTIONS_CUT:
+        if not carrier or self.blocks >= len(_BLOCKS) or len(ids) > triangles.MOST_INSTRUCTIONS_CUT:
             return False
         length = _BLOCKS[carrier != loop]
         is_triangular = any(
@@ -135,99 +136,64 @@ class CpuScheduler:
 
     def parallel(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> None:
         bench, survey = self.bench, self.survey
-        heavy, inside = loops.heaviest(survey, ids, fixed), (*fixed, loop)
         may_thread = not is_threaded and not (survey.trips(ids[0], loop) is None and survey.folds(ids, loop))
-        lasts = dict.fromkeys(survey.innermost(key) for key in heavy)
-        if self.ambition >= Ambition.LOOPS and all(survey.innermost(key) == loop for key in ids):
-            loops.innermost(bench, ids, loop, may_thread, loop in self.wished)
-            return
-        deeper = {n: survey.loops(key)[: survey.loops(key).index(n)] for key in heavy for n in survey.free(key, inside)}
-        free = [n for n, outer in deeper.items() if survey.is_parallel(ids, n, outer) and survey.count(ids, n) >= 4]
-        is_served = all(
-            any(n in free and loops.wants_vector(bench, heavy, n) for n in survey.free(key, inside)) for key in heavy
-        )
-        has_better = any(
-            n in free
-            and not survey.folds(ids, n)
-            and loops.wants_vector(bench, heavy, n)
-            and survey.count(ids, n) >= bench.lanes(ids)
-            for n in deeper
-        )
-        is_short = all(survey.count(ids, n) < 4 * bench.lanes(ids) and survey.folds(ids, n) for n in lasts)
-        folds_inside = all(survey.folds(ids, n) for n in lasts)
-        has_pivot = any(
-            n not in free and triangles.pivot_of(survey, survey.inside(ids, n), n, deeper[n]) for n in deeper
-        )
-        if self.ambition >= Ambition.LOOPS and loop not in lasts and not has_pivot:
-            is_better = (
-                not is_served
-                or is_short
-                or loops.is_brief(survey, ids, inside)
-                or (folds_inside and loops.strided_share(survey, heavy, loop) == 0)
-            )
-            if (
-                is_better
-                and not has_better
-                and survey.is_own(ids, loop)
-                and loops.can_be_vector(bench, ids, loop)
-                and loops.wants_vector(bench, heavy, loop)
-            ):
-                loops.sink(bench, ids, loop, fixed, may_thread)
+        if self.ambition >= Ambition.LOOPS:
+            if all(survey.innermost(key) == loop for key in ids):
+                loops.innermost(bench, ids, loop, may_thread, loop in self.wished)
                 return
-            (last, *others) = lasts
-            is_pair = (
-                not others
-                and all(survey.free(key, inside) == (last,) for key in ids)
-                and last in free
-                and not folds_inside
-            )
-            if is_pair and not is_served and loops.transpose_tiles(bench, ids, loop, last, may_thread):
-                return
-            waits = all(
-                survey.free(key, inside) == (survey.innermost(key),) and survey.innermost(key) not in free
-                for key in heavy
-            )
-            if waits and loops.jam(bench, ids, loop, fixed, may_thread):
+            if outer_loops.move_inwards(bench, ids, loop, fixed, may_thread):
                 return
         around = loops.thread(bench, ids, loop, fixed) if may_thread else (loop,)
         if self.ambition >= Ambition.LOOPS:
             self.body(ids, (*fixed, *around), is_threaded or may_thread)
 
     def sequential(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> None:
-        bench, survey = self.bench, self.survey
-        is_last = all(survey.innermost(key) == loop for key in ids)
-        if self.ambition >= Ambition.TILES:
-            if not is_last and (around := tile_in_time(bench, ids, loop, fixed, not is_threaded)):
-                bench.look_again()
-                self.blocks += 1
-                self.body(ids, (*fixed, *around), True)
-                self.blocks -= 1
-                return
-            if (
-                len(ids) <= _MOST_INSTRUCTIONS_CUT
-                and survey.count(ids, loop) >= 64
-                and (pivot := triangles.pivot_of(survey, ids, loop, fixed))
-            ):
-                before = set(bench.kernel.id_to_insn).difference(ids)
-                triangles.cut_at_pivot(bench, loop, pivot)
-                parts = tuple(key for key in bench.look_again().rank if key not in before)
-                for name, own in self.survey.nests(parts, fixed):
-                    if name and self.survey.count(own, name) > 1:
-                        self.nest(own, name, fixed, is_threaded)
-                    elif name:
-                        self.body(own, (*fixed, name), True)
-                return
-            if is_last and self.apart_from_recurrence(ids, loop, fixed, is_threaded):
-                return
-        bench.note_obstacle(ids, loop, fixed)
+        is_last = all(self.survey.innermost(key) == loop for key in ids)
+        rules = (
+            (self.at_pivot, self.apart_from_recurrence, self.regrouped)
+            if is_last
+            else (self.in_time_tiles, self.at_pivot, self.in_wavefronts)
+        )
+        if self.ambition >= Ambition.TILES and any(rule(ids, loop, fixed, is_threaded) for rule in rules):
+            return
+        self.bench.note_obstacle(ids, loop, fixed)
         if self.ambition >= Ambition.LOOPS and not is_threaded and self.hoisted(ids, loop, fixed):
             return
         self.body(ids, (*fixed, loop), is_threaded)
 
+    def in_time_tiles(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
+        if around := tile_in_time(self.bench, ids, loop, fixed, not is_threaded):
+            self.bench.look_again()
+            self.blocks += 1
+            self.body(ids, (*fixed, *around), True)
+            self.blocks -= 1
+        return bool(around)
+
+    def in_wavefronts(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
+        return not (is_threaded or self.blocks) and bool(tile_in_wavefronts(self.bench, ids, loop, fixed))
+
+    def at_pivot(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
+        parts = triangles.cut_at_pivot(self.bench, ids, loop, fixed)
+        for name, own in self.survey.nests(parts, fixed):
+            if name and self.survey.count(own, name) > 1:
+                self.nest(own, name, fixed, is_threaded)
+            elif name:
+                self.body(own, (*fixed, name), True)
+        return bool(parts)
+
+    def regrouped(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
+        """The C compiler makes good vectors of a short sum. One that streams from memory needs ours, to prefetch."""
+        bench = self.bench
+        is_long = self.survey.count(ids, loop) >= _LEAST_REGROUPED and bench.streams_memory and not self.blocks
+        if not (is_long and loops.wants_vector(bench, ids, loop) and sums.regroup(bench, ids, loop, fixed)):
+            return False
+        loops.innermost(bench, ids, loop, not is_threaded, is_wished=False)
+        return True
+
     def apart_from_recurrence(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
         """Math functions that a recurrence merely stands beside get a loop of their own, which can be vectors."""
         bench, survey = self.bench, self.survey
-        if len(ids) > _MOST_INSTRUCTIONS_CUT or not loops.has_library_calls(survey, ids):
+        if len(ids) > triangles.MOST_INSTRUCTIONS_CUT or not loops.has_library_calls(survey, ids):
             return False
         serial = [knot for knot in knots(survey, ids, fixed) if not survey.is_parallel(knot, loop, fixed)]
         if any(loops.has_library_calls(survey, knot) for knot in serial) or not loops.can_be_vector(bench, ids, loop):
@@ -251,7 +217,7 @@ class CpuScheduler:
             if loops.can_be_vector(bench, ids, inner) and loops.wants_vector(
                 bench, loops.heaviest(survey, ids, fixed), inner
             ):
-                loops.sink(bench, ids, inner, fixed, may_thread=True)
+                outer_loops.sink(bench, ids, inner, fixed, may_thread=True)
             else:
                 bench.nest([inner, loop])
                 bench.look_again()

@@ -19,6 +19,7 @@ from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.polyhedra.budget import budget as isl_budget
+from kernelgen.runtime import host
 from kernelgen.signatures import checked
 from kernelgen.transform.check import legal_plan
 from kernelgen.transform.declare import set_options
@@ -28,6 +29,7 @@ DEFAULT_BUDGET = 6.0
 _TYPICAL_SIZE = 1024
 # In operations, roughly. Waking the threads takes as long as this many.
 _THREAD_THRESHOLD = 40_000
+_PREFETCH_DISTANCE = 8192
 
 
 class Threads(NamedTuple):
@@ -38,6 +40,21 @@ class Threads(NamedTuple):
 
 
 _ANY_THREADS = Threads()
+
+
+def _options(bench: Workbench, threads: Threads) -> dict[str, int]:
+    """Those that the user has not set. By the thresholds, each run decides for its own sizes."""
+    kernel = bench.kernel
+    kinds, options = {tag.kind for tag in kernel.iname_tags.values()}, {}
+    if "g" in kinds and not (kernel.options.thread_threshold or threads.are_certain):
+        options["thread_threshold"] = _THREAD_THRESHOLD
+    outputs = kernel.written_variables.intersection(kernel.arg_dict) - kernel.get_read_variables()
+    stores = (i for i in kernel.instructions if i.target in outputs and not i.reduction_inames())
+    if not kernel.options.stream_threshold and any(kernel.tag(n).kind == "vec" for i in stores for n in i.loops):
+        options["stream_threshold"] = host.cache_bytes(3)
+    if not kernel.options.prefetch_distance and "vec" in kinds and bench.streams_memory:
+        options["prefetch_distance"] = _PREFETCH_DISTANCE
+    return options
 
 
 def _attempt(
@@ -53,10 +70,8 @@ def _attempt(
     ids = tuple(instruction.id for instruction in kernel.instructions)
     if target == "c":
         CpuScheduler(bench, ambition, threads.are_allowed, threads.wished).body(ids, (), False)
-        if any(tag.kind == "g" for tag in bench.kernel.iname_tags.values()) and not (
-            kernel.options.thread_threshold or threads.are_certain
-        ):
-            bench.kernel = set_options(bench.kernel, thread_threshold=_THREAD_THRESHOLD)
+        if options := _options(bench, threads):
+            bench.kernel = set_options(bench.kernel, **options)
     else:
         DeviceScheduler(bench, ambition).body(ids, ())
     scheduled = replace(bench.kernel, remarks=(*kernel.remarks, *dict.fromkeys(bench.remarks)))

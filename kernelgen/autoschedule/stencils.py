@@ -155,6 +155,7 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     if len(points) == rank and len(sweeps) > 1:
         bench.look_again()
         distribute(bench, list(sweeps), (*fixed, *around[:-1]))
+    bench.streams_memory = False
     bench.remarks.append(
         f"{time} is tiled by {height} steps, over skewed tiles of {' by '.join(map(str, lengths))}"
         + " in wavefronts" * may_thread

@@ -12,6 +12,8 @@ from kernelgen.frontend.dsl.text_transforms import cut_iname
 from kernelgen.ir.affine import region_of
 from kernelgen.polyhedra.region import Region
 
+MOST_INSTRUCTIONS_CUT = 12
+
 
 def pivot_of(survey: Survey, ids: Ids, loop: str, fixed: Loops) -> str | None:
     """An outer loop such that all that this one carries goes to or from the iteration with that loop's value."""
@@ -40,10 +42,16 @@ def cut(bench: Workbench, loop: str, bound: str) -> str | None:
     return name
 
 
-def cut_at_pivot(bench: Workbench, loop: str, pivot: str) -> None:
+def cut_at_pivot(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Ids:
+    """Gives the instructions of all the parts, or none if the loop has no pivot."""
+    is_worth = len(ids) <= MOST_INSTRUCTIONS_CUT and bench.survey.count(ids, loop) >= 64
+    if not (pivot := is_worth and pivot_of(bench.survey, ids, loop, fixed)):
+        return ()
+    others = set(bench.kernel.id_to_insn).difference(ids)
     if rest := cut(bench, loop, pivot):
         cut(bench, rest, f"{pivot} + 1")
     bench.remarks.append(f"{loop} is cut at {pivot}, the only iteration that the others depend on")
+    return tuple(key for key in bench.look_again().rank if key not in others)
 
 
 def block(bench: Workbench, ids: Ids, loop: str, fixed: Loops, length: int) -> tuple[str, str]:

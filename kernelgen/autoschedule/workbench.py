@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 
 from kernelgen.analysis.types import infer_types
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.ir.expr import variables
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.runtime import host
@@ -65,6 +67,14 @@ class Workbench:
         self.tiled = 0
         # Splits and tags leave this as it is, so it knows loops by their earlier names until it is renewed.
         self.survey = Survey(kernel, sizes)
+        self.streams_memory = any(self.footprint(key) > 2 * host.cache_bytes(2) for key in self.survey.rank)
+
+    def footprint(self, key: str) -> float:
+        """The bytes of the largest array that an instruction walks, roughly."""
+        survey = self.survey
+        walked = (variables(*survey.own_index(ref)).intersection(survey.loops(key)) for ref in survey.refs(key))
+        counts = (math.prod(float(survey.count([key], loop)) for loop in loops) for loops in walked)
+        return max(counts, default=0) * self.item_bytes((key,))
 
     def apply(self, transform: Callable[..., Kernel], *args: Any, **kwargs: Any) -> None:
         if time.monotonic() > self.deadline:

@@ -69,6 +69,8 @@ class Load:
     mask: Value | None = None
     # The path to a field of a struct.
     fields: tuple[str, ...] = ()
+    # Whether a store to it may pass the caches by.
+    is_streamed: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,15 @@ class Break:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """Asks for the cache line `ahead` elements behind a place to come to a cache. It may be outside the array."""
+
+    place: Load
+    ahead: Expr
+    level: int
+
+
+@dataclass(frozen=True)
 class Sync:
     fences_global: bool
 
@@ -180,7 +191,9 @@ class DeviceCall:
     body: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Assign | Atomic | Verbatim | Let | Declare | For | If | Block | Break | Sync | DeviceCall
+Statement: TypeAlias = (
+    Assign | Atomic | Verbatim | Let | Declare | For | If | Block | Break | Prefetch | Sync | DeviceCall
+)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from kernelgen.codegen.device_loops import DeviceLoopGenerator
 from kernelgen.codegen.loops import LoopGenerator
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import Allocation, Declare, Let, Program, Statement, Var, const
+from kernelgen.codegen.prefetches import add_prefetches
 from kernelgen.codegen.registers import keep_in_registers
 from kernelgen.codegen.reuse import reuse_storage
 from kernelgen.codegen.unroll import unroll
@@ -161,7 +162,9 @@ def generate(kernel: Kernel, args: Sequence[ArrayArgument | Scalar], machine: Ma
         # After vectorize, so that each vector body is made once and then copied.
         "unroll": unroll,
         # When a tile's elements have constant offsets.
-        "keep_in_registers": keep_in_registers,
+        "keep_in_registers": functools.partial(keep_in_registers, is_device=machine.is_device),
+        # When the loads that a loop still makes are known.
+        "add_prefetches": (lambda program: program) if machine.is_device else add_prefetches,
         # Last, since the others tell buffers apart by name.
         "reuse_storage": functools.partial(reuse_storage, storage=storage, buffers=memory.buffers),
     }

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, count
 
@@ -20,6 +20,7 @@ from kernelgen.codegen.nodes import (
     Let,
     Load,
     Op,
+    Prefetch,
     Program,
     Statement,
     Sync,
@@ -41,6 +42,7 @@ from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import TRUE, all_of, compare, difference
 
 _MOST_REGISTERS = 256
+_FEWEST_PREFETCHED = 12
 # Stands among the guards of an access for one that may change from iteration to iteration.
 _UNKNOWN = object()
 
@@ -105,7 +107,16 @@ def _promotable(accesses: Sequence[_Access], changing: set[str]) -> dict[Load, E
     return written if all(_are_apart(a, b) for a, b in pairs) else {}
 
 
-def keep_in_registers(program: Program) -> Program:
+def _next_tile(cells: Mapping[Load, Expr], program: Program) -> list[Prefetch]:
+    """A large tile waits for memory before its loop can start. The one beside it is likely to come soon."""
+    vectors = [c for c, guard in cells.items() if c.lanes > 1 and guard == TRUE and c.buffer in program.arguments]
+    rows = Counter((cell.buffer, cell.index[:-1]) for cell in vectors)
+    if len(vectors) < _FEWEST_PREFETCHED or any(cell.mask or cell.buffer.strides[-1] != 1 for cell in vectors):
+        return []
+    return [Prefetch(cell, rows[cell.buffer, cell.index[:-1]] * cell.lanes, level=1) for cell in vectors]
+
+
+def keep_in_registers(program: Program, is_device: bool) -> Program:
     numbers: dict[str, Iterator[int]] = defaultdict(count)
     notes: list[str] = []
 
@@ -148,6 +159,7 @@ def keep_in_registers(program: Program) -> Program:
             value = cell if guard == TRUE else Op("select", (condition(guard), cell, zero), cell.dtype, cell.lanes)
             before.append(Let(registers[cell], value))
             after += guarded(guard, [Assign(cell, registers[cell])])
+        before += [] if is_device or loop.span else _next_tile(cells, program)
         notes.extend(
             f"{name} is kept in registers across {loop.name}" for name in {cell.buffer.name: None for cell in cells}
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +35,7 @@ from kernelgen.codegen.nodes import (
     statements_in,
     values_in,
 )
+from kernelgen.codegen.streams import outputs_to_stream, streams_in, with_streams
 from kernelgen.codegen.unroll import reaches, unrolled
 from kernelgen.codegen.vector_moves import with_vector_moves
 from kernelgen.codegen.vector_values import VECTOR_MATH, Masks, Vectorizer, step_along
@@ -44,6 +45,7 @@ from kernelgen.ir.tags import SEQUENTIAL
 
 # A loop of up to this many vectors is written out, so that its elements can stay in registers.
 _MOST_VECTORS_UNROLLED = 16
+Streamer = Callable[[tuple[Statement, ...]], tuple[Statement, ...]]
 
 
 def _widest(loop: For) -> int:
@@ -85,7 +87,7 @@ def _obstacle(loop: For) -> str | None:
     return None
 
 
-def _vectorized(loop: For, vectorizer: Vectorizer) -> Iterator[Statement]:
+def _vectorized(loop: For, vectorizer: Vectorizer, streamed: Streamer) -> Iterator[Statement]:
     lanes, start = vectorizer.lanes, p.Variable(loop.name)
 
     def body(mask: Value | None) -> tuple[Statement, ...]:
@@ -114,22 +116,31 @@ def _vectorized(loop: For, vectorizer: Vectorizer) -> Iterator[Statement]:
         return p.Variable(f"{loop.name}'{word}")
 
     first, stop = short(loop.first, "first"), add(short(loop.last, "last"), 1)
-    left = simplify(p.Remainder(difference(stop, first), lanes))
     mask = Var(f"{loop.name}'mask", vectorizer.width, lanes)
-    rest = (
-        Let(Var(loop.name, INT64), Index(difference(stop, left)), is_constant=True),
-        Let(mask, vectorizer.lanes_below(left), is_constant=True),
-        *body(mask),
-    )
-    whole = For(loop.name, first, add(stop, -lanes), lanes, body(None))
-    yield from scoped(
-        (*named, whole, *scoped(guarded(all_of([compare(first, "<", stop), compare(left, "!=", 0)]), rest)))
-    )
+
+    def partial(start: Expr, count: Expr, guard: Expr) -> tuple[Statement, ...]:
+        position = Let(Var(loop.name, INT64), Index(start), is_constant=True)
+        return scoped(
+            guarded(guard, (position, Let(mask, vectorizer.lanes_below(count), is_constant=True), *body(mask)))
+        )
+
+    whole = streamed(body(None))
+    if stores := streams_in(whole):
+        # Such stores must be aligned, so a masked vector goes first.
+        early = p.Variable(f"{loop.name}'head")
+        length = Op("lanes_to_alignment", (stores[0], Index(difference(stop, first))), INT64)
+        named += bind([Let(Var(early.name, INT64), length, is_constant=True)], {loop.name: first})
+        named += partial(first, early, compare(early, ">", 0))
+        first = add(first, early)
+    left = simplify(p.Remainder(difference(stop, first), lanes))
+    rest = partial(difference(stop, left), left, all_of([compare(first, "<", stop), compare(left, "!=", 0)]))
+    yield from scoped((*named, For(loop.name, first, add(stop, -lanes), lanes, whole), *rest))
 
 
 def vectorize(program: Program, vector_bytes: int | None) -> Program:
     """Without `vector_bytes`, as on a device whose lanes are its vectors, only loads and stores are vectors."""
     notes: dict[str, list[str]] = defaultdict(list)
+    outputs = outputs_to_stream(program)
 
     def edit(loop: Statement) -> Iterable[Statement]:
         if not isinstance(loop, For) or loop.tag.kind != "vec":
@@ -150,9 +161,10 @@ def vectorize(program: Program, vector_bytes: int | None) -> Program:
         if loop.span:
             lanes = max(2, min(lanes, 1 << (loop.span[1] - loop.span[0]).bit_length()))
         vectorizer = Vectorizer(loop.name, lanes, np.dtype(f"i{size}"))
-        statements = list(_vectorized(loop, vectorizer))
+        statements = list(_vectorized(loop, vectorizer, lambda body: with_streams(body, outputs, vector_bytes)))
         library = vectorizer.lane_by_lane & VECTOR_MATH if program.options.fastmath else set()
         kinds = {"lane by lane": vectorizer.lane_by_lane - library, "from the C library's vector math": library}
+        kinds["past the caches when large"] = {store.buffer.name for store in streams_in(statements)}
         exceptions = "".join(f"; {kind}: {', '.join(sorted(names))}" for kind, names in kinds.items() if names)
         # The narrower copies of a loop are its edges and the steps of its reductions.
         if exceptions or not notes[loop.name]:

@@ -39,6 +39,11 @@ def _cost(statement: Statement) -> int:
     return 1 + loads + _COST_OF_A_FUNCTION * len(list(costly))
 
 
+def is_from_data(let: Let) -> bool:
+    """The few lanes in front of an aligned vector are too few to count."""
+    return not (isinstance(let.value, Index) or (isinstance(let.value, Op) and let.value.name == "lanes_to_alignment"))
+
+
 def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[tuple[int, tuple[Expr, ...]]]:
     """A sum of (cost, trip counts). `values` has a typical one for each variable of the loops, or None for data."""
     found: dict[tuple[Expr, ...], int] = {}
@@ -68,10 +73,8 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
             middle = first if is_tile else simplify(p.FloorDiv(add(first, last), 2))
             count(work_of(statement.body, {**values, statement.name: middle}), trips)
         elif isinstance(statement, Let):
-            values = {
-                **values,
-                statement.target.name: typical(statement.value.expr) if isinstance(statement.value, Index) else None,
-            }
+            value = statement.value.expr if isinstance(statement.value, Index) else 0
+            values = {**values, statement.target.name: None if is_from_data(statement) else typical(value)}
         elif isinstance(statement, (Assign, Atomic)):
             count([(_cost(statement), ())])
         else:

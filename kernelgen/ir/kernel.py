@@ -38,6 +38,8 @@ class Options:
     build_options: tuple[str, ...] = ()
     write_code: bool = False
     return_dict: bool = False
+    stream_threshold: int = 0
+    prefetch_distance: int = 0
 
 
 @dataclass(frozen=True)

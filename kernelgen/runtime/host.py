@@ -35,7 +35,10 @@ def vector_bytes() -> int:
 
 @functools.cache
 def cache_bytes(level: int) -> int:
-    """The size of one core's data cache at level 1 or 2. Where Linux does not tell, it is a common one."""
+    """The size of one core's data cache at level 1 or 2, or of the shared one at level 3.
+
+    Where Linux does not tell, it is a common one.
+    """
     for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
         found, kind, size = (
             (folder / name).read_text().strip() if (folder / name).exists() else ""
@@ -43,7 +46,7 @@ def cache_bytes(level: int) -> int:
         )
         if found == str(level) and kind != "Instruction" and size.endswith("K"):
             return 1024 * int(size[:-1])
-    return {1: 32, 2: 512}[level] * 1024
+    return {1: 32, 2: 512, 3: 32768}[level] * 1024
 
 
 def vector_registers() -> int:

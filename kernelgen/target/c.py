@@ -17,6 +17,7 @@ from kernelgen.codegen.nodes import (
     For,
     Index,
     Let,
+    Prefetch,
     Program,
     Statement,
     Var,
@@ -24,12 +25,14 @@ from kernelgen.codegen.nodes import (
     statements_in,
     values_in,
 )
-from kernelgen.codegen.work import work_of
+from kernelgen.codegen.streams import streams_in
+from kernelgen.codegen.work import is_from_data, work_of
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import add, difference, multiply
 from kernelgen.ir.numtype import DTYPE_NAMES
+from kernelgen.target.expressions import UNARY
 from kernelgen.target.gcc_faults import gcc_workarounds
-from kernelgen.target.simd import SimdPrinter
+from kernelgen.target.simd import IS_LARGE, SimdPrinter
 from kernelgen.target.statements import Source, indented
 
 OUT_OF_MEMORY = 1
@@ -54,8 +57,16 @@ _CONTRACTION_OFF = """#ifdef __clang__
 #endif"""
 
 
+def _has_threads(body: tuple[Statement, ...]) -> bool:
+    return any(isinstance(statement, For) and statement.tag.kind == "g" for statement in statements_in(body))
+
+
 def uses_threads(program: Program) -> bool:
-    return any(isinstance(statement, For) and statement.tag.kind == "g" for statement in statements_in(program.body))
+    return _has_threads(program.body)
+
+
+def _openmp(directive: str) -> list[str]:
+    return ["#ifdef _OPENMP", f"#pragma omp {directive}", "#endif"]
 
 
 def _depth(body: tuple[Statement, ...]) -> int:
@@ -72,7 +83,7 @@ class CPrinter(SimdPrinter):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self.is_threaded = False
+        self.is_threaded = self.is_fenced = False
         self.allows_vector_math = program.options.fastmath
 
     def type(self, dtype: DType, lanes: int = 1) -> str:
@@ -112,11 +123,20 @@ class CPrinter(SimdPrinter):
                 + f" + omp_get_thread_num() * {self.names[buffer.name + _BYTES]}" * self.is_threaded
             )
             yield f"{self.parameter(buffer)} = (void *)({part});"
+        elif isinstance(statement, Prefetch):
+            # As integers, since a pointer may not leave its array.
+            body = f"__builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes), 0, {4 - statement.level});"
+            helper = self.define(f"kg_prefetch_l{statement.level}", "void", "const void *p, int64_t bytes", body)
+            ahead = self.text(Index(multiply(statement.ahead, statement.place.dtype.itemsize)))
+            yield f"{helper}(&{self.element(statement.place)}, {ahead});"
         else:
             yield from super().statement(statement)
 
     def loop(self, loop: For) -> Iterator[str]:
         if loop.tag.kind != "g" or self.is_threaded:
+            if not (self.is_threaded or self.is_fenced or _has_threads(loop.body)) and streams_in(loop.body):
+                yield from self.fenced(loop)
+                return
             if loop.is_independent and self.is_threaded and loop.tag.kind not in ("g", "unr_hint"):
                 self.definitions["KG_INDEPENDENT"] = _INDEPENDENT
                 yield "KG_INDEPENDENT"
@@ -127,13 +147,23 @@ class CPrinter(SimdPrinter):
             if variables(inner.first, inner.last) & {outer.name for outer in nest}:
                 break
             nest.append(inner)
-        yield "#ifdef _OPENMP"
-        collapse = f" collapse({len(nest)})" * (len(nest) > 1)
-        yield f"#pragma omp parallel for{collapse} schedule({self.schedule(nest)}){self.pays(loop)}"
-        yield "#endif"
+        sharing = "for" + f" collapse({len(nest)})" * (len(nest) > 1) + f" schedule({self.schedule(nest)})"
         self.is_threaded = True
-        yield from super().loop(loop)
+        if streams_in(loop.body):
+            yield from _openmp(f"parallel{self.pays(loop)}")
+            yield from ["{", *indented([*_openmp(f"{sharing} nowait"), *self.fenced(loop)]), "}"]
+        else:
+            yield from _openmp(f"parallel {sharing}{self.pays(loop)}")
+            yield from super().loop(loop)
         self.is_threaded = False
+
+    def fenced(self, loop: For) -> Iterator[str]:
+        """Other threads are sure to see stores that passed the caches by only after a fence."""
+        self.is_fenced = True
+        yield from super().loop(loop)
+        self.is_fenced = False
+        body = '#ifdef __x86_64__\n__asm__ __volatile__("sfence" ::: "memory");\n#endif'
+        yield f"{self.define('kg_fence', 'void', 'void', body)}();"
 
     def pays(self, loop: For) -> str:
         if not (threshold := self.program.options.thread_threshold):
@@ -149,7 +179,7 @@ class CPrinter(SimdPrinter):
         body, names = nest[-1].body, {loop.name for loop in nest}
         lengths = [difference(s.last, s.first) for s in statements_in(body) if isinstance(s, For) and not s.span]
         # Bounds that are read from data differ from one iteration to the next too.
-        names |= {s.target.name for s in statements_in(body) if isinstance(s, Let) and not isinstance(s.value, Index)}
+        names |= {s.target.name for s in statements_in(body) if isinstance(s, Let) and is_from_data(s)}
         is_uneven = any(names & variables(length) and not isinstance(length, p.Min) for length in lengths)
         if _depth(body) < 3 and not is_uneven:
             return "static"
@@ -186,15 +216,19 @@ class CPrinter(SimdPrinter):
     def function_body(self) -> Iterator[str]:
         program = self.program
         used = names_in(*values_in(program.body))
+        streamed = dict.fromkeys(store.buffer for store in streams_in(program.body))
         allocated = [buffer for a in program.allocations for buffer in (a.buffer, *a.followers)]
         for buffer in (*allocated, *(a for a in program.arguments if a.name in used)):
             used |= variables(*buffer.strides, buffer.offset) if isinstance(buffer, Buffer) else set()
-        used |= variables(*(extent for buffer in allocated for extent in buffer.shape))
+        used |= variables(*(extent for buffer in (*allocated, *streamed) for extent in buffer.shape))
         for argument in program.arguments:
             if argument.name not in used:
                 yield f"(void){self.outer_name(argument)};"
             elif self.outer_name(argument) != self.names[argument.name]:
                 yield f"const int64_t {self.names[argument.name]} = (int64_t){self.outer_name(argument)};"
+        for buffer in streamed:
+            size = " * ".join([f"{buffer.dtype.itemsize}.0", *(self.text(Index(n), UNARY) for n in buffer.shape)])
+            yield f"const bool {self.names[buffer.name + IS_LARGE]} = {size} > {program.options.stream_threshold};"
         if program.checks:
             yield f"int {self.names[STATUS]}[1] = {{0}};"
         releases = [f"free({self.pointer(allocation)});" for allocation in program.allocations]

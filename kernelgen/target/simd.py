@@ -11,9 +11,11 @@ from kernelgen.codegen.nodes import Assign, DType, Load, Op, Statement, Value, V
 from kernelgen.codegen.vector_values import VECTOR_MATH, mask_dtype
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.target.atomics import AtomicPrinter
-from kernelgen.target.expressions import ATOM, UNARY, Text, short_name
+from kernelgen.target.expressions import ATOM, SUM, UNARY, Text, short_name
 from kernelgen.target.helpers import WORDS
 
+# After an array's name: whether its size is past the option `stream_threshold`.
+IS_LARGE = "'is_large"
 _OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
 # The functions that glibc has for vectors, each with its first version 2.x. They are within 4 ulp.
 _VECTOR_MATH = {
@@ -85,20 +87,38 @@ class SimdPrinter(AtomicPrinter):
         address = f"&{self.element(load)}"
         return address if load.dtype == load.buffer.dtype else f"({self.type(load.dtype)} *){address}"
 
-    def _transfer(self, load: Load, value: Value | None) -> str:
-        """A vector load; with `value`, a store."""
-        dtype, lanes, is_store = load.dtype, load.lanes, value is not None
+    def _stream(self, store: Load, value: Value) -> str:
+        size = store.dtype.itemsize * store.lanes
+        plain = self._mover(replace(store, is_streamed=False), is_store=True)
+        feature, builtin = _VECTOR_ABIS[size][1], f"__builtin_ia32_movntdq{8 * size if size > 16 else ''}"
+        body = (
+            f"#if defined(__x86_64__) && defined({feature})\n"
+            f"if (is_large && (uintptr_t)p % {size} == 0) {{\n"
+            "#ifdef __clang__\n  __builtin_nontemporal_store(v, ($V *)p);\n#else\n"
+            f"  typedef long long bits __attribute__((vector_size({size})));\n  {builtin}((bits *)p, (bits)v);\n"
+            f"#endif\n  return;\n}}\n#endif\n(void)is_large;\n{plain}(p, v);"
+        )
+        helper = self._define("stream", store.dtype, store.lanes, "void", "$T *p, $V v, bool is_large", body)
+        return f"{helper}({self._address(store)}, {self.text(value)}, {self.names[store.buffer.name + IS_LARGE]})"
+
+    def _mover(self, load: Load, is_store: bool) -> str:
+        dtype, lanes = load.dtype, load.lanes
         parameters = "$T *p, $V v" if is_store else "const $T *p"
         word, result = ("store", "void") if is_store else ("load", "$V")
         if load.mask:
-            helper = self._define(
+            return self._define(
                 f"{word}_if", dtype, lanes, result, f"{parameters}, $M mask", self._masked(is_store, dtype, lanes)
             )
-        else:
-            attributes = f"vector_size({dtype.itemsize * lanes}), aligned({dtype.itemsize})"
-            loose = f"typedef $T unaligned __attribute__(({attributes}));\n"
-            body = "*(unaligned *)p = v;" if is_store else "return *(const unaligned *)p;"
-            helper = self._define(word, dtype, lanes, result, parameters, loose + body)
+        attributes = f"vector_size({dtype.itemsize * lanes}), aligned({dtype.itemsize})"
+        loose = f"typedef $T unaligned __attribute__(({attributes}));\n"
+        body = "*(unaligned *)p = v;" if is_store else "return *(const unaligned *)p;"
+        return self._define(word, dtype, lanes, result, parameters, loose + body)
+
+    def _transfer(self, load: Load, value: Value | None) -> str:
+        """A vector load; with `value`, a store."""
+        if value and load.is_streamed:
+            return self._stream(load, value)
+        helper = self._mover(load, is_store=value is not None)
         return f"{helper}({', '.join([self._address(load), *(self.text(v) for v in (value, load.mask) if v)])})"
 
     def statement(self, statement: Statement) -> Iterator[str]:
@@ -119,6 +139,14 @@ class SimdPrinter(AtomicPrinter):
         if name == "address":
             assert isinstance(args[0], Load)
             return self._address(args[0]), UNARY
+        if name == "lanes_to_alignment":
+            store = args[0]
+            assert isinstance(store, Load)
+            size = store.dtype.itemsize
+            body = f"const int64_t gap = (int64_t)(-(uintptr_t)p % {size * store.lanes} / {size});\n"
+            body += "return gap < most ? gap : most;"
+            helper = self._define(name, store.dtype, store.lanes, "int64_t", "const $T *p, int64_t most", body)
+            return f"({self.text(args[1], SUM)} > 0 ? {helper}({self._address(store)}, {self.text(args[1])}) : 0)", ATOM
         if name == "any":
             body = "$T found = 0;\n$each found |= mask[k];\nreturn found != 0;"
             return self.call(self._define(name, args[0].dtype, args[0].lanes, "int", "$V mask", body), args)

@@ -153,7 +153,7 @@ def updated_options(options: Options, changes: Mapping[str, Any]) -> Options:
             changes[name] = tuple(value.split() if isinstance(value, str) else map(str, value or ()))
         elif name == "vector_bytes" and value not in (None, 16, 32, 64):
             raise KernelgenError(f"vector_bytes must be 16, 32 or 64, not {value!r}")
-        elif name == "thread_threshold":
+        elif name in ("thread_threshold", "stream_threshold", "prefetch_distance"):
             changes[name] = integer(value, name, least=0)
         elif name != "vector_bytes" and value not in (True, False):
             raise KernelgenError(f"the option {name} must be True or False, not {value!r}")
@@ -167,6 +167,8 @@ def set_options(kernel: Kernel, /, *switches: Any, **options: Any) -> Kernel:
     fastmath        let the compiler regroup arithmetic (False)
     fma             allow fused multiply-add (True)
     thread_threshold  on the CPU, a `g` loop with fewer operations than about this runs on one thread (0)
+    stream_threshold  on x86-64, `vec` loops write an output of more bytes than this past the caches (0: never)
+    prefetch_distance  on the CPU, `vec` loops ask for their arguments about this many bytes ahead (0: not)
     check_bounds    check indices that are not affine as the kernel runs (False)
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
     build_options   more flags for the target's compiler

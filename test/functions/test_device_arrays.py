@@ -36,3 +36,13 @@ def test_the_call_runs_where_the_arrays_are(compiled_target, to_device):
     a, more = (array if compiled_target == "c" else array.get() for array in (a, more))
     np.testing.assert_allclose([*a, *more, total], [*2 * x, *2 * x + 1, 2 * x.sum()])
     assert f"for target {compiled_target}" in f.explain()
+
+
+def test_parts_of_arrays_come_back(compiled_target, to_device):
+    @kg.jit
+    def f(a):
+        count = int(a[0] * 4) + 2
+        return a[2:5], (a * 2)[:count], np.ones((2, count))
+
+    for found, expected in zip(f(to_device(x := fractions(9))), f.py_func(x), strict=True):
+        np.testing.assert_array_equal(found if compiled_target == "c" else found.get(), expected)

@@ -334,17 +334,6 @@ def test_a_parallel_loop_does_not_pass_an_array_on():
     assert "'total' is bound to another array" in error_of(kg.jit(f), fractions(3, 4))
 
 
-def test_parts_of_arrays_come_back_from_a_device():
-    @kg.jit
-    def f(a):
-        count = int(a[0] * 4) + 2
-        return a[2:5], (a * 2)[:count], np.ones((2, count))
-
-    a = cl_array.to_device(cl.CommandQueue(cl.create_some_context(interactive=False)), x := fractions(9))
-    for found, expected in zip(f(a), f.py_func(x), strict=True):
-        np.testing.assert_array_equal(found.get(), expected)
-
-
 def test_chunks_of_a_length_that_is_an_argument():
     def f(a, m):
         for i in prange(len(a) // m):

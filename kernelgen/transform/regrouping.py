@@ -1,0 +1,168 @@
+"""Updates such as `s = s + x` as reductions, whose terms may be taken in any order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import refs_of
+from kernelgen.analysis.pairs import meeting, same
+from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.types import infer_types, type_of
+from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.ir.data import Temporary
+from kernelgen.ir.expr import Expr, Minus, Negative, Neutral, TypeCast, access, mentioned, substitute
+from kernelgen.ir.instruction import Instruction, Role
+from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.match import select
+from kernelgen.ir.numtype import NumType
+from kernelgen.transform.recording import declaration
+
+_OPERATIONS = {p.Sum: "sum", p.Product: "product", p.Min: "min", p.Max: "max"}
+
+
+def is_update(instruction: Instruction) -> bool:
+    """Whether it has the form of one. `make_reduction` may still refuse it."""
+    is_plain = instruction.writes_in_full and not (instruction.accumulates or instruction.is_atomic)
+    terms = list(instruction.expression.children) if type(instruction.expression) in _OPERATIONS else []
+    # Two terms in front of the target would meet each other first, in a type of their own.
+    return is_plain and terms.count(instruction.assignee) == 1 and instruction.assignee in terms[:2]
+
+
+def _terms(update: Instruction) -> list[Expr]:
+    return [child for child in update.expression.children if child != update.assignee]
+
+
+def _inside(kernel: Kernel, update: Instruction, loop: str) -> Sequence[Instruction]:
+    return Order(tree_as_listed(kernel.instructions)).path[update.id][update.loops.index(loop)].instructions
+
+
+def _fault(kernel: Kernel, update: Instruction, loop: str, types: Mapping[str, NumType]) -> str | None:
+    """Why the written kernel's result would change by more than rounding."""
+    found, value = types.get(update.target), type_of(update.expression, types)
+    if not (found and value):
+        return "Its dtypes must be known."
+    if found.dtype != value.dtype or found.kind not in "iufc":
+        return f"Each step converts a {value.dtype} to {found.dtype}."
+    if found.kind in "fc" and not (kernel.options.fastmath or isinstance(update.expression, (p.Min, p.Max))):
+        return "Floating-point numbers are regrouped only under fastmath."
+    inside, depth = _inside(kernel, update, loop), update.loops.index(loop)
+    changing = {*update.loops[depth:], *(name for instruction in inside for name in instruction.targets)}
+    write = refs_of(update, kernel)[-1]
+    if write.is_indirect or not changing.isdisjoint(mentioned(*write.index)):
+        return f"Its target is not one element all through {loop}."
+    terms = replace(update, expression=p.Sum(tuple(_terms(update))))
+    others = [*refs_of(terms, kernel)[:-1], *(ref for i in inside if i is not update for ref in refs_of(i, kernel))]
+    outer = same(update.loops[:depth]) & kernel.assumed
+    for ref in (ref for ref in others if ref.name == update.target and not (meeting(write, ref) & outer).is_empty):
+        return f"Inside {loop}, its target is also used by {kernel.shown(ref.instruction)}."
+    return None
+
+
+@dataclass(frozen=True)
+class _Rewriting:
+    """The same change for the written kernel and for the present one, whose loops may have other names."""
+
+    written: Instruction
+    depth: int
+    steady_predicates: int
+    accumulator: Temporary
+    start_id: str
+    total_id: str
+    types: Mapping[str, NumType]
+
+    def term(self, form: Expr, written: Expr) -> Expr:
+        """In the target's type, which it was promoted to when it met the target."""
+        if isinstance(form, Minus):
+            return Negative(self.term(form.child, written.child))
+        found, wanted = type_of(written, self.types), self.accumulator.type
+        return form if found == wanted or not wanted else TypeCast(wanted, form)
+
+    def __call__(self, kernel: Kernel) -> Kernel:
+        update = kernel.id_to_insn[self.written.id]
+        outer, kind = update.loops[: self.depth], type(update.expression)
+        accumulator = access(self.accumulator.name, map(p.Variable, outer))
+
+        def around(key: str, assignee: Expr, expression: Expr, phase: int) -> Instruction:
+            return replace(
+                update,
+                id=key,
+                written_id=key,
+                assignee=assignee,
+                expression=expression,
+                loops=outer,
+                domain=update.domain.without(update.loops[self.depth :]).simplified(),
+                predicates=update.predicates[: self.steady_predicates],
+                origin={loop: update.origin[loop] for loop in self.written.loops[: self.depth]},
+                phase=phase,
+                depends_on=frozenset(),
+                independence=(),
+            )
+
+        first, *rest = terms = tuple(map(self.term, _terms(update), _terms(self.written)))
+        step = replace(
+            update,
+            assignee=accumulator,
+            expression=kind(terms) if rest else first,
+            accumulates=_OPERATIONS[kind],
+            phase=-1,
+        )
+        inside, listed = _inside(kernel, update, update.loops[self.depth]), list(kernel.instructions)
+        low, high = listed.index(inside[0]), listed.index(inside[-1]) + 1
+        listed[low:high] = [
+            around(self.start_id, accumulator, Neutral(_OPERATIONS[kind]), -2),
+            *(step if instruction is update else instruction for instruction in listed[low:high]),
+            around(self.total_id, update.assignee, kind((update.assignee, accumulator)), 0),
+        ]
+        return kernel.with_instructions(listed).with_temporaries(self.accumulator)
+
+
+def _regrouped(kernel: Kernel, update: Instruction, loop: str) -> Kernel:
+    form = kernel.written
+    written = form.id_to_insn.get(update.id)
+    is_renamed = (
+        written
+        and [update.origin.get(name) for name in written.loops] == list(map(p.Variable, update.loops))
+        and [substitute(expr, update.origin) for expr in (written.expression, *written.predicates)]
+        == [update.expression, *update.predicates]
+    )
+    is_whole = sum(i.written_id == update.id for i in kernel.instructions) == 1
+    if not (written and is_renamed and is_whole and is_update(written) and update.role is Role.WRITTEN):
+        raise KernelgenError(f"make_reduction must come before the transforms that split or rewrite {update.id!r}")
+    depth, types = update.loops.index(loop), infer_types(form, {}, partial=True)
+    if fault := _fault(form, written, written.loops[depth], types):
+        raise IllegalTransformError(
+            f'make_reduction("{loop}") changes the result of kernel {kernel.name!r}\n  {kernel.shown(update)}\n{fault}'
+        )
+    changing = {*written.loops[depth:], *(n for i in _inside(form, written, written.loops[depth]) for n in i.targets)}
+    steady = takewhile(lambda predicate: changing.isdisjoint(mentioned(predicate)), written.predicates)
+    fresh_name, fresh_id = kernel.name_generator(), kernel.id_generator()
+    fresh_name.add_names(form.temporary_variables.keys() | form.all_inames(), conflicting_ok=True)
+    name, dtype = fresh_name(f"acc_{update.target}"), NumType(types[update.target].dtype)
+    accumulator = Temporary(name, dtype, (), is_vouched_for=True, instance_axes=depth, is_accumulator=True)
+    ids = (fresh_id(f"{update.id}_{part}") for part in ("start", "total"))
+    return kernel.edited(_Rewriting(written, depth, len(list(steady)), accumulator, next(ids), next(ids), types))
+
+
+@declaration
+def make_reduction(kernel: Kernel, iname: str, within: str | None = None) -> Kernel:
+    """Free the order of the updates that a loop makes to one element, so that the loop can be parallel.
+
+                               acc_s = 0
+    for j: s = s + a[j]   ->   for j: acc_s += a[j]
+                               s = s + acc_s
+
+    The updates are by `+`, `-`, `*`, `min` or `max`, and nothing else in the loop may use the element.
+    It needs dtypes, and `fastmath` for sums and products of floating-point numbers.
+    """
+    kernel.require_loops([iname])
+    ids = select(kernel, within)
+    chosen = [i.id for i in kernel.instructions if i.id in ids and iname in i.loops and is_update(i)]
+    if not chosen:
+        raise KernelgenError(f"no selected instruction in loop {iname!r} is an update such as s = s + x")
+    for key in chosen:
+        kernel = _regrouped(kernel, kernel.id_to_insn[key], iname)
+    return kernel
