@@ -136,7 +136,8 @@ class CpuScheduler:
 
     def parallel(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> None:
         bench, survey = self.bench, self.survey
-        may_thread = not is_threaded and not (survey.trips(ids[0], loop) is None and survey.folds(ids, loop))
+        has_endless_fold = survey.trips(ids[0], loop) is None and any(survey.is_reduction(key, loop) for key in ids)
+        may_thread = not (is_threaded or has_endless_fold)
         if self.ambition >= Ambition.LOOPS:
             if all(survey.innermost(key) == loop for key in ids):
                 loops.innermost(bench, ids, loop, may_thread, loop in self.wished)

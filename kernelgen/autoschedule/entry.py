@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from kernelgen.autoschedule.cpu import CpuScheduler
 from kernelgen.autoschedule.devices import DeviceScheduler
+from kernelgen.autoschedule.pipelines import recompute_temporaries
 from kernelgen.autoschedule.workbench import Ambition, Choices, OutOfTime, Workbench
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.compilation import TARGETS
 from kernelgen.config import timed
 from kernelgen.emission import machine_for
 from kernelgen.errors import KernelgenError, unknown
+from kernelgen.ir.expr import Invocation, walk
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.polyhedra.budget import budget as isl_budget
@@ -23,6 +25,7 @@ from kernelgen.runtime import host
 from kernelgen.signatures import checked
 from kernelgen.transform.check import legal_plan
 from kernelgen.transform.declare import set_options
+from kernelgen.transform.programs import inline_callable_kernel
 from kernelgen.transform.recording import integer, require_kernel
 
 DEFAULT_BUDGET = 6.0
@@ -67,7 +70,9 @@ def _attempt(
     threads: Threads,
 ) -> Kernel:
     bench = Workbench(kernel, sizes, choices, deadline)
-    ids = tuple(instruction.id for instruction in kernel.instructions)
+    if ambition >= Ambition.TILES:
+        recompute_temporaries(bench)
+    ids = tuple(instruction.id for instruction in bench.kernel.instructions)
     if target == "c":
         CpuScheduler(bench, ambition, threads.are_allowed, threads.wished).body(ids, (), False)
         if options := _options(bench, threads):
@@ -79,6 +84,11 @@ def _attempt(
     with timed("check of the schedule"):
         arrange(legal_plan(replace(scheduled, previous=None)), machine_for(scheduled, target), None)
     return scheduled
+
+
+def _a_callee(kernel: Kernel) -> str | None:
+    calls = (node for i in kernel.instructions for node in walk(i.expression) if isinstance(node, Invocation))
+    return next((call.name for call in calls if isinstance(kernel.callables_table.get(call.name), Kernel)), None)
 
 
 def _reason_to_leave(kernel: Kernel) -> str | None:
@@ -98,6 +108,8 @@ def scheduled(
     threads: Threads = _ANY_THREADS,
 ) -> Kernel:
     legal_plan(kernel)
+    while callee := _a_callee(kernel):
+        kernel = inline_callable_kernel(kernel, callee)
     if reason := _reason_to_leave(kernel):
         return replace(kernel, remarks=(*kernel.remarks, f"not scheduled automatically, because {reason}"))
     sizes = dict.fromkeys(kernel.parameters, _TYPICAL_SIZE) | dict(sizes)

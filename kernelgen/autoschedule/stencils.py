@@ -29,12 +29,9 @@ Position = tuple[str | int, ...]
 def _position(survey: Survey, ids: Ids, fixed: Loops, rank: int) -> Position | None:
     """A sweep along an edge of the grid has fewer loops, and constants in the index that it writes."""
     loops = survey.free(ids[0], fixed)
-    if any(
-        survey.loops(key) != survey.loops(ids[0]) or survey.reductions(key) or survey.instruction(key).accumulates
-        for key in ids
-    ):
+    if any(survey.loops(key) != survey.loops(ids[0]) or survey.reductions(key) for key in ids):
         return None
-    if any(survey.trips(ids[0], loop) is None for loop in loops):
+    if any(survey.trips(ids[0], loop) is None or survey.folds(ids, loop) for loop in loops):
         return None
     if len(loops) == rank:
         return loops
@@ -111,9 +108,8 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     extents = [survey.count(main, str(loop)) for loop in sweeps[main]]
     grids = {ref.name for key in ids for ref in survey.refs(key) if len(survey.own_index(ref)) >= rank}
     point, room = max(1, len(grids)) * bench.item_bytes(ids), host.cache_bytes(2) // 2
-    if point * math.prod(extents) <= 2 * room or any(
-        survey.stride(ref, str(sweeps[main][0])) == STILL for ref in survey.refs(main[-1])[-1:]
-    ):
+    writes = (ref for key in main for ref in survey.refs(key) if ref.is_write)
+    if point * math.prod(extents) <= 2 * room or all(survey.stride(r, str(sweeps[main][0])) == STILL for r in writes):
         return None
     # The innermost axis stays whole if a few dozen of its rows fit in the cache.
     count = rank if rank == 1 or 24 ** (rank - 1) * extents[-1] * point > 8 ** (rank - 2) * 2 * room else rank - 1

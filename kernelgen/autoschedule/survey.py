@@ -100,8 +100,16 @@ class Survey:
             instruction.accumulates and loop not in variables(instruction.assignee)
         )
 
+    def is_tally(self, key: str) -> bool:
+        """Whether it folds into one number for the whole kernel, as a count of errors or a residual does."""
+        instruction = self.instruction(key)
+        return bool(instruction.accumulates) and not variables(instruction.assignee).intersection(instruction.loops)
+
     def folds(self, ids: Iterable[str], loop: str) -> bool:
-        return any(self.is_reduction(key, loop) for key in self.inside(ids, loop))
+        """Whether a reduction runs over the loop. A tally beside the arrays that it writes is no part of its shape."""
+        ids = self.inside(ids, loop)
+        writes = any(loop in variables(*self.own_index(ref)) for key in ids for ref in self.refs(key) if ref.is_write)
+        return any(self.is_reduction(key, loop) and not (writes and self.is_tally(key)) for key in ids)
 
     def is_own(self, ids: Iterable[str], loop: str) -> bool:
         """Whether it is no loop of a reduction in an expression."""

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.types import infer_types
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
 from kernelgen.ir.expr import variables
@@ -67,14 +68,14 @@ class Workbench:
         self.tiled = 0
         # Splits and tags leave this as it is, so it knows loops by their earlier names until it is renewed.
         self.survey = Survey(kernel, sizes)
-        self.streams_memory = any(self.footprint(key) > 2 * host.cache_bytes(2) for key in self.survey.rank)
+        refs = (ref for key in self.survey.rank for ref in self.survey.refs(key) if ref.name in kernel.arg_dict)
+        self.streams_memory = any(self.bytes_of(ref) > 2 * host.cache_bytes(2) for ref in refs)
 
-    def footprint(self, key: str) -> float:
-        """The bytes of the largest array that an instruction walks, roughly."""
-        survey = self.survey
-        walked = (variables(*survey.own_index(ref)).intersection(survey.loops(key)) for ref in survey.refs(key))
-        counts = (math.prod(float(survey.count([key], loop)) for loop in loops) for loops in walked)
-        return max(counts, default=0) * self.item_bytes((key,))
+    def bytes_of(self, ref: Ref) -> float:
+        """How much of its array a reference walks, roughly."""
+        survey, key, found = self.survey, ref.instruction.id, self.types.get(ref.name)
+        loops = variables(*survey.own_index(ref)).intersection(survey.loops(key))
+        return math.prod(float(survey.count([key], loop)) for loop in loops) * (found.dtype.itemsize if found else 8)
 
     def apply(self, transform: Callable[..., Kernel], *args: Any, **kwargs: Any) -> None:
         if time.monotonic() > self.deadline:

@@ -50,6 +50,12 @@ _INDEPENDENT = """/* `restrict` does not reach into an OpenMP region. */
 #else
 #define KG_INDEPENDENT _Pragma("GCC ivdep")
 #endif"""
+_SCRATCH = """char *p = aligned_alloc(64, (size_t)bytes);
+#ifdef MADV_HUGEPAGE
+/* The first touch of so many small pages takes longer than most loops over them. */
+if (p && bytes >= 4 << 20) madvise(p + -(uintptr_t)p % 4096, (size_t)bytes - 4096, MADV_HUGEPAGE);
+#endif
+return p;"""
 _CONTRACTION_OFF = """#ifdef __clang__
 #pragma STDC FP_CONTRACT OFF
 #else
@@ -195,6 +201,7 @@ class CPrinter(SimdPrinter):
             "int64_t a, int64_t b",
             "const int64_t too_much = (int64_t)1 << 62;\nreturn b < 1 ? a : a > too_much / b ? too_much : a * b;",
         )
+        self.define("kg_scratch", "void*", "int64_t bytes", _SCRATCH)
         buffer = allocation.buffer
         sizes = []
         for user in (buffer, *allocation.followers):
@@ -206,9 +213,9 @@ class CPrinter(SimdPrinter):
         yield f"const int64_t {length} = ({size} + 63) / 64 * 64;"
         if allocation.per_thread:
             total = f"{times}({length}, omp_get_max_threads())" if uses_threads(self.program) else length
-            yield f"char *{self.pointer(allocation)} = aligned_alloc(64, (size_t){total});"
+            yield f"char *{self.pointer(allocation)} = kg_scratch({total});"
         else:
-            yield f"{self.parameter(buffer)} = aligned_alloc(64, (size_t){length});"
+            yield f"{self.parameter(buffer)} = kg_scratch({length});"
 
     def pointer(self, allocation: Allocation) -> str:
         return self.names[allocation.buffer.name + "'pool" * allocation.per_thread]
@@ -253,7 +260,7 @@ class CPrinter(SimdPrinter):
         parameters = ", ".join(self.parameter(a, self.outer_name(a)) for a in program.arguments) or "void"
         text = "\n".join([f"{linkage}int {function}({parameters})", "{", *indented(self.function_body()), "}"])
         head = ["#include <math.h>", "#include <stdbool.h>", "#include <stdint.h>"]
-        head += ["#include <stdlib.h>"] * bool(program.allocations)
+        head += ["#include <stdlib.h>", "#ifdef __linux__\n#include <sys/mman.h>\n#endif"] * bool(program.allocations)
         head += [_THREADS] * uses_threads(program) + [_CONTRACTION_OFF] * (not program.options.fma)
         head += gcc_workarounds(program)
         code = self.assembled(head, [text, caller])

@@ -22,7 +22,8 @@ _WORDS = """
 _LIBRARY = """
     abort abs atexit atof atoi atol bsearch calloc div drem exit finite fpclassify frexp gamma getenv ilogb j0 j1 jn
     labs ldexp ldiv llabs llrint llround logb lrint lround malloc max min modf nan nearbyint qsort rand random realloc
-    remquo scalb scalbn select significand srand strtod strtol system y0 y1 yn
+    madvise mincore mlock mlockall mmap mprotect msync munlock munlockall munmap remquo scalb scalbn select significand
+    srand strtod strtol system y0 y1 yn
 """
 _RESERVED = {*_WORDS.split(), *(name + suffix for name in (*FUNCTIONS, "pow") for suffix in ("", "f"))} - {
     "real",
