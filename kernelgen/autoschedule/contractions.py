@@ -228,13 +228,11 @@ class _Tiler:
         """`tags` are for the first and the last loop of the copy."""
         bench, swept = self.bench, ",".join(sweep)
         common = {"within": within(self.nest.ids), "temporary_address_space": "global" if is_shared else None}
-        before = bench.kernel.all_inames()
         if rule:
-            bench.apply(precompute, rule, swept, **common)
+            loops = bench.copy(precompute, rule, swept, **common)
         else:
-            bench.apply(add_prefetch, ref.name, swept, layout="loops", fetch_outer_inames=",".join(outer), **common)
-        (copy,) = (i for i in bench.kernel.instructions if not before.issuperset(i.loops))
-        loops = [loop for loop in copy.loops if loop not in before]
+            around = ",".join(outer)
+            loops = bench.copy(add_prefetch, ref.name, swept, layout="loops", fetch_outer_inames=around, **common)
         if tags[0]:
             bench.tag(loops[0], tags[0])
         if tags[1] != "for":

@@ -1,174 +1,216 @@
-"""The schedule for OpenCL and CUDA: lanes along memory, tiles in local memory, and reductions in two stages."""
+"""The schedule for OpenCL and CUDA: each nest from the outside in, by the first rule that fits it."""
 
 from __future__ import annotations
 
-from kernelgen.analysis.accesses import Ref
-from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in, follows, operands_of
+import math
+
+from kernelgen.autoschedule import device_tiles, sums, triangles
+from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
+from kernelgen.autoschedule.device_lanes import (
+    HARDWARE_AXES,
+    WARP,
+    by_merit,
+    common_loops,
+    is_free,
+    is_shared_sum,
+    lanes_inside,
+    merit,
+    shape_for,
+)
 from kernelgen.autoschedule.fission import apart, distribute
 from kernelgen.autoschedule.loops import heaviest
-from kernelgen.autoschedule.survey import CONTIGUOUS, STRIDED, Ids, Loops
-from kernelgen.autoschedule.workbench import Ambition, Workbench, within
+from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.wavefronts import slope_of
+from kernelgen.autoschedule.workbench import Ambition, Workbench
 from kernelgen.ir.instruction import is_endless_in
-from kernelgen.transform.prefetch import add_prefetch
+from kernelgen.transform.loops import skew
 
-# A group that makes a tile of a contraction has this many lanes on each side, and takes this many terms at a time.
-_SIDE = 16
-_FEWEST_LANES = 32
-_TERMS_FOR_A_LANE = 16
-_HARDWARE_AXES = 3
+_TERMS_FOR_A_LANE = 32
+# With fewer lanes than this at work, a large device mostly waits.
+_ENOUGH_LANES = 2**16
+# A lane that has little to do takes several elements, so that their loads are under way at once.
+_ELEMENTS_FOR_A_LANE, _LIGHT_WORK = 4, 6
+# One group does about this many iterations in the time that a launch takes.
+_WORK_OF_A_LAUNCH = 2**14
+_LONG_SUM = 256
 
 
 class DeviceScheduler:
     def __init__(self, bench: Workbench, ambition: Ambition) -> None:
         self.bench, self.ambition = bench, ambition
 
+    @property
+    def survey(self) -> Survey:
+        return self.bench.survey
+
     def body(self, ids: Ids, fixed: Loops) -> None:
         """The loops `fixed` run on the host."""
-        for loop, own in self.bench.survey.nests(ids, fixed):
+        for loop, own in self.survey.nests(ids, fixed):
             if loop and not (self.ambition >= Ambition.TILES and self.with_contractions(own, fixed)):
                 self.nest(own, loop, fixed)
 
+    def holds_all(self, nest: Contraction, ids: Ids, fixed: Loops) -> bool:
+        """Whether the instructions around a contraction can share its lanes, and so its registers."""
+        survey, kept = self.survey, {nest.rows, nest.columns, *nest.batch}
+        others = (key for key in ids if key not in nest.ids)
+        return all(set(survey.free(key, fixed)) == kept for key in others) and all(
+            survey.is_parallel(ids, loop, fixed) for loop in kept
+        )
+
     def with_contractions(self, ids: Ids, fixed: Loops) -> bool:
-        bench, survey = self.bench, self.bench.survey
+        bench, survey = self.bench, self.survey
         found = [
             nest
             for nest in contractions_in(bench, ids, fixed)
-            if min(survey.count(nest.ids, n) for n in (nest.rows, nest.columns)) >= 2 * _SIDE
+            if min(survey.count(nest.ids, n) for n in (nest.rows, nest.columns)) >= 2 * device_tiles.SIDE
             and can_tile(survey, nest, fixed)
             and survey.is_parallel(nest.ids, nest.rows, fixed)
         ]
-        if found and found[0].ids == ids:
-            self.tile(found[0])
+        if found and self.holds_all(found[0], ids, fixed):
+            device_tiles.tile_contraction(bench, found[0])
             return True
         groups = apart(survey, ids, fixed, {key for nest in found for key in nest.ids}) if found else []
-        if not any(nest.ids in groups for nest in found):
-            return False
-        distribute(bench, groups, fixed)
+        return any(nest.ids in groups for nest in found) and len(groups) > 1 and self.separately(groups, fixed)
+
+    def separately(self, groups: list[Ids], fixed: Loops) -> bool:
+        distribute(self.bench, groups, fixed)
         for group in groups:
             self.body(group, fixed)
         return True
 
-    def tile(self, nest: Contraction) -> None:
-        bench, survey = self.bench, self.bench.survey
-        is_large = (
-            min(survey.count(nest.ids, n) for n in (nest.rows, nest.columns)) >= 1024
-            and bench.item_bytes(nest.ids) <= 4
-        )
-        each = {nest.rows: bench.choices.rows, nest.columns: bench.choices.vectors}
-        pieces, groups = {}, []
-        for axis, loop in ((1, nest.rows), (0, nest.columns)):
-            group, tile = bench.split(loop, _SIDE * (each[loop] or (8 if is_large else 4)), f"g.{axis}")
-            pieces[loop] = bench.split(tile, _SIDE, "ilp", f"l.{axis}")
-            groups.append(group)
-        for loop in nest.batch[-1:]:
-            bench.tag(loop, "g.2")
-        longest = (
-            max(nest.sums, key=lambda loop: survey.count(nest.ids, loop))
-            if survey.folds(nest.ids, nest.sums[-1])
-            else nest.sums[-1]
-        )
-        panel, term = bench.split(longest, _SIDE)
-        lanes = [lane for _, lane in pieces.values()]
-        bench.nest([*nest.batch, *groups, *(loop for loop in nest.sums if loop != longest), panel, *lanes, term])
-        operands = {(ref.name, ref.index): ref for ref in operands_of(survey, nest.ids) if follows(ref, longest)}
-        for ref in operands.values():
-            sides = [loop for loop in pieces if follows(ref, loop)]
-            is_alone = (
-                sum(o.name == ref.name and all(follows(o, loop) for loop in sides) for o in operands.values()) == 1
-            )
-            if len(sides) == 1 and is_alone and ref.name not in {survey.instruction(key).target for key in nest.ids}:
-                self.stage(nest, ref, [term, *pieces[sides[0]]], survey.stride(ref, longest) == CONTIGUOUS)
-        bench.remarks.append(
-            f"{nest.rows}, {nest.columns} are tiled in local memory and in registers over {', '.join(nest.sums)}"
-        )
-
-    def stage(self, nest: Contraction, ref: Ref, sweep: list[str], walks_terms: bool) -> None:
-        bench, before = self.bench, self.bench.kernel.all_inames()
-        bench.apply(
-            add_prefetch,
-            ref.name,
-            ",".join(sweep),
-            layout="loops",
-            temporary_address_space="local",
-            within=within(nest.ids),
-        )
-        (copy,) = (i for i in bench.kernel.instructions if not before.issuperset(i.loops))
-        tags = ("l.0", "unr", "l.1") if walks_terms else ("l.1", "unr", "l.0")
-        for loop, tag in zip((loop for loop in copy.loops if loop not in before), tags, strict=True):
-            bench.tag(loop, tag)
-
-    def merit(self, ids: Ids, loop: str) -> float:
-        """How well neighbouring lanes along a loop would read and write neighbouring elements."""
-        survey = self.bench.survey
-        found = 0.0
-        for ref in (ref for key in ids for ref in survey.refs(key)):
-            weight = 1 + ref.is_write if follows(ref, survey.innermost(ref.instruction.id)) else 0.1
-            found += weight * {CONTIGUOUS: 1, STRIDED: -1}.get(survey.stride(ref, loop), 0)
-        return found - 4 * (survey.count(ids, loop) < _FEWEST_LANES // 2)
-
-    def lanes_for(self, ids: Ids, loop: str) -> int:
-        return max(
-            _FEWEST_LANES, min(self.bench.choices.lanes, 1 << (self.bench.survey.count(ids, loop) - 1).bit_length())
-        )
-
-    def is_free(self, ids: Ids, loop: str, outer: Loops) -> bool:
-        survey = self.bench.survey
-        return survey.trips(ids[0], loop) is not None and survey.is_parallel(ids, loop, outer)
+    def free_loops(self, ids: Ids, fixed: Loops) -> list[str]:
+        """Those that hold all the instructions, and that can move in front of the others."""
+        return [loop for loop in common_loops(self.survey, ids, fixed) if is_free(self.survey, ids, loop, fixed)]
 
     def nest(self, ids: Ids, loop: str, fixed: Loops) -> None:
-        bench, survey = self.bench, self.bench.survey
-        # The loops that hold all the instructions, and that can move in front of the others.
-        common = [n for n in survey.free(ids[0], fixed) if survey.inside(ids, n) == ids]
-        free = [n for n in common if self.is_free(ids, n, fixed)]
-        is_bounded = survey.trips(ids[0], loop) is not None
-        if loop not in free:
-            bench.note_obstacle(ids, loop, fixed)
-            if not free or not is_bounded or survey.is_irregular(ids, loop):
-                if is_bounded or any(is_endless_in(survey.domain(key), loop) for key in ids):
-                    self.body(ids, (*fixed, loop))
-                return
-        kept = [n for n in free if not survey.folds(ids, n)]
-        if not kept:
-            self.reduce(ids, free)
-            return
-        heavy = heaviest(survey, ids, fixed)
-        best = max(reversed(kept), key=lambda n: self.merit(heavy, n))
-        inner = self.inner_lanes(ids, (*fixed, *kept), heavy) if self.ambition >= Ambition.LOOPS else []
-        if inner and self.merit(heavy, best) < min(self.merit(survey.inside(heavy, n), n) for n in inner):
-            groups = kept[-_HARDWARE_AXES:]
-            count = max(self.lanes_for(ids, n) for n in inner)
-            for each in inner:
-                bench.split(each, count, inner_tag="l.0")
+        survey, free = self.survey, self.free_loops(ids, fixed)
+        if loop not in free and (not free or survey.trips(ids[0], loop) is None or survey.is_irregular(ids, loop)):
+            self.sequential(ids, loop, fixed)
+        elif kept := [each for each in free if not survey.folds(ids, each)]:
+            self.bench.note_obstacle(ids, loop, fixed)
+            (inner, _), *others = survey.nests(ids, (*fixed, *kept))
+            if inner and not others and loop in kept and self.ambition >= Ambition.TILES:
+                is_parallel = survey.is_parallel(ids, inner, (*fixed, *kept))
+                ids = ids if is_parallel else triangles.cut_at_pivot(self.bench, ids, inner, (*fixed, *kept)) or ids
+            groups = self.launch(ids, kept, fixed)
+            if loop not in free and loop in self.bench.kernel.all_inames():
+                self.bench.nest([*groups, loop])
         else:
-            groups = [n for n in kept if n != best][1 - _HARDWARE_AXES :]
-            groups.append(bench.split(best, self.lanes_for(ids, best), inner_tag="l.0")[0])
-        for axis, each in enumerate(reversed(groups)):
-            bench.tag(each, f"g.{axis}")
-        if loop not in free:
-            bench.nest([*groups, loop])
+            self.reduce(ids, free)
 
-    def inner_lanes(self, ids: Ids, outer: Loops, heavy: Ids) -> list[str]:
-        """For each heavy instruction, an innermost loop that the lanes of one group could share."""
-        survey = self.bench.survey
-        found = list(dict.fromkeys(map(survey.innermost, heavy)))
-        for loop in found:
-            own = survey.inside(ids, loop)
-            around = survey.loops(own[0])[: survey.loops(own[0]).index(loop)]
-            is_regular = all(survey.trips(own[0], n) is not None for n in around)
-            if (
-                loop in outer
-                or not (is_regular and self.is_free(own, loop, around))
-                or survey.count(own, loop) < _FEWEST_LANES
-            ):
-                return []
-        return found
+    def launch(self, ids: Ids, kept: list[str], fixed: Loops) -> list[str]:
+        """Groups and lanes for the parallel loops `kept`. Gives the group loops."""
+        bench, survey = self.bench, self.survey
+        heavy, inside = heaviest(survey, ids, fixed), (*fixed, *kept)
+        best, *others = by_merit(survey, heavy, kept)
+        is_flat = not any(survey.free(key, inside) for key in ids)
+        groups = None
+        if is_flat and others and self.ambition >= Ambition.TILES:
+            tiles = filter(None, (device_tiles.tile_transpose(bench, ids, rows, best) for rows in others))
+            if groups := list(next(tiles, ())):
+                groups[:0] = (loop for loop in kept if loop in bench.kernel.all_inames())
+        elif not is_flat and self.ambition >= Ambition.LOOPS:
+            # In their written order, so that no loop has to move.
+            leads = list(survey.free(ids[0], fixed)[: len(kept)]) == kept
+            is_few = math.prod(survey.count(ids, loop) for loop in kept) < _ENOUGH_LANES
+            if leads and (merit(survey, heavy, best) < 0 or (is_few and merit(survey, heavy, best) < 0.5)):
+                groups = kept if lanes_inside(bench, ids, inside, is_needed=False) else None
+        groups = (groups or self.spread(ids, [best, *others], fixed))[-HARDWARE_AXES:]
+        for axis, loop in enumerate(reversed(groups)):
+            bench.tag(loop, f"g.{axis}")
+        return groups
+
+    def long_sum(self, ids: Ids, inside: Loops) -> str | None:
+        """The one loop inside, if lanes can share it."""
+        (loop, own), *others = [nest for nest in self.survey.nests(ids, inside) if nest[0]] or [(None, ids)]
+        is_long = loop and not others and self.survey.count(own, loop) >= _LONG_SUM
+        return loop if loop and is_long and is_shared_sum(self.bench, own, loop, inside) else None
+
+    def spread(self, ids: Ids, loops: list[str], fixed: Loops) -> list[str]:
+        """Lanes along the first of the parallel loops, and along the next ones if it is short."""
+        bench, inside = self.bench, (*fixed, *loops)
+        counts = [self.survey.count(ids, loop) for loop in loops]
+        order = [loop for loop in self.survey.free(ids[0], fixed) if loop in loops[1:]] + loops[:1]
+        is_light = sum(self.survey.work(key, inside) for key in ids) <= _LIGHT_WORK
+        shape = shape_for(counts if counts[0] <= 2 * WARP else counts[:1], bench.choices.lanes)
+        if (
+            self.ambition >= Ambition.LOOPS
+            and math.prod(counts) < _ENOUGH_LANES
+            and (last := self.long_sum(ids, inside))
+        ):
+            shape = [min(WARP, shape[0])]
+            bench.split(last, 2 * bench.choices.lanes // shape[0], inner_tag="l.1")
+        elif math.prod(counts) < _ENOUGH_LANES and not is_light and len(shape) == 1:
+            # Small groups, so that more of the device's cores get one.
+            shape = [min(WARP, shape[0])]
+        outer = {}
+        for axis, (loop, length) in enumerate(zip(loops, shape, strict=False)):
+            outer[loop], _ = bench.split(loop, length, inner_tag=f"l.{axis}")
+        groups = [outer.get(loop, loop) for loop in order]
+        if self.ambition >= Ambition.LOOPS and is_light and math.prod(counts) >= 16 * _ENOUGH_LANES:
+            # Neighbouring rows, where there are some, since a stencil's share their loads.
+            k = -2 if len(order) > 1 and counts[loops.index(order[-2])] >= WARP else -1
+            groups[k], _ = bench.split(groups[k], _ELEMENTS_FOR_A_LANE, inner_tag="ilp")
+        return groups
 
     def reduce(self, ids: Ids, free: list[str]) -> None:
         """Each lane folds some terms, then each group its lanes, and then one group the others."""
         bench, (*outer, last) = self.bench, free
-        strip, _ = bench.split(last, self.lanes_for(ids, last), inner_tag="l.0")
-        if outer:
-            bench.tag(outer[0], "g.0")
+        lanes = max(WARP, *shape_for([self.survey.count(ids, last)], bench.choices.lanes))
+        is_light = sum(self.survey.work(key, tuple(self.survey.loops(ids[0]))) for key in ids) <= _LIGHT_WORK
+        strip, _ = bench.split(last, lanes, inner_tag="l.0")
+        if outer or not is_light:
+            bench.tag((*outer, strip)[0], "g.0")
         else:
-            bench.split(strip, _TERMS_FOR_A_LANE, "g.0")
+            bench.split(strip, _TERMS_FOR_A_LANE, "g.0", "unr_hint")
         bench.remarks.append(f"{', '.join(free)} is a reduction in two stages")
+
+    def sequential(self, ids: Ids, loop: str, fixed: Loops) -> None:
+        bench, survey = self.bench, self.survey
+        is_bounded = survey.trips(ids[0], loop) is not None
+        is_regular = is_bounded and not survey.is_irregular(ids, loop)
+        rules = (self.regrouped, self.at_pivot, self.in_parts, self.in_wavefronts)
+        if is_regular and self.ambition >= Ambition.TILES and any(rule(ids, loop, fixed) for rule in rules):
+            return
+        bench.note_obstacle(ids, loop, fixed)
+        if is_regular and self.ambition >= Ambition.LOOPS and self.is_for_one_group(ids, (*fixed, loop)):
+            lanes_inside(bench, ids, (*fixed, loop), is_needed=True)
+        elif is_bounded or any(is_endless_in(survey.domain(key), loop) for key in ids):
+            self.body(ids, (*fixed, loop))
+
+    def is_for_one_group(self, ids: Ids, fixed: Loops) -> bool:
+        """Whether the steps of a sequential loop are too small for launches of their own."""
+        return sum(self.survey.work(key, fixed) for key in ids) < _WORK_OF_A_LAUNCH
+
+    def regrouped(self, ids: Ids, loop: str, fixed: Loops) -> bool:
+        if is_found := self.survey.count(ids, loop) >= _LONG_SUM and sums.regroup(self.bench, ids, loop, fixed):
+            self.nest(ids, loop, fixed)
+        return is_found
+
+    def at_pivot(self, ids: Ids, loop: str, fixed: Loops) -> bool:
+        parts = triangles.cut_at_pivot(self.bench, ids, loop, fixed)
+        self.body(parts, fixed)
+        return bool(parts)
+
+    def in_parts(self, ids: Ids, loop: str, fixed: Loops) -> bool:
+        """Instructions that are each parallel in another loop, as in a product with a matrix and its transpose."""
+        if not 1 < len(ids) <= triangles.MOST_INSTRUCTIONS_CUT:
+            return False
+        heavy = heaviest(self.survey, ids, fixed)
+        parts = apart(self.survey, ids, fixed, heavy)
+        is_better = len(parts) > 1 and any(self.free_loops(part, fixed) for part in parts if set(part) & set(heavy))
+        return is_better and self.separately(parts, fixed)
+
+    def in_wavefronts(self, ids: Ids, loop: str, fixed: Loops) -> bool:
+        bench, survey = self.bench, self.survey
+        if survey.count(ids, loop) < 2 * WARP or not (found := slope_of(survey, ids, loop, fixed)):
+            return False
+        inner, slope = found
+        if sums.updates_over(survey, ids, inner) or self.free_loops(ids, (*fixed, loop, inner)):
+            return False
+        is_small = self.is_for_one_group(ids, (*fixed, inner))
+        bench.apply(skew, inner, loop, slope + 1)
+        rows, row = bench.split(loop, bench.choices.lanes if is_small else WARP, None if is_small else "g.0", "l.0")
+        bench.nest([inner, rows, row])
+        bench.remarks.append(f"{loop}, {inner} run in wavefronts")
+        return True

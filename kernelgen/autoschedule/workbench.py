@@ -84,6 +84,12 @@ class Workbench:
             self.kernel, *args, **{name: value for name, value in kwargs.items() if value is not None}
         )
 
+    def copy(self, transform: Callable[..., Kernel], *args: Any, **kwargs: Any) -> list[str]:
+        """Apply a transform that makes a copy. Gives the copy's own loops."""
+        before = self.kernel.all_inames()
+        self.apply(transform, *args, **kwargs)
+        return [loop for i in self.kernel.instructions if i.staged for loop in i.loops if loop not in before]
+
     @contextmanager
     def trial(self) -> Iterator[list[bool]]:
         """What is done inside is undone, unless True is put in the list that this gives."""

@@ -46,6 +46,8 @@ def _widened(plan: Plan, instruction: Instruction, storage: Mapping[str, Storage
     needed = Region.union(reader.domain.without(set(reader.loops).difference(instruction.loops)) for reader in readers)
     is_harmless = (
         not (instruction.predicates or any(isinstance(node, Invocation) for node in walk(instruction.expression)))
+        # So each reader sees an accumulator only when it is complete.
+        and all(variables(instruction.assignee) >= set(r.loops).intersection(instruction.loops) for r in readers)
         and domain & needed & kernel.assumed <= instruction.domain
         and all(_stays_inside(ref, storage.get(ref.name), domain) for ref in refs_of(instruction, kernel))
     )
@@ -57,9 +59,15 @@ def widened_domains(plan: Plan, storage: Mapping[str, Storage]) -> dict[str, Reg
     private = {
         name
         for name, kept in storage.items()
-        if plan.kernel.temporary_variables[name].is_accumulator
+        if not plan.kernel.temporary_variables[name].shape
         and kept.space is AddressSpace.PRIVATE
         and not kept.is_repeated
     }
-    chosen = (i for i in plan.kernel.instructions if i.target in private and not plan.kernel.options.check_bounds)
+    chosen = (
+        i
+        for i in plan.kernel.instructions
+        if i.target in private
+        and (i.target in i.reads or plan.kernel.temporary_variables[i.target].is_accumulator)
+        and not plan.kernel.options.check_bounds
+    )
     return {i.id: domain for i in chosen if (domain := _widened(plan, i, storage))}

@@ -50,6 +50,7 @@ def buffer_array(
     default_tag: str | None = "l.auto",
     temporary_scope: Any = None,
     fetch_bounding_box: bool = False,
+    outer_inames: Any = None,
 ) -> Kernel:
     """Read and write a tile of an array in a temporary, while the loops `buffer_inames` run.
 
@@ -61,12 +62,13 @@ def buffer_array(
     `init_expression="0", store_expression="base+buffer"`, and their like for products, are
     accepted where every access is such an update. The buffer then starts from the array
     all the same, so that no sum is regrouped. Any other `init_expression` must never be read.
+    Given `outer_inames`, the buffer is filled and stored in those loops, and in no others that nest around them.
     """
     var_name, index_of = array_finder(var_name)
     require_array(kernel, var_name)
     stageable(kernel, var_name)
-    sweep = name_list(buffer_inames)
-    kernel.require_loops(sweep)
+    sweep, pinned = name_list(buffer_inames), name_list(outer_inames)
+    kernel.require_loops((*sweep, *pinned))
     ids = select(kernel, within) - {i.id for i in kernel.instructions if i.staged == var_name}
     for key in (i.id for i in kernel.instructions if i.id in ids and var_name in i.targets and not i.target):
         raise KernelgenError(f"{key!r} writes {var_name!r} in a call or in C text, which cannot go to a buffer")
@@ -93,7 +95,8 @@ def buffer_array(
         )
 
     uses = reads + writes
-    tile = Tile(kernel, new_name(kernel, None, f"{var_name}_buf"), uses, sweep, {var_name}, set(), is_buffer=True)
+    name = new_name(kernel, None, f"{var_name}_buf")
+    tile = Tile(kernel, name, uses, sweep, {var_name}, set(pinned), is_buffer=True, is_placed=outer_inames is not None)
     fresh_id = kernel.id_generator()
 
     def copy(role: Role, word: str, served: list[Use], bounding_box: bool) -> list[Instruction]:

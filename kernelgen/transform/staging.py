@@ -107,6 +107,8 @@ class Tile:
         self._inherit_bounds(needed)
         needed |= variables(*self.guards, *self.bounds) | writing(mentioned(*self.guards, *self.bounds))
         self.key = tuple(loop for loop in self.outer if loop in needed)
+        if is_buffer and is_placed:
+            self.outer = self.key
         covered = self.cells(uses) & kernel.assumed
         self.windows = {axis: window(covered, element(axis), self.key, kernel.parameters) for axis in self.axes}
 
