@@ -38,7 +38,7 @@ REFERENCE_PARTS = {
     "Loops": "loops maps cutting tagging",
     "Fusing and distributing": "renaming fusion",
     "Copies and rules": "prefetch precompute buffer rules text_transforms assignments",
-    "Reductions": "reductions",
+    "Reductions": "reductions regrouping",
     "Temporaries and layouts": "temporaries layout",
     "Instructions": "instructions editing simplification",
     "Arguments and declarations": "arguments declare",

@@ -206,7 +206,7 @@ class DeviceScheduler:
         if survey.count(ids, loop) < 2 * WARP or not (found := slope_of(survey, ids, loop, fixed)):
             return False
         inner, slope = found
-        if sums.updates_over(survey, ids, inner) or self.free_loops(ids, (*fixed, loop, inner)):
+        if self.free_loops(ids, (*fixed, loop, inner)):
             return False
         is_small = self.is_for_one_group(ids, (*fixed, inner))
         bench.apply(skew, inner, loop, slope + 1)

@@ -25,6 +25,7 @@ from kernelgen.runtime import host
 from kernelgen.signatures import checked
 from kernelgen.transform.check import legal_plan
 from kernelgen.transform.declare import set_options
+from kernelgen.transform.instructions import remove_instructions
 from kernelgen.transform.programs import inline_callable_kernel
 from kernelgen.transform.recording import integer, require_kernel
 
@@ -110,6 +111,9 @@ def scheduled(
     legal_plan(kernel)
     while callee := _a_callee(kernel):
         kernel = inline_callable_kernel(kernel, callee)
+    idle = [instruction.id for instruction in kernel.instructions if instruction.marker == "nop"]
+    if 0 < len(idle) < len(kernel.instructions):
+        kernel = remove_instructions(kernel, idle)
     if reason := _reason_to_leave(kernel):
         return replace(kernel, remarks=(*kernel.remarks, f"not scheduled automatically, because {reason}"))
     sizes = dict.fromkeys(kernel.parameters, _TYPICAL_SIZE) | dict(sizes)

@@ -60,11 +60,9 @@ class _Trials:
         for name in (name for name in self.outputs if not _agree(found[name], self.expected[name])):
             raise KernelgenError(f"its {name!r} differs from the given kernel's")
         times: list[float] = []
-        while len(times) < _MOST_RUNS and sum(times) < _SECONDS_OF_TIMING:
-            values = {**found, **self.copies()}
-            start = time.perf_counter()
-            compiled._run_by_name(values)
-            times.append(time.perf_counter() - start)
+        deadline = time.monotonic() + _SECONDS_OF_TIMING
+        while not times or (len(times) < _MOST_RUNS and time.monotonic() < deadline):
+            times.append(compiled._seconds({**found, **self.copies()}))
         return min(times)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pymbolic.primitives as p
 
 from kernelgen.analysis.pairs import FIRST, SECOND, same
+from kernelgen.autoschedule.sums import updates_over
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.affine import equal
@@ -25,7 +26,7 @@ def slope_of(survey: Survey, ids: Ids, outer: str, fixed: Loops) -> tuple[str, i
         return None
     if survey.trips(ids[0], outer) is None or any(survey.folds(ids, loop) for loop in (outer, inner)):
         return None
-    if survey.is_parallel(ids, inner, (*fixed, outer)):
+    if updates_over(survey, ids, inner) or survey.is_parallel(ids, inner, (*fixed, outer)):
         return None
     gap = equal([("'gap", difference(p.Variable(inner + SECOND), p.Variable(inner + FIRST)))])
     slope = 0

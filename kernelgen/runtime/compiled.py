@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -77,6 +78,12 @@ class CompiledKernel:
     def _run_by_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         """A call that gives at least the outputs, by their names."""
         return self._run(*self._sorted((), values))
+
+    def _seconds(self, values: Mapping[str, Any]) -> float:
+        """The time of one call."""
+        start = time.perf_counter()
+        self._run_by_name(values)
+        return time.perf_counter() - start
 
     def _sorted(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arrays and the scalars."""

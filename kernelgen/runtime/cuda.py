@@ -113,7 +113,10 @@ class CudaDevice:
     def download(self, array: DeviceArray, target: HostArray) -> None:
         if target.size:
             self.driver.memcpy_dtoh_async(target.ravel("K"), array.address, self.stream)
-            (self.stream or self.context).synchronize()
+            self.finish()
+
+    def finish(self) -> None:
+        (self.stream or self.context).synchronize()
 
     def copy(self, array: DeviceArray) -> DeviceArray:
         span = array.span()

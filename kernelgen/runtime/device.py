@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -59,6 +62,22 @@ class _Generated:
     arrays_to_align: frozenset[str]
 
 
+# Where the launches of this thread's calls are to leave their times, if anywhere.
+_stopwatch: ContextVar[list[float] | None] = ContextVar("stopwatch", default=None)
+
+
+@contextmanager
+def _timed_on(device: Device) -> Iterator[None]:
+    if (times := _stopwatch.get()) is None:
+        yield
+        return
+    device.finish()
+    start = time.perf_counter()
+    yield
+    device.finish()
+    times.append(time.perf_counter() - start)
+
+
 def _stride_name(array: str, axis: int | str) -> str:
     return f"{array}'stride{axis}"
 
@@ -95,6 +114,15 @@ class DeviceKernel(CompiledKernel):
 
     def _run_by_name(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         return self._run_with(*self._sorted((), values))
+
+    def _seconds(self, values: Mapping[str, Any]) -> float:
+        """Without the copies to the device and back."""
+        token = _stopwatch.set(times := list[float]())
+        try:
+            self._run_by_name(values)
+        finally:
+            _stopwatch.reset(token)
+        return sum(times)
 
     def _run_with(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
         raise NotImplementedError
@@ -205,7 +233,8 @@ class DeviceKernel(CompiledKernel):
         ordered = (on_device[arg.name] for arg in self._contract.arrays)
         layouts = tuple(Layout(array.strides, array.offset, array.address % ALIGNMENT == 0) for array in ordered)
         launches = self._launches(device, binding, layouts)
-        launches.run({**scalars, **{name: array.memory for name, array in on_device.items()}})
+        with _timed_on(device):
+            launches.run({**scalars, **{name: array.memory for name, array in on_device.items()}})
         for name, fetched in returning.items():
             device.download(on_device[name], fetched)
             if name in on_host and fetched is not on_host[name]:

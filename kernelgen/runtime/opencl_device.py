@@ -174,6 +174,9 @@ class OpenCLDevice:
         if target.size:
             self.cl.enqueue_copy(self.queue, target.ravel("K"), array.memory)
 
+    def finish(self) -> None:
+        self.queue.finish()
+
     def copy(self, array: DeviceArray) -> DeviceArray:
         span = array.span()
         memory = self._buffer(len(span))

@@ -1,10 +1,12 @@
 """Python functions under the schedules that their large sizes get, run at sizes that are quick and awkward."""
 
+import math
+
 import application_loops
 import numpy as np
 import polybench
 import pytest
-from support import fractions
+from support import assert_as_cpython, fractions
 
 import kernelgen as kg
 
@@ -24,6 +26,8 @@ CASES = {
     "fdtd-2d": ((23, 61, 37), "wavefronts"),
     "heat-3d": ((9, 37), "wavefronts"),
     "seidel-2d": ((7, 71), "wavefronts"),
+    "nussinov": ((101,), "in wavefronts"),
+    "harris": ((11, 47), "xy is computed where it is read"),
     "dg-volume": ((19, 21), "is copied so that"),
     "n-body": ((37,), "[vec"),
     "lattice-boltzmann": ((7, 21), "[vec"),
@@ -57,10 +61,26 @@ def test_on_the_cpu(name):
     assert CASES[name][1] in assert_keeps_result(name, CASES[name][0], "c")
 
 
-@pytest.mark.parametrize("name", ["2mm", "jacobi-2d", "mvt", "n-body"])
+@pytest.mark.parametrize("name", ["gemm", "jacobi-2d", "mvt", "n-body", "floyd-warshall", "spectral-laplacian"])
 def test_on_a_device(name, compiled_target):
     if compiled_target != "c":
         assert "lanes" in assert_keeps_result(name, PROGRAMS[name].small, compiled_target)
+
+
+def test_a_check_for_errors_does_not_stop_time_tiles():
+    def f(steps, a, b):
+        for _ in range(steps):
+            for i in range(1, len(a) - 1):
+                b[i] = math.sqrt(a[i - 1] + a[i + 1])
+            for i in range(1, len(a) - 1):
+                a[i] = b[i - 1] + b[i + 1]
+
+    def schedule(knl):
+        return kg.auto_schedule(knl, sizes={"steps": 100, "a_size0": 10**6})
+
+    assert "in wavefronts" in assert_as_cpython(f, (21, fractions(37), fractions(37)), schedule=schedule).explain()
+    with pytest.raises(ValueError, match="domain"):
+        kg.jit(f, schedule=schedule)(21, -fractions(37), fractions(37))
 
 
 def test_a_call_is_scheduled_once_it_is_large():

@@ -41,9 +41,12 @@ def test_a_product_of_several_panels_and_blocks():
     ("text", "on_the_cpu", "on_a_device"),
     [
         ("y[i,j] = exp(x[i,j]) + x[i,0]", "j  [vec", "j_inner  [l.0"),
-        ("y[j,i] = x[i,j]", "tiled 32 by 32", "[l.0"),
+        ("y[j,i] = x[i,j]", "tiled 32 by 32", "x is walked across"),
         ("y[i] = sum(j, x[i,j])", "j_inner  [vec", "j_inner  [l.0"),
-        ("y[j] = sum(i, x[i,j])", "j_inner  [vec", "j_inner  [l.0"),
+        ("y[j] = sum(i, x[i,j])", "j_inner  [vec", "i_inner  [l.1"),
+        ("x[i+1,j+1] = x[i,j+1]/2 + x[i+1,j]/4", "in wavefronts", "in wavefronts"),
+        ("x[i+1,j+1] = x[i,j+2]/2 + x[i+1,j]/4", "in wavefronts", "in wavefronts"),
+        ("<>t[i,j] = x[i,j]**2\ny[l,k] = t[l,k] + t[l,m-1-k]", *["t is computed where it is read"] * 2),
         ("y = sum((i,j), x[i,j])", "[g.0", "two stages"),
         ("x[i+1,j] = x[i,j] + x[i+1,j]", "i runs in order: one iteration writes x[i+1,j]", "j_inner  [l.0"),
         ("x[i,j+1] = x[i,j] + x[i,j+1]", "i_inner  [ilp", "i_inner  [l.0"),
@@ -51,10 +54,45 @@ def test_a_product_of_several_panels_and_blocks():
     ],
 )
 def test_plain_nests(compiled_target, text, on_the_cpu, on_a_device):
-    written = kg.make_kernel("{[i,j,k]: 0<=i<n and 0<=j,k<m}", text)
-    knl = kg.auto_schedule(kg.add_dtypes(written, {"x": float}), compiled_target)
+    written = kg.make_kernel("{[i,j,l,k]: 0<=i,l<n and 0<=j,k<m}", text)
+    knl = kg.auto_schedule(kg.add_dtypes(written, {"x": float}), compiled_target, {"n": 2000, "m": 2000})
     assert (on_the_cpu if compiled_target == "c" else on_a_device) in kg.explain(knl, compiled_target)
     assert_keeps_meaning(written, knl, compiled_target, {"x": random(5, 37)}, {"x": random(2, 2)})
+
+
+@pytest.mark.parametrize(
+    ("text", "on_the_cpu", "on_a_device"),
+    [
+        ("y[i] = y[i] - x[i,j]*z[j]", "acc_y", "acc_y"),
+        ("for i, j\ny[i] = y[i] + x[i,j]\nz[j] = z[j] + x[i,j] {dep=*}\nend", "acc_y", "duplicate_inames"),
+        ("for i\ny[i] = y[i]/2 + z[0]\nfor j\nz[j] = z[j]/2 + y[i] {dep=*}\nend\nend", "[vec", "j_inner  [l.0"),
+    ],
+)
+def test_updates_under_fastmath(compiled_target, text, on_the_cpu, on_a_device):
+    arguments = [kg.GlobalArg("x", float, "n,m"), kg.GlobalArg("y", float, "n"), kg.GlobalArg("z", float, "m"), ...]
+    written = kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", text, arguments, assumptions="m > 0", seq_dependencies=True)
+    assert "make_reduction" not in kg.schedule_script(kg.auto_schedule(written, compiled_target))
+    knl = kg.auto_schedule(kg.set_options(written, fastmath=True), compiled_target)
+    assert (on_the_cpu if compiled_target == "c" else on_a_device) in kg.explain(knl, compiled_target)
+    calls = ({"x": random(n, m), "y": random(n), "z": random(m)} for n, m in [(3, 301), (1, 1), (0, 2)])
+    assert_keeps_meaning(written, knl, compiled_target, *calls)
+
+
+def test_a_product_that_updates_its_result(compiled_target):
+    written = kg.make_kernel(CUBE, "c[i,j] = c[i,j] + a[i,k]*b[k,j]")
+    knl = kg.auto_schedule(kg.add_dtypes(written, {"a,b,c": np.float32}), compiled_target, dict.fromkeys("nmp", 4096))
+    assert compiled_target == "c" or "c_buf[2, 4, 2, 4]: private" in kg.explain(knl, compiled_target)
+    a, b, c = (random(*shape, dtype=np.float32) for shape in [(131, 37), (37, 19), (131, 19)])
+    assert_same(kg.compile(knl, compiled_target)(a=a, b=b, c=c.copy()), c + a @ b)
+
+
+def test_the_loops_of_a_callee_are_scheduled():
+    callee = kg.make_function("{[j]: 0<=j<64}", "y[j] = 2*x[j]", name="twice")
+    arguments = [kg.GlobalArg("a,b", float, "n,64"), ...]
+    caller = kg.make_kernel("{[e,k]: 0<=e<n and 0<=k<64}", "[k]: b[e,k] = twice([k]: a[e,k])", arguments)
+    knl = kg.auto_schedule(kg.merge([caller, callee]))
+    assert "[vec" in kg.explain(knl)
+    assert_same(kg.compile(knl)(a=(a := random(3, 64))), 2 * a)
 
 
 def test_sweeps_in_time(compiled_target):
@@ -76,7 +114,7 @@ def test_sweeps_in_time(compiled_target):
 
 def test_neighbours_fuse_and_their_temporary_shrinks():
     written = kg.make_kernel("{[i,j]: 0<=i,j<n}", ["<>t[i] = 2*x[i]", "y[j] = t[j]*t[j]"])
-    knl = kg.auto_schedule(written, sizes={"n": 10**6})
+    knl = kg.auto_schedule(written, sizes={"n": 20_000})
     assert "j is fused with i" in kg.explain(knl)
     assert "  t: one for each iteration" in kg.explain(knl)
     assert_keeps_meaning(written, knl, "c", {"x": random(37)})

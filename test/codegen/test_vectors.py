@@ -86,3 +86,23 @@ def test_accumulators_past_an_edge_add_nothing_to_the_others(compiled_target):
     knl = kg.split_iname(kg.split_iname(knl, "i", 8, outer_tag="g.0", inner_tag="l.0"), "k", 4)
     knl = kg.add_prefetch(knl, "a", "i_inner,k_inner", default_tag="l.auto")
     assert_same(kg.compile(knl, compiled_target)(a=random(13, 13)), np.tril(random(13, 13), -1).sum(1))
+
+
+@pytest.mark.parametrize(("compiler", "width"), [("gcc", 16), ("gcc", None), ("clang", None)])
+@pytest.mark.parametrize("rows", ["g.0", "for"])
+def test_streams_and_prefetches_at_each_alignment(monkeypatch, compiler, width, rows):
+    require_tool(compiler)
+    monkeypatch.setenv("CC", compiler)
+    written = kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", ["y[i,j] = x[i,j] + x[i+1,j]", "z[i,m-1-j] = x[i,j]"])
+    knl = kg.tag_inames(kg.add_dtypes(written, {"x": np.float32}), {"i": rows, "j": "vec"})
+    knl = kg.set_options(knl, stream_threshold=1, prefetch_distance=64, vector_bytes=width)
+    assert "past the caches when large: y, z" in kg.explain(knl)
+    # The second row's line was asked for one row earlier.
+    assert (
+        kg.emit(knl).code.count("kg_prefetch_l2(&x[(i + 1)*m + j]") == kg.emit(knl).code.count("kg_prefetch_l2(&") == 1
+    )
+    assert_keeps_meaning(written, knl, "c", *({"x": random(18, m, dtype=np.float32)} for m in (0, 1, 3, 77)))
+
+
+def test_an_array_that_is_read_stays_in_the_caches():
+    assert "past the caches" not in explained("x[i] = 2*x[i]", float, stream_threshold=1)
