@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Settings that hold OpenBLAS back would flatter kernelgen.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: demo test test-gpu lint fuzz bench bench-gpu clean
+.PHONY: demo doc test test-gpu lint fuzz bench bench-gpu clean
 .PRECIOUS: $(VENV)/with-%
 
 demo: $(VENV)/installed
@@ -15,6 +15,9 @@ test: $(VENV)/with-test
 
 test-gpu: $(VENV)/with-test $(VENV)/with-cuda
 	$(BIN)/python -m pytest -q -n 4 -p no:benchmark --targets cuda --gpu $(PYTEST_FLAGS)
+
+doc: $(VENV)/with-doc
+	$(BIN)/python -m sphinx -q -W --keep-going doc build/html
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -32,9 +35,11 @@ bench: $(VENV)/with-bench
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/cpu.py
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/functions.py
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/automatic.py --chart doc/automatic.svg
+	PYTHONPATH=$(CURDIR)/examples $(BIN)/python benchmarks/emitted.py
 
 bench-gpu: $(VENV)/with-cuda
 	PYTHONPATH=examples $(BIN)/python benchmarks/gpu_kernels.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/gpu_automatic.py
 
 clean:
 	rm -rf $(VENV) build *.egg-info

@@ -1,4 +1,4 @@
-"""Five more kinds of loops, for the automatic scheduler's benchmark."""
+"""More kinds of loops, for the automatic scheduler's benchmark."""
 
 import math
 
@@ -58,6 +58,70 @@ def attention_scores(queries, keys, scores) -> None:
                 scores[h, i, j] /= total
 
 
+def softmax_rows(x, out) -> None:
+    for i in prange(len(x)):
+        largest = -math.inf
+        for j in range(x.shape[1]):
+            largest = max(largest, x[i, j])
+        total = 0.0
+        for j in range(x.shape[1]):
+            out[i, j] = math.exp(x[i, j] - largest)
+            total += out[i, j]
+        for j in range(x.shape[1]):
+            out[i, j] /= total
+
+
+def tridiagonal_systems(lower, diagonal, upper, x) -> None:
+    """The Thomas algorithm. Each row is one system."""
+    count, n = x.shape
+    for s in prange(count):
+        for k in range(1, n):
+            factor = lower[s, k] / diagonal[s, k - 1]
+            diagonal[s, k] -= factor * upper[s, k - 1]
+            x[s, k] -= factor * x[s, k - 1]
+        x[s, n - 1] /= diagonal[s, n - 1]
+        for k in range(n - 2, -1, -1):
+            x[s, k] = (x[s, k] - upper[s, k] * x[s, k + 1]) / diagonal[s, k]
+
+
+def acoustic_wave(previous, present, speed) -> None:
+    """One step, of fourth order in space. The next field takes the place of the previous one."""
+    nz, ny, nx = present.shape
+    for z in prange(2, nz - 2):
+        for y in range(2, ny - 2):
+            for x in range(2, nx - 2):
+                near = present[z - 1, y, x] + present[z + 1, y, x] + present[z, y - 1, x] + present[z, y + 1, x]
+                far = present[z - 2, y, x] + present[z + 2, y, x] + present[z, y - 2, x] + present[z, y + 2, x]
+                near += present[z, y, x - 1] + present[z, y, x + 1]
+                far += present[z, y, x - 2] + present[z, y, x + 2]
+                laplacian = (16 * near - far - 90 * present[z, y, x]) / 12
+                previous[z, y, x] = 2 * present[z, y, x] - previous[z, y, x] + speed[z, y, x] * laplacian
+
+
+def max_pooling(images, out) -> None:
+    channels, height, width = out.shape
+    for c in prange(channels):
+        for y in range(height):
+            for x in range(width):
+                top = max(images[c, 2 * y, 2 * x], images[c, 2 * y, 2 * x + 1])
+                out[c, y, x] = max(top, images[c, 2 * y + 1, 2 * x], images[c, 2 * y + 1, 2 * x + 1])
+
+
+def viterbi(transitions, emissions, scores) -> None:
+    states = len(transitions)
+    for t in range(1, len(scores)):
+        for s in prange(states):
+            best = -math.inf
+            for before in range(states):
+                best = max(best, scores[t - 1, before] + transitions[before, s])
+            scores[t, s] = best + emissions[t, s]
+
+
+def diagonally_dominant(count: int, n: int) -> tuple[np.ndarray, ...]:
+    lower, diagonal, upper, x = arrays(*[(count, n)] * 4)
+    return lower, diagonal + 4, upper, x
+
+
 def strings(m: int, n: int) -> tuple[np.ndarray, ...]:
     random = np.random.default_rng(0)
     return random.integers(0, 4, m), random.integers(0, 4, n), np.add.outer(np.arange(m + 1), np.arange(n + 1))
@@ -73,4 +137,11 @@ PROGRAMS = {
     "attention-scores": Program(
         attention_scores, lambda h, n, d: arrays((h, n, d), (h, n, d), (h, n, n)), (3, 11, 5), (24, 500, 64)
     ),
+    "softmax-rows": Program(softmax_rows, lambda m, n: arrays((m, n), (m, n)), (7, 19), (8000, 1000)),
+    "tridiagonal-systems": Program(tridiagonal_systems, diagonally_dominant, (19, 7), (20_000, 250)),
+    "acoustic-wave": Program(acoustic_wave, lambda n: arrays(*[(n, n, n)] * 3), (11,), (250,)),
+    "max-pooling": Program(
+        max_pooling, lambda c, n: arrays((c, 2 * n, 2 * n), (c, n, n), dtype=np.float32), (3, 19), (256, 150)
+    ),
+    "viterbi": Program(viterbi, lambda t, n: arrays((n, n), (t, n), (t, n)), (5, 19), (1000, 300)),
 }

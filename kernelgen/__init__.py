@@ -43,6 +43,9 @@ from kernelgen.frontend.python.markers import prange
 from kernelgen.ir.data import AddressSpace, auto
 from kernelgen.ir.foreign import PreambleInfo, ScalarCallable
 from kernelgen.ir.kernel import Kernel
+from kernelgen.pictures import notebook as _notebook
+from kernelgen.pictures.graph import dependency_graph
+from kernelgen.pictures.iterations import iteration_space
 from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.runtime.host import vector_bytes
 from kernelgen.target.statements import Source
@@ -118,6 +121,7 @@ from kernelgen.transform.temporaries import (
 )
 
 njit = jit
+Kernel.methods.update(as_html=_notebook.as_html, loop_nest=_notebook.loop_nest)
 
 __all__ = [
     "AddressSpace",
@@ -180,6 +184,7 @@ __all__ = [
     "compile",
     "concatenate_arrays",
     "cut_iname",
+    "dependency_graph",
     "duplicate_inames",
     "emit",
     "expand_subst",
@@ -200,6 +205,7 @@ __all__ = [
     "has_schedulable_iname_nesting",
     "infer_unknown_types",
     "inline_callable_kernel",
+    "iteration_space",
     "jit",
     "join_inames",
     "make_copy_kernel",

@@ -1,54 +1,129 @@
-"""The disk cache. It is disposable: when it cannot be used, the work is done again."""
+"""The disk cache. It is disposable: when it cannot be used, the work is done again.
+
+Each entry is a file that starts with its own digest, and appears whole or not at all. Unlike a database, that works
+on a cluster's file system, and one damaged entry costs only itself.
+"""
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import hashlib
+import os
 import pickle
-import sqlite3
+import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar, cast
-
-from pytools.persistent_dict import NoSuchEntryError, PersistentDict
 
 from kernelgen import config
 
 T = TypeVar("T")
+_DIGEST_BYTES = 32
+# Entries are spread over this many folders, each with its share of the limit, so that a store lists only a few.
+_SHARDS = 16
 
 
 @functools.cache
 def _release() -> str:
-    """The version and the sources, since a checkout changes while its version does not."""
-    digest = hashlib.sha256()
+    """The sources, since a checkout changes while its version does not, and the libraries that shape code."""
+    digest = hashlib.sha256(repr([metadata.version(name) for name in ("islpy", "numpy", "pymbolic")]).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
-    return f"{config.VERSION}-{digest.hexdigest()[:12]}"
+    return f"{config.VERSION}-{digest.hexdigest()}"
 
 
-def _open(directory: Path) -> PersistentDict[Any, Any]:
-    # Private, because entries are unpickled and loaded as code. A connection is opened per
-    # use, because SQLite's must not cross a fork.
+def _own_folder(directory: Path) -> Path:
+    """Private, because entries are unpickled and loaded as code."""
+    folder = directory / f"user-{os.getuid()}"
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return PersistentDict(f"kernelgen-{config.VERSION}", container_dir=str(directory), safe_sync=False)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise PermissionError(f"others than this user can reach {folder}")
+    return folder
+
+
+def _fetch(path: Path) -> tuple[Any] | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
+            with suppress(OSError):
+                os.utime(path)
+            return (pickle.loads(content[_DIGEST_BYTES:]),)
+    return None
+
+
+def _store(path: Path, value: object, limit: int) -> None:
+    content = pickle.dumps(value)
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(hashlib.sha256(content).digest() + content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    _trim(path.parent, limit)
+
+
+def _trim(shard: Path, limit: int) -> None:
+    """Those that were used longest ago go first."""
+    files = []
+    for path in shard.iterdir():
+        with suppress(FileNotFoundError):
+            found = path.stat()
+            files.append((found.st_mtime_ns, found.st_size, path))
+    total = 0
+    for _, size, path in sorted(files, reverse=True):
+        if (total := total + size) > limit and size:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _turn(path: Path) -> Iterator[None]:
+    """Whoever wants an entry that another is making waits for it. The system frees the lock of a killed process."""
+    with open(path.with_suffix(".lock"), "a") as lock:
+        # A file system without locks costs only work that is done twice.
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if path.exists():
+                    os.unlink(lock.name)
+            # A child that was forked meanwhile would hold it for as long as it lives.
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def cached(key: tuple[object, ...], compute: Callable[[], T]) -> T:
-    """The stored value for `key`, else the result of `compute`, which is then stored."""
-    directory = config.cache_directory()
+    """The stored value for `key`, else the result of `compute`, which is then stored. The key's repr is what counts."""
+    directory, limit = config.cache_directory(), config.cache_limit()
     if directory is None:
         return compute()
-    key = (_release(), *key)
-    failures = (OSError, sqlite3.Error, pickle.UnpicklingError)
-    try:
-        return cast(T, _open(directory).fetch(key))
-    except (NoSuchEntryError, *failures):
-        # A cache that cannot be read is reported below, when it cannot be written either.
-        pass
-    value = compute()
-    try:
-        _open(directory).store(key, value)
-    except failures as error:
-        warnings.warn(f"kernelgen cannot use its cache in {directory}: {error}", stacklevel=2)
-    return value
+    name = hashlib.sha256(repr((_release(), *key)).encode()).hexdigest()
+    with ExitStack() as stack:
+        try:
+            path = _own_folder(directory) / name[0] / name[1:]
+            if found := _fetch(path):
+                return cast(T, found[0])
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            stack.enter_context(_turn(path))
+        except OSError as error:
+            _warn(directory, error)
+            return compute()
+        if found := _fetch(path):
+            return cast(T, found[0])
+        value = compute()
+        try:
+            _store(path, value, limit // _SHARDS)
+        except OSError as error:
+            _warn(directory, error)
+        return value
+
+
+def _warn(directory: Path, error: OSError) -> None:
+    warnings.warn(f"kernelgen cannot use its cache in {directory}: {error.strerror or error}", stacklevel=2)

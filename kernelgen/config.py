@@ -7,9 +7,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
+
+from kernelgen.errors import KernelgenError
 
 VERSION = "0.1.0"
 
@@ -21,6 +24,11 @@ MAX_EXPANDED_NODES = 200_000
 MAX_UNROLLED_STATEMENTS = 20_000
 MAX_BLOCKS = 5_000
 MAX_VERSIONS = 32
+DEFAULT_CACHE_MEGABYTES = 1024
+
+
+# Set while files are emitted, which may not depend on how long anything takes.
+is_reproducible: ContextVar[bool] = ContextVar("is_reproducible", default=False)
 
 
 def _switch(name: str) -> bool:
@@ -37,6 +45,14 @@ def cache_directory() -> Path | None:
     if _switch("KERNELGEN_NO_CACHE"):
         return None
     return Path(os.environ.get("KERNELGEN_CACHE_DIR") or platformdirs.user_cache_dir("kernelgen"))
+
+
+def cache_limit() -> int:
+    """In bytes."""
+    text = os.environ.get("KERNELGEN_CACHE_MB") or str(DEFAULT_CACHE_MEGABYTES)
+    if not text.strip().isdecimal():
+        raise KernelgenError(f"KERNELGEN_CACHE_MB must be a whole number of megabytes, not {text!r}")
+    return int(text) << 20
 
 
 @contextmanager

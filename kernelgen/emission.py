@@ -56,12 +56,16 @@ def emitted_program(kernel: Kernel, target: str) -> Program:
     return generate(kernel, args, machine)
 
 
+def require_function_name(name: str) -> None:
+    if is_reserved_globally(name) or not name.isidentifier():
+        raise KernelgenError(f"{name!r} cannot be the name of a function in C; give the kernel another name")
+
+
 @checked
 def emit(kernel: Kernel, target: str = "c") -> Source:
     """A kernel's source for "c", "opencl" or "cuda", as `.code` and `.header`. It needs dtypes, but no device."""
     require_kernel(kernel, "emit")
-    if is_reserved_globally(kernel.name):
-        raise KernelgenError(f"{kernel.name!r} cannot be the name of a function in C; give the kernel another name")
+    require_function_name(kernel.name)
     program = emitted_program(kernel, target)
     if target == "c":
         return CPrinter(program).source(kernel.name)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import kernelgen as kg
+from kernelgen import cli
 
 SIZES = (0, 1, 37)
 
@@ -69,6 +70,17 @@ def error_of(function, *args, **kwargs):
     with pytest.raises(kg.KernelgenError) as caught:
         function(*args, **kwargs)
     return str(caught.value)
+
+
+def command(line):
+    """Run the `kernelgen` command in this process."""
+    cli.main(line.split())
+
+
+def failure_of(line):
+    with pytest.raises(SystemExit) as caught:
+        command(line)
+    return caught.value.code
 
 
 def run_python(script, launcher=(), **environment):

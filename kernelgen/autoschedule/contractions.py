@@ -28,6 +28,8 @@ _ENOUGH_TASKS = 16
 _FEWEST_TILES = 6
 _COLUMNS_COPIED = 4
 _LEAST_WORK = 256
+# In elements. The last tile of a row is masked and slower, so it must be a small part of the row.
+_WIDEST_TILE = 32
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ def register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
     across = len(moving) - along
     results = len(_results(survey, nest.ids, (nest.rows, nest.columns, *nest.sums)))
     height, width = (survey.count(nest.ids, loop) for loop in (nest.rows, nest.columns))
-    registers = host.vector_registers() if bench.vector_bytes == host.vector_bytes() else 16
+    registers = host.cpu().vector_registers if bench.vector_bytes == host.vector_bytes() else 16
 
     def time(tile: tuple[int, int]) -> float:
         rows, vectors = tile
@@ -162,9 +164,10 @@ def register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
 
     fitting = [
         (rows, vectors)
-        for rows in ([choices.rows] if choices.rows else range(1, 9))
+        for rows in ([choices.rows] if choices.rows else (*range(1, 9), 12))
         for vectors in ([choices.vectors] if choices.vectors else range(1, 5))
-        if vectors * lanes <= 64 and (rows * vectors * results + vectors * along + across + len(nest.ids) <= registers)
+        if vectors * lanes <= _WIDEST_TILE
+        and (rows * vectors * results + vectors * along + across + len(nest.ids) <= registers)
     ]
     return min(fitting, key=time, default=(choices.rows or 2, 1))
 
@@ -203,7 +206,7 @@ class _Tiler:
             # In a convolution, a copy in the order of use would hold each element many times.
             is_plain = all(len(variables(axis).intersection(self.counts)) < 2 for axis in ref.index)
             is_gathered = loop == nest.columns and survey.stride(ref, loop) == STRIDED
-            is_large = size > host.cache_bytes(2) // 4 and self.counts[other] >= _LEAST_REUSE and is_plain
+            is_large = size > host.cpu().l2_bytes // 4 and self.counts[other] >= _LEAST_REUSE and is_plain
             return is_alone and (is_gathered or is_large)
 
         return list(filter(is_worth, own))
@@ -259,7 +262,7 @@ class _Tiler:
         panels, sums, depth = [], list(nest.sums), self.length
         # The least block of rows and one tile of columns stay in the L2 cache together.
         across = max(1, len(lefts)) * (_FEWEST_TILES * rows + width) * size
-        longest = bench.choices.depth or min(_LONGEST_PANEL, 5 * host.cache_bytes(2) // 8 // across // 16 * 16)
+        longest = bench.choices.depth or min(_LONGEST_PANEL, 5 * host.cpu().l2_bytes // 8 // across // 16 * 16)
         # A sum may well be longer than expected.
         if self.length > longest // 2 and counts[sums[0]] > 1:
             inner, count = self.length // counts[sums[0]], math.ceil(self.length / longest)
@@ -267,7 +270,7 @@ class _Tiler:
             panel, sums[0] = bench.split(sums[0], step)
             panels, depth = [panel], step * inner
         tiles = bench.choices.block or max(
-            _FEWEST_TILES, 3 * host.cache_bytes(2) // 8 // (depth * size * rows * max(1, len(lefts)))
+            _FEWEST_TILES, 3 * host.cpu().l2_bytes // 8 // (depth * size * rows * max(1, len(lefts)))
         )
         tiles = (
             min(tiles, max(_FEWEST_TILES, counts[nest.rows] // (32 * rows)))

@@ -14,10 +14,10 @@ from kernelgen.autoschedule.pipelines import recompute_temporaries
 from kernelgen.autoschedule.workbench import Ambition, Choices, OutOfTime, Workbench
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.compilation import TARGETS
-from kernelgen.config import timed
+from kernelgen.config import is_reproducible, timed
 from kernelgen.emission import machine_for
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.expr import Invocation, walk
+from kernelgen.ir.expr import Invocation, Reduction, walk
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.polyhedra.budget import budget as isl_budget
@@ -25,12 +25,12 @@ from kernelgen.runtime import host
 from kernelgen.signatures import checked
 from kernelgen.transform.check import legal_plan
 from kernelgen.transform.declare import set_options
-from kernelgen.transform.instructions import remove_instructions
 from kernelgen.transform.programs import inline_callable_kernel
 from kernelgen.transform.recording import integer, require_kernel
 
 DEFAULT_BUDGET = 6.0
-_TYPICAL_SIZE = 1024
+# For a parameter that bounds nested loops, and for one that bounds single loops alone.
+_TYPICAL_SIZE, _TYPICAL_LENGTH = 1024, 2**22
 # In operations, roughly. Waking the threads takes as long as this many.
 _THREAD_THRESHOLD = 40_000
 _PREFETCH_DISTANCE = 8192
@@ -55,7 +55,7 @@ def _options(bench: Workbench, threads: Threads) -> dict[str, int]:
     outputs = kernel.written_variables.intersection(kernel.arg_dict) - kernel.get_read_variables()
     stores = (i for i in kernel.instructions if i.target in outputs and not i.reduction_inames())
     if not kernel.options.stream_threshold and any(kernel.tag(n).kind == "vec" for i in stores for n in i.loops):
-        options["stream_threshold"] = host.cache_bytes(3)
+        options["stream_threshold"] = host.cpu().l3_bytes
     if not kernel.options.prefetch_distance and "vec" in kinds and bench.streams_memory:
         options["prefetch_distance"] = _PREFETCH_DISTANCE
     return options
@@ -73,7 +73,7 @@ def _attempt(
     bench = Workbench(kernel, sizes, choices, deadline)
     if ambition >= Ambition.TILES:
         recompute_temporaries(bench)
-    ids = tuple(instruction.id for instruction in bench.kernel.instructions)
+    ids = tuple(instruction.id for instruction in bench.kernel.instructions if not instruction.marker)
     if target == "c":
         CpuScheduler(bench, ambition, threads.are_allowed, threads.wished).body(ids, (), False)
         if options := _options(bench, threads):
@@ -87,6 +87,13 @@ def _attempt(
     return scheduled
 
 
+def typical_sizes(kernel: Kernel) -> dict[str, int]:
+    nested = [instruction for instruction in kernel.instructions if len(instruction.all_loops) > 1]
+    reductions = (node for i in nested for node in walk(i.expression) if isinstance(node, Reduction))
+    names = set[str]().union(*(i.domain.names for i in nested), *(node.domain.names for node in reductions))
+    return {name: _TYPICAL_SIZE if name in names else _TYPICAL_LENGTH for name in sorted(kernel.parameters)}
+
+
 def _a_callee(kernel: Kernel) -> str | None:
     calls = (node for i in kernel.instructions for node in walk(i.expression) if isinstance(node, Invocation))
     return next((call.name for call in calls if isinstance(kernel.callables_table.get(call.name), Kernel)), None)
@@ -95,7 +102,7 @@ def _a_callee(kernel: Kernel) -> str | None:
 def _reason_to_leave(kernel: Kernel) -> str | None:
     if any(tag.kind not in ("for", "ord", "unr", "unr_hint") for tag in kernel.iname_tags.values()):
         return "it has parallel loops already"
-    if any(i.role is not Role.WRITTEN or i.marker for i in kernel.instructions):
+    if any(i.role is not Role.WRITTEN or i.is_barrier for i in kernel.instructions):
         return "it has copies or barriers, which belong to a schedule of its own"
     return None
 
@@ -111,13 +118,10 @@ def scheduled(
     legal_plan(kernel)
     while callee := _a_callee(kernel):
         kernel = inline_callable_kernel(kernel, callee)
-    idle = [instruction.id for instruction in kernel.instructions if instruction.marker == "nop"]
-    if 0 < len(idle) < len(kernel.instructions):
-        kernel = remove_instructions(kernel, idle)
     if reason := _reason_to_leave(kernel):
         return replace(kernel, remarks=(*kernel.remarks, f"not scheduled automatically, because {reason}"))
-    sizes = dict.fromkeys(kernel.parameters, _TYPICAL_SIZE) | dict(sizes)
-    deadline, remarks = time.monotonic() + seconds, list[str]()
+    sizes = typical_sizes(kernel) | dict(sizes)
+    deadline, remarks = math.inf if is_reproducible.get() else time.monotonic() + seconds, list[str]()
     with isl_budget("automatic scheduling"):
         for ambition in sorted(Ambition, reverse=True):
             is_simplest = ambition is Ambition.THREADS

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref
 from kernelgen.autoschedule.survey import STILL, STRIDED, Ids, Loops, Survey
 from kernelgen.autoschedule.workbench import Workbench
-from kernelgen.codegen.vector_values import VECTOR_MATH
+from kernelgen.codegen.vector_values import SHORT_STEPS, VECTOR_MATH
 from kernelgen.ir.expr import Invocation, variables, walk
 from kernelgen.ir.printing import show
 
@@ -71,7 +71,10 @@ def strided_share(survey: Survey, ids: Ids, loop: str) -> float:
     refs = walked(survey, ids, loop)
     is_outer = any(survey.innermost(key) != loop for key in ids)
     strided = (
-        ref for ref in refs if survey.stride(ref, loop) == STRIDED and not (is_outer and reuse(survey, ref, loop))
+        ref
+        for ref in refs
+        if survey.stride(ref, loop) == STRIDED and (ref.is_write or survey.step(ref, loop) not in SHORT_STEPS)
+        if not (is_outer and reuse(survey, ref, loop))
     )
     weights = [1 + ref.is_write for ref in strided]
     return sum(weights) / max(1, len(refs))

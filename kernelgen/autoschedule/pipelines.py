@@ -61,7 +61,7 @@ def recompute_temporaries(bench: Workbench) -> None:
     for name in arrays if len(arrays) <= _MOST_STAGES else ():
         definition = _definition(bench, name)
         reads = [ref for ref in refs_by_variable(bench.kernel).get(name, ()) if not ref.is_write]
-        if not (definition and reads) or bench.bytes_of(bench.survey.refs(definition.id)[-1]) <= host.cache_bytes(2):
+        if not (definition and reads) or bench.bytes_of(bench.survey.refs(definition.id)[-1]) <= host.cpu().l2_bytes:
             continue
         if not _is_cheaper_again(bench, definition, reads):
             continue

@@ -20,6 +20,8 @@ from kernelgen.transform.maps import map_domain
 from kernelgen.transform.renaming import rename_iname
 
 _MOST_SKEW = 8
+# In bytes. A tile of a one-dimensional grid is long enough even if it has to fit any L1 cache.
+_ROOM_FOR_A_LINE = 12288
 _MOST_SWEEPS = 8
 _FEWEST_STEPS, _MOST_STEPS = 4, 16
 # Per sweep, where it is on each axis of the grid: a loop, or a constant.
@@ -107,7 +109,10 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     main = max(sweeps, key=lambda own: survey.work(own[0]))
     extents = [survey.count(main, str(loop)) for loop in sweeps[main]]
     grids = {ref.name for key in ids for ref in survey.refs(key) if len(survey.own_index(ref)) >= rank}
-    point, room = max(1, len(grids)) * bench.item_bytes(ids), host.cache_bytes(2) // 2
+    point, room = max(1, len(grids)) * bench.item_bytes(ids), host.cpu().l2_bytes // 2
+    if rank == 1 and point * extents[0] <= 2 * room:
+        # Such tiles are too small to hand to threads.
+        room, may_thread = _ROOM_FOR_A_LINE, False
     writes = (ref for key in main for ref in survey.refs(key) if ref.is_write)
     if point * math.prod(extents) <= 2 * room or all(survey.stride(r, str(sweeps[main][0])) == STILL for r in writes):
         return None

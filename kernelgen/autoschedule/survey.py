@@ -11,6 +11,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_of
 from kernelgen.analysis.pairs import commute, crosses, meeting, precedes, same
+from kernelgen.codegen.vector_values import step_along
 from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Reduction, access, mentioned, variables, walk
@@ -188,14 +189,13 @@ class Survey:
         index = ref.index[getattr(array, "instance_axes", 0) :]
         return [index[axis] for axis in array.axis_order(len(index))] if len(array.shape or ()) == len(index) else index
 
-    def stride(self, ref: Ref, loop: str) -> int:
+    def step(self, ref: Ref, loop: str) -> int | None:
+        """The elements by which an iteration moves along a row. None if it leaves the row, or if that varies."""
         *slower, fastest = self.own_index(ref) or [0]
-        if loop in variables(*slower):
-            return STRIDED
-        if loop not in variables(fastest):
-            return STILL
-        found = terms(fastest)
-        return CONTIGUOUS if found.pop(p.Variable(loop), 0) in (1, -1) and loop not in variables(*found) else STRIDED
+        return None if loop in variables(*slower) else step_along(fastest, loop) if loop in variables(fastest) else 0
+
+    def stride(self, ref: Ref, loop: str) -> int:
+        return {0: STILL, 1: CONTIGUOUS, -1: CONTIGUOUS, None: STRIDED}.get(self.step(ref, loop), STRIDED)
 
     def is_irregular(self, ids: Iterable[str], loop: str) -> bool:
         """Whether data bounds or ends a loop inside this one, so that its iterations cannot go in step."""

@@ -69,7 +69,7 @@ class Workbench:
         # Splits and tags leave this as it is, so it knows loops by their earlier names until it is renewed.
         self.survey = Survey(kernel, sizes)
         refs = (ref for key in self.survey.rank for ref in self.survey.refs(key) if ref.name in kernel.arg_dict)
-        self.streams_memory = any(self.bytes_of(ref) > 2 * host.cache_bytes(2) for ref in refs)
+        self.streams_memory = any(self.bytes_of(ref) > 2 * host.cpu().l2_bytes for ref in refs)
 
     def bytes_of(self, ref: Ref) -> float:
         """How much of its array a reference walks, roughly."""

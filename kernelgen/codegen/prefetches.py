@@ -24,15 +24,15 @@ from kernelgen.codegen.nodes import (
     Var,
     condition,
     names_in,
+    operands,
     scoped,
     statements_in,
     subvalues,
 )
 from kernelgen.codegen.vector_values import memory_step
 from kernelgen.ir.expr import Expr
-from kernelgen.ir.linear import compare, difference, multiply
+from kernelgen.ir.linear import add, compare, difference, multiply
 
-CACHE_LINE = 64
 _MOST_PREFETCHES = 16
 # A run of a loop that is this many distances long asks for its own elements. A shorter one asks for the next run's.
 _LONG_RUN = 4
@@ -44,8 +44,18 @@ def _loads(body: Iterable[Statement]) -> Iterator[Load]:
         if isinstance(statement, Block):
             yield from _loads(statement.body)
         elif isinstance(statement, (Assign, Let)):
-            loads = (value for value in subvalues(statement.value) if isinstance(value, Load))
-            yield from (load for load in loads if load.lanes > 1 and not load.mask)
+            for value in subvalues(statement.value):
+                if isinstance(value, Load) and value.lanes > 1 and not value.mask:
+                    yield value
+                elif isinstance(value, Op) and value.name.startswith("load_every_"):
+                    yield from _shuffled(value)
+
+
+def _shuffled(op: Op) -> Iterator[Load]:
+    first = operands(op.args[0])[0]
+    if isinstance(first, Load) and first.buffer.strides[-1] == 1 and isinstance(last := first.index[-1], Index):
+        for k in range(int(op.name[-1])):
+            yield replace(first, index=(*first.index[:-1], Index(add(last.expr, k * op.lanes))), lanes=op.lanes)
 
 
 def _gaps(one: Load, other: Load) -> list[int] | None:
@@ -61,7 +71,7 @@ def _fronts(loads: Sequence[Load], outer: For | None) -> list[Load]:
             return False
         moves = [bool(outer and outer.name in names_in(axis)) for axis in load.index[:-1]]
         if not any(gaps[:-1]):
-            return 0 < gaps[-1] * load.dtype.itemsize < CACHE_LINE and gaps[-1] % load.lanes != 0
+            return 0 < gaps[-1] <= load.lanes // 2
         is_walked = all(gap >= 0 and (has_moved or not gap) for gap, has_moved in zip(gaps, moves, strict=False))
         return is_walked and abs(gaps[-1]) < load.lanes and memory_step(load, outer.name) in load.buffer.strides  # type: ignore[union-attr]
 

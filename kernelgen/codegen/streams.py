@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from kernelgen.codegen.nodes import (
     Assign,
-    Block,
     Buffer,
     Index,
     Let,
@@ -41,20 +40,26 @@ def outputs_to_stream(program: Program) -> frozenset[Buffer]:
     )
 
 
-def with_streams(body: Sequence[Statement], outputs: frozenset[Buffer], vector_bytes: int) -> tuple[Statement, ...]:
-    """Marks the stores of whole vectors that a loop makes in each iteration, at addresses known in front of it."""
+def _whole_stores(body: Sequence[Statement]) -> list[Load]:
+    """The stores of whole vectors that a loop makes in each iteration, at addresses that are known in front of it."""
     declared = {statement.target.name for statement in statements_in(body) if isinstance(statement, Let)}
+    targets = (statement.target for statement in body if isinstance(statement, Assign))
+    return [
+        store
+        for store in targets
+        if isinstance(store, Load) and store.lanes > 1 and not store.mask
+        if all(isinstance(axis, Index) for axis in store.index) and declared.isdisjoint(names_in(store))
+    ]
 
-    def marked(statement: Statement) -> Statement:
-        if isinstance(statement, Block):
-            return Block(tuple(map(marked, statement.body)))
-        if isinstance(statement, Assign) and isinstance(store := statement.target, Load) and store.buffer in outputs:
-            is_whole = not store.mask and store.lanes * store.dtype.itemsize == vector_bytes
-            is_known = all(isinstance(axis, Index) for axis in store.index) and declared.isdisjoint(names_in(store))
-            return replace(statement, target=replace(store, is_streamed=is_whole and is_known))
-        return statement
 
-    return tuple(map(marked, body))
+def with_streams(body: Sequence[Statement], outputs: frozenset[Buffer], vector_bytes: int) -> tuple[Statement, ...]:
+    stores = [s for s in _whole_stores(body) if s.buffer in outputs and s.lanes * s.dtype.itemsize == vector_bytes]
+    return tuple(
+        replace(statement, target=replace(statement.target, is_streamed=True))
+        if isinstance(statement, Assign) and isinstance(statement.target, Load) and statement.target in stores
+        else statement
+        for statement in body
+    )
 
 
 def streams_in(body: Iterable[Statement]) -> list[Load]:

@@ -32,6 +32,8 @@ from kernelgen.codegen.nodes import (
 from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, terms
 
+# Elements this far apart are loaded as whole vectors, and then shuffled together.
+SHORT_STEPS = (2, 3, 4)
 BYTE: DType = np.dtype(np.uint8)
 # The operations that printers have no vector form for are done lane by lane.
 WHOLE_VECTOR = {"+", "minus", "*", "/", "neg", "&", "|", "^", "~", "power2", "power3", "power4", "shift<<", "shift>>"}
@@ -260,7 +262,10 @@ class Vectorizer:
             return self.reversed(
                 Load(load.buffer, self.at_last_lane(index), load.dtype, self.lanes, mask and self.reversed(mask))
             )
-        self.lane_by_lane.add(f"loads of {load.buffer.name}")
+        if step in SHORT_STEPS and not mask and self.lanes >= 4:
+            first = Op("address", (replace(load, index=index),), load.dtype)
+            return self.op(f"load_every_{step}", load.dtype, first)
+        self.lane_by_lane.update([f"loads of {load.buffer.name}"] if step not in SHORT_STEPS else ())
         mask = mask or self.mask_for(self.lanes_below(self.lanes), load.dtype)
         assert mask is not None
         if step is not None:

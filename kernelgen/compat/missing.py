@@ -19,7 +19,7 @@ _REASONS = {
     "infer_arg_descr make_program": "a kernel is a program already, and its calls are matched when it is compiled",
     "clear_in_mem_caches": "compiled code lives as long as its kernel",
     "generate_body GeneratedProgram ASTBuilderBase": "emit gives the source",
-    "show_dependency_graph": "get_dot_dependency_graph gives the graph",
+    "show_dependency_graph": "dependency_graph gives the graph",
     "remove_predicates_from_insn HappensAfter": "use map_instructions",
     "find_rules_matching find_one_rule_matching": "a kernel's `substitutions` has its rules",
     "MemoryOrdering MemoryScope OrderedAtomic VarAtomicity": "atomics are relaxed updates; use AtomicUpdate",

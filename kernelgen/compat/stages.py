@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
-from kernelgen.analysis.tree import Loop, Node, tree_as_listed
+from kernelgen.analysis.tree import tree_as_listed
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
+from kernelgen.pictures.graph import dot_text
 from kernelgen.signatures import checked, name_list
 from kernelgen.transform.check import check
 from kernelgen.transform.declare import infer_unknown_types
@@ -67,22 +66,4 @@ def get_dot_dependency_graph(
 ) -> str:
     """The instructions and their dependencies, for Graphviz. With `iname_cluster`, loops are boxes around them."""
     require_kernel(kernel, "get_dot_dependency_graph")
-    lines: list[str] = []
-
-    def quoted(text: object) -> str:
-        return json.dumps(str(text), ensure_ascii=False)
-
-    def draw(node: Node, indent: str) -> None:
-        if isinstance(node, Instruction):
-            label = node.id if use_insn_id else kernel.shown(node)
-            lines.append(f"{indent}{quoted(node.id)} [label={quoted(label)}, shape=box];")
-        elif isinstance(node, Loop):
-            lines.append(f"{indent}subgraph cluster_{len(lines)} {{ label={quoted(node.name)};")
-            for child in node.body:
-                draw(child, indent + "  ")
-            lines.append(f"{indent}}}")
-
-    for node in tree_as_listed(kernel.instructions) if iname_cluster else kernel.instructions:
-        draw(node, "  ")
-    lines += [f"  {quoted(key)} -> {quoted(i.id)};" for i in kernel.instructions for key in sorted(i.depends_on)]
-    return "\n".join((f"digraph {quoted(kernel.name)} {{", *lines, "}"))
+    return dot_text(kernel, tree_as_listed(kernel.instructions) if iname_cluster else kernel.instructions, use_insn_id)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from kernelgen.autoschedule.entry import Threads, scheduled
 from kernelgen.autoschedule.workbench import Choices
 from kernelgen.cache import cached
+from kernelgen.config import is_reproducible
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.ir.expr import Reduction, walk
 from kernelgen.ir.kernel import Kernel
@@ -53,5 +54,6 @@ def automatic(kernel: Kernel, lowered: Lowered, target: str, hints: Mapping[str,
     is_opaque = bool(lowered.open_loops) or any(nest.kind == "while" for nest in lowered.nests)
     threads = Threads(parallel is not False, wished, bool(wished) and is_opaque)
     sizes = dict.fromkeys(kernel.parameters, 1) | dict(hints)
-    key = ("schedule", kernel.fingerprint(), target, repr((hints, sorted(wished), parallel)), host.cpu_description())
+    facts = hints, sorted(wished), parallel, host.cpu(), is_reproducible.get()
+    key = ("schedule", kernel.fingerprint(), target, repr(facts))
     return cached(key, lambda: replace(scheduled(kernel, target, sizes, Choices(), threads=threads), previous=None))

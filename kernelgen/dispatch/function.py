@@ -14,6 +14,7 @@ from kernelgen.compilation import TARGETS
 from kernelgen.dispatch.annotation import Annotation, annotate
 from kernelgen.dispatch.arguments import argument_kind, describe, device_of, leaves, outline, with_overlaps
 from kernelgen.dispatch.declared import Signature, declared_dtype, signatures_from
+from kernelgen.dispatch.pickling import reduced
 from kernelgen.dispatch.shortcuts import Shortcut, shortcut_to
 from kernelgen.dispatch.version import Schedule, Version, Wishes
 from kernelgen.errors import ArgumentError, KernelgenError, unknown
@@ -26,6 +27,7 @@ from kernelgen.frontend.python.markers import Jitted
 from kernelgen.frontend.python.pipeline import typed_graph
 from kernelgen.frontend.python.source import Watched, lines_of, source_of
 from kernelgen.ir.kernel import Kernel, Options
+from kernelgen.runtime.exchange import adopted
 from kernelgen.signatures import checked
 
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -101,6 +103,9 @@ class JitFunction(Jitted):
     def __repr__(self) -> str:
         return f"<jitted function {self.py_func.__qualname__}>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return reduced(self, (self.py_func, self._signatures, self._locals, self._target, self._inline, self._wishes))
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
@@ -116,14 +121,14 @@ class JitFunction(Jitted):
             if result is not NotImplemented:
                 return result
         with self._lock:
-            call = self._prepared(args)
+            call = self._prepared(tuple(map(adopted, self._names, args)))
             if call.version not in self._shortcuts:
                 self._shortcuts[call.version] = shortcut_to(call.version)
                 self._ways_in = tuple(filter(None, reversed(self._shortcuts.values())))
         return call.version.run(call.inputs, call.values, call.sizes)
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        values = self._bind(*args, **kwargs)
+        values = tuple(map(adopted, self._names, self._bind(*args, **kwargs)))
         for is_exact in (True, False) if self._signatures else ():
             for signature in self._signatures:
                 if all(
@@ -169,7 +174,7 @@ class JitFunction(Jitted):
         versions.append(version)
         return version, sizes
 
-    def _prepared(self, args: Sequence[Any]) -> _Call:
+    def _inputs(self, args: Sequence[Any]) -> tuple[_Typed, list[Input], list[Any]]:
         if (kinds := self._kinds(args)) not in self._typed:
             graph = typed_graph(self, kinds, watched := Watched(), self._wishes.settings, self._wishes.options)
             self._typed[kinds] = _Typed(graph, watched)
@@ -179,7 +184,10 @@ class JitFunction(Jitted):
             *(leaf for name, value in zip(self._names, args, strict=True) for leaf in leaves(name, value)),
             *typed.graph.captured,
         ]
-        inputs, values = [describe(name, value) for name, value in named], [value for _, value in named]
+        return typed, [describe(name, value) for name, value in named], [value for _, value in named]
+
+    def _prepared(self, args: Sequence[Any]) -> _Call:
+        typed, inputs, values = self._inputs(args)
         target = self._target or next(filter(None, map(device_of, values)), "c")
         version, sizes = self._version(typed, target, inputs)
         if (overlapping := with_overlaps(inputs, values, version.written)) != inputs:
@@ -188,6 +196,13 @@ class JitFunction(Jitted):
             version, sizes = self._version(typed, target, inputs := overlapping)
         self._latest = version
         return _Call(version, inputs, values, sizes)
+
+    def _apart(self, args: Sequence[Any], target: str) -> Version:
+        """A version that no call of this function will use, and that takes no step for constant."""
+        with self._lock:
+            typed, inputs, _ = self._inputs(args)
+        wishes = replace(self._wishes, settings=replace(self._wishes.settings, pins_steps=False))
+        return Version(typed.graph, inputs, target, wishes)
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         if self._signatures and not (args or kwargs):

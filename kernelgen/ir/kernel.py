@@ -24,6 +24,7 @@ from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 
 T = TypeVar("T")
+_MOST_STATES_PICKLED = 40
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,13 @@ class Kernel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run as loopy does: `event, outputs = knl(queue, a=a)`."""
         return self.methods["call"](self, *args, **kwargs)
+
+    def _repr_html_(self) -> str:
+        page: str = self.methods["as_html"](self)
+        return page
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(self.methods["loop_nest"](self))
 
     def executor(self, *args: Any, entrypoint: str | None = None) -> Any:
         return self.methods["executor"](self[entrypoint or self.name], *args)
@@ -330,7 +338,9 @@ class Kernel:
         return hash((self.name, len(self.instructions), len(self.args)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
+        state = {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
+        # Pickle would recurse through all the earlier states. Without them, a refusal blames the last step.
+        return state | {"previous": None} if len(self.history) > _MOST_STATES_PICKLED else state
 
     def _contents(self) -> tuple[object, ...]:
         return self.fingerprint(), dict(self.callables_table), self.target

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import shlex
 import shutil
 import subprocess
@@ -18,7 +17,7 @@ from kernelgen.cache import cached
 from kernelgen.config import timed
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.kernel import Options
-from kernelgen.runtime.host import cpu_description
+from kernelgen.runtime.host import cpu_description, native_cpu
 
 _INSTALL = "Install gcc or clang (on Debian and Ubuntu: apt install gcc), or name a compiler in the CC variable."
 _OMP_PAUSE_SOFT = 1
@@ -26,13 +25,8 @@ _paused_runtimes: set[int] = set()
 
 
 def compiler_flags(options: Options, uses_threads: bool) -> list[str]:
-    flags = ["-O3", "-pipe", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math"]
+    flags = [*native_cpu().flags(is_gcc=True), "-pipe", "-fPIC", "-shared"]
     flags.append(f"-ffp-contract={'fast' if options.fma else 'off'}")
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        # gcc prefers half the width, and for AMD it avoids FMA in sums. clang ignores the parameter.
-        flags += ["-march=native", "-mprefer-vector-width=512", "--param=avoid-fma-max-bits=0"]
-    else:
-        flags.append("-mcpu=native")
     if options.fastmath:
         # Not -ffast-math, which would drop the tests for NaN and set flush-to-zero for the process.
         flags += ["-fassociative-math", "-freciprocal-math", "-fno-signed-zeros"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import pickle
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +20,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.binding import Binder, Binding, host_array, scalar_value
+from kernelgen.runtime.exchange import adopted
 from kernelgen.schedule.plan import completed
 from kernelgen.transform.check import legal_plan
 
@@ -66,6 +69,13 @@ class CompiledKernel:
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name!r} compiled for {self.target}>"
 
+    def _repr_html_(self) -> str:
+        return self.kernel.with_types(self._latest_types or {})._repr_html_()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The kernel travels, and is compiled for the machine where it lands. A queue or a stream stays behind."""
+        return _rebuilt, (type(self), pickle.dumps(replace(self.kernel, previous=None)))
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs)
 
@@ -90,7 +100,7 @@ class CompiledKernel:
         values = self._binder.named(args, kwargs)
         declared = self.kernel.arg_dict
         scalars = {n: scalar_value(arg, v) for n, v in values.items() if isinstance(arg := declared[n], Scalar)}
-        return {name: value for name, value in values.items() if name not in scalars}, scalars
+        return {name: adopted(name, value) for name, value in values.items() if name not in scalars}, scalars
 
     def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> Mapping[str, Any]:
         """Run on host arrays, and return at least the outputs."""
@@ -156,3 +166,9 @@ class CompiledKernel:
         self._latest_types = types
         if self.kernel.options.write_code:
             print(code)
+
+
+@functools.lru_cache(maxsize=64)
+def _rebuilt(kind: type[CompiledKernel], content: bytes) -> CompiledKernel:
+    """A worker that gets the same kernel with each task loads it once."""
+    return kind(pickle.loads(content))

@@ -1,4 +1,4 @@
-"""The CPU that this process runs on."""
+"""The CPU that this process runs on, or that it builds for."""
 
 from __future__ import annotations
 
@@ -6,7 +6,13 @@ import functools
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.runtime.cpus import KNOWN_CPUS, Cpu
 
 
 @functools.cache
@@ -23,22 +29,11 @@ def cpu_name() -> str:
     """With what decides which schedule is the fastest."""
     names = re.findall(r"^(?:model name|CPU part)\s*: *(.*)$", cpu_description(), re.M)
     threads = os.environ.get("OMP_NUM_THREADS") or os.cpu_count()
-    sizes = f"vectors of {vector_bytes()} bytes, L2 of {cache_bytes(2) // 1024} KiB"
+    sizes = f"vectors of {vector_bytes()} bytes, L2 of {cpu().l2_bytes // 1024} KiB"
     return f"{(*names, platform.machine())[0]}, {threads} threads, {sizes}"
 
 
-def vector_bytes() -> int:
-    """The width of this CPU's vectors, for choosing tile sizes."""
-    features = cpu_description().split()
-    return 64 if "avx512dq" in features else 32 if "avx2" in features else 16
-
-
-@functools.cache
-def cache_bytes(level: int) -> int:
-    """The size of one core's data cache at level 1 or 2, or of the shared one at level 3.
-
-    Where Linux does not tell, it is a common one.
-    """
+def _cache_bytes(level: int, usual: int) -> int:
     for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
         found, kind, size = (
             (folder / name).read_text().strip() if (folder / name).exists() else ""
@@ -46,8 +41,36 @@ def cache_bytes(level: int) -> int:
         )
         if found == str(level) and kind != "Instruction" and size.endswith("K"):
             return 1024 * int(size[:-1])
-    return {1: 32, 2: 512, 3: 32768}[level] * 1024
+    return usual
 
 
-def vector_registers() -> int:
-    return 32 if vector_bytes() == 64 or platform.machine().lower() in ("aarch64", "arm64") else 16
+@functools.cache
+def native_cpu() -> Cpu:
+    """Where Linux does not tell a cache's size, it is a common one."""
+    features, is_arm = cpu_description().split(), platform.machine().lower() not in ("x86_64", "amd64")
+    width = 64 if "avx512dq" in features else 32 if "avx2" in features else 16
+    return Cpu("native", width, _cache_bytes(2, 512 << 10), _cache_bytes(3, 32 << 20), is_arm)
+
+
+_chosen: ContextVar[Cpu | None] = ContextVar("cpu", default=None)
+
+
+def cpu() -> Cpu:
+    """The one that schedules and vectors are made for."""
+    return _chosen.get() or native_cpu()
+
+
+@contextmanager
+def building_for(name: str) -> Iterator[Cpu]:
+    if name not in ("native", *KNOWN_CPUS):
+        raise KernelgenError(unknown("CPU", name, ("native", *KNOWN_CPUS)))
+    token = _chosen.set(KNOWN_CPUS.get(name))
+    try:
+        yield cpu()
+    finally:
+        _chosen.reset(token)
+
+
+def vector_bytes() -> int:
+    """The width of the CPU's vectors, for choosing tile sizes. Under `kernelgen emit --cpu`, it is that CPU's."""
+    return cpu().vector_bytes

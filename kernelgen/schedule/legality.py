@@ -158,6 +158,11 @@ class _Checker:
         first, second = requirement.first, requirement.second
         return Violation(describe_pair(self.kernel, first, second, region, requirement.written) + reason)
 
+    def overtaking(self, one: Instruction, other: Instruction) -> Region:
+        """Where the other now runs first, if all loops run in order."""
+        is_earlier = self.order.rank[other.id] < self.order.rank[one.id]
+        return precedes(self.order.shared(one.id, other.id), is_earlier, (SECOND, FIRST))
+
     def check_order(self) -> None:
         for name in sorted(self.kernel.written_variables):
             temporary = self.kernel.temporary_variables.get(name)
@@ -167,14 +172,8 @@ class _Checker:
                 if commute(*pair) or self._keeps_its_place(pair[0].instruction, pair[1].instruction):
                     continue
                 for first, second in dict.fromkeys((pair, pair[::-1])):
-                    one, other = first.instruction, second.instruction
-                    overtakes = precedes(
-                        self.order.shared(one.id, other.id),
-                        self.order.rank[other.id] < self.order.rank[one.id],
-                        (SECOND, FIRST),
-                    )
                     for requirement in self.requirements(first, second):
-                        region = requirement.region & overtakes
+                        region = requirement.region & self.overtaking(first.instruction, second.instruction)
                         if not region.is_empty:
                             raise self._refuse(requirement, region, _reordering(first, second))
 
@@ -267,6 +266,21 @@ def check_tree(kernel: Kernel, tree: Sequence[Node], extents: Mapping[str, Exten
     checker.check_address_spaces(extents)
     check_aliases(kernel, checker.order)
     DataBounds(kernel, checker.order)
+
+
+def dependences_of(
+    kernel: Kernel, tree: Sequence[Node]
+) -> Iterator[tuple[tuple[Instruction, Instruction], Region, Region]]:
+    """Two written instructions, where the first must precede the second, and where the tree does not see to that."""
+    checker = _Checker(kernel, tree)
+    pairs = (pair for name in sorted(kernel.written_variables) for pair in conflicts(checker.refs[name]))
+    for first, second in (way for pair in pairs if not commute(*pair) for way in dict.fromkeys((pair, pair[::-1]))):
+        shared = checker.order.shared(first.instruction.id, second.instruction.id)
+        races = (crossing(first, second, shared[:k], (n,)) for k, n in enumerate(shared) if kernel.tag(n).is_parallel)
+        lost = Region.union((checker.overtaking(first.instruction, second.instruction), *races))
+        for found in checker.requirements(first, second):
+            if found.written:
+                yield found.written, found.region, found.region & lost
 
 
 def check_order_alone(kernel: Kernel, tree: Sequence[Node]) -> None:

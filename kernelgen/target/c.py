@@ -194,31 +194,42 @@ class CPrinter(SimdPrinter):
         count = multiply(*(add(difference(loop.last, loop.first), 1) for loop in nest))
         return f"dynamic, kg_chunk({self.text(Index(count))})"
 
-    def allocate(self, allocation: Allocation) -> Iterator[str]:
+    def bytes_for(self, allocation: Allocation) -> str:
+        """A size past all memory stays one, rather than wrap."""
         times = self.define(
             "kg_times",
             "int64_t",
             "int64_t a, int64_t b",
             "const int64_t too_much = (int64_t)1 << 62;\nreturn b < 1 ? a : a > too_much / b ? too_much : a * b;",
         )
-        self.define("kg_scratch", "void*", "int64_t bytes", _SCRATCH)
         buffer = allocation.buffer
         sizes = []
         for user in (buffer, *allocation.followers):
             sizes.append(str(buffer.dtype.itemsize))
             for extent in user.shape:
                 sizes[-1] = f"{times}({sizes[-1]}, {self.index(extent)[0]})"
-        size = functools.reduce(lambda a, b: f"{self.helper('max', INT64)}({a}, {b})", dict.fromkeys(sizes))
+        return functools.reduce(lambda a, b: f"{self.helper('max', INT64)}({a}, {b})", dict.fromkeys(sizes))
+
+    def allocate(self, allocation: Allocation) -> Iterator[str]:
+        self.define("kg_scratch", "void*", "int64_t bytes", _SCRATCH)
+        buffer = allocation.buffer
         length = self.names[buffer.name + _BYTES]
-        yield f"const int64_t {length} = ({size} + 63) / 64 * 64;"
+        yield f"const int64_t {length} = ({self.bytes_for(allocation)} + 63) / 64 * 64;"
         if allocation.per_thread:
-            total = f"{times}({length}, omp_get_max_threads())" if uses_threads(self.program) else length
+            total = f"kg_times({length}, omp_get_max_threads())" if uses_threads(self.program) else length
             yield f"char *{self.pointer(allocation)} = kg_scratch({total});"
         else:
             yield f"{self.parameter(buffer)} = kg_scratch({length});"
 
     def pointer(self, allocation: Allocation) -> str:
         return self.names[allocation.buffer.name + "'pool" * allocation.per_thread]
+
+    def opening_lines(self, used: set[str]) -> Iterator[str]:
+        for argument in self.program.arguments:
+            if argument.name not in used:
+                yield f"(void){self.outer_name(argument)};"
+            elif self.outer_name(argument) != self.names[argument.name]:
+                yield f"const int64_t {self.names[argument.name]} = (int64_t){self.outer_name(argument)};"
 
     def function_body(self) -> Iterator[str]:
         program = self.program
@@ -228,11 +239,7 @@ class CPrinter(SimdPrinter):
         for buffer in (*allocated, *(a for a in program.arguments if a.name in used)):
             used |= variables(*buffer.strides, buffer.offset) if isinstance(buffer, Buffer) else set()
         used |= variables(*(extent for buffer in (*allocated, *streamed) for extent in buffer.shape))
-        for argument in program.arguments:
-            if argument.name not in used:
-                yield f"(void){self.outer_name(argument)};"
-            elif self.outer_name(argument) != self.names[argument.name]:
-                yield f"const int64_t {self.names[argument.name]} = (int64_t){self.outer_name(argument)};"
+        yield from self.opening_lines(used)
         for buffer in streamed:
             size = " * ".join([f"{buffer.dtype.itemsize}.0", *(self.text(Index(n), UNARY) for n in buffer.shape)])
             yield f"const bool {self.names[buffer.name + IS_LARGE]} = {size} > {program.options.stream_threshold};"
@@ -254,15 +261,24 @@ class CPrinter(SimdPrinter):
         is_narrow = argument.name in self.program.integers and argument.dtype != INT64
         return self.names[argument.name + "'given" * is_narrow]
 
+    def leading_parameters(self) -> dict[str, str]:
+        """Those in front of the kernel's own, as name -> declaration."""
+        return {}
+
+    def definition(self, function: str, linkage: str = "") -> str:
+        own = (self.parameter(argument, self.outer_name(argument)) for argument in self.program.arguments)
+        parameters = ", ".join([*self.leading_parameters().values(), *own]) or "void"
+        return "\n".join([f"{linkage}int {function}({parameters})", "{", *indented(self.function_body()), "}"])
+
+    def includes(self) -> list[str]:
+        heap = ["#include <stdlib.h>", "#ifdef __linux__\n#include <sys/mman.h>\n#endif"]
+        standard = ["#include <math.h>", "#include <stdbool.h>", "#include <stdint.h>"]
+        return standard + heap * bool(self.program.allocations) + [_THREADS] * uses_threads(self.program)
+
     def source(self, function: str, linkage: str = "", caller: str = "") -> Source:
         """`caller` is more text for the end of the file. It may use this printer's helpers."""
-        program = self.program
-        parameters = ", ".join(self.parameter(a, self.outer_name(a)) for a in program.arguments) or "void"
-        text = "\n".join([f"{linkage}int {function}({parameters})", "{", *indented(self.function_body()), "}"])
-        head = ["#include <math.h>", "#include <stdbool.h>", "#include <stdint.h>"]
-        head += ["#include <stdlib.h>", "#ifdef __linux__\n#include <sys/mman.h>\n#endif"] * bool(program.allocations)
-        head += [_THREADS] * uses_threads(program) + [_CONTRACTION_OFF] * (not program.options.fma)
-        head += gcc_workarounds(program)
+        program, text = self.program, self.definition(function, linkage)
+        head = [*self.includes(), *[_CONTRACTION_OFF] * (not program.options.fma), *gcc_workarounds(program)]
         code = self.assembled(head, [text, caller])
         declared = ", ".join(self.parameter(argument, is_restricted=False) for argument in program.arguments) or "void"
         guard = f"KERNELGEN_{function}_H"

@@ -142,10 +142,10 @@ class DevicePrinter(AtomicPrinter):
         )
         return DeviceFunction(call.name, symbol, tuple(arguments), call.lanes, local_bytes, private_bytes)
 
-    def source(self, stem: str) -> tuple[Source, list[DeviceFunction]]:
+    def functions(self, stem: str) -> Iterator[tuple[DeviceFunction, str, str]]:
+        """Each with its declaration and its body."""
         calls = [statement for statement in statements_in(self.program.body) if isinstance(statement, DeviceCall)]
         functions = [self.function(call, f"{stem}_{k}" if k else stem) for k, call in enumerate(calls)]
-        texts, declarations = [], list(self.shape_comments())
         for call, function in zip(calls, functions, strict=True):
             # A comment needs no helpers.
             helpers = dict(self.definitions)
@@ -155,9 +155,13 @@ class DevicePrinter(AtomicPrinter):
             signature = (
                 f"{self.opening(function)} {function.symbol}({', '.join(map(self.parameter, function.arguments))})"
             )
-            texts.append("\n".join([comment, signature, "{", *indented(self.statements(call.body)), "}"]))
-            declarations += ["", comment, f"{signature};"]
-        code = self.assembled([], texts)
+            yield function, f"{comment}\n{signature}", "\n".join(["{", *indented(self.statements(call.body)), "}"])
+
+    def source(self, stem: str) -> tuple[Source, list[DeviceFunction]]:
+        declarations, found = list(self.shape_comments()), list(self.functions(stem))
+        declarations += (f"\n{declaration};" for _, declaration, _ in found)
+        code = self.assembled([], [f"{declaration}\n{body}" for _, declaration, body in found])
+        functions = [function for function, *_ in found]
         head = "".join(f"{line}\n" for line in self.head())
         return Source(f"{head}\n{code}".lstrip(), "\n".join([*self.typedefs(), *declarations, ""])), functions
 

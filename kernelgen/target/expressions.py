@@ -37,6 +37,7 @@ class ExpressionPrinter:
 
     type_names: ClassVar[Mapping[str, str]]
     helper_qualifier: ClassVar[str] = "static inline"
+    helper_attributes: ClassVar[str] = ""
     float_suffix: ClassVar[str] = "f"
     long_suffix: ClassVar[str] = "LL"
     status_type: ClassVar[str] = "int *"
@@ -92,7 +93,9 @@ class ExpressionPrinter:
 
     def define(self, name: str, result: str, parameters: str, body: str) -> str:
         lines = "".join(f"{line}\n" if line.startswith("#") else f"  {line}\n" for line in body.splitlines())
-        self.definitions.setdefault(name, f"{self.helper_qualifier} {result} {name}({parameters})\n{{\n{lines}}}")
+        self.definitions.setdefault(
+            name, f"{self.helper_qualifier}{self.helper_attributes} {result} {name}({parameters})\n{{\n{lines}}}"
+        )
         return name
 
     def math_suffix(self, dtype: DType) -> str:

@@ -71,10 +71,14 @@ _FAULTS = (
 )
 
 
+def gcc_faults(program: Program) -> dict[str, str]:
+    """The switch against each fault that a program could meet, with its reason."""
+    return {switch: f"gcc 12's vectoriser {fault}." for may_meet, switch, fault in _FAULTS if may_meet(program)}
+
+
 def gcc_workarounds(program: Program) -> Iterator[str]:
-    for may_meet, switch, fault in _FAULTS:
-        if may_meet(program):
-            yield "#if defined(__GNUC__) && !defined(__clang__)"
-            yield f"/* gcc 12's vectoriser {fault}. */"
-            yield f'#pragma GCC optimize("{switch}")'
-            yield "#endif"
+    for switch, reason in gcc_faults(program).items():
+        yield "#if defined(__GNUC__) && !defined(__clang__)"
+        yield f"/* {reason} */"
+        yield f'#pragma GCC optimize("{switch}")'
+        yield "#endif"

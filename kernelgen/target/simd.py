@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelgen.codegen.nodes import Assign, DType, Load, Op, Statement, Value, Var
+from kernelgen.codegen.nodes import Assign, Buffer, DType, Load, Op, Statement, Value, Var
 from kernelgen.codegen.vector_values import VECTOR_MATH, mask_dtype
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.target.atomics import AtomicPrinter
@@ -16,6 +16,7 @@ from kernelgen.target.helpers import WORDS
 
 # After an array's name: whether its size is past the option `stream_threshold`.
 IS_LARGE = "'is_large"
+_SHORTEST_ALIGNED_RUN = 24
 _OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
 # The functions that glibc has for vectors, each with its first version 2.x. They are within 4 ulp.
 _VECTOR_MATH = {
@@ -144,8 +145,9 @@ class SimdPrinter(AtomicPrinter):
             assert isinstance(store, Load)
             size = store.dtype.itemsize
             body = f"const int64_t gap = (int64_t)(-(uintptr_t)p % {size * store.lanes} / {size});\n"
-            body += "return gap < most ? gap : most;"
-            helper = self._define(name, store.dtype, store.lanes, "int64_t", "const $T *p, int64_t most", body)
+            # In a short run, one more masked vector costs more than it saves.
+            body += f"return count < {_SHORTEST_ALIGNED_RUN * store.lanes} ? 0 : gap;"
+            helper = self._define(name, store.dtype, store.lanes, "int64_t", "const $T *p, int64_t count", body)
             return f"({self.text(args[1], SUM)} > 0 ? {helper}({self._address(store)}, {self.text(args[1])}) : 0)", ATOM
         if name == "any":
             body = "$T found = 0;\n$each found |= mask[k];\nreturn found != 0;"
@@ -193,6 +195,8 @@ class SimdPrinter(AtomicPrinter):
                     "power4": replace(square, args=(square, square)),
                 }
                 return define(f"$V {self.text(a)}", f"return {self.text(power[name])};")
+            case "load_every_2" | "load_every_3" | "load_every_4":
+                return define("const $T *p", self._shuffled_load(dtype, lanes, int(name[-1])))
             case "load_every":
                 return define(
                     "const $T *p, int64_t step, $M mask",
@@ -203,6 +207,21 @@ class SimdPrinter(AtomicPrinter):
                 body = "$V v = {0};\n$each\n  if (mask[k]) v[k] = p[(int64_t)index[k] * step];\nreturn v;"
                 return define(parameters, body, f"gather_by_{short_name(op.args[1].dtype)}")
         return self._each(op, WORDS.get(name, name))
+
+    def _shuffled_load(self, dtype: DType, lanes: int, step: int) -> str:
+        """The last vector ends at the last element that is wanted, so nothing past that is read."""
+        load = self._mover(Load(Buffer("", dtype, (), ()), (), dtype, lanes), is_store=False)
+        starts = [min(k * lanes, step * (lanes - 1) + 1 - lanes) for k in range(step)]
+        lines, places = [f"$V v = {load}(p);"], [step * k for k in range(lanes)]
+        for number, start in enumerate(starts[1:]):
+            kept = places if number == 0 else range(lanes)
+            picks = (
+                lanes + at - start if 0 <= at - start < lanes else old % lanes
+                for at, old in zip(places, kept, strict=True)
+            )
+            lines.append(f"v = __builtin_shufflevector(v, {load}(p + {start}), {', '.join(map(str, picks))});")
+        plain = f"return ($V){{{', '.join(f'p[{at}]' for at in places)}}};"
+        return "\n".join(["#if __has_builtin(__builtin_shufflevector)", *lines, "return v;", "#else", plain, "#endif"])
 
     def _each(self, op: Op, word: str) -> str:
         """A helper that does a scalar operation on each lane."""
@@ -221,5 +240,6 @@ class SimdPrinter(AtomicPrinter):
             has_it = f"defined(__GLIBC__) && defined({feature}) && __GLIBC_MINOR__ >= {_VECTOR_MATH[op.name]}"
             has_it = f"defined(__x86_64__) && {has_it}"
             call = f"extern $V {symbol}({parameters}) __attribute__((const));\nreturn {symbol}({operands});"
+            word = f"fast_{word}"
             body = f"#if {has_it}\n{call}\n#else\n{body}\n#endif"
         return self._define(word, op.dtype, op.lanes, "$V", parameters, body)

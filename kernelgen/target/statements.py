@@ -202,8 +202,18 @@ class Printer(ExpressionPrinter):
         body = [f"{kind} {name}[1];", *printer.statements(program.body), f"return {name}[0];"]
         return "\n".join([opening.strip(), "{", *indented(body), "}"])
 
+    def prelude(self) -> list[str]:
+        """What stands between the helpers and the kernel's own functions."""
+        tables, subroutines = (self.table(*table) for table in self.program.tables), self.program.subroutines
+        return [*self.program.preambles, *tables, *map(self.subroutine, subroutines)]
+
+    def prefix_tables(self, prefix: str) -> None:
+        """For a file in which another kernel may have a table of the same name."""
+        self.names.identifiers |= {
+            buffer.name: f"kg_{prefix}_{self.names[buffer.name]}" for buffer, _ in self.program.tables
+        }
+
     def assembled(self, head: Iterable[str], functions: Iterable[str]) -> str:
         """The head, then the helpers that the functions turned out to need, then the functions."""
-        tables, subroutines = (self.table(*table) for table in self.program.tables), self.program.subroutines
-        functions = [*self.program.preambles, *tables, *map(self.subroutine, subroutines), *functions]
+        functions = [*self.prelude(), *functions]
         return "\n\n".join(filter(None, ("\n".join(head), *self.definitions.values(), *functions))) + "\n"

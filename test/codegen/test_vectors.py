@@ -101,8 +101,18 @@ def test_streams_and_prefetches_at_each_alignment(monkeypatch, compiler, width, 
     assert (
         kg.emit(knl).code.count("kg_prefetch_l2(&x[(i + 1)*m + j]") == kg.emit(knl).code.count("kg_prefetch_l2(&") == 1
     )
-    assert_keeps_meaning(written, knl, "c", *({"x": random(18, m, dtype=np.float32)} for m in (0, 1, 3, 77)))
+    assert_keeps_meaning(written, knl, "c", *({"x": random(18, m, dtype=np.float32)} for m in (0, 1, 77, 401)))
 
 
 def test_an_array_that_is_read_stays_in_the_caches():
     assert "past the caches" not in explained("x[i] = 2*x[i]", float, stream_threshold=1)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("f8", 64), ("f4", 16), ("i1", 32)])
+def test_loads_with_short_steps_are_shuffles(dtype, width):
+    written = kg.make_kernel(
+        "{[i]: 0<=i<n}", "y[i] = x[2*i+1] - x[3*i]*x[4*i+2]", [kg.GlobalArg("x", dtype, "4*n"), ...]
+    )
+    knl = kg.set_options(kg.tag_inames(written, "i:vec"), vector_bytes=width)
+    assert "lane by lane" not in kg.explain(knl)
+    assert_keeps_meaning(written, knl, "c", *({"x": random(4 * n, dtype=dtype)} for n in (0, 1, 77)))

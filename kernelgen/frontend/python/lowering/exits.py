@@ -12,11 +12,13 @@ import pymbolic.primitives as p
 from kernelgen.errors import Place
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import INT64
-from kernelgen.frontend.python.lowering.results import Recipe, Results
+from kernelgen.frontend.python.lowering.results import Part, Recipe, Results
 from kernelgen.frontend.python.lowering.values import Number, Value
 from kernelgen.frontend.python.lowering.writer import Draft, Settings, Writer
+from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import Expr, TypeCast
 from kernelgen.ir.linear import FALSE, simplify
+from kernelgen.polyhedra.region import Region
 
 FIRST_CAPACITY = 64
 
@@ -28,6 +30,8 @@ class Exit:
     value: Recipe
     place: Place
     error: Callable[..., BaseException] | None = None
+    # None if it returns a view, or anything else that only Python can make.
+    parts: tuple[Part, ...] | None = None
 
 
 class TooSmall(Exception):
@@ -60,6 +64,8 @@ class ExitWriter(Writer):
         self.exits: dict[int, Exit] = {}
         self.status: Expr | None = None
         self.stops = 0
+        # The iterations and sizes at which a check fails whatever the data, if it does so for this call's sizes.
+        self.failures: list[Region] = []
         self.capacities: list[str] = []
         self._outermost: _Outermost | None = None
 
@@ -87,7 +93,7 @@ class ExitWriter(Writer):
             )
         is_plain = not (error or self.scope.loops or 0 in self.exits)
         code = 0 if is_plain else 1 + max(self.exits, default=0)
-        self.exits[code] = Exit(recipe, self.place, error)
+        self.exits[code] = Exit(recipe, self.place, error, self.results.parts.get(recipe))
         if code:
             self._stop(code, is_sudden or bool(self.scope.loops))
 
@@ -97,6 +103,8 @@ class ExitWriter(Writer):
             fails = self.sizes.linear(simplify(fails))
             if fails == FALSE or self.sizes.holds(p.LogicalNot(fails), self.scope.domain):
                 return
+            if self.sizes.is_affine(fails) and not self.scope.predicates:
+                self.failures.append(self.scope.domain & region_of(fails))
         nest = self._outermost
         if may_wait and nest and nest.may_defer and not self.sizes.is_affine(fails):
             count = self.variable("errors", INT64, is_accumulator=True, loops=())

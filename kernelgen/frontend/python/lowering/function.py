@@ -25,6 +25,7 @@ from kernelgen.ir.kernel import Assumption, Kernel
 from kernelgen.ir.linear import add, multiply
 from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import show
+from kernelgen.polyhedra.region import Region
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Lowered:
     has_status: bool
     nests: tuple[Nest, ...]
     open_loops: frozenset[str]
+    failures: tuple[Region, ...]
 
 
 class _Lowering:
@@ -213,4 +215,5 @@ def lower(graph: Graph, arguments: Sequence[Kind], inputs: Sequence[Input], sett
         w.status is not None,
         tuple(w.nests),
         frozenset(w.open_loops),
+        tuple(w.failures),
     )

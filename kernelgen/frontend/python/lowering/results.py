@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -49,6 +49,14 @@ def _corner(whole: Any, shape: Sequence[int]) -> Any:
     return found
 
 
+class Part(NamedTuple):
+    """One number or whole array in what is returned: an output of the kernel, or else a constant."""
+
+    output: str | None
+    number_type: np.dtype[Any] | None = None
+    constant: Any = None
+
+
 class Results:
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
@@ -61,6 +69,12 @@ class Results:
         self.reshaped: set[Array] = set()
         # The buffers that hold several arguments which overlap.
         self.shared_memory: set[str] = set()
+        # What each recipe returns, where C could return it too. An argument that comes back is left out.
+        self.parts: dict[Recipe, tuple[Part, ...]] = {nothing: ()}
+
+    def described(self, recipe: Recipe, *parts: Part) -> Recipe:
+        self.parts[recipe] = parts
+        return recipe
 
     def output(self, name: str) -> Recipe:
         if name not in self.outputs:
@@ -73,17 +87,18 @@ class Results:
         kind = None if value.type.weak else value.type.dtype.type
         if value.known is not None:
             known = kind(value.known) if kind else value.type.dtype.type(0).item().__class__(value.known)
-            return lambda *_: known
+            return self.described(lambda *_: known, Part(None, value.type.dtype, known))
         w.emit(variable := w.variable(stem, value.type), w.cast(value, value.type))
         self.numbers.add(variable.name)
         plain = self.output(variable.name)
-        return (lambda outputs, inputs: kind(plain(outputs, inputs))) if kind else plain
+        typed: Recipe = (lambda outputs, inputs: kind(plain(outputs, inputs))) if kind else plain
+        return self.described(typed, Part(variable.name, value.type.dtype))
 
     def array(self, array: Array) -> Recipe:
         w = self.writer
         if array in self.inputs and array.is_view:
             position = self.inputs.index(array)
-            return lambda _, inputs: inputs[position]
+            return self.described(lambda _, inputs: inputs[position])
         array = w.stored(array, "result")
         index, own = parts(array.element)[1], axes(len(array.shape))
         source = w.buffers[array.buffer].source
@@ -94,7 +109,7 @@ class Results:
         if array.buffer in self.shared_memory:
             whole = self.output(array.buffer)
         if index == own and array.shape == w.buffers[array.buffer].shape:
-            return whole
+            return self.described(whole, *[Part(array.buffer)] * (source is None))
         shape = self.recipe(tuple(map(Number, array.shape)), "result_extent")
         if array in self.reshaped:
             return lambda outputs, inputs: whole(outputs, inputs).reshape(shape(outputs, inputs))
@@ -118,7 +133,12 @@ class Results:
             raise Unsupported("a range, a slice or an iterator cannot be returned")
         if isinstance(value, tuple):
             items = [self.recipe(item, stem) for item in value]
-            return lambda outputs, inputs: tuple([item(outputs, inputs) for item in items])
+
+            def together(outputs: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, ...]:
+                return tuple([item(outputs, inputs) for item in items])
+
+            is_plain = all(item in self.parts for item in items)
+            return self.described(together, *(p for item in items for p in self.parts[item])) if is_plain else together
         if isinstance(value, (Number, Array)):
             return self.number(value, stem) if isinstance(value, Number) else self.array(value)
         return nothing if value is None else lambda *_: value

@@ -1,11 +1,9 @@
-"""The `kernelgen` command."""
+"""`kernelgen devices`."""
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
-from kernelgen.config import VERSION
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.kernel import Options
 from kernelgen.runtime import cuda_driver, host
@@ -53,7 +51,7 @@ def _cuda() -> Iterator[str]:
             yield f"not usable: {device.limits.name}: {error}"
 
 
-def _list_devices() -> None:
+def list_devices() -> None:
     finders: dict[str, Callable[[], Iterator[str]]] = {"c": _cpu, "opencl": _opencl, "cuda": _cuda}
     for target, find in finders.items():
         try:
@@ -61,12 +59,3 @@ def _list_devices() -> None:
         except ToolchainError as error:
             lines = [f"not usable: {error}"]
         print(target, *(f"  {' '.join(line.split())}" for line in lines), sep="\n")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="kernelgen", description="A code generator for loop kernels.")
-    parser.add_argument("--version", action="version", version=VERSION)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    devices = commands.add_parser("devices", help="list what each target can run on, and why the rest is not usable")
-    devices.set_defaults(run=_list_devices)
-    parser.parse_args(argv).run()

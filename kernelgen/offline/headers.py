@@ -1,0 +1,114 @@
+"""What a caller must know of each function, and the C header that says it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+import pymbolic.primitives as p
+
+from kernelgen.codegen.nodes import Buffer
+from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.expr import Expr, substitute, variables
+from kernelgen.ir.linear import TRUE, multiply, simplify
+from kernelgen.ir.printing import show
+from kernelgen.offline.layout import c_file, comment
+from kernelgen.offline.routines import Routine
+from kernelgen.target.c import OUT_OF_MEMORY, CPrinter
+from kernelgen.target.launchers import LaunchPrinter
+
+
+def _is_dense(shape: Sequence[Expr], strides: Sequence[Expr]) -> bool:
+    return all(simplify(stride) == simplify(multiply(1, *shape[k + 1 :])) for k, stride in enumerate(strides))
+
+
+def description(routine: Routine, printer: CPrinter, is_fortran: bool = False) -> Iterator[str]:
+    """In Fortran, the fastest axis comes first."""
+
+    def shown(*exprs: Expr) -> str:
+        names = {name: p.Variable(printer.names[name]) for name in sorted(variables(*exprs))}
+        return ", ".join(show(substitute(expr, names)) for expr in exprs)
+
+    yield routine.name
+    read = routine.export.kernel.get_read_variables()
+    for array in (parameter for parameter in routine.parameters if isinstance(parameter, Buffer)):
+        shape, strides = array.shape, array.strides
+        layout = "one element" + " on the host" * (array.space is AddressSpace.PRIVATE and _is_device(printer))
+        if shape:
+            layout = f"shape ({shown(*shape)}), strides ({shown(*strides)})"
+        if shape and _is_dense(shape, strides):
+            layout = (
+                f"shape ({shown(*shape[::-1])})"
+                if is_fortran
+                else f"shape ({shown(*shape)})" + ", C order" * bool(shape[1:])
+            )
+        elif shape and _is_dense(shape[::-1], strides[::-1]):
+            layout = f"shape ({shown(*shape)})" + ", Fortran order" * (not is_fortran)
+        layout += f", from element {shown(array.offset)} on" * (array.offset != 0)
+        use = "read" if not array.is_written else "read and written" if array.name in read else "written"
+        yield f"  {printer.names[array.name]}: {'struct' if array.dtype.names else array.dtype}, {layout}; {use}"
+    stated = [] if routine.export.version else [assumption.text for assumption in routine.export.kernel.assumptions]
+    yield from (f"Assumes {text}" for text in stated)
+    if (needed := routine.condition()) != TRUE:
+        yield f"Assumes {shown(needed)}"
+    yield from (f"Returns {status} if {reason}" for status, reason in routine.statuses().items())
+
+
+def _is_device(printer: CPrinter) -> bool:
+    return isinstance(printer, LaunchPrinter)
+
+
+_CONVENTIONS = {
+    "c": f"Each function returns 0, or {OUT_OF_MEMORY} if it cannot allocate its temporaries.",
+    "opencl": "Each function puts its launches into a queue that runs in order, and waits only where it needs a value. "
+    "It returns 0, or OpenCL's negative error code.",
+    "cuda": "Each function puts its launches into a stream, and waits only where it needs a value. "
+    "Arrays are in the device's memory. It returns 0, or minus the cudaError_t.",
+}
+_INCLUDES = {
+    "opencl": """#ifndef CL_TARGET_OPENCL_VERSION
+#define CL_TARGET_OPENCL_VERSION 120
+#endif
+#ifdef __APPLE__
+#include <OpenCL/opencl.h>
+#else
+#include <CL/cl.h>
+#endif""",
+    "cuda": "#include <cuda_runtime_api.h>",
+}
+
+
+def conventions(target: str) -> list[str]:
+    return [_CONVENTIONS[target], "Strides count elements. An array that is written may overlap no other."]
+
+
+def identifier(stem: str) -> str:
+    return re.sub(r"^(?![A-Za-z])", "kernels_", re.sub(r"[^A-Za-z0-9_]", "_", stem))
+
+
+def builder(stem: str) -> str:
+    return f"cl_program {identifier(stem)}_build(cl_context context, cl_device_id device, cl_int *error)"
+
+
+def header(banner: str, stem: str, target: str, routines: Sequence[tuple[Routine, CPrinter]]) -> str:
+    declarations, types = [], dict[str, None]()
+    if target == "opencl":
+        said = "The program that the functions take. If it fails to build, *error says so and it holds the log."
+        declarations.append(f"{comment(said)}\n{builder(stem)};")
+    for routine, printer in routines:
+        own = (printer.parameter(parameter, is_restricted=False) for parameter in routine.parameters)
+        parameters = ", ".join([*printer.leading_parameters().values(), *own]) or "void"
+        declarations.append(f"{comment(*description(routine, printer))}\nint {routine.name}({parameters});")
+        types |= dict.fromkeys(printer.typedefs())
+    guard = f"KERNELGEN_{identifier(stem).upper()}_H"
+    return c_file(
+        comment(banner, "", *conventions(target)),
+        f"#ifndef {guard}\n#define {guard}",
+        "#include <stdbool.h>\n#include <stdint.h>",
+        _INCLUDES.get(target, ""),
+        *types,
+        '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *declarations,
+        "#ifdef __cplusplus\n}\n#endif",
+        "#endif",
+    )

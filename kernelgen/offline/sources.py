@@ -1,0 +1,178 @@
+"""The files for some kernels, by name."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from kernelgen.codegen.nodes import Program
+from kernelgen.emission import emitted_program, require_function_name
+from kernelgen.errors import KernelgenError
+from kernelgen.offline import fortran
+from kernelgen.offline.exports import Export
+from kernelgen.offline.headers import builder, header, identifier
+from kernelgen.offline.layout import MARK, c_file, comment
+from kernelgen.offline.loading import LocatedError
+from kernelgen.offline.routines import FunctionRoutine, Routine
+from kernelgen.runtime import host
+from kernelgen.target.c import CPrinter
+from kernelgen.target.cuda import CudaPrinter
+from kernelgen.target.device import DevicePrinter
+from kernelgen.target.gcc_faults import gcc_faults
+from kernelgen.target.launchers import CudaLaunchPrinter, OpenCLLaunchPrinter
+from kernelgen.target.opencl import OpenCLPrinter
+from kernelgen.target.statements import Printer
+
+_MOST_INSTRUCTIONS_SHOWN = 24
+_FEATURES = "#ifndef _DEFAULT_SOURCE\n#define _DEFAULT_SOURCE\n#endif"
+_DIAGNOSTICS = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
+#pragma GCC diagnostic ignored "-Wpsabi"
+#ifdef __clang__
+#pragma clang fp contract(off)
+#endif"""
+_BUILD = """{{
+  const cl_uint lines = sizeof kg_source / sizeof *kg_source;
+  const cl_program program = clCreateProgramWithSource(context, lines, kg_source, NULL, error);
+  cl_device_fp_config floats = 0;
+  if (!*error) *error = clGetDeviceInfo(device, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL);
+  const char *options = floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? {exact} : {plain};
+  if (!*error) *error = clBuildProgram(program, 1, &device, options, NULL, NULL);
+  return program;
+}}"""
+Printed = list[tuple[Routine, CPrinter]]
+
+
+class _SharedFilePrinter(CPrinter):
+    # gcc inlines nothing else into a function that has other floating-point options.
+    helper_attributes = " __attribute__((always_inline, unused))"
+
+
+def _arithmetic(program: Program) -> str:
+    """Each function has its own rules, whatever the standard that the file is built under."""
+    options, faults = program.options, gcc_faults(program)
+    contract, regroups = "fast" if options.fma else "off", "on" if options.fastmath else "off"
+    loose = ["associative-math", "reciprocal-math", "no-signed-zeros", "no-trapping-math"] * options.fastmath
+    switches = ", ".join(map(json.dumps, [f"fp-contract={contract}", *loose, *faults]))
+    clang = f"#pragma clang fp contract({contract}) reassociate({regroups})"
+    gcc = [*map(comment, faults.values()), "#pragma GCC reset_options", f"#pragma GCC optimize({switches})"]
+    return "\n".join(["#ifdef __clang__", clang, "#else", *gcc, "#endif"])
+
+
+def _as_written(export: Export) -> str:
+    kernel = export.kernel.written
+    lines = [f"  {kernel.shown(instruction)}" for instruction in kernel.instructions]
+    more = ["  ..."] * (len(lines) > _MOST_INSTRUCTIONS_SHOWN)
+    return comment(export.kernel.name, *lines[:_MOST_INSTRUCTIONS_SHOWN], *more, *export.kernel.remarks)
+
+
+def _helpers(printers: Iterable[Printer]) -> Iterable[str]:
+    found: dict[str, str] = {}
+    for printer in printers:
+        found |= {name: text for name, text in printer.definitions.items() if name not in found}
+    return found.values()
+
+
+def _build_options(routines: Iterable[Routine]) -> list[str]:
+    return list(dict.fromkeys(flag for routine in routines for flag in routine.program.options.build_options))
+
+
+def _new(blocks: Iterable[str], earlier: Sequence[str]) -> list[str]:
+    return [block for block in blocks if block not in earlier]
+
+
+def _c_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[str, str], Printed]:
+    printed: Printed = [(routine, _SharedFilePrinter(routine.program)) for routine in routines]
+    blocks: list[str] = []
+    for routine, printer in printed:
+        with routine.export.definition.blamed():
+            printer.prefix_tables(routine.name)
+            first, *others = routine.definitions(printer)
+            blocks += [_arithmetic(routine.program), *_new(printer.prelude(), blocks)]
+            blocks += [f"{_as_written(routine.export)}\n{first}", *others]
+    includes = dict.fromkeys(line for _, printer in printed for line in printer.includes())
+    threads = ["-fopenmp"] * any("_OPENMP" in line for line in includes)
+    flags = " ".join([*host.cpu().flags(is_gcc=True), *threads, *_build_options(routines)])
+    advice = comment(
+        banner, "", "Link it with -lm. For speed, build it with these flags; clang needs no --param:", f"  {flags}"
+    )
+    helpers = _helpers(printer for _, printer in printed)
+    return {f"{stem}.c": c_file(advice, _FEATURES, "\n".join(includes), _DIAGNOSTICS, *helpers, *blocks)}, printed
+
+
+def _device_code(routines: Sequence[Routine], target: str) -> tuple[list[str], list[str], Printed]:
+    """The blocks of the device's code, and those of the host's."""
+    kinds = (OpenCLPrinter, OpenCLLaunchPrinter) if target == "opencl" else (CudaPrinter, CudaLaunchPrinter)
+    printers: list[DevicePrinter] = []
+    printed: Printed = []
+    blocks, launchers = list[str](), list[str]()
+    for routine in routines:
+        with routine.export.definition.blamed():
+            printers.append(printer := kinds[0](routine.program))
+            printer.prefix_tables(routine.name)
+            functions = list(printer.functions(f"kg_{routine.name}_launch"))
+            contract = f"#pragma OPENCL FP_CONTRACT {'ON' if routine.program.options.fma else 'OFF'}"
+            blocks += [contract] * (target == "opencl") + _new(printer.prelude(), blocks)
+            blocks += [_as_written(routine.export), *(f"{opening}\n{body}" for _, opening, body in functions)]
+            launcher = kinds[1](printer.program, [function for function, *_ in functions], routine.numbers)
+            launchers += routine.definitions(launcher, 'extern "C" ' * (target == "cuda"))
+            printed.append((routine, launcher))
+    head = "\n".join(dict.fromkeys(line for printer in printers for line in printer.head()))
+    return [head, *_helpers(printers), *blocks], [*_helpers(launcher for _, launcher in printed), *launchers], printed
+
+
+def _c_strings(text: str) -> Iterator[str]:
+    """Octal escapes have an end, and leave no trigraphs."""
+    for line in text.encode().splitlines():
+        spelled = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in line)
+        yield '  "' + "".join(spelled).replace("??", "?\\077") + '\\n",'
+
+
+def _opencl_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[str, str], Printed]:
+    on_device, on_host, printed = _device_code(routines, "opencl")
+    code, flags = c_file(comment(banner), *on_device), _build_options(routines)
+    is_loose = all(routine.program.options.fastmath for routine in routines)
+    flags += ["-cl-no-signed-zeros", "-cl-unsafe-math-optimizations"] * is_loose
+    exact, plain = (
+        json.dumps(" ".join([*flags, *more]))
+        for more in (["-cl-fp32-correctly-rounded-divide-sqrt"] * (not is_loose), [])
+    )
+    source = "\n".join(
+        [comment(f"The text of {stem}.cl."), "static const char *kg_source[] = {", *_c_strings(code), "};"]
+    )
+    build = f"{builder(stem)}\n{_BUILD.format(exact=exact, plain=plain)}"
+    launcher = c_file(comment(banner), f'#include "{stem}.h"', *on_host, source, build)
+    return {f"{stem}.cl": code, f"{stem}_host.c": launcher}, printed
+
+
+def _cuda_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[str, str], Printed]:
+    on_device, on_host, printed = _device_code(routines, "cuda")
+    advice = [f"Build it with {' '.join(flags)}" for flags in [_build_options(routines)] if flags]
+    # The host's helpers have the names of the device's.
+    blocks = [*on_device, "namespace kg_host {", *on_host, "}"]
+    return {f"{stem}.cu": c_file(comment(banner, *advice), f'#include "{stem}.h"', *blocks)}, printed
+
+
+def _routines(exports: Sequence[Export], target: str, reserved: str) -> Iterator[Routine]:
+    seen: dict[str, Export] = {}
+    for export in exports:
+        with export.definition.blamed():
+            require_function_name(name := export.kernel.name)
+            if name == reserved:
+                raise KernelgenError(f"{name!r} is the name of the function that builds the program")
+            if (other := seen.setdefault(name, export)) is not export:
+                raise KernelgenError(
+                    f"{other.definition.variable!r} is named {name!r} too. Pick one with --kernel, start the other's "
+                    "variable with an underscore, or rename it by copy(name=...)."
+                )
+            yield (FunctionRoutine if export.version else Routine)(export, emitted_program(export.kernel, target))
+
+
+def files_for(path: Path, exports: Sequence[Export], target: str, has_fortran: bool) -> dict[str, str]:
+    stem, banner = path.stem, f"{MARK} from {path.name}. Do not edit it; run `kernelgen emit` again."
+    if not stem.isprintable() or set(stem) & set('"\\') or "??" in stem:
+        raise LocatedError(path, None, "its name cannot stand in an #include; rename it")
+    routines = list(_routines(exports, target, f"{identifier(stem)}_build" * (target == "opencl")))
+    files, printed = {"c": _c_files, "opencl": _opencl_files, "cuda": _cuda_files}[target](banner, stem, routines)
+    files[f"{stem}.h"] = header(banner, stem, target, printed)
+    return files | ({f"{stem}.f90": fortran.module(banner, stem, target, printed)} if has_fortran else {})

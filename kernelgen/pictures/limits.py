@@ -1,0 +1,120 @@
+"""The two sides of a roofline: the work that a kernel needs, and the rates that this machine reaches."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelgen.analysis.accesses import refs_by_variable
+from kernelgen.autoschedule.entry import auto_schedule
+from kernelgen.compilation import compile as compile_kernel
+from kernelgen.counts.footprints import gather_access_footprint_bytes
+from kernelgen.counts.operations import get_op_map
+from kernelgen.errors import KernelgenError
+from kernelgen.frontend.dsl.make_kernel import make_kernel
+from kernelgen.ir.kernel import Kernel
+from kernelgen.runtime import host
+from kernelgen.transform.declare import add_dtypes
+from kernelgen.transform.loops import split_iname
+from kernelgen.transform.tagging import tag_inames
+
+_SECONDS, _FEWEST_RUNS = 0.7, 3
+# Enough sums under way to fill the pipelines, and few enough for 16 registers.
+_CHAINS, _STEPS = 12, 4096
+_SINGLE, _DOUBLE = "float32", "float64"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`dtype` is the precision of most of its operations. Counts are None where data decides them."""
+
+    name: str
+    seconds: float
+    operations: int | None
+    bytes: int | None
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For each second."""
+
+    machine: str
+    operations: Mapping[str, float]
+    bandwidth: float
+
+    def share(self, found: Measurement) -> tuple[str, float]:
+        """The limit that binds a kernel, and how much of it the kernel reaches."""
+        times = {
+            "arithmetic": (found.operations or 0) / self.operations[found.dtype],
+            "memory": (found.bytes or 0) / self.bandwidth,
+        }
+        return (bound := max(times, key=times.__getitem__)), times[bound] / found.seconds
+
+
+def best_time(run: Callable[[], float]) -> float:
+    times, deadline = list[float](), time.monotonic() + _SECONDS
+    while len(times) < _FEWEST_RUNS or time.monotonic() < deadline:
+        times.append(run())
+    return min(times)
+
+
+def work_of(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[int | None, int | None, str]:
+    """The floating-point operations as written, and the bytes of its arguments that it must read and write once."""
+    written = kernel.written
+    if any(
+        ref.depends_on_data or not ref.scope.is_bounded for refs in refs_by_variable(written).values() for ref in refs
+    ):
+        return None, None, _DOUBLE
+    values = {name: sizes[name] for name in kernel.parameters}
+    counts = {_SINGLE: 0, _DOUBLE: 0}
+    try:
+        for key, count in get_op_map(written, subgroup_size=1).items():
+            if (dtype := np.dtype(key.dtype.numpy_dtype)).kind in "fc":
+                reals = 1 if dtype.kind == "f" else 2 if key.name == "add" else 6
+                counts[np.finfo(dtype).dtype.name] += reals * count.eval_with_dict(values)
+        footprints = gather_access_footprint_bytes(written).items()
+        moved = sum(count.eval_with_dict(values) for (name, _), count in footprints if name in kernel.arg_dict)
+    except KernelgenError:
+        return None, None, _DOUBLE
+    return sum(counts.values()), moved, _SINGLE if counts[_SINGLE] > counts[_DOUBLE] else _DOUBLE
+
+
+def _rate(kernel: Kernel, target: str, arrays: Callable[[int], dict[str, object]], size: int, work: int) -> float:
+    compiled, values = compile_kernel(kernel, target), arrays(size)
+    return work * size / best_time(lambda: compiled._seconds(values))
+
+
+def _arithmetic(target: str, dtype: str) -> float:
+    """Chains of fused multiply-adds in registers."""
+    lanes = host.vector_bytes() // np.dtype(dtype).itemsize if target == "c" else 64
+    kernel = make_kernel(
+        f"{{[g,c,t,v]: 0<=g<n and 0<=c<{_CHAINS} and 0<=t<{_STEPS} and 0<=v<{lanes}}}",
+        "for g, c, v\n<>s = x[g,c,v]\nfor t\ns = s*a + b\nend\nx[g,c,v] = s\nend",
+        seq_dependencies=True,
+    )
+    kernel = tag_inames(
+        add_dtypes(kernel, {"x,a,b": dtype}), {"g": "g.0", "c": "ilp", "v": "vec" if target == "c" else "l.0"}
+    )
+    kernel = split_iname(kernel, "t", 4, inner_tag="unr")
+
+    def arrays(size: int) -> dict[str, object]:
+        return {"x": np.ones((size, _CHAINS, lanes), dtype), "a": 0.5, "b": 0.5}
+
+    return _rate(kernel, target, arrays, 8192 if target == "cuda" else 4096, 2 * _CHAINS * _STEPS * lanes)
+
+
+def _bandwidth(target: str) -> float:
+    """A triad on arrays that no cache holds."""
+    kernel = auto_schedule(add_dtypes(make_kernel("{[i]: 0<=i<n}", "a[i] = b[i] + 3*c[i]"), {"b,c": _SINGLE}), target)
+    size = min(max(host.cpu().l3_bytes, 2**25), 2**27)
+    return _rate(kernel, target, lambda n: {name: np.ones(n, _SINGLE) for name in "abc"}, size, 12)
+
+
+def measured_limits(target: str, dtypes: Collection[str]) -> Limits:
+    device = compile_kernel(make_kernel("{[i]: 0<=i<n}", "x[i] = x[i]"), target)._device_name()
+    machine = host.cpu_name() if target == "c" else device
+    return Limits(machine, {dtype: _arithmetic(target, dtype) for dtype in sorted(dtypes)}, _bandwidth(target))
