@@ -1,10 +1,9 @@
-"""Emitted files, built as their first comment says, beside the same functions called from Python.
+"""Emitted files, built with the flags that `kernelgen flags` gives, beside the same functions called from Python.
 
 PYTHONPATH=examples python benchmarks/emitted.py
 """
 
 import ctypes
-import re
 import subprocess
 import sys
 import tempfile
@@ -35,7 +34,7 @@ def emitted(program: Program, folder: Path) -> Callable[..., None]:
     hints = sizes | {name: a for name, a in zip(names, examples, strict=True) if isinstance(a, int)}
     words = ["emit", "one.py", "--size", ",".join(f"{name}={n}" for name, n in hints.items())]
     subprocess.run([sys.executable, "-m", "kernelgen", *words], cwd=folder, check=True)
-    flags = re.findall(r"^ \* +(-O3.*) \*/", (folder / "one.c").read_text(), re.M)[0].split()
+    flags = [*subprocess.check_output([sys.executable, "-m", "kernelgen", "flags"], text=True).split(), "-fopenmp"]
     subprocess.run(
         ["gcc", "-std=c11", *flags, "-shared", "-fPIC", "one.c", "-lm", "-o", "one.so"], cwd=folder, check=True
     )

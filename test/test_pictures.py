@@ -68,6 +68,18 @@ def test_the_iteration_space_marks_what_a_schedule_breaks():
     assert shown(kg.iteration_space(WAVE))["image/png"]
 
 
+def test_the_tiles_are_drawn():
+    def colours(knl):
+        squares = (patch for patch in kg.iteration_space(knl).axes[0].patches if not patch.get_gid())
+        return {
+            (round(square.get_y() + 0.5), round(square.get_x() + 0.5)): square.get_facecolor() for square in squares
+        }
+
+    assert colours(WAVE) == {}
+    skewed = colours(kg.tile(kg.skew(WAVE, "j", "i"), "i,j", 3))
+    assert skewed[3, 2] == skewed[4, 1] == skewed[5, 0] != skewed[4, 2]
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [(("i,q",), "unknown loop 'q'"), (("i",), "needs two loops"), ((None, {"n": 10**6}), "48 iterations")],

@@ -80,10 +80,11 @@ def _fronts(loads: Sequence[Load], outer: For | None) -> list[Load]:
 
 def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iterable[Statement]:
     declared = {statement.target.name for statement in statements_in(loop.body) if isinstance(statement, Let)}
+    shared = {allocation.buffer for allocation in program.allocations if not allocation.per_thread}
     steps = {
         load: step
         for load in _loads(loop.body)
-        if load.buffer in program.arguments
+        if (load.buffer in program.arguments or load.buffer in shared)
         and all(isinstance(axis, Index) for axis in load.index)
         and declared.isdisjoint(names_in(load))
         and isinstance(step := memory_step(load, loop.name), int)
@@ -95,10 +96,12 @@ def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iter
     fresh = [load for load in steps if len(moved_by[load]) == most]
     outer = around[-1] if around else None
     fronts = _fronts([load for load in fresh if not outer or outer in moved_by[load]], outer)
-    if len(fronts) > _MOST_PREFETCHES:
+    # A packed panel is read over and over, but is too long for the L1 cache.
+    panels = _fronts([load for load in steps if load.buffer in shared and outer and outer not in moved_by[load]], outer)
+    if len(fronts) + len(panels) > _MOST_PREFETCHES:
         return [loop]
     distances: dict[Value, Var] = {}
-    asked = []
+    asked = [Prefetch(load, program.options.prefetch_distance // 2 // load.dtype.itemsize, level=1) for load in panels]
     for load in fronts:
         near, length = program.options.prefetch_distance // load.dtype.itemsize, difference(loop.last, loop.first)
         ahead: Value = Index(near)

@@ -50,8 +50,7 @@ def _tiles(instruction: Instruction, loops: Sequence[str], sized: Region) -> dic
     first = region.sample(others)
     halves = [loop for loop in instruction.loops if _counts_tiles(instruction, loop, loops)]
     found: dict[Point, Point] = {}
-    for part in (region, region & equal((name, first[name]) for name in others)):
-        shown = [*names, *halves * (part is not region)]
+    for part, shown in ((region, names), (region & equal((name, first[name]) for name in others), [*names, *halves])):
         points = part.without(part.names.difference(shown)).points_of(shown)
         found |= {point[:2]: point[2:] for point in sorted(points, reverse=True)}
     return found
