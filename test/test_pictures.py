@@ -65,7 +65,9 @@ def test_the_iteration_space_marks_what_a_schedule_breaks():
     assert arrows(kg.tile(kg.skew(WAVE, "j", "i"), "i,j", 2), "violated")[1] == 0
     assert arrows(kg.tag_inames(WAVE, "i:g.0"), "violated")[1] == 9
     assert arrows(kg.tile(WAVE, "i,j", 2), "violated") == ("wave: (i=3, j=1) no longer waits for (i=2, j=2)", 1)
-    assert shown(kg.iteration_space(WAVE))["image/png"]
+    far = kg.make_kernel("{[i,j]: 0<=i,j<n}", "a[i+20,j] = a[i,j]")
+    assert "outside this picture" in arrows(kg.reverse(far, "i"), "violated")[0]
+    assert shown(kg.iteration_space(kg.compile(WAVE, "reference")))["image/png"]
 
 
 def test_the_tiles_are_drawn():

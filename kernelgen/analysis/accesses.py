@@ -7,6 +7,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import pymbolic.primitives as p
 
@@ -23,11 +24,13 @@ from kernelgen.ir.expr import (
     access,
     data_in,
     expand_rules,
+    has_any,
     is_access,
     map_children,
     mentioned,
     parts,
     substitute,
+    walk,
 )
 from kernelgen.ir.instruction import Instruction, element_of
 from kernelgen.ir.kernel import Kernel, remembered
@@ -218,14 +221,31 @@ class Ref:
         return self.cells.without(self.scope.loops)
 
 
+# The nodes that change when their children are evaluated.
+_SCOPED = (p.If, p.LogicalAnd, p.LogicalOr, Reduction, SubArray, RuleUse)
+
+
 def refs_of(instruction: Instruction, kernel: Kernel) -> list[Ref]:
-    """An instruction's distinct references, the write last."""
+    """An instruction's distinct references, the write last. Most passes leave most instructions as they are."""
+    names = instruction.dependency_names()
+    key = names & kernel.integers, frozenset([name for name in names if name in kernel.arrays])
+    known = instruction.__dict__.get("_refs")
+    if known and known[0] == key:
+        return list(known[1])
+    refs = _refs_of(instruction, kernel)
+    # What an indirect index stands for depends on other instructions too.
+    if not any(ref.is_indirect for ref in refs):
+        instruction.__dict__["_refs"] = key, tuple(refs)
+    return refs
+
+
+def _refs_of(instruction: Instruction, kernel: Kernel) -> list[Ref]:
     found: dict[object, Ref] = {}
 
     def record(node: Expr, scope: Scope, is_write: bool = False) -> None:
-        if is_access(node) and parts(node)[0] in kernel.arrays:
-            name, index = parts(node)
-            index = tuple(map(scope.resolve, index))
+        name, index = parts(node) if is_access(node) else ("", ())
+        if name in kernel.arrays:
+            index = tuple(map(scope.resolve, index)) if index else ()
             key = (name, index, is_write, scope.domain, scope.conditions)
             if key not in found:
                 affine = tuple(is_affine(axis, kernel.integers) for axis in index)
@@ -237,8 +257,18 @@ def refs_of(instruction: Instruction, kernel: Kernel) -> list[Ref]:
                 }
                 found[key] = Ref(instruction, name, index, is_write, scope, affine, kernel.integers, equivalents)
 
-    rewrite_reads(instruction, kernel.integers, record)
     whole = Scope(instruction.loops, instruction.domain, instruction.predicates)
+    if (
+        instruction.predicates
+        or has_any(instruction.expression, _SCOPED)
+        or not is_access(instruction.assignee)
+        or has_any(instruction.assignee, _SCOPED)
+    ):
+        rewrite_reads(instruction, kernel.integers, record)
+    else:
+        for node in (*walk(instruction.expression), *islice(walk(instruction.assignee), 1, None)):
+            if isinstance(node, (p.Variable, p.Subscript)):
+                record(node, whole)
     if instruction.accumulates:
         record(instruction.assignee, whole)
     if not instruction.writes_in_full:

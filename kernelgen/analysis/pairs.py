@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations_with_replacement
+from itertools import chain
 
 import pymbolic.primitives as p
 
@@ -104,11 +104,62 @@ def meeting(first: Ref, second: Ref) -> Region:
     return region
 
 
+def _kind(ref: Ref) -> object:
+    """References of one kind meet any other in the same iterations."""
+    return (ref.name, ref.index, ref.is_write, ref.scope.loops, ref.scope.domain, ref.update) if _is_plain(ref) else ref
+
+
+def _is_plain(ref: Ref) -> bool:
+    return not (ref.is_indirect or ref.scope.conditions or ref.instruction.independence)
+
+
+def distinct(refs: Iterable[Ref]) -> list[Ref]:
+    """The first of each kind. That is enough to know whether any two meet across a loop."""
+    found: dict[object, Ref] = {}
+    for ref in refs:
+        found.setdefault(_kind(ref), ref)
+    return list(found.values())
+
+
+class Uses:
+    """References by variable and by their constant indices, so that most that cannot meet are never paired."""
+
+    def __init__(self, refs: Iterable[Ref] = ()) -> None:
+        # (variable, whether it writes) -> the axes with constants -> those constants -> references
+        self.filed: dict[tuple[str, bool], dict[tuple[int, ...], dict[tuple[int, ...], list[Ref]]]] = {}
+        self.kinds: set[object] = set()
+        self.extend(refs)
+
+    def extend(self, refs: Iterable[Ref], only_distinct: bool = False) -> None:
+        for ref in refs:
+            if only_distinct:
+                if (kind := _kind(ref)) in self.kinds:
+                    continue
+                self.kinds.add(kind)
+            constants = {axis: index for axis, index in enumerate(ref.index) if isinstance(index, int)}
+            by_value = self.filed.setdefault((ref.name, ref.is_write), {}).setdefault(tuple(constants), {})
+            by_value.setdefault(tuple(constants.values()), []).append(ref)
+
+    def near(self, ref: Ref, is_write: bool) -> Iterator[Ref]:
+        for axes, by_value in self.filed.get((ref.name, is_write), {}).items():
+            own = tuple([ref.index[axis] for axis in axes if axis < len(ref.index)])
+            if len(own) == len(axes) and all(isinstance(index, int) for index in own):
+                yield from by_value.get(own, ())
+            else:
+                yield from chain.from_iterable(by_value.values())
+
+    def conflicts(self, refs: Iterable[Ref]) -> Iterator[tuple[Ref, Ref]]:
+        for ref in refs:
+            yield from ((other, ref) for other in self.near(ref, is_write=True))
+            yield from ((other, ref) for other in self.near(ref, is_write=False)) if ref.is_write else ()
+
+
 def conflicts(refs: Sequence[Ref]) -> Iterator[tuple[Ref, Ref]]:
     """The unordered pairs among one variable's references in which at least one writes."""
     writes = [ref for ref in refs if ref.is_write]
-    yield from combinations_with_replacement(writes, 2)
-    yield from ((write, ref) for write in writes for ref in refs if not ref.is_write)
+    uses, rank = Uses(refs), {write: k for k, write in enumerate(writes)}
+    yield from ((write, other) for write in writes for other in uses.near(write, True) if rank[other] >= rank[write])
+    yield from ((write, read) for write in writes for read in uses.near(write, False))
 
 
 def crossing(first: Ref, second: Ref, outer: Sequence[str], loops: Sequence[str]) -> Region:

@@ -240,7 +240,8 @@ def infer_types(kernel: Kernel, given: Mapping[str, NumType], partial: bool = Fa
                 for instruction, value in assignments[name]:
                     if found := _assigned_type(instruction, value, types):
                         joined = promote(types.get(name, found), found)
-                        changed |= joined != types.get(name)
+                        # Only a variable on a cycle can change again.
+                        changed |= joined != types.get(name) and (len(members) > 1 or name in needs[name])
                         types |= dict.fromkeys(aliases[name], joined)
         for name in members:
             if name not in types:

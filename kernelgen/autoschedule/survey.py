@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_of
-from kernelgen.analysis.pairs import commute, crosses, meeting, precedes, same
+from kernelgen.analysis.pairs import Uses, commute, crosses, meeting, precedes, same
 from kernelgen.codegen.vector_values import step_along
 from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.ir.affine import equal
@@ -20,7 +20,6 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import difference, terms
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
-from kernelgen.schedule.mending import Uses
 from kernelgen.schedule.nesting import nesting_rules
 from kernelgen.schedule.plan import expand_all_rules
 from kernelgen.schedule.privatize import privatize

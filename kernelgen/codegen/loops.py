@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.pairs import crosses, meeting, same
+from kernelgen.analysis.pairs import Uses, crosses, distinct, meeting, same
 from kernelgen.analysis.tree import Barrier, Loop, Node, Order, is_endless, loops_in
 from kernelgen.analysis.types import TypeMismatch
 from kernelgen.codegen.assignments import StatementLowering
@@ -45,7 +45,7 @@ from kernelgen.ir.linear import TRUE, simplify
 from kernelgen.ir.tags import SEQUENTIAL
 from kernelgen.polyhedra.region import Region
 from kernelgen.schedule.data_bounds import DataBounds, Reading
-from kernelgen.schedule.mending import RefIndex, Uses
+from kernelgen.schedule.mending import RefIndex
 from kernelgen.schedule.plan import Plan
 
 
@@ -306,11 +306,11 @@ class LoopGenerator:
             return frozenset()
         refs = self.refs.under(loop)
         walking = [ref for ref in refs if loop.name in variables(*ref.index)]
-        steady = [ref for ref in refs if ref.is_write and ref not in walking]
+        steady = [ref for ref in refs if ref.is_write and loop.name not in variables(*ref.index)]
         names = {ref.name for ref in steady} & {ref.name for ref in walking}
         names -= {ref.name for ref in walking if ref.is_write}
         outer = same(site.loops[:-1]) & self.kernel.assumed
-        pairs = ((write, read) for write in steady for read in walking if write.name == read.name in names)
+        pairs = Uses(ref for ref in steady if ref.name in names).conflicts(walking)
         return frozenset(names - {write.name for write, read in pairs if not (meeting(write, read) & outer).is_empty})
 
     def is_independent(self, loop: Loop, site: Site) -> bool:
@@ -320,6 +320,6 @@ class LoopGenerator:
         stored = (self.memory.storage.get(name) for instruction in loop.instructions for name in instruction.targets)
         if any(storage and storage.axes and loop in storage.home for storage in stored):
             return False
-        refs = self.refs.under(loop)
+        refs = distinct(self.refs.under(loop))
         pairs = Uses(refs).conflicts(refs)
         return not any(crosses(a, b, site.loops[:-1], (loop.name,), self.kernel.assumed) for a, b in pairs)

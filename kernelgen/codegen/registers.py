@@ -136,11 +136,11 @@ def keep_in_registers(program: Program, is_device: bool) -> Program:
         changing = {loop.name, *declared, *(s.name for s in inside if isinstance(s, For))}
         changing.update(target.buffer.name if isinstance(target, Load) else target.name for target in targets)
         shared = {s.target.buffer.name for s in inside if isinstance(s, Atomic)}
-        by_buffer = defaultdict(list)
+        by_buffer, updated = defaultdict(list), changing - declared - shared
         for access in _accesses(loop.body, changing):
             if access.load.buffer.name in loop.apart and loop.name in names_in(*operands(access.load)):
                 continue
-            if access.load.buffer.name in changing - declared - shared and access.load.buffer.dtype.kind != "V":
+            if access.load.buffer.name in updated and access.load.buffer.dtype.kind != "V":
                 by_buffer[access.load.buffer.name].append(access)
         cells = {
             cell: guard for accesses in by_buffer.values() for cell, guard in _promotable(accesses, changing).items()

@@ -103,6 +103,9 @@ class JitFunction(Jitted):
     def __repr__(self) -> str:
         return f"<jitted function {self.py_func.__qualname__}>"
 
+    def _repr_html_(self) -> str | None:
+        return self._latest.kernel._repr_html_() if self._latest else None
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         return reduced(self, (self.py_func, self._signatures, self._locals, self._target, self._inline, self._wishes))
 
@@ -197,12 +200,13 @@ class JitFunction(Jitted):
         self._latest = version
         return _Call(version, inputs, values, sizes)
 
-    def _apart(self, args: Sequence[Any], target: str) -> Version:
-        """A version that no call of this function will use, and that takes no step for constant."""
+    def _apart(self, args: Sequence[Any], target: str, is_general: bool = False) -> Version:
+        """A version that no call of this function will use. A general one is for all sizes, and is not scheduled."""
         with self._lock:
             typed, inputs, _ = self._inputs(args)
-        wishes = replace(self._wishes, settings=replace(self._wishes.settings, pins_steps=False))
-        return Version(typed.graph, inputs, target, wishes)
+        settings = replace(self._wishes.settings, pins_steps=False, assumes_sizes=not is_general)
+        schedule = (lambda kernel: kernel) if is_general else self._wishes.schedule
+        return Version(typed.graph, inputs, target, replace(self._wishes, settings=settings, schedule=schedule))
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         if self._signatures and not (args or kwargs):

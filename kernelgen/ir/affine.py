@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Container, Iterable, Mapping
 
 import pymbolic.primitives as p
@@ -89,6 +90,8 @@ def try_region(condition: Expr, integers: Container[str]) -> Region | None:
 
 
 def is_affine(expr: Expr, integers: Container[str]) -> bool:
+    if isinstance(expr, (int, p.Variable)):
+        return isinstance(expr, int) or expr.name in integers
     try:
         _Formula(integers).condition(p.Comparison(expr, "==", 0))
     except NotAffine:
@@ -98,10 +101,16 @@ def is_affine(expr: Expr, integers: Container[str]) -> bool:
 
 def equal(pairs: Iterable[tuple[str, Expr]]) -> Region:
     """Where each name has the value of its expression."""
+    return _equal(tuple(pairs))
+
+
+@functools.lru_cache(maxsize=4096)
+def _equal(pairs: tuple[tuple[str, Expr], ...]) -> Region:
     conditions = tuple(p.Comparison(p.Variable(name), "==", value) for name, value in pairs)
     return region_of(p.LogicalAnd(conditions)) if conditions else Region.everything()
 
 
+@functools.lru_cache(maxsize=4096)
 def between(low: Expr, name: str, stop: Expr) -> Region:
     """low <= name < stop"""
     variable = p.Variable(name)

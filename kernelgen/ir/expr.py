@@ -7,6 +7,7 @@ regrouped, so nesting stands for the user's parentheses.
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -236,9 +237,6 @@ class Rewriter(IdentityMapper[[]]):
     def rec(self, expr: Expr) -> Expr:
         return self.visit(expr)
 
-    def map_subscript(self, expr: Expr) -> Expr:
-        return p.Subscript(expr.aggregate, tuple(map(self.visit, expr.index)))
-
     def map_call(self, expr: Expr) -> Expr:
         return p.Call(expr.function, tuple(map(self.visit, expr.parameters)))
 
@@ -265,10 +263,21 @@ class Rewriter(IdentityMapper[[]]):
     map_marker = map_invocation = map_code = map_vector = map_values
 
 
+# Most nodes are of these kinds, for which a mapper's dispatch would be most of the time.
+_LEAVES, _COMMON = (int, p.Variable, Literal), frozenset((p.Subscript, p.Sum, p.Product))
+
+
 def map_children(node: Expr, visit: Callable[[Expr], Expr]) -> Expr:
-    if isinstance(node, (int, p.Variable)):
+    """An unchanged node stays the same object, so that what is remembered of it holds."""
+    if isinstance(node, _LEAVES):
         return node
-    return Rewriter(visit)(node)
+    if (kind := type(node)) not in _COMMON:
+        return Rewriter(visit)(node)
+    old = node.index if kind is p.Subscript else node.children
+    new = tuple([visit(child) for child in old])
+    if all(map(operator.is_, old, new)):
+        return node
+    return p.Subscript(node.aggregate, new) if kind is p.Subscript else kind(new)
 
 
 def rewrite(expr: Expr, replacement: Callable[[Expr], Expr | None]) -> Expr:
@@ -295,7 +304,9 @@ def rewrite_accesses(expr: Expr, edit: Callable[[str, tuple[Expr, ...]], Expr]) 
     return visit(expr)
 
 
-def children_of(node: Expr) -> list[Expr]:
+def children_of(node: Expr) -> Sequence[Expr]:
+    if (kind := type(node)) in _COMMON:
+        return node.index if kind is p.Subscript else node.children  # type: ignore[no-any-return]
     children: list[Expr] = []
 
     def collect(child: Expr) -> Expr:
@@ -306,11 +317,26 @@ def children_of(node: Expr) -> list[Expr]:
     return children
 
 
+def _below(expr: Expr) -> tuple[Expr, ...]:
+    """The nodes under one, parents first. Passes ask again and again, so the node keeps them."""
+    found: tuple[Expr, ...] | None = expr.__dict__.get("_below")
+    if found is None:
+        nodes, pending = [], list(reversed(children_of(expr)))
+        while pending:
+            nodes.append(node := pending.pop())
+            if not isinstance(node, _LEAVES):
+                pending += reversed(children_of(node))
+        found = expr.__dict__["_below"] = tuple(nodes)
+    return found
+
+
 def walk(expr: Expr) -> Iterator[Expr]:
     """Every node, parents first."""
-    nodes: list[Expr] = []
-    rewrite(expr, nodes.append)
-    return iter(nodes)
+    return iter((expr,) if isinstance(expr, _LEAVES) else (expr, *_below(expr)))
+
+
+def has_any(expr: Expr, kinds: type | tuple[type, ...]) -> bool:
+    return any(issubclass(kind, kinds) for kind in set(map(type, walk(expr))))
 
 
 def variables(*exprs: Expr) -> set[str]:
@@ -320,7 +346,8 @@ def variables(*exprs: Expr) -> set[str]:
 
 def mentioned(*exprs: Expr) -> set[str]:
     """The names of all variables and arrays."""
-    return {parts(node)[0] for expr in exprs for node in walk(expr) if is_access(node)}
+    accesses = (node for expr in exprs for node in walk(expr) if isinstance(node, (p.Variable, p.Subscript)))
+    return {parts(node)[0] for node in accesses}
 
 
 def data_in(*exprs: Expr) -> list[Expr]:
@@ -334,6 +361,8 @@ def through_last_bound(conditions: Sequence[Expr]) -> tuple[Expr, ...]:
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
     """Replace variables. The domains of reductions are left alone: see `ir.reindex`."""
+    if not values:
+        return expr
     return rewrite(expr, lambda node: values.get(node.name) if isinstance(node, p.Variable) else None)
 
 
@@ -349,4 +378,4 @@ def expand_rules(expr: Expr) -> Expr:
         arguments = (as_index(expand_rules(argument)) for argument in node.arguments)
         return substitute(expand_rules(node.body), dict(zip(node.formals, arguments, strict=True)))
 
-    return rewrite(expr, expand)
+    return rewrite(expr, expand) if has_any(expr, RuleUse) else expr

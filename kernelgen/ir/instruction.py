@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import pymbolic.primitives as p
@@ -160,12 +161,15 @@ class Instruction:
         return tuple(dict.fromkeys((*self.loops, *inner)))
 
     def map_expressions(self, function: Callable[[Expr], Expr]) -> Instruction:
-        return replace(
-            self,
-            assignee=function(self.assignee),
-            expression=function(self.expression),
-            predicates=tuple(map(function, self.predicates)),
-        )
+        old = (self.assignee, self.expression, *self.predicates)
+        assignee, expression, *predicates = new = list(map(function, old))
+        if all(map(operator.is_, old, new)):
+            return self
+        return replace(self, assignee=assignee, expression=expression, predicates=tuple(predicates))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what it has remembered."""
+        return {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
 
     def with_transformed_expressions(self, f: Callable[[Expr], Expr]) -> Instruction:
         return self.map_expressions(f)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import islpy as isl
 import pymbolic.primitives as p
@@ -76,11 +78,41 @@ def value_of(function: isl.PwAff, context: Region | None = None) -> Expr:
     return simplify(_convert(build.expr_from_pw_aff(function)))
 
 
+P = ParamSpec("P")
+T = TypeVar("T")
+_MOST_REMEMBERED = 4096
+
+
+def _for_any_names(function: Callable[P, T]) -> Callable[P, T]:
+    """Remembers results up to renaming. Large kernels have many loops of one shape, and isl's builder is slow."""
+    known: dict[object, tuple[list[str], Any]] = {}
+
+    @functools.wraps(function)
+    def remembered(*args: Any) -> Any:
+        regions = [arg for arg in args if isinstance(arg, Region)]
+        # In their order, since that is the order of the terms in a result.
+        names = sorted({arg for arg in args if isinstance(arg, str)}.union(*(r.dimensions for r in regions)))
+        numbers = {name: k for k, name in enumerate(names)}
+        key = tuple(arg.form(numbers) if isinstance(arg, Region) else numbers.get(arg) for arg in args)
+        if (entry := known.get(key)) is None:
+            if len(known) > _MOST_REMEMBERED:
+                known.clear()
+            entry = known[key] = names, function(*args)  # type: ignore[call-arg]
+        new, found = {old: p.Variable(name) for old, name in zip(entry[0], names, strict=True) if old != name}, entry[1]
+        if isinstance(found, Scan):
+            return Scan(*(substitute(part, new) for part in vars(found).values()))
+        return None if found is None else substitute(found, new)
+
+    return cast("Callable[P, T]", remembered)
+
+
+@_for_any_names
 def least(region: Region, name: str, context: Region | None = None) -> Expr:
     """The least value of a name, as a function of the region's other names."""
     return value_of(region.over([name]).dim_min(0), context)
 
 
+@_for_any_names
 def greatest(region: Region, name: str, context: Region | None = None) -> Expr:
     return value_of(region.over([name]).dim_max(0), context)
 
@@ -96,6 +128,7 @@ class Scan:
     inner_guard: Expr
 
 
+@_for_any_names
 def scan(piece: Region, name: str, context: Region) -> Scan | None:
     """The loop over `name` that visits exactly the points of a convex region, where `context` holds.
 

@@ -12,7 +12,7 @@ from kernelgen.dispatch.function import JitFunction
 from kernelgen.dispatch.version import Version
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.kernel import Kernel
-from kernelgen.offline.examples import typical_version
+from kernelgen.offline.examples import typical_example
 from kernelgen.offline.loading import Definition, LocatedError
 from kernelgen.transform.declare import add_dtypes, fix_parameters
 
@@ -30,7 +30,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Export:
-    """A jitted function has the `version` that its kernel came from, and its `signature`."""
+    """A jitted function has the `version` that its kernel came from, and `otherwise` one for the other sizes."""
 
     definition: Definition
     kernel: Kernel
@@ -38,6 +38,7 @@ class Export:
     version: Version | None = None
     signature: Signature | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    otherwise: Export | None = None
 
 
 class _Choices:
@@ -67,7 +68,7 @@ class _Choices:
 
 
 def _from_kernel(definition: Definition, kernel: Kernel, choices: _Choices) -> Export:
-    kernel, settings = kernel.copy(name=definition.name), choices.settings
+    kernel, settings = kernel.edited(lambda form: replace(form, name=definition.name)), choices.settings
     if dtypes := choices.taken("dtypes", definition, kernel.arg_dict):
         kernel = add_dtypes(kernel, dtypes)
     if fixed := choices.taken("fixed", definition, kernel.arg_dict):
@@ -88,19 +89,28 @@ def _suffix(signature: Signature, signatures: Sequence[Signature]) -> str:
     return "".join(f"_{word}" for word in (dict.fromkeys(words) if is_told_by_one else words))
 
 
+def _named(version: Version, name: str, fixed: Mapping[str, Any]) -> Kernel:
+    return replace(fix_parameters(version.kernel, **fixed) if fixed else version.kernel, name=name)
+
+
 def _from_function(definition: Definition, function: JitFunction, choices: _Choices) -> Iterator[Export]:
     if not function._signatures:
         raise KernelgenError('it needs a signature, as in @kg.jit("void(float64[:], int64)")')
     offered = choices.offered("sizes", definition) | choices.offered("fixed", definition)
     wished = {name: value for name, (_, value) in offered.items() if isinstance(value, int)}
     for signature in function._signatures:
-        version, sizes = typical_version(function, signature, choices.settings.target, wished)
+        arguments, version, sizes = typical_example(function, signature, choices.settings.target, wished)
         choices.taken("sizes", definition, sizes)
         scalars = version.kernel.arg_dict.keys() - version.kernel.arrays.keys() - version.lowered.derived.keys()
         fixed = choices.taken("fixed", definition, scalars)
-        kernel = fix_parameters(version.kernel, **fixed) if fixed else version.kernel
-        kernel = replace(kernel, name=definition.name + _suffix(signature, function._signatures))
-        yield Export(definition, kernel, sizes, version, signature, version.fixed | fixed)
+        name = definition.name + _suffix(signature, function._signatures)
+        usual = Export(definition, _named(version, name, fixed), sizes, version, signature, version.fixed | fixed)
+        if not usual.kernel.assumptions:
+            yield usual
+            continue
+        general = function._apart(arguments, choices.settings.target, is_general=True)
+        kernel = _named(general, f"kg_any_{name}", usual.fixed)
+        yield replace(usual, otherwise=replace(usual, kernel=kernel, version=general))
 
 
 def exports_of(definitions: Sequence[Definition], settings: Settings) -> list[Export]:
@@ -112,5 +122,9 @@ def exports_of(definitions: Sequence[Definition], settings: Settings) -> list[Ex
             else:
                 found += _from_function(definition, definition.value, choices)
     for key in choices.strays():
-        raise LocatedError(definitions[0].path, None, f"an option names the {unknown('variable', key, choices.known)}")
+        if key in settings.dtypes and all(export.version for export in found):
+            raise LocatedError(definitions[0].path, None, "a jitted function's dtypes come from its signature alone")
+        raise LocatedError(
+            definitions[0].path, None, f"an option is for no kernel: {unknown('variable', key, choices.known)}"
+        )
     return found

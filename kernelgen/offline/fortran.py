@@ -79,7 +79,9 @@ def module(banner: str, stem: str, target: str, routines: Sequence[tuple[Routine
     for name, (routine, printer) in zip(names, routines, strict=True):
         parameters = dict.fromkeys(printer.leading_parameters(), handle)
         with routine.export.definition.blamed():
-            parameters |= {printer.names[each.name]: _declaration(each, target) for each in routine.parameters}
+            parameters |= {
+                printer.names[each.name]: _declaration(each, target) for each in routine.as_called().parameters
+            }
         lines += ["", *remarks(*description(routine, printer, is_fortran=True))]
         lines += _interface(name, routine.name, parameters, "integer(c_int)")
     # A module may not have the name of a function.

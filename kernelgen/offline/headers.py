@@ -30,8 +30,8 @@ def description(routine: Routine, printer: CPrinter, is_fortran: bool = False) -
         return ", ".join(show(substitute(expr, names)) for expr in exprs)
 
     yield routine.name
-    read = routine.export.kernel.get_read_variables()
-    for array in (parameter for parameter in routine.parameters if isinstance(parameter, Buffer)):
+    read = routine.as_called().export.kernel.get_read_variables()
+    for array in (parameter for parameter in routine.as_called().parameters if isinstance(parameter, Buffer)):
         shape, strides = array.shape, array.strides
         layout = "one element" + " on the host" * (array.space is AddressSpace.PRIVATE and _is_device(printer))
         if shape:
@@ -46,10 +46,11 @@ def description(routine: Routine, printer: CPrinter, is_fortran: bool = False) -
             layout = f"shape ({shown(*shape)})" + ", Fortran order" * (not is_fortran)
         layout += f", from element {shown(array.offset)} on" * (array.offset != 0)
         use = "read" if not array.is_written else "read and written" if array.name in read else "written"
-        yield f"  {printer.names[array.name]}: {'struct' if array.dtype.names else array.dtype}, {layout}; {use}"
+        kind = printer.type(array.dtype) if array.dtype.names else array.dtype
+        yield f"  {printer.names[array.name]}: {kind}, {layout}; {use}"
     stated = [] if routine.export.version else [assumption.text for assumption in routine.export.kernel.assumptions]
     yield from (f"Assumes {text}" for text in stated)
-    if (needed := routine.condition()) != TRUE:
+    if (needed := routine.as_called().condition()) != TRUE:
         yield f"Assumes {shown(needed)}"
     yield from (f"Returns {status} if {reason}" for status, reason in routine.statuses().items())
 
@@ -96,7 +97,7 @@ def header(banner: str, stem: str, target: str, routines: Sequence[tuple[Routine
         said = "The program that the functions take. If it fails to build, *error says so and it holds the log."
         declarations.append(f"{comment(said)}\n{builder(stem)};")
     for routine, printer in routines:
-        own = (printer.parameter(parameter, is_restricted=False) for parameter in routine.parameters)
+        own = (printer.parameter(parameter, is_restricted=False) for parameter in routine.as_called().parameters)
         parameters = ", ".join([*printer.leading_parameters().values(), *own]) or "void"
         declarations.append(f"{comment(*description(routine, printer))}\nint {routine.name}({parameters});")
         types |= dict.fromkeys(printer.typedefs())

@@ -11,7 +11,6 @@ import pymbolic.primitives as p
 from kernelgen.analysis.contract import make_contract
 from kernelgen.codegen.nodes import FIRST_CHECK, INT64, Buffer, Index, Program, Var, condition, const
 from kernelgen.errors import KernelgenError
-from kernelgen.frontend.python.lowering.exits import Exit
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.results import Part
 from kernelgen.ir.affine import region_of
@@ -35,6 +34,8 @@ class Routine:
 
     export: Export
     program: Program
+    # What it calls for the sizes that it is not made for.
+    otherwise: Routine | None = None
 
     @property
     def name(self) -> str:
@@ -57,6 +58,10 @@ class Routine:
 
     def statuses(self) -> dict[int, str]:
         return {k: f"{what} is out of bounds" for k, what in enumerate(self.program.checks, FIRST_CHECK)}
+
+    def as_called(self) -> Routine:
+        """The one whose parameters and assumptions hold for all calls."""
+        return self.otherwise or self
 
     def definitions(self, printer: CPrinter, linkage: str = "") -> list[str]:
         return [printer.definition(self.name, linkage)]
@@ -85,18 +90,24 @@ class FunctionRoutine(Routine):
         kinds = [[part.number_type or part.output for part in way_out.parts or ()] for way_out in ways]
         for way_out in (way_out for way_out, kind in zip(ways, kinds, strict=True) if kind != kinds[0]):
             raise KernelgenError("an emitted function must return the same types and arrays each time", way_out.place)
-        return ways[0].parts or ()
+        if not ways and not self.otherwise:
+            raise KernelgenError("it raises an exception on every path")
+        return ways[0].parts or () if ways else ()
 
     @functools.cached_property
     def results(self) -> list[Buffer]:
         own = {argument.name: argument for argument in self.program.arguments if isinstance(argument, Buffer)}
         names = [f"'result{k if len(self.returned) > 1 else ''}" for k in range(len(self.returned))]
-        return [
+        found = [
             Buffer(name, part.number_type, (), (), space=AddressSpace.PRIVATE)
             if part.number_type
             else self.spelled_out(own[part.output or ""])
             for name, part in zip(names, self.returned, strict=True)
         ]
+        declared = self.export.signature and self.export.signature.result
+        if declared and found and [(b.dtype, len(b.shape)) for b in found] != [(declared.dtype, declared.rank or 0)]:
+            raise KernelgenError(f"its signature says that it returns {declared}, and it returns something else")
+        return found
 
     def in_sizes(self, expr: Expr) -> Expr:
         """Without the parameters that the entry works out."""
@@ -125,19 +136,24 @@ class FunctionRoutine(Routine):
             return simplify(self.in_sizes(condition_of(self.export.kernel.assumed)))
 
     @functools.cached_property
-    def errors(self) -> dict[int, tuple[int, Exit]]:
-        """The kernel's status -> (ours, the way out)"""
+    def errors(self) -> dict[int, tuple[int, str]]:
+        """The kernel's status -> (ours, its reason)"""
         raising = ((code, way_out) for code, way_out in sorted(self.lowered.exits.items()) if way_out.error)
-        return {code: (status, way_out) for status, (code, way_out) in enumerate(raising, BROKEN_ASSUMPTION + 1)}
+        numbers = {reason: status for status, reason in self.otherwise.statuses().items()} if self.otherwise else {}
+        found = {}
+        for code, way_out in raising:
+            kind = f" {way_out.error.__name__}" if isinstance(way_out.error, type) else ""
+            reason = f"Python would raise{kind} at: {way_out.place.text.strip()}"
+            found[code] = numbers.setdefault(reason, max(BROKEN_ASSUMPTION, *numbers.values(), 0) + 1), reason
+        return found
 
     def statuses(self) -> dict[int, str]:
         found = {BROKEN_ASSUMPTION: "the sizes are not as it assumes"} if self.condition() != TRUE else {}
-        for status, way_out in self.errors.values():
-            kind = f" {way_out.error.__name__}" if isinstance(way_out.error, type) else ""
-            found[status] = f"Python would raise{kind} at: {way_out.place.text.strip()}"
-        return found
+        return dict(
+            sorted({**(self.otherwise.statuses() if self.otherwise else found), **dict(self.errors.values())}.items())
+        )
 
-    def _sizes(self, printer: CPrinter) -> Iterator[str]:
+    def _sizes(self, printer: CPrinter, otherwise: str) -> Iterator[str]:
         for name, definition in self.lowered.derived.items():
             value = substitute(definition, {n: v for n, v in self.export.fixed.items() if n in variables(definition)})
             # The kernel tests for a division by zero before it uses the quotient.
@@ -149,7 +165,7 @@ class FunctionRoutine(Routine):
         with budget("emit"):
             assumed = condition_of(self.export.kernel.assumed)
         if assumed != TRUE:
-            yield f"if (!({printer.text(condition(assumed))})) return {BROKEN_ASSUMPTION};"
+            yield f"if (!({printer.text(condition(assumed))})) return {otherwise};"
 
     def _way_out(self, printer: CPrinter, code: int) -> Iterator[str]:
         for result, part in zip(self.results, self.lowered.exits[code].parts or (), strict=False):
@@ -163,7 +179,9 @@ class FunctionRoutine(Routine):
         # The kernel's own results give way to the caller's.
         names.identifiers |= {name: f"kg_{names[name]}" for name in sorted(lowered.numbers)}
         names.taken -= lowered.numbers
-        inner, public = f"kg_run_{self.name}", self.parameters
+        inner, public = f"kg_run_{self.name.removeprefix('kg_')}", self.parameters
+        if [(a.dtype, type(a)) for a in public] != [(a.dtype, type(a)) for a in self.as_called().parameters]:
+            raise KernelgenError("what it returns depends on its sizes. Give typical ones with --size.")
         for argument in self.program.arguments:
             if argument.name in set(lowered.outputs) - lowered.numbers - {parameter.name for parameter in public}:
                 raise KernelgenError(f"an emitted function cannot put the array {argument.name!r} into an exception")
@@ -171,7 +189,10 @@ class FunctionRoutine(Routine):
         narrow = [a.name for a in public if a.name in self.program.integers and a.dtype != INT64]
         declared = [printer.parameter(a, names[a.name + _GIVEN * (a.name in narrow)]) for a in public]
         lines = [f"const int64_t {names[name]} = (int64_t){names[name + _GIVEN]};" for name in narrow]
-        lines += self._sizes(printer)
+        handed_on = ", ".join([*leading, *(names[a.name + _GIVEN * (a.name in narrow)] for a in public)])
+        lines += self._sizes(
+            printer, f"{self.otherwise.name}({handed_on})" if self.otherwise else str(BROKEN_ASSUMPTION)
+        )
         numbers = (argument for argument in self.program.arguments if argument.name in lowered.numbers)
         lines += (f"{printer.type(number.dtype)} {names[number.name]} = 0;" for number in numbers)
         passed = ("&" * (a.name in lowered.numbers) + names[a.name] for a in self.program.arguments)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from kernelgen.analysis.types import infer_types
 from kernelgen.codegen.nodes import Program
+from kernelgen.codegen.unused import without_unused
 from kernelgen.emission import emitted_program, require_function_name
 from kernelgen.errors import KernelgenError
 from kernelgen.offline import fortran
@@ -16,6 +19,7 @@ from kernelgen.offline.layout import MARK, c_file, comment
 from kernelgen.offline.loading import LocatedError
 from kernelgen.offline.routines import FunctionRoutine, Routine
 from kernelgen.runtime import host
+from kernelgen.schedule.plan import completed
 from kernelgen.target.c import CPrinter
 from kernelgen.target.cuda import CudaPrinter
 from kernelgen.target.device import DevicePrinter
@@ -28,8 +32,14 @@ _MOST_INSTRUCTIONS_SHOWN = 24
 _FEATURES = "#ifndef _DEFAULT_SOURCE\n#define _DEFAULT_SOURCE\n#endif"
 _DIAGNOSTICS = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"
+/* A kernel may compute what it does not use, or compare what its types already decide. */
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
 #ifdef __clang__
 #pragma clang fp contract(off)
+#else
+#pragma GCC diagnostic ignored "-Wbool-compare"
 #endif"""
 _BUILD = """{{
   const cl_uint lines = sizeof kg_source / sizeof *kg_source;
@@ -46,6 +56,10 @@ Printed = list[tuple[Routine, CPrinter]]
 class _SharedFilePrinter(CPrinter):
     # gcc inlines nothing else into a function that has other floating-point options.
     helper_attributes = " __attribute__((always_inline, unused))"
+
+
+def _is_internal(routine: Routine) -> bool:
+    return routine.name.startswith("kg_")
 
 
 def _arithmetic(program: Program) -> str:
@@ -87,7 +101,7 @@ def _c_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[
     for routine, printer in printed:
         with routine.export.definition.blamed():
             printer.prefix_tables(routine.name)
-            first, *others = routine.definitions(printer)
+            first, *others = routine.definitions(printer, "static " * _is_internal(routine))
             blocks += [_arithmetic(routine.program), *_new(printer.prelude(), blocks)]
             blocks += [f"{_as_written(routine.export)}\n{first}", *others]
     includes = dict.fromkeys(line for _, printer in printed for line in printer.includes())
@@ -110,12 +124,14 @@ def _device_code(routines: Sequence[Routine], target: str) -> tuple[list[str], l
         with routine.export.definition.blamed():
             printers.append(printer := kinds[0](routine.program))
             printer.prefix_tables(routine.name)
-            functions = list(printer.functions(f"kg_{routine.name}_launch"))
+            functions = list(printer.functions(f"kg_{routine.name.removeprefix('kg_')}_launch"))
             contract = f"#pragma OPENCL FP_CONTRACT {'ON' if routine.program.options.fma else 'OFF'}"
             blocks += [contract] * (target == "opencl") + _new(printer.prelude(), blocks)
             blocks += [_as_written(routine.export), *(f"{opening}\n{body}" for _, opening, body in functions)]
             launcher = kinds[1](printer.program, [function for function, *_ in functions], routine.numbers)
-            launchers += routine.definitions(launcher, 'extern "C" ' * (target == "cuda"))
+            launchers += routine.definitions(
+                launcher, "static " if _is_internal(routine) else 'extern "C" ' * (target == "cuda")
+            )
             printed.append((routine, launcher))
     head = "\n".join(dict.fromkeys(line for printer in printers for line in printer.head()))
     return [head, *_helpers(printers), *blocks], [*_helpers(launcher for _, launcher in printed), *launchers], printed
@@ -153,6 +169,12 @@ def _cuda_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[di
     return {f"{stem}.cu": c_file(comment(banner, *advice), f'#include "{stem}.h"', *blocks)}, printed
 
 
+def _routine(export: Export, target: str) -> Routine:
+    program = without_unused(emitted_program(export.kernel, target))
+    otherwise = _routine(export.otherwise, target) if export.otherwise else None
+    return (FunctionRoutine if export.version else Routine)(export, program, otherwise)
+
+
 def _routines(exports: Sequence[Export], target: str, reserved: str) -> Iterator[Routine]:
     seen: dict[str, Export] = {}
     for export in exports:
@@ -165,7 +187,15 @@ def _routines(exports: Sequence[Export], target: str, reserved: str) -> Iterator
                     f"{other.definition.variable!r} is named {name!r} too. Pick one with --kernel, start the other's "
                     "variable with an underscore, or rename it by copy(name=...)."
                 )
-            yield (FunctionRoutine if export.version else Routine)(export, emitted_program(export.kernel, target))
+            # A program that is linked with such a function would call it in the place of the library's.
+            if hasattr(ctypes.CDLL(None), name):
+                raise KernelgenError(f"the C library has a function {name!r}; give the kernel another name")
+            if untyped := sorted(
+                export.kernel.arg_dict.keys() - infer_types(completed(export.kernel).written, {}, True).keys()
+            ):
+                raise KernelgenError(f"it has no dtype for {', '.join(untyped)}. Give the inputs' with --dtype.")
+            routine = _routine(export, target)
+            yield from filter(None, (routine.otherwise, routine))
 
 
 def files_for(path: Path, exports: Sequence[Export], target: str, has_fortran: bool) -> dict[str, str]:
@@ -174,5 +204,6 @@ def files_for(path: Path, exports: Sequence[Export], target: str, has_fortran: b
         raise LocatedError(path, None, "its name cannot stand in an #include; rename it")
     routines = list(_routines(exports, target, f"{identifier(stem)}_build" * (target == "opencl")))
     files, printed = {"c": _c_files, "opencl": _opencl_files, "cuda": _cuda_files}[target](banner, stem, routines)
+    printed = [(routine, printer) for routine, printer in printed if not _is_internal(routine)]
     files[f"{stem}.h"] = header(banner, stem, target, printed)
     return files | ({f"{stem}.f90": fortran.module(banner, stem, target, printed)} if has_fortran else {})

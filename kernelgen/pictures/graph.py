@@ -10,14 +10,15 @@ from typing import Any
 
 from kernelgen.analysis.graphs import conflict_edges
 from kernelgen.analysis.tree import Loop, Node
+from kernelgen.frontend.python.markers import Jitted
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.tags import SEQUENTIAL
 from kernelgen.pictures import library
-from kernelgen.pictures.notebook import nested
+from kernelgen.pictures.notebook import kernel_of, nested
 from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.signatures import checked
-from kernelgen.transform.recording import require_kernel
 
 
 def _quoted(text: object) -> str:
@@ -48,12 +49,12 @@ def dot_text(kernel: Kernel, tree: Iterable[Node], shows_ids: bool = False, show
 
 
 @checked
-def dependency_graph(kernel: Kernel) -> Any:
+def dependency_graph(kernel: Kernel | CompiledKernel | Jitted) -> Any:
     """The instructions in their loops, as a `graphviz.Source`. A notebook shows it, and `.render()` makes a file.
 
     A solid edge is a dependency, stated or implied. A dashed one joins two other instructions that
     use one variable, of which at least one writes it.
     """
-    require_kernel(kernel, "dependency_graph")
+    kernel = kernel_of(kernel, "dependency_graph")
     with budget("dependency_graph"):
         return library("graphviz").Source(dot_text(*nested(kernel), shows_flow=True))

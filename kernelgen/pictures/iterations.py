@@ -8,13 +8,16 @@ from typing import Any
 
 from kernelgen.autoschedule.entry import checked_sizes
 from kernelgen.errors import KernelgenError, unknown
+from kernelgen.frontend.python.markers import Jitted
 from kernelgen.ir.kernel import Kernel
 from kernelgen.pictures import library
 from kernelgen.pictures.dependences import Arrow, Point, Space, space_of
+from kernelgen.pictures.notebook import kernel_of
 from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.schedule.plan import completed, unchecked_plan
 from kernelgen.signatures import checked, name_list
-from kernelgen.transform.recording import require_kernel
+from kernelgen.transform.check import legal_plan
 
 _DEFAULT_SIZE = 10
 _TILE_COLOURS = ("#dbe9f6", "#fdebd0", "#dff0d8", "#ebdef0", "#fcf8d5", "#d6f2ef")
@@ -26,6 +29,8 @@ def _loops(kernel: Kernel, inames: Any) -> Sequence[str]:
     loops = name_list(inames) or max(nests, key=len)[:2]
     known = {loop for nest in nests for loop in nest}
     for loop in (loop for loop in loops if loop not in known):
+        if loop in kernel.written.all_inames():
+            raise KernelgenError(f"{loop!r} is the loop of a reduction, whose terms have no order to draw")
         raise KernelgenError(f"kernel {kernel.name!r}, as it was written: {unknown('loop', loop, known)}")
     if len(loops) != 2 or not any(len(set(loops).intersection(nest)) == 2 for nest in nests):
         raise KernelgenError(
@@ -63,15 +68,24 @@ def _draw_arrow(axes: Any, arrow: Arrow, colour: str, width: float) -> None:
     axes.add_patch(patch).set(zorder=2 + width, gid="violated" if colour == _BROKEN else "dependence")
 
 
+def _verdict(kernel: Kernel) -> str:
+    try:
+        legal_plan(kernel)
+    except KernelgenError:
+        return "refused, for something outside this picture"
+    return "each arrow keeps its order"
+
+
 @checked
-def iteration_space(kernel: Kernel, inames: Any = None, sizes: Mapping[str, int] | None = None) -> Any:
+def iteration_space(
+    kernel: Kernel | CompiledKernel | Jitted, inames: Any = None, sizes: Mapping[str, int] | None = None
+) -> Any:
     """A matplotlib figure of two written loops: their points, the schedule's tiles, and the dependences as arrows.
 
     Arrows whose order the schedule breaks are red, and the first of them is bold. `inames` are
     by default the outer two of the deepest nest. A parameter that `sizes` leaves out is 10.
     """
-    require_kernel(kernel, "iteration_space")
-    kernel = completed(kernel)
+    kernel = completed(kernel_of(kernel, "iteration_space"))
     loops, values = _loops(kernel, inames), dict.fromkeys(sorted(kernel.parameters), _DEFAULT_SIZE)
     with budget("iteration_space"):
         space = space_of(unchecked_plan(kernel), loops, values | checked_sizes(kernel, sizes))
@@ -86,7 +100,7 @@ def iteration_space(kernel: Kernel, inames: Any = None, sizes: Mapping[str, int]
     def named(point: Point) -> str:
         return ", ".join(f"{loop}={value}" for loop, value in zip(loops, point, strict=True))
 
-    verdict = f"({named(first[1])}) no longer waits for ({named(first[0])})" if first else "each arrow keeps its order"
+    verdict = f"({named(first[1])}) no longer waits for ({named(first[0])})" if first else _verdict(kernel)
     axes.set_title(f"{kernel.name}: {verdict}", fontsize=10, color=_BROKEN if first else "black")
     axes.set(xlabel=loops[1], ylabel=loops[0], aspect="equal")
     axes.locator_params(integer=True)

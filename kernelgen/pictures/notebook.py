@@ -9,6 +9,7 @@ from kernelgen.analysis.tree import Loop, Node, tree_as_listed
 from kernelgen.codegen.bounds import range_of
 from kernelgen.emission import emitted_program
 from kernelgen.errors import KernelgenError, ToolchainError
+from kernelgen.frontend.python.markers import Jitted
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Kernel
@@ -18,9 +19,11 @@ from kernelgen.ir.tags import SEQUENTIAL
 from kernelgen.pictures import library
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
+from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.schedule.plan import unchecked_plan
 from kernelgen.target.c import CPrinter
 from kernelgen.transform.check import legal_plan
+from kernelgen.transform.recording import require_kernel
 
 _MOST_INSTRUCTIONS = 200
 _BOX = "margin: 0; padding: 0.5em; overflow-x: auto; background: #f8f8f8; color: #222; text-align: left"
@@ -48,6 +51,12 @@ def _lines(kernel: Kernel, nodes: Iterable[Node], outer: tuple[str, ...], known:
         elif isinstance(node, Instruction):
             guard = "" if known <= node.domain else f"if {show(condition_of(node.domain.given(known)))}: "
             yield f"{indent}{guard}{kernel.shown(node)}"
+
+
+def kernel_of(shown: Kernel | CompiledKernel | Jitted, function: str) -> Kernel:
+    kernel: Kernel = shown.kernel() if isinstance(shown, Jitted) else getattr(shown, "kernel", shown)  # type: ignore[arg-type]
+    require_kernel(kernel, function)
+    return kernel
 
 
 def nested(kernel: Kernel) -> tuple[Kernel, Sequence[Node]]:

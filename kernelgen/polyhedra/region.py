@@ -38,6 +38,9 @@ class Constraint:
         return parse_region(f"0 + {total}{self.constant} {relation} 0", tuple(self.coefficients))
 
 
+_MOST_PIECES = 16
+
+
 def _named(points: isl.Set, names: Sequence[str]) -> isl.Set:
     for position, name in enumerate(names):
         points = points.set_dim_name(PARAM, position, name)
@@ -79,7 +82,12 @@ class Region:
 
     @staticmethod
     def union(regions: Iterable[Region]) -> Region:
-        return functools.reduce(Region.__or__, dict.fromkeys(regions), Region.nothing())
+        parts = list(dict.fromkeys(regions))
+        # Each union looks at all the pieces so far, so many are first merged in small groups.
+        while len(parts) > _MOST_PIECES:
+            groups = (parts[k : k + _MOST_PIECES] for k in range(0, len(parts), _MOST_PIECES))
+            parts = [Region.union(group).simplified() for group in groups]
+        return functools.reduce(Region.__or__, parts, Region.nothing())
 
     @staticmethod
     def from_isl(foreign: isl.Set | isl.BasicSet) -> Region:
@@ -91,20 +99,24 @@ class Region:
         return _from_text(text, tuple(map(str, names)))
 
     @functools.cached_property
-    def _dimensions(self) -> tuple[str, ...]:
+    def dimensions(self) -> tuple[str, ...]:
         points = self.points
-        return tuple(str(points.get_dim_name(PARAM, k)) for k in range(points.dim(PARAM)))
+        return tuple([str(points.get_dim_name(PARAM, k)) for k in range(points.dim(PARAM))])
 
     @functools.cached_property
     def names(self) -> frozenset[str]:
         """The names that are constrained."""
         involves = self.points.involves_dims
-        return frozenset(name for k, name in enumerate(self._dimensions) if involves(PARAM, k, 1))
+        return frozenset(name for k, name in enumerate(self.dimensions) if involves(PARAM, k, 1))
 
     @functools.cached_property
     def _text(self) -> tuple[str, tuple[str, ...]]:
-        anonymous = _named(self.points, [f"_{k}" for k in range(len(self._dimensions))])
-        return str(anonymous), self._dimensions
+        anonymous = _named(self.points, [f"_{k}" for k in range(len(self.dimensions))])
+        return str(anonymous), self.dimensions
+
+    def form(self, numbers: Mapping[str, int]) -> tuple[object, ...]:
+        """What it shares with each region that differs only in names which have the same numbers."""
+        return self._text[0], *map(numbers.__getitem__, self.dimensions)
 
     # Equality is by spelling: cheap, and enough for caches and for grouping.
     def __eq__(self, other: object) -> bool:
@@ -150,15 +162,15 @@ class Region:
     def renamed(self, new_names: Mapping[str, str]) -> Region:
         """The same points under other names. The new names must not be constrained already."""
         taken = set(new_names.values()).difference(new_names)
-        source = self.without(taken) if taken.intersection(self._dimensions) else self
+        source = self.without(taken) if taken.intersection(self.dimensions) else self
         points = source.points
-        for position, name in enumerate(source._dimensions):
+        for position, name in enumerate(source.dimensions):
             if name in new_names:
                 points = points.set_dim_name(PARAM, position, new_names[name])
         return Region(points)
 
     def _positions(self, names: Collection[str]) -> list[int]:
-        return [k for k, name in enumerate(self._dimensions) if name in names][::-1]
+        return [k for k, name in enumerate(self.dimensions) if name in names][::-1]
 
     def without(self, names: Collection[str]) -> Region:
         """The exact projection: the points for which some value of `names` exists."""
@@ -208,7 +220,7 @@ class Region:
             for constraint in piece.get_constraints():
                 coefficients = {
                     name: constraint.get_coefficient_val(PARAM, k).to_python()
-                    for k, name in enumerate(self._dimensions)
+                    for k, name in enumerate(self.dimensions)
                     if constraint.involves_dims(PARAM, k, 1)
                 }
                 constant = constraint.get_constant_val().to_python()
@@ -248,7 +260,7 @@ class Region:
 
     def sample(self, first: Sequence[str] = ()) -> dict[str, int]:
         """One point, with small values where it can have them; `first` are made smallest."""
-        names = list(dict.fromkeys([*first, *self._dimensions]))
+        names = list(dict.fromkeys([*first, *self.dimensions]))
         rest = self
         point = {}
         for name in names:

@@ -57,7 +57,7 @@ class CudaTensor:
 
 def adopted(name: str, value: Any) -> Any:
     """A view that the targets know, if the value offers its memory in one of these ways. Else the value itself."""
-    if isinstance(value, (np.ndarray, np.generic, int, float, complex, str, bytes, list, tuple, type(None))):
+    if isinstance(value, (np.ndarray, np.generic, int, float, complex, str, list, tuple, type(None))):
         return value
     if hasattr(value, "__cuda_array_interface__"):
         return value

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.pairs import FIRST, SECOND, commute, meeting, same
+from kernelgen.analysis.pairs import FIRST, SECOND, Uses, commute, meeting, same
 from kernelgen.analysis.tree import Barrier, Loop, Node
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import region_of
@@ -17,7 +17,7 @@ from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.tags import Tag
 from kernelgen.schedule.legality import position
-from kernelgen.schedule.mending import RefIndex, Uses
+from kernelgen.schedule.mending import RefIndex
 from kernelgen.schedule.storage import Storage
 from kernelgen.schedule.tagged import Extent
 
@@ -97,9 +97,14 @@ def insert_barriers(
 
     slabs = {name: kept.successor_of for name, kept in on_chip.items() if kept.successor_of}
 
-    def needed(earlier: Sequence[Ref], later: Sequence[Ref], outer: tuple[str, ...]) -> bool:
-        handed_over = {(slabs.get(r.name, r.name), r.name) for r in earlier} if slabs and lanes.axes else set()
-        return any(not commute(a, b) and lanes.exchange(a, b, outer) for a, b in Uses(earlier).conflicts(later)) or any(
+    if not lanes.axes:
+        return tuple(body)
+
+    def needed(earlier: Sequence[Ref], later: Sequence[Ref], outer: tuple[str, ...], uses: Uses | None = None) -> bool:
+        """`uses` has the earlier ones already."""
+        handed_over = {(slabs.get(r.name, r.name), r.name) for r in earlier} if slabs else set()
+        pairs = (uses or Uses(earlier)).conflicts(later)
+        return any(not commute(a, b) and lanes.exchange(a, b, outer) for a, b in pairs) or any(
             slab == slabs.get(ref.name, ref.name) and name != ref.name for ref in later for slab, name in handed_over
         )
 
@@ -111,13 +116,14 @@ def insert_barriers(
     def visit(nodes: Sequence[Node], outer: tuple[str, ...], is_loop: bool) -> tuple[Node, ...]:
         placed: list[Node] = []
         head: list[Ref] | None = None
-        tail: list[Ref] = []
+        tail, uses = list[Ref](), Uses()
         for node in nodes:
             own = refs.under(node)
-            if needed(tail, own, outer):
+            if needed(tail, own, outer, uses):
                 placed.append(barrier)
-                head, tail = head if head is not None else tail, []
+                head, tail, uses = head if head is not None else tail, [], Uses()
             tail += own
+            uses.extend(own)
             if isinstance(node, Loop) and lanes.kernel.tag(node.name).kind != "l":
                 node = Loop(node.name, visit(node.body, (*outer, node.name), is_loop=True))
             elif isinstance(node, Loop) and needed(own, own, outer):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from kernelgen.analysis.pairs import commute, crosses
+from kernelgen.analysis.pairs import Uses, commute, crosses
 from kernelgen.analysis.tree import Launch, Loop, Node, is_endless, loops_in
 from kernelgen.ir.kernel import Kernel
-from kernelgen.schedule.mending import RefIndex, Uses, wrap
+from kernelgen.schedule.mending import RefIndex, wrap
 
 
 def group_loops(kernel: Kernel, launch: Launch) -> tuple[tuple[str, ...], tuple[Node, ...]]:

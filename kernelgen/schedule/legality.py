@@ -10,12 +10,25 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.pairs import FIRST, SECOND, agree, commute, conflicts, crosses, crossing, meeting, precedes
+from kernelgen.analysis.pairs import (
+    FIRST,
+    SECOND,
+    Uses,
+    agree,
+    commute,
+    conflicts,
+    crosses,
+    crossing,
+    distinct,
+    meeting,
+    precedes,
+)
 from kernelgen.analysis.tree import Node, Order, loops_in, tree_as_listed
 from kernelgen.analysis.witness import element_text
 from kernelgen.ir.affine import region_of
@@ -26,7 +39,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import difference
 from kernelgen.polyhedra.region import Region
 from kernelgen.schedule.data_bounds import DataBounds
-from kernelgen.schedule.mending import RefIndex, Uses
+from kernelgen.schedule.mending import RefIndex
 from kernelgen.schedule.sharing import check_aliases
 from kernelgen.schedule.tagged import Extent
 from kernelgen.schedule.violations import WRITTEN, Violation, describe_pair, origin_region, with_side
@@ -154,6 +167,11 @@ class _Checker:
             == (self.written_order.rank[first.id] < self.written_order.rank[second.id])
         )
 
+    def _all_keep_their_places(self, refs: Sequence[Ref]) -> bool:
+        """Two instructions share what all the neighbours between them do, so the neighbours settle it."""
+        users = sorted(dict.fromkeys(ref.instruction for ref in refs), key=lambda user: self.order.rank[user.id])
+        return all(self._keeps_its_place(*pair) for pair in (*zip(users, users, strict=True), *pairwise(users)))
+
     def _refuse(self, requirement: _Requirement, region: Region, reason: str) -> Violation:
         first, second = requirement.first, requirement.second
         return Violation(describe_pair(self.kernel, first, second, region, requirement.written) + reason)
@@ -166,7 +184,7 @@ class _Checker:
     def check_order(self) -> None:
         for name in sorted(self.kernel.written_variables):
             temporary = self.kernel.temporary_variables.get(name)
-            if temporary and temporary.is_partial_result:
+            if (temporary and temporary.is_partial_result) or self._all_keep_their_places(self.refs[name]):
                 continue
             for pair in conflicts(self.refs[name]):
                 if commute(*pair) or self._keeps_its_place(pair[0].instruction, pair[1].instruction):
@@ -184,7 +202,7 @@ class _Checker:
                 continue
             path = self.order.path[loop.instructions[0].id]
             outer = tuple(around.name for around in path[: path.index(loop)])
-            refs = index.under(loop)
+            refs = distinct(index.under(loop))
             reason = f"With {loop.name} tagged {self.kernel.tag(loop.name)}, nothing keeps them in that order."
             races = [
                 pair

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.pairs import commute, crosses
+from kernelgen.analysis.pairs import Uses, commute, crosses, distinct
 from kernelgen.analysis.tree import Loop, Node, instructions_in
 from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.instruction import Instruction
@@ -14,24 +14,6 @@ from kernelgen.ir.kernel import Kernel
 
 # (two references, the loops of which they are in the same iteration, the loops being cut)
 Exchanges = Callable[[Ref, Ref, tuple[str, ...], tuple[str, ...]], bool]
-
-
-class Uses:
-    """The references under some nodes, by variable."""
-
-    def __init__(self, refs: Iterable[Ref] = ()) -> None:
-        self.by_name: dict[str, list[Ref]] = defaultdict(list)
-        self.extend(refs)
-
-    def extend(self, refs: Iterable[Ref]) -> None:
-        for ref in refs:
-            self.by_name[ref.name].append(ref)
-
-    def conflicts(self, refs: Iterable[Ref]) -> Iterator[tuple[Ref, Ref]]:
-        for ref in refs:
-            for other in self.by_name.get(ref.name, ()):
-                if ref.is_write or other.is_write:
-                    yield other, ref
 
 
 class RefIndex:
@@ -88,14 +70,14 @@ def cut_loops(
         run: list[Node] = []
         uses = Uses()
         for child in body:
-            own = refs.under(child)
+            own = distinct(refs.under(child))
             is_torn = not isinstance(child, Instruction) and clash(Uses(own), own)
             if run and (is_torn or clash(uses, own)):
                 yield wrap(stack, list(visit(run, outer + stack)))
                 run, uses = [], Uses()
             if not is_torn:
                 run.append(child)
-                uses.extend(own)
+                uses.extend(own, only_distinct=True)
             elif isinstance(child, Loop) and is_cut(child.name):
                 yield from distribute((*stack, child.name), child.body, outer)
             elif isinstance(child, Loop) and _is_bounded_through(child, stack):

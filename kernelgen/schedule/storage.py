@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.boxes import Window, window
-from kernelgen.analysis.pairs import conflicts, crosses
+from kernelgen.analysis.pairs import conflicts, crosses, distinct
 from kernelgen.analysis.tree import Loop, Order
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import AddressSpace
@@ -66,7 +66,9 @@ class Lifetime:
         self.scope = path[:depth]
 
     def _stays_in(self, loop: str, given: Sequence[str]) -> bool:
-        return not any(crosses(a, b, tuple(given), (loop,), self.kernel.assumed) for a, b in conflicts(self.refs))
+        return not any(
+            crosses(a, b, tuple(given), (loop,), self.kernel.assumed) for a, b in conflicts(distinct(self.refs))
+        )
 
     def storage(self, depth: int, space: AddressSpace = AddressSpace.PRIVATE, lanes: Collection[str] = ()) -> Storage:
         """Storage that is new in each iteration of the first `depth` loops of the scope, and of `lanes`."""

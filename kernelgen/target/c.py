@@ -17,6 +17,7 @@ from kernelgen.codegen.nodes import (
     For,
     Index,
     Let,
+    Load,
     Prefetch,
     Program,
     Statement,
@@ -236,8 +237,9 @@ class CPrinter(SimdPrinter):
         used = names_in(*values_in(program.body))
         streamed = dict.fromkeys(store.buffer for store in streams_in(program.body))
         allocated = [buffer for a in program.allocations for buffer in (a.buffer, *a.followers)]
-        for buffer in (*allocated, *(a for a in program.arguments if a.name in used)):
-            used |= variables(*buffer.strides, buffer.offset) if isinstance(buffer, Buffer) else set()
+        for load in {value for value in values_in(program.body) if isinstance(value, Load)}:
+            steps = zip(load.index, load.buffer.strides, strict=True)
+            used |= variables(load.buffer.offset, *(stride for axis, stride in steps if axis != Index(0)))
         used |= variables(*(extent for buffer in (*allocated, *streamed) for extent in buffer.shape))
         yield from self.opening_lines(used)
         for buffer in streamed:

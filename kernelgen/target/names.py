@@ -16,7 +16,7 @@ _WORDS = """
     static_cast stderr stdin stdout struct switch template this thread_local throw true try typedef typeid typename
     typeof typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq i386 defined main
     kernel global local constant generic uniform pipe read_only write_only read_write vec_step barrier
-    get_group_id get_local_id threadIdx blockIdx blockDim gridDim warpSize
+    get_group_id get_local_id threadIdx blockIdx blockDim gridDim warpSize dim3
     aligned_alloc free pow I
 """
 _LIBRARY = """
@@ -31,7 +31,7 @@ _RESERVED = {*_WORDS.split(), *(name + suffix for name in (*FUNCTIONS, "pow") fo
 }
 _RESERVED_SHAPES = re.compile(
     r"""(u?(char|short|int|long|longlong)|float|double|half|quad|bool)(\d+(x\d+)?)?
-      | (kg|omp|cl|CL|CLK|M|FP)_.* | _[_A-Z].* | Py[A-Z_].* | .*_t
+      | (kg|omp|cl|CL|CLK|M|FP)_.* | _[_A-Z].* | (Py|cuda|cl)[A-Z_].* | .*_t
       | [A-Z0-9]+_[A-Z0-9_]+ | NAN | INFINITY | NULL | EOF | MAXFLOAT | BUFSIZ | W[A-Z]{5,}""",
     re.VERBOSE,
 )

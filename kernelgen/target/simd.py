@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -86,6 +87,8 @@ class SimdPrinter(AtomicPrinter):
 
     def _address(self, load: Load) -> str:
         address = f"&{self.element(load)}"
+        # A mask may leave out the first lanes, and compilers refuse a constant index in front of an array.
+        address = re.sub(r"^&(\w+)\[-(\d+)\]$", r"(\1 - \2)", address)
         return address if load.dtype == load.buffer.dtype else f"({self.type(load.dtype)} *){address}"
 
     def _stream(self, store: Load, value: Value) -> str:

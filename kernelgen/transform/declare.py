@@ -40,6 +40,10 @@ _WITHOUT_EFFECT = (
 
 
 def _fixed_value(arg: Scalar, value: Any) -> Expr:
+    if arg.type and arg.type.kind in "iu" and isinstance(value, int):
+        limits = np.iinfo(arg.type.dtype)
+        if not limits.min <= value <= limits.max:
+            raise KernelgenError(f"{arg.name!r} is {arg.type.dtype}, which cannot hold {value}")
     if arg.type and arg.type.is_index:
         return as_index(integer(value, f"the value of {arg.name!r}"))
     if not isinstance(value, (np.number, np.bool_, int, float, complex)):

@@ -93,6 +93,8 @@ def test_check_fails_when_the_files_are_stale():
         ("again = kg.split_iname(shift, 'i', 2)", "k.py:7: error: in 'again': 'shift' is named 'shifted' too"),
         ("@kg.jit('void(float64[:])')\ndef bad(a):\n    a[0] = {}", "k.py:8: error: in 'bad': "),
         ("@kg.jit('(float64[:],)')\ndef bad(a):\n    return a[::2]", "only numbers and whole arrays"),
+        ("write = kg.make_kernel('{[i]: 0<=i<n}', 'y[i] = i')", "the C library has a function 'write'"),
+        ("@kg.jit('float32[:](float64[:])')\ndef bad(a):\n    return 2*a", "says that it returns float32[:]"),
         ("double = kg.make_kernel('{[i]: 0<=i<n}', 'y[i] = i')", "cannot be the name of a function in C"),
     ],
 )
@@ -121,6 +123,9 @@ def test_a_failure_between_two_files_puts_the_first_back(monkeypatch):
 def test_mistaken_options():
     assert "unknown kernel 'scal'. Did you mean 'scale'" in failure_of("emit k.py -k scal")
     assert "unknown variable 'xx'" in failure_of("emit k.py --dtype xx=float32")
+    assert "int8, which cannot hold 300" in failure_of("emit k.py -k scale --dtype x,w=int8 --fix w=300")
+    assert "no array has the shape (-1,)" in failure_of(f"emit {PHYSICS} -k relax --size x_size0=-1")
+    assert "with --dtype" in failure_of("emit k.py")
     assert "nowhere.py: error: No such file" in failure_of("emit nowhere.py")
     Path("k.h").write_text("/* mine */\n")
     assert "k.h:1: error: kernelgen did not make this file" in failure_of("emit k.py --dtype x,w=float32")

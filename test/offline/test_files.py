@@ -36,6 +36,17 @@ def neighbours(a, out):
     for i in range(len(out)):
         out[i] = a[i] * a[i + 1] + a[i + 2]
 
+@kg.jit("float64(float64[:], int32, int64, int64)")
+def window(a, low, high, mode):
+    if mode == 0:
+        return a[low:high].sum()
+    total = 0.0
+    for i in range(low, high):
+        total += a[i]
+    return total
+
+first_row = kg.make_kernel("{[j]: 0<=j<dim3}", "<>idle = 1\\ny[j] = u[0,j] >= 0", [kg.GlobalArg("u", "u1", "n,m"), ...])
+
 @kg.jit("(float64[:], int64)")
 def chunks(a, length):
     assert a[0] < 1  # /* a comment's end: */ ??/
@@ -84,13 +95,17 @@ def test_functions_do_what_the_header_says(kinds):
     for name, expected in (("ones", [1, -1, 1]), ("twos", [2, -2, 2])):
         assert (call(name, 3, y := np.zeros(3)), y.tolist()) == (0, expected)
 
-    assert "Assumes a_size0 >= out_size0 + 2" in header
     for dtype, count in ((np.float32, 37), (np.float64, 1), (np.float64, 0)):
         a, out = fractions(count + 2).astype(dtype), np.zeros(count, dtype)
         assert call(f"neighbours_{dtype.__name__}", a, out, len(a), count) == 0
         # Without fastmath, not even a fused multiply-add.
         np.testing.assert_array_equal(out, a[:-2] * a[1:-1] + a[2:])
-    assert call("neighbours_float64", a, a, 2, 2) == 2
+    assert f"Returns {call('neighbours_float64', a, a.copy(), 2, 2)} if Python would raise IndexError" in header
+
+    for low, high, mode in ((2, 9, 0), (9, 2, 0), (-3, 2, 1), (0, 14, 1)):
+        a, total = fractions(14), np.zeros(())
+        assert call("window", a, low, high, mode, 14, total) == 0
+        assert total == pytest.approx(sum(a[i] for i in range(low, high)) if mode else a[low:high].sum())
 
     a, sums, count = fractions(14), np.zeros(4), np.zeros((), np.int64)
     assert (call("chunks", a, 3, 14, sums, count), count) == (0, 4)

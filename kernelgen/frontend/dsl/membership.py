@@ -36,7 +36,7 @@ def _loop_sets(statements: Sequence[Statement], domains: Domains, temporaries: C
     sets = [_named_loops(statement, domains) for statement in statements]
     writers = defaultdict(list)
     for position, statement in enumerate(statements):
-        for name in set(statement.targets).intersection(temporaries):
+        for name in (name for name in dict.fromkeys(statement.targets) if name in temporaries):
             writers[name].append(position)
     # A writer's loops that its `for` blocks close or its index spreads out are not passed on.
     kept = [
@@ -54,7 +54,7 @@ def _loop_sets(statements: Sequence[Statement], domains: Domains, temporaries: C
                 loops.update(parent for parent in domains.parents(loop) if parent not in inner)
                 names |= mentioned(*domains.data_of(loop))
             if not statement.context.has_all_loops:
-                for name in names.intersection(writers):
+                for name in writers.keys() & names:
                     loops |= set.intersection(*(sets[k] - kept[k] for k in writers[name])) - inner
         changed = sum(map(len, sets)) > before
     return sets

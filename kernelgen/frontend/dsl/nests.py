@@ -53,20 +53,20 @@ class Domains:
 
     def _innermost(self, constraint: Region) -> str | None:
         indexing = variables(*(self.data[name] for name in constraint.names & self.data.keys()))
-        loops = constraint.names.intersection(self.owner)
+        loops = self.owner.keys() & constraint.names
         return max(loops - indexing or loops, key=self.position.__getitem__, default=None)
 
     def parents(self, loop: str) -> list[str]:
         """The loops of other domains that a loop's domain is nested in, and those that its data bounds depend on."""
         names = self.owner[loop].parameters.union(mentioned(*self.data_of(loop))) - {loop}
-        return sorted(names.intersection(self.owner), key=self.position.__getitem__)
+        return sorted(self.owner.keys() & names, key=self.position.__getitem__)
 
     def _constraints(self, loops: Iterable[str]) -> list[Region]:
         return [c for domain in {id(self.owner[n]): self.owner[n] for n in loops}.values() for c in domain.constraints]
 
     def _loops_in(self, constraint: Region) -> frozenset[str]:
         data = (self.data[name] for name in constraint.names if name in self.data)
-        return constraint.names.union(variables(*data)).intersection(self.owner)
+        return frozenset(self.owner.keys() & constraint.names.union(variables(*data)))
 
     def _of(self, loops: frozenset[str]) -> Iterations:
         """The written constraints on these loops alone, and by projection the bounds that they leave open."""

@@ -26,7 +26,7 @@ def _prepared(kernel: Kernel) -> tuple[dict[str, tuple[str, ...]], set[str]]:
     """Each such temporary with the loops of reductions in which it is new, and the ids of its readers."""
     fresh: dict[str, set[str]] = {}
     for instruction in kernel.instructions:
-        for name in set(instruction.targets).intersection(kernel.temporary_variables):
+        for name in kernel.temporary_variables.keys() & instruction.targets:
             own = set(instruction.loops) - variables(expand_rules(instruction.assignee))
             fresh[name] = fresh.get(name, own) & own
     loops: dict[str, dict[str, None]] = defaultdict(dict)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from kernelgen.analysis.accesses import Ref
-from kernelgen.analysis.pairs import commute, crosses, meeting, precedes, same
+from kernelgen.analysis.pairs import Uses, commute, crosses, meeting, precedes, same
 from kernelgen.analysis.tree import Order, loops_in, tree_as_listed
 from kernelgen.errors import IllegalTransformError
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.ir.kernel import Kernel
-from kernelgen.schedule.mending import RefIndex, Uses
+from kernelgen.schedule.mending import RefIndex
 from kernelgen.schedule.violations import describe_pair
 
 _ADVICE = "Use range for this loop, or make its iterations independent."

@@ -34,7 +34,8 @@ def derived_value(definition: Expr, sizes: dict[str, int]) -> int:
 
 
 class Sizes:
-    def __init__(self, fresh: Callable[[str], str]) -> None:
+    def __init__(self, fresh: Callable[[str], str], may_assume: bool) -> None:
+        self.may_assume = may_assume
         self.fresh = fresh
         # The parameters, with their values in this call.
         self.values: dict[str, int] = {}
@@ -111,6 +112,8 @@ class Sizes:
         """Whether a region over loops and sizes is empty, for the sizes that this version is for."""
         if (region & self.known).is_empty:
             return True
+        if not self.may_assume:
+            return False
         sizes = region.without(region.names - self.values.keys()).simplified()
         call = equal((name, self.values[name]) for name in sorted(sizes.names))
         for piece in sizes.pieces():

@@ -36,6 +36,8 @@ class Settings:
     regroups: bool = False
     # Whether a step that is a parameter may be taken for a constant.
     pins_steps: bool = True
+    # Whether what holds of the sizes of the call at hand may become an assumption.
+    assumes_sizes: bool = True
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Writer:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.fresh = UniqueNameGenerator()
-        self.sizes = Sizes(self.fresh)
+        self.sizes = Sizes(self.fresh, settings.assumes_sizes)
         self.drafts: list[Draft] = []
         self.buffers: dict[str, Buffer] = {}
         self.nests: list[Nest] = []
