@@ -219,6 +219,9 @@ def may_share_memory(kernel: Kernel, output: str, other: str) -> bool:
         for read in refs.get(other, ()):
             first, second = write.instruction.id, read.instruction.id
             earlier = precedes(order.shared(first, second), order.rank[first] < order.rank[second])
+            if read.instruction.accumulates and {output, read.instruction.target} <= write.instruction.reads:
+                # As the user wrote it, each term went into the output at once.
+                earlier = Region.everything()
             if not (meeting(write, read) & earlier & written.assumed).is_empty:
                 return False
     return True

@@ -12,6 +12,7 @@ from pytools.graph import compute_sccs
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import (
+    STORE,
     Anything,
     Code,
     Datum,
@@ -104,8 +105,8 @@ def result_type(node: Expr, working: NumType) -> NumType:
 def reduction_type(operation: str, operand: NumType) -> NumType:
     if operation in ("any", "all"):
         return BOOL
-    if operation in ("min", "max"):
-        if operand.kind == "c":
+    if operation in ("min", "max", STORE):
+        if operand.kind == "c" and operation != STORE:
             raise TypeMismatch(f"{operation} is not defined for {operand} operands")
     elif operand.kind in "biu" and not operand.weak:
         return NumType(np.dtype(np.uint64 if operand.kind == "u" else np.int64))

@@ -351,6 +351,9 @@ def map_values(body: Iterable[Statement], replacement: Callable[[Value], Value |
                     if statement.body
                     else []
                 )
+            case Prefetch(place):
+                moved = rewrite_value(place, replacement)
+                return [replace(statement, place=moved)] if isinstance(moved, Load) else []
             case DeviceCall():
                 return [replace(statement, groups=tuple(map(bound, statement.groups)))]
             case If(test, then, otherwise):

@@ -110,7 +110,7 @@ class Reduction(p.ExpressionNode):
 
 @p.expr_dataclass()
 class Widened(p.ExpressionNode):
-    """A term in the type in which a reduction accumulates it."""
+    """A term in the type in which a reduction accumulates it, or with STORE, in which a temporary would hold it."""
 
     operation: str
     child: Expr
@@ -196,6 +196,7 @@ class Vector(p.ExpressionNode):
     children: tuple[Expr, ...]
 
 
+STORE = "store"
 SWEPT = tuple(f"'swept{axis}" for axis in range(8))
 
 
@@ -319,14 +320,15 @@ def children_of(node: Expr) -> Sequence[Expr]:
 
 def _below(expr: Expr) -> tuple[Expr, ...]:
     """The nodes under one, parents first. Passes ask again and again, so the node keeps them."""
-    found: tuple[Expr, ...] | None = expr.__dict__.get("_below")
+    kept = getattr(expr, "__dict__", {})
+    found: tuple[Expr, ...] | None = kept.get("_below")
     if found is None:
         nodes, pending = [], list(reversed(children_of(expr)))
         while pending:
             nodes.append(node := pending.pop())
             if not isinstance(node, _LEAVES):
                 pending += reversed(children_of(node))
-        found = expr.__dict__["_below"] = tuple(nodes)
+        found = kept["_below"] = tuple(nodes)
     return found
 
 

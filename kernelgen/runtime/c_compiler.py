@@ -9,7 +9,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,17 @@ def compiler_flags(options: Options, uses_threads: bool) -> list[str]:
     return [*flags, *options.build_options]
 
 
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="kernelgen-") as directory:
+            yield directory
+    except OSError as error:
+        raise ToolchainError(
+            f"a compiled kernel needs a temporary folder: {error}. Make room, or set TMPDIR."
+        ) from error
+
+
 @dataclass(frozen=True)
 class Compiler:
     command: tuple[str, ...]
@@ -54,7 +66,7 @@ class Compiler:
         return *self.command, str(path), path.stat().st_size, path.stat().st_mtime_ns
 
     def build(self, code: str, flags: Sequence[str]) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="kernelgen-") as directory, timed("C compiler"):
+        with _scratch_folder() as directory, timed("C compiler"):
             source, library = Path(directory, "kernel.c"), Path(directory, "kernel.so")
             source.write_text(code, encoding="utf-8")
             command = [*self.command, *flags, "-o", str(library), str(source), "-lm"]
@@ -70,10 +82,12 @@ class Compiler:
                     "It has no OpenMP: install its runtime (for clang on Debian: apt install libomp-dev).\n"
                     * lacks_openmp
                 )
-                raise ToolchainError(
-                    f"the C compiler failed with status {done.returncode}.\n{advice}"
-                    f"{shlex.join(command)}\n{done.stderr[-4000:]}"
+                end = (
+                    f"was killed by signal {-done.returncode}"
+                    if done.returncode < 0
+                    else f"failed with status {done.returncode}"
                 )
+                raise ToolchainError(f"the C compiler {end}.\n{advice}{shlex.join(command)}\n{done.stderr[-4000:]}")
             return library.read_bytes()
 
     def load(self, code: str, flags: Sequence[str]) -> ctypes.PyDLL:
@@ -81,7 +95,7 @@ class Compiler:
             ("library", code, tuple(flags), self.identity(), cpu_description()), lambda: self.build(code, flags)
         )
         # A file of its own, which no other process can truncate while it is mapped.
-        with tempfile.TemporaryDirectory(prefix="kernelgen-") as directory:
+        with _scratch_folder() as directory:
             path = Path(directory, "kernel.so")
             path.write_bytes(binary)
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,11 +12,12 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, Scope, refs_by_variable, refs_of, rewrite_reads
 from kernelgen.analysis.pairs import FIRST, SECOND, agree, cells_on_side, on_side, precedes, same
 from kernelgen.analysis.tree import Order, tree_as_listed
-from kernelgen.analysis.types import infer_types
+from kernelgen.analysis.types import TypeMismatch, infer_types, type_of
 from kernelgen.analysis.witness import element_text, values_text
 from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.expr import (
+    STORE,
     Code,
     Expr,
     Invocation,
@@ -23,7 +25,9 @@ from kernelgen.ir.expr import (
     RuleUse,
     SubArray,
     TypeCast,
+    Widened,
     as_index,
+    expand_rules,
     formal_name,
     is_access,
     map_children,
@@ -36,7 +40,7 @@ from kernelgen.ir.expr import (
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
-from kernelgen.ir.numtype import INDEX
+from kernelgen.ir.numtype import INDEX, WEAK_INT
 from kernelgen.ir.reindex import substitute_everywhere
 from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import name_list
@@ -131,6 +135,14 @@ def _body(definition: Instruction, formals: Mapping[str, Expr]) -> Expr:
     return as_index(substitute(detached(definition.expression), formals))
 
 
+def _may_be_weak_integer(kernel: Kernel, definition: Instruction) -> bool:
+    """A variable would give such a value 64 bits, and a rule would let it narrow to whatever it meets."""
+    unknown = {name: INDEX if name in kernel.arrays else WEAK_INT for name in definition.reads}
+    with contextlib.suppress(TypeMismatch):
+        return type_of(expand_rules(definition.expression), unknown | infer_types(kernel, {}, partial=True)) == WEAK_INT
+    return False
+
+
 def _with_uses(form: Kernel, name: str, rules: Mapping[str, RuleUse]) -> Kernel:
     """`rules` has a use for each written reader, over the written loops."""
 
@@ -198,7 +210,9 @@ def assignment_to_subst(
             if len(set(loops).intersection(definition.loops)) < len(loops):
                 raise KernelgenError(f"extra_arguments must be other loops of {definition.id!r}, as it was written")
             formals = {loop: p.Variable(formal_name(rule, loop)) for loop in loops}
-            body = TypeCast(dtype, _body(definition, formals)) if dtype else _body(definition, formals)
+            body = _body(definition, formals)
+            if dtype or _may_be_weak_integer(written, definition):
+                body = TypeCast(dtype, body) if dtype else Widened(STORE, body)
             uses[definition] = RuleUse(
                 rule, tuple(f.name for f in formals.values()), tuple(map(p.Variable, extra)), body
             )

@@ -11,10 +11,10 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import refs_of
 from kernelgen.analysis.pairs import meeting, same
 from kernelgen.analysis.tree import Order, tree_as_listed
-from kernelgen.analysis.types import infer_types, type_of
+from kernelgen.analysis.types import TypeMismatch, infer_types, type_of
 from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, Minus, Negative, Neutral, TypeCast, access, mentioned, substitute
+from kernelgen.ir.expr import Expr, Minus, Negative, Neutral, TypeCast, access, expand_rules, mentioned, substitute
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
@@ -42,8 +42,11 @@ def _inside(kernel: Kernel, update: Instruction, loop: str) -> Sequence[Instruct
 
 def _fault(kernel: Kernel, update: Instruction, loop: str, types: Mapping[str, NumType]) -> str | None:
     """Why the written kernel's result would change by more than rounding."""
-    found, value = types.get(update.target), type_of(update.expression, types)
-    if not (found and value):
+    try:
+        found, value = types.get(update.target), type_of(expand_rules(update.expression), types)
+    except TypeMismatch as mismatch:
+        raise KernelgenError(str(mismatch), update.place) from mismatch
+    if not (found and value and types.keys() >= mentioned(expand_rules(update.expression))):
         return "Its dtypes must be known."
     if found.dtype != value.dtype or found.kind not in "iufc":
         return f"Each step converts a {value.dtype} to {found.dtype}."
@@ -58,7 +61,7 @@ def _fault(kernel: Kernel, update: Instruction, loop: str, types: Mapping[str, N
     others = [*refs_of(terms, kernel)[:-1], *(ref for i in inside if i is not update for ref in refs_of(i, kernel))]
     outer = same(update.loops[:depth]) & kernel.assumed
     for ref in (ref for ref in others if ref.name == update.target and not (meeting(write, ref) & outer).is_empty):
-        return f"Inside {loop}, its target is also used by {kernel.shown(ref.instruction)}."
+        return f"Inside {loop}, its target is also used by {kernel.shown(kernel.id_to_insn[ref.instruction.id])}."
     return None
 
 
@@ -78,7 +81,7 @@ class _Rewriting:
         """In the target's type, which it was promoted to when it met the target."""
         if isinstance(form, Minus):
             return Negative(self.term(form.child, written.child))
-        found, wanted = type_of(written, self.types), self.accumulator.type
+        found, wanted = type_of(expand_rules(written), self.types), self.accumulator.type
         return form if found == wanted or not wanted else TypeCast(wanted, form)
 
     def __call__(self, kernel: Kernel) -> Kernel:

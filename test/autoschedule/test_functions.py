@@ -136,3 +136,10 @@ def test_a_large_call_that_goes_out_of_bounds_raises():
     with pytest.raises(ValueError, match="do not match"):
         f(a, fractions(3, 400))
     assert "packed" not in kg.explain(f)
+
+
+def test_a_panel_in_the_memory_of_a_dead_one():
+    def f(a, b):
+        return (a @ b) @ b
+
+    assert "in the memory of" in assert_as_cpython(f, (fractions(37, 37),) * 2, schedule=kg.auto_schedule).explain()

@@ -156,3 +156,11 @@ def test_mistakes():
     assert "unknown parameter 'nn'" in error_of(kg.auto_schedule, product(), sizes={"nn": 3})
     assert "unknown target" in error_of(kg.auto_schedule, product(), "gpu")
     assert "number of seconds" in error_of(kg.auto_schedule, product(), budget="long")
+
+
+@pytest.mark.parametrize("value", ["100 if a[i] > 0 else 0", "2*w"])
+def test_a_temporary_that_is_computed_again_keeps_its_type(target, value):
+    written = kg.make_kernel("{[i,j]: 0<=i,j<n}", f"<>t[i] = {value}\nb[j] = t[j] + a[j] + 0*w")
+    knl = kg.auto_schedule(written)
+    assert "t is computed where it is read" in knl.remarks
+    assert_keeps_meaning(written, knl, target, {"a": np.int8([100, 100]), "w": 50})

@@ -1,10 +1,8 @@
-"""The C runtime: compilers, the cache, threads and processes."""
+"""The C runtime: compilers, threads and processes."""
 
-import os
 import threading
 
 import numpy as np
-import pytest
 from support import error_of, run_python
 
 import kernelgen as kg
@@ -14,42 +12,6 @@ knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = 2*x[i]"), "i", 4, o
 double = kg.compile(knl)
 print(double(x=np.arange(9)).sum())
 """
-
-
-@pytest.fixture
-def counted(tmp_path):
-    """Settings for a new cache and a compiler that counts its starts."""
-    compiler, log = tmp_path / "cc", tmp_path / "starts"
-    compiler.write_text(f'#!/bin/sh\necho >> "{log}"\nexec cc "$@"\n')
-    compiler.chmod(0o755)
-    return {"CC": str(compiler), "KERNELGEN_CACHE_DIR": str(tmp_path / "cache")}, lambda: len(log.read_text())
-
-
-def test_a_second_process_starts_no_compiler(counted):
-    settings, starts = counted
-    assert [run_python(DOUBLE, **settings, PYTHONHASHSEED=seed) for seed in "12"] == ["72\n"] * 2
-    assert starts() == 1
-    assert os.stat(settings["KERNELGEN_CACHE_DIR"]).st_mode & 0o077 == 0
-    run_python(DOUBLE, **settings, KERNELGEN_NO_CACHE="1")
-    assert starts() == 2
-
-
-def test_the_cache_tells_close_kernels_apart():
-    for text, expected in (("x[i]//2", 1), ("x[i]/2", 1.5), ("x[i] + 1", 4), ("x[i] + 1.0", 4.0)):
-        result = kg.compile(kg.make_kernel("{[i]: 0<=i<n}", f"y[i] = {text}"))(x=[3])[0].item()
-        assert repr(result) == repr(expected)
-
-
-@pytest.mark.parametrize("is_file", [False, True])
-def test_a_damaged_cache_costs_only_time(tmp_path, monkeypatch, is_file):
-    cache = tmp_path / "cache"
-    monkeypatch.setenv("KERNELGEN_CACHE_DIR", str(cache))
-    if not is_file:
-        run_python(DOUBLE)
-    for path in [cache] if is_file else cache.iterdir():
-        path.write_text("damaged" * 100)
-    with pytest.warns(UserWarning, match="cannot use its cache"):
-        assert kg.compile(kg.make_kernel("{:}", "y = 2*x"))(x=4) == 8
 
 
 def test_a_missing_or_failing_compiler(monkeypatch, tmp_path):

@@ -37,7 +37,9 @@ def test_the_loop_can_be_parallel_afterwards(compiled_target, written):
     [
         (rows("y[i] = y[i] + x[i,j]", fastmath=False), "only under fastmath"),
         (rows("y[i] = y[i] + x[i,j]", result=np.int32), "converts a float64 to int32"),
-        (rows("y[i] = y[i] + x[i,j]*y[0]"), "also used by"),
+        (rows("y[i] = y[i] - x[i,j]*y[0]"), "also used by y[i] = y[i] - x[i,j]*y[0]"),
+        (rows("y[i] = min(y[i], untyped[j])", np.int8), "dtypes must be known"),
+        (rows("y[i] = max(y[i], x[i,j])", complex), "not defined for complex128"),
         (rows("for i, j\ny[i] = y[i] + 1\nx[i,j] = y[i]\nend"), "also used by x[i,j] = y[i]"),
         (rows("for i, j\nif y[i] < 3\ny[i] = y[i] + x[i,j]\nend\nend"), "also used by"),
         (rows("x[i,j] = x[i,j] + 1"), "not one element all through j"),
@@ -47,3 +49,9 @@ def test_the_loop_can_be_parallel_afterwards(compiled_target, written):
 )
 def test_refusals(written, reason):
     assert reason in error_of(kg.make_reduction, written, "j")
+
+
+def test_the_target_still_may_not_overlap_the_terms():
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "s[n-1] = s[n-1] + a[i]", [kg.GlobalArg("s,a", np.int64, "n"), ...])
+    both = np.arange(5)
+    assert "overlap" in error_of(kg.compile(kg.make_reduction(kg.assume(knl, "n > 0"), "i")), s=both, a=both)
