@@ -28,6 +28,7 @@ lint: $(VENV)/with-lint
 fuzz: $(VENV)/with-test
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_kernels.py 0 2000 c opencl
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_features.py 0 1000 c opencl
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/differential.py 0 1000
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_functions.py 0 10000
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_functions.py 10000 11000 c automatic
 

@@ -24,6 +24,7 @@ from random_kernels import EXTENT
 from witnesses import verdict_on
 
 import kernelgen as kg
+from kernelgen.analysis.boxes import Unbounded
 from kernelgen.offline.exports import Export
 from kernelgen.offline.loading import Definition
 from kernelgen.offline.sources import files_for
@@ -146,12 +147,15 @@ def try_case(rng, way, refusals):
     except kg.KernelgenError:
         # The bounds check takes a bound from data for any value, and a constant may not fit a narrow type.
         return "no valid kernel"
-    if way == "sanitized":
-        run_sanitized(knl, actual)
-    else:
-        function = kg.compile(knl, target)
-        for values in actual:
-            function(**values)
+    try:
+        if way == "sanitized":
+            run_sanitized(knl, actual)
+        else:
+            function = kg.compile(knl, target)
+            for values in actual:
+                function(**values)
+    except Unbounded:
+        return "needs endless storage"
     for ours, theirs in zip(actual, expected, strict=True):
         for name in "abpq":
             assert np.array_equal(ours[name], theirs[name]), (

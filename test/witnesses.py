@@ -16,12 +16,18 @@ _SENTENCE = re.compile(
     re.M,
 )
 # A witness has small iterations, but it does not say for which size.
-_SIZES = range(24)
+_SIZES = (*range(24), 40, 70, 140, 300)
+
+
+class _Endless(Exception):
+    """Only data bounds a loop, so its iterations cannot be listed."""
 
 
 def _points(domain, loops, n, fixed=()):
     region = domain & equal([("n", n), *dict(fixed).items()])
     region = region.without(region.names - set(loops))
+    if not region.is_bounded(loops):
+        raise _Endless
     found = [] if region.is_empty else region.points_of(loops) if loops else [()]
     return [{"n": n, **dict(zip(loops, point, strict=True))} for point in found]
 
@@ -53,7 +59,14 @@ def _may_swap(kernel, order, first, second):
 
 
 def verdict_on(kernel, message):
-    """ "confirmed", "conservative", "of a copy" or "without a pair". A witness that does not hold raises."""
+    """The kind of a refusal, such as "confirmed" or "conservative". A witness that does not hold raises."""
+    try:
+        return _verdict_on(kernel, message)
+    except _Endless:
+        return "in a loop that data bounds"
+
+
+def _verdict_on(kernel, message):
     if "conservative" in message:
         return "conservative"
     if not (said := _SENTENCE.search(message)):

@@ -51,14 +51,14 @@ def _guard_between_barriers(guard: Expr, body: Iterable[Statement]) -> Iterator[
 
 
 def simplify_barriers(program: Program) -> Program:
-    """No barrier stands in a branch, and one follows each loop that holds some."""
+    """No barrier stands in a branch, and one stands on each side of a loop that holds some."""
 
     def edit(statement: Statement) -> Iterable[Statement]:
         if isinstance(statement, If) and _synchronises(statement):
             assert isinstance(statement.condition, Index) and not statement.otherwise
             return [Block(tuple(_guard_between_barriers(statement.condition.expr, statement.body)))]
         if isinstance(statement, For) and _synchronises(statement):
-            return [statement, Sync(fences_global=False)]
+            return [Sync(fences_global=False), statement, Sync(fences_global=False)]
         return [statement]
 
     def edit_launch(statement: Statement) -> Iterable[Statement]:

@@ -31,6 +31,7 @@ from kernelgen.ir.expr import (
     formal_name,
     is_access,
     map_children,
+    mentioned,
     parts,
     substitute,
     tags_of,
@@ -217,6 +218,10 @@ def assignment_to_subst(
                 rule, tuple(f.name for f in formals.values()), tuple(map(p.Variable, extra)), body
             )
         rules[read.instruction.id] = uses[definition]
+        if lhs_name in mentioned(*read.instruction.predicates) and any(
+            isinstance(node, Reduction) for node in walk(definition.expression)
+        ):
+            raise KernelgenError(f"a condition reads {lhs_name!r}, and cannot hold its reduction", definition.place)
     kernel = kernel.edited(lambda form: _with_uses(form, lhs_name, rules))
     if any(lhs_name in instruction.reads for instruction in kernel.written.instructions) or (
         force_retain_argument and lhs_name in kernel.arg_dict

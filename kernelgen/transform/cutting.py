@@ -24,6 +24,8 @@ def cut_loop(kernel: Kernel, loop: str, first: Region, name: str | None) -> Kern
             raise KernelgenError(
                 f"loop {loop!r} cannot be cut, since it holds a copy or a barrier, or is a reduction's"
             )
+        if isinstance(kernel.callables_table.get(getattr(instruction.expression, "name", "")), Kernel):
+            raise KernelgenError(f"loop {loop!r} cannot be cut, since it holds a call of a kernel")
         known = {*instruction.loops, *kernel.parameters}
         for stray in sorted(first.names - known):
             raise KernelgenError(f"the condition has an {unknown('loop or parameter', stray, known)}")

@@ -157,6 +157,8 @@ def collect_common_factors_on_increment(kernel: Kernel, var_name: str, vary_by_a
     A factor may depend on the indices at `vary_by_axes`. This regroups floating-point sums, so it
     does its work only under the option `fastmath`, and needs the temporary's dtype to be known.
     """
+    if len(name_list(var_name)) != 1:
+        raise KernelgenError(f"var_name must name one temporary, not {var_name!r}")
     (temporary,) = require_temporaries(kernel, var_name)
     given = name_list(vary_by_axes) if not isinstance(vary_by_axes, (tuple, list)) else vary_by_axes
     axes: list[Any] = [temporary.axis_names.index(axis) if axis in temporary.axis_names else axis for axis in given]
