@@ -37,6 +37,7 @@ bench: $(VENV)/with-bench
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/functions.py
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/automatic.py --chart doc/automatic.svg
 	PYTHONPATH=$(CURDIR)/examples $(BIN)/python benchmarks/emitted.py
+	$(BIN)/python benchmarks/generation.py
 
 bench-gpu: $(VENV)/with-cuda
 	PYTHONPATH=examples $(BIN)/python benchmarks/gpu_kernels.py
