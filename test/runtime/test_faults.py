@@ -168,7 +168,8 @@ barrier = context.Barrier(16)
 children = [context.Process(target=run, args=(k,)) for k in range(16)]
 [child.start() for child in children], [child.join() for child in children]
 """
-    assert run_python(script, **settings).split() == ["72"] * 16
+    # A line's end may be written apart from its text.
+    assert run_python(script, **settings).replace("\n", "") == "72" * 16
     assert starts() == 1
 
 
