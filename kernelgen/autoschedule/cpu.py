@@ -171,7 +171,7 @@ class CpuScheduler:
         return bool(around)
 
     def in_wavefronts(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
-        return not (is_threaded or self.blocks) and bool(tile_in_wavefronts(self.bench, ids, loop, fixed))
+        return not (is_threaded or self.blocks) and tile_in_wavefronts(self.bench, ids, loop, fixed)
 
     def at_pivot(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
         parts = triangles.cut_at_pivot(self.bench, ids, loop, fixed)

@@ -92,9 +92,9 @@ def jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -
         or survey.count(ids, loop) < 2 * factor
     ):
         return False
-    if survey.folds(ids, loop) or any(loop in survey.bounded_by(key, fixed) for key in heaviest(survey, ids, fixed)):
-        return False
     heavy = heaviest(survey, ids, fixed)
+    if survey.folds(ids, loop) or any(loop in survey.bounded_by(key, fixed) for key in heavy):
+        return False
     if bench.kernel.options.fastmath and all(_is_plain_sum(survey, key) for key in heavy):
         return False
     bench.split(loop, factor, "g.0" if may_thread else None, "ilp")

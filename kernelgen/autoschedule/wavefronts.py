@@ -39,13 +39,13 @@ def slope_of(survey: Survey, ids: Ids, outer: str, fixed: Loops) -> tuple[str, i
     return inner, slope
 
 
-def tile_in_wavefronts(bench: Workbench, ids: Ids, outer: str, fixed: Loops) -> Loops | None:
-    """Threads take the tiles of a diagonal. Gives the loops from the outside in, or None if this is no such nest."""
+def tile_in_wavefronts(bench: Workbench, ids: Ids, outer: str, fixed: Loops) -> bool:
+    """Threads take the tiles of a diagonal. False if this is no such nest."""
     survey = bench.survey
     if sum(survey.work(key, fixed) for key in ids) < _WORK_OF_A_TILE * _FEWEST_TILES**2:
-        return None
+        return False
     if not (found := slope_of(survey, ids, outer, fixed)):
-        return None
+        return False
     inner, slope = found
     point = sum(survey.work(key, (*fixed, outer, inner)) for key in ids)
     rows, columns = (max(1, survey.count(ids, loop) // (2 * _FEWEST_TILES)) for loop in (outer, inner))
@@ -56,6 +56,6 @@ def tile_in_wavefronts(bench: Workbench, ids: Ids, outer: str, fixed: Loops) -> 
         bench.apply(skew, inner, outer, slope)
     (band, row), (diagonal, column) = bench.split(outer, height, outer_tag="g.0"), bench.split(inner, width)
     bench.apply(skew, diagonal, band)
-    bench.nest(around := (diagonal, band, row, column))
+    bench.nest((diagonal, band, row, column))
     bench.remarks.append(f"{outer}, {inner} are tiled {height} by {width}, in wavefronts")
-    return around
+    return True

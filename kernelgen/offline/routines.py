@@ -187,9 +187,10 @@ class FunctionRoutine(Routine):
                 raise KernelgenError(f"an emitted function cannot put the array {argument.name!r} into an exception")
         # As in the kernel, index arithmetic has 64 bits.
         narrow = [a.name for a in public if a.name in self.program.integers and a.dtype != INT64]
-        declared = [printer.parameter(a, names[a.name + _GIVEN * (a.name in narrow)]) for a in public]
-        lines = [f"const int64_t {names[name]} = (int64_t){names[name + _GIVEN]};" for name in narrow]
-        handed_on = ", ".join([*leading, *(names[a.name + _GIVEN * (a.name in narrow)] for a in public)])
+        given = {a.name: names[a.name + _GIVEN * (a.name in narrow)] for a in public}
+        declared = [printer.parameter(a, given[a.name]) for a in public]
+        lines = [f"const int64_t {names[name]} = (int64_t){given[name]};" for name in narrow]
+        handed_on = ", ".join([*leading, *(given[a.name] for a in public)])
         lines += self._sizes(
             printer, f"{self.otherwise.name}({handed_on})" if self.otherwise else str(BROKEN_ASSUMPTION)
         )

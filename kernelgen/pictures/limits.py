@@ -83,9 +83,9 @@ def work_of(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[int | None, int |
     return sum(counts.values()), moved, _SINGLE if counts[_SINGLE] > counts[_DOUBLE] else _DOUBLE
 
 
-def _rate(kernel: Kernel, target: str, arrays: Callable[[int], dict[str, object]], size: int, work: int) -> float:
-    compiled, values = compile_kernel(kernel, target), arrays(size)
-    return work * size / best_time(lambda: compiled._seconds(values))
+def _rate(kernel: Kernel, target: str, values: Mapping[str, object], work: int) -> float:
+    compiled = compile_kernel(kernel, target)
+    return work / best_time(lambda: compiled._seconds(values))
 
 
 def _arithmetic(target: str, dtype: str) -> float:
@@ -100,18 +100,15 @@ def _arithmetic(target: str, dtype: str) -> float:
         add_dtypes(kernel, {"x,a,b": dtype}), {"g": "g.0", "c": "ilp", "v": "vec" if target == "c" else "l.0"}
     )
     kernel = split_iname(kernel, "t", 4, inner_tag="unr")
-
-    def arrays(size: int) -> dict[str, object]:
-        return {"x": np.ones((size, _CHAINS, lanes), dtype), "a": 0.5, "b": 0.5}
-
-    return _rate(kernel, target, arrays, 8192 if target == "cuda" else 4096, 2 * _CHAINS * _STEPS * lanes)
+    chains = np.ones((8192 if target == "cuda" else 4096, _CHAINS, lanes), dtype)
+    return _rate(kernel, target, {"x": chains, "a": 0.5, "b": 0.5}, 2 * _STEPS * chains.size)
 
 
 def _bandwidth(target: str) -> float:
     """A triad on arrays that no cache holds."""
     kernel = auto_schedule(add_dtypes(make_kernel("{[i]: 0<=i<n}", "a[i] = b[i] + 3*c[i]"), {"b,c": _SINGLE}), target)
     size = min(max(host.cpu().l3_bytes, 2**25), 2**27)
-    return _rate(kernel, target, lambda n: {name: np.ones(n, _SINGLE) for name in "abc"}, size, 12)
+    return _rate(kernel, target, {name: np.ones(size, _SINGLE) for name in "abc"}, 12 * size)
 
 
 def measured_limits(target: str, dtypes: Collection[str]) -> Limits:
