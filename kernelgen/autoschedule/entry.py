@@ -17,7 +17,7 @@ from kernelgen.compilation import TARGETS
 from kernelgen.config import is_reproducible, timed
 from kernelgen.emission import machine_for
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.expr import Invocation, Reduction, walk
+from kernelgen.ir.expr import Reduction, walk
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.polyhedra.budget import budget as isl_budget
@@ -94,11 +94,6 @@ def typical_sizes(kernel: Kernel) -> dict[str, int]:
     return {name: _TYPICAL_SIZE if name in names else _TYPICAL_LENGTH for name in sorted(kernel.parameters)}
 
 
-def _a_callee(kernel: Kernel) -> str | None:
-    calls = (node for i in kernel.instructions for node in walk(i.expression) if isinstance(node, Invocation))
-    return next((call.name for call in calls if isinstance(kernel.callables_table.get(call.name), Kernel)), None)
-
-
 def _reason_to_leave(kernel: Kernel) -> str | None:
     if any(tag.kind not in ("for", "ord", "unr", "unr_hint") for tag in kernel.iname_tags.values()):
         return "it has parallel loops already"
@@ -116,7 +111,7 @@ def scheduled(
     threads: Threads = _ANY_THREADS,
 ) -> Kernel:
     legal_plan(kernel)
-    while callee := _a_callee(kernel):
+    while callee := next(filter(None, map(kernel.callee_of, kernel.instructions)), None):
         kernel = inline_callable_kernel(kernel, callee)
     if reason := _reason_to_leave(kernel):
         return replace(kernel, remarks=(*kernel.remarks, f"not scheduled automatically, because {reason}"))

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelgen.codegen.nodes import (
+    Block,
     Declare,
+    DeviceCall,
+    For,
+    If,
     Index,
     Let,
     Prefetch,
     Program,
     Statement,
-    map_statements,
     names_in,
     own_values,
-    statements_in,
 )
 
 
@@ -24,13 +27,25 @@ def _used_by(statement: Statement) -> set[str]:
     return names_in(statement.value) if isinstance(statement, Let) else names_in(*own_values(statement))
 
 
-def without_unused(program: Program) -> Program:
-    used = set[str]().union(*map(_used_by, statements_in(program.body)))
-
-    def edit(statement: Statement) -> list[Statement]:
+def _pruned(body: Sequence[Statement], outer_uses: set[str]) -> tuple[Statement, ...]:
+    """The names that the block takes from outside are added to `outer_uses`."""
+    kept: list[Statement] = []
+    used: set[str] = set()
+    for statement in reversed(body):
         if isinstance(statement, (Let, Declare)):
-            return [statement] * ((statement.target if isinstance(statement, Let) else statement.buffer).name in used)
-        return [statement]
+            name = (statement.target if isinstance(statement, Let) else statement.buffer).name
+            if name not in used:
+                continue
+            used.remove(name)
+        if isinstance(statement, If):
+            statement = replace(statement, otherwise=_pruned(statement.otherwise, used))
+        if isinstance(statement, (For, If, Block, DeviceCall)):
+            statement = replace(statement, body=_pruned(statement.body, used))
+        used |= _used_by(statement)
+        kept.append(statement)
+    outer_uses |= used
+    return tuple(reversed(kept))
 
-    body = map_statements(program.body, edit)
-    return program if body == program.body else without_unused(replace(program, body=body))
+
+def without_unused(program: Program) -> Program:
+    return replace(program, body=_pruned(program.body, set()))

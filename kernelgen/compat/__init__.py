@@ -78,7 +78,7 @@ def for_each_kernel(transform: Callable[..., Kernel]) -> Callable[..., Kernel]:
     """Make a function of one kernel apply to each kernel of a program."""
 
     def for_each(program: Kernel, *args: Any, **kwargs: Any) -> Kernel:
-        for name in [name for name, found in program.callables_table.items() if isinstance(found, Kernel)]:
+        for name in program.subkernels:
             program = program.with_kernel(transform(program[name], *args, **kwargs))
         return transform(program, *args, **kwargs)
 

@@ -81,9 +81,8 @@ def _agree(result: Any, expected: Any) -> tuple[bool, str | None]:
 
 
 def has_c_text(kernel: Kernel) -> bool:
-    has_functions = not all(isinstance(found, Kernel) for found in kernel.callables_table.values())
     has_code = any(isinstance(instruction.expression, Code) for instruction in kernel.instructions)
-    return bool(kernel.preambles or kernel.preamble_generators or has_functions or has_code)
+    return bool(kernel.preambles or kernel.preamble_generators or kernel.has_c_functions or has_code)
 
 
 def _run(function: Callable[..., Any], kernel: Kernel, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], float]:

@@ -14,7 +14,7 @@ from pytools import UniqueNameGenerator
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import Array, ArrayArgument, Scalar, Temporary
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import SWEPT, Expr, RuleUse, access, rewrite_accesses, walk
+from kernelgen.ir.expr import SWEPT, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.numtype import INDEX, NumType
@@ -158,13 +158,13 @@ class Kernel:
 
     @property
     def entrypoints(self) -> frozenset[str]:
-        return frozenset(k.name for k in (self, *self.callables_table.values()) if getattr(k, "is_entrypoint", False))
+        return frozenset(k.name for k in (self, *self.subkernels.values()) if k.is_entrypoint)
 
     def __getitem__(self, name: str) -> Kernel:
         """This kernel, or another of its program. That one can then call all the others."""
         if name == self.name:
             return self
-        kernels = {key: found for key, found in self.callables_table.items() if isinstance(found, Kernel)}
+        kernels = self.subkernels
         if name not in kernels:
             raise KernelgenError(unknown("kernel", name, (self.name, *kernels)))
         others = {key: found for key, found in self.callables_table.items() if key != name}
@@ -185,6 +185,20 @@ class Kernel:
     @property
     def written(self) -> Kernel:
         return self.meaning or self
+
+    @property
+    def subkernels(self) -> Mapping[str, Kernel]:
+        """The other kernels of its program."""
+        return {name: found for name, found in self.callables_table.items() if isinstance(found, Kernel)}
+
+    @property
+    def has_c_functions(self) -> bool:
+        return len(self.subkernels) < len(self.callables_table)
+
+    def callee_of(self, instruction: Instruction) -> str | None:
+        """The kernel that an instruction calls."""
+        call = instruction.expression
+        return call.name if isinstance(call, Invocation) and call.name in self.subkernels else None
 
     @functools.cached_property
     def arg_dict(self) -> Mapping[str, ArrayArgument | Scalar]:
@@ -316,7 +330,7 @@ class Kernel:
         unseen = ("meaning", "history", "remarks", "previous", "domains", "callables_table", "target")
         state = [getattr(self, f.name) for f in fields(self) if f.name not in unseen]
         # Nothing tells what a user's function will do, so code that depends on one is never taken from a cache.
-        if self.preamble_generators or not all(isinstance(found, Kernel) for found in self.callables_table.values()):
+        if self.preamble_generators or self.has_c_functions:
             state.append(uuid.uuid4())
         return _spelled(state).encode() + (self.meaning.fingerprint() if self.meaning else b"")
 
@@ -369,8 +383,7 @@ class Kernel:
                     lines.append(f"  for {', '.join(instruction.loops)} where {domain}")
                 indent = "    " if instruction.loops else "  "
                 lines.append(f"{indent}{self.shown(instruction)}  {{id={instruction.id}}}")
-        callees = (str(found) for found in self.callables_table.values() if isinstance(found, Kernel))
-        return "\n".join((*lines, *callees))
+        return "\n".join((*lines, *map(str, self.subkernels.values())))
 
 
 def remembered(count: int) -> Callable[[Callable[[Kernel], T]], Callable[[Kernel], T]]:

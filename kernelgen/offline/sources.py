@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from kernelgen.analysis.types import infer_types
@@ -67,9 +68,9 @@ def _arithmetic(program: Program) -> str:
     options, faults = program.options, gcc_faults(program)
     contract, regroups = "fast" if options.fma else "off", "on" if options.fastmath else "off"
     loose = ["associative-math", "reciprocal-math", "no-signed-zeros", "no-trapping-math"] * options.fastmath
-    switches = ", ".join(map(json.dumps, [f"fp-contract={contract}", *loose, *faults]))
+    switches = ", ".join(map(json.dumps, [f"fp-contract={contract}", *loose, *chain(*faults.values())]))
     clang = f"#pragma clang fp contract({contract}) reassociate({regroups})"
-    gcc = [*map(comment, faults.values()), "#pragma GCC reset_options", f"#pragma GCC optimize({switches})"]
+    gcc = [*map(comment, faults), "#pragma GCC reset_options", f"#pragma GCC optimize({switches})"]
     return "\n".join(["#ifdef __clang__", clang, "#else", *gcc, "#endif"])
 
 

@@ -213,6 +213,9 @@ def _with_scan(kernel: Kernel, present: Instruction, number: int) -> Kernel | No
     is_scheduled = any(kernel.tag(loop).is_parallel for loop in own.loops)
     if (is_scheduled if found.sweep else not tags.keys() & {"g", "l"}) or variables(*outer.values()) & serving:
         return None
+    # The meaning is rewritten too, which the other part of a loop that is cut would not follow.
+    if any(i.written_id == written.id and i is not present for i in kernel.instructions):
+        return None
     path = Order(tree_as_listed(kernel.written.instructions)).path[written.id]
     holder: Loop | None = path[written.loops.index(found.sweep)] if found.sweep else None
     members = holder.instructions if holder else (written,)

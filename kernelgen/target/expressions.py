@@ -146,6 +146,10 @@ class ExpressionPrinter:
         return self.operation(value)
 
     def element(self, load: Load) -> str:
+        path = "".join(f".{field_name(name)}" for name in load.fields)
+        return f"{self.names[load.buffer.name]}[{self.offset(load)}]{path}"
+
+    def offset(self, load: Load) -> str:
         buffer = load.buffer
         exact: list[Expr] = []
         pieces = []
@@ -165,9 +169,7 @@ class ExpressionPrinter:
         rest = add(buffer.offset, *exact)
         if rest != 0 or not pieces:
             pieces.append(within(self.index(rest), SUM))
-        return f"{self.names[buffer.name]}[{' + '.join(pieces).replace('+ -', '- ')}]" + "".join(
-            f".{field_name(n)}" for n in load.fields
-        )
+        return " + ".join(pieces).replace("+ -", "- ")
 
     def integer(self, number: int, suffix: str = "") -> Text:
         if number == -(2**63):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 
@@ -13,6 +14,8 @@ from kernelgen.codegen.nodes import (
     Op,
     Program,
     Var,
+    names_in,
+    own_values,
     statements_in,
     subvalues,
     values_in,
@@ -56,29 +59,45 @@ def _has_permuted_sums(program: Program) -> bool:
     return False
 
 
+def _has_nests_to_distribute(program: Program) -> bool:
+    """A loop nest in which one statement writes an array that another one uses."""
+    for nest in (s for s in statements_in(program.body) if isinstance(s, For)):
+        inside = list(statements_in(nest.body))
+        stored = {s.target.buffer.name for s in inside if isinstance(s, Assign) and isinstance(s.target, Load)}
+        users = Counter(name for statement in inside for name in names_in(*own_values(statement)) & stored)
+        if max(users.values(), default=0) > 1:
+            return True
+    return False
+
+
 _FAULTS = (
     (
         _has_permuted_sums,
-        "no-tree-loop-vectorize",
-        "takes the wrong elements into some sums that must keep their order",
+        ("no-tree-loop-vectorize",),
+        "vectoriser takes the wrong elements into some sums that must keep their order",
     ),
     (
         _has_conditional_scalar_loads,
-        "no-tree-loop-if-convert",
-        "gives some groups of conditional loads the wrong masks",
+        ("no-tree-loop-if-convert",),
+        "vectoriser gives some groups of conditional loads the wrong masks",
     ),
-    (_has_variable_shifts, "no-tree-vectorize", "narrows some shifts to fewer bits than they shift by"),
+    (_has_variable_shifts, ("no-tree-vectorize",), "vectoriser narrows some shifts to fewer bits than they shift by"),
+    (
+        _has_nests_to_distribute,
+        ("no-tree-loop-distribution", "no-tree-loop-distribute-patterns"),
+        "loop distribution overlooks some dependences",
+    ),
 )
 
 
-def gcc_faults(program: Program) -> dict[str, str]:
-    """The switch against each fault that a program could meet, with its reason."""
-    return {switch: f"gcc 12's vectoriser {fault}." for may_meet, switch, fault in _FAULTS if may_meet(program)}
+def gcc_faults(program: Program) -> dict[str, tuple[str, ...]]:
+    """Each fault that a program could meet, with the switches against it."""
+    return {f"gcc 12's {fault}.": switches for may_meet, switches, fault in _FAULTS if may_meet(program)}
 
 
 def gcc_workarounds(program: Program) -> Iterator[str]:
-    for switch, reason in gcc_faults(program).items():
+    for reason, switches in gcc_faults(program).items():
         yield "#if defined(__GNUC__) && !defined(__clang__)"
         yield f"/* {reason} */"
-        yield f'#pragma GCC optimize("{switch}")'
+        yield f"#pragma GCC optimize({', '.join(map(json.dumps, switches))})"
         yield "#endif"

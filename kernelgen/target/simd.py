@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -85,10 +84,13 @@ class SimdPrinter(AtomicPrinter):
             )
         return f"#if defined({feature}) && __has_builtin({builtin})\n{bits}\n{fast}\n#else\n{plain}\n#endif"
 
-    def _address(self, load: Load) -> str:
+    def _address(self, load: Load, may_be_outside: bool = False) -> str:
+        """A pointer may not leave its array, so one whose first lanes may be masked out is made from integers."""
         address = f"&{self.element(load)}"
-        # A mask may leave out the first lanes, and compilers refuse a constant index in front of an array.
-        address = re.sub(r"^&(\w+)\[-(\d+)\]$", r"(\1 - \2)", address)
+        if may_be_outside and not load.fields:
+            body = "return ($T *)((uintptr_t)p + (uintptr_t)k * sizeof *p);"
+            helper = self._define("at", load.buffer.dtype, 1, "$T *", "const $T *p, int64_t k", body)
+            address = f"{helper}({self.names[load.buffer.name]}, {self.offset(load)})"
         return address if load.dtype == load.buffer.dtype else f"({self.type(load.dtype)} *){address}"
 
     def _stream(self, store: Load, value: Value) -> str:
@@ -123,7 +125,8 @@ class SimdPrinter(AtomicPrinter):
         if value and load.is_streamed:
             return self._stream(load, value)
         helper = self._mover(load, is_store=value is not None)
-        return f"{helper}({', '.join([self._address(load), *(self.text(v) for v in (value, load.mask) if v)])})"
+        address = self._address(load, may_be_outside=bool(load.mask))
+        return f"{helper}({', '.join([address, *(self.text(v) for v in (value, load.mask) if v)])})"
 
     def statement(self, statement: Statement) -> Iterator[str]:
         if isinstance(statement, Assign) and isinstance(statement.target, Load) and statement.target.lanes > 1:
@@ -142,7 +145,7 @@ class SimdPrinter(AtomicPrinter):
             return f"{self.text(args[0], ATOM)}[{self.text(args[1])}]", ATOM
         if name == "address":
             assert isinstance(args[0], Load)
-            return self._address(args[0]), UNARY
+            return self._address(args[0], may_be_outside=True), UNARY
         if name == "lanes_to_alignment":
             store = args[0]
             assert isinstance(store, Load)

@@ -12,6 +12,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
 from kernelgen.ir.reindex import Reindexing, reindex
 from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.folds import has_folds
 from kernelgen.transform.recording import new_name, transform
 
 
@@ -24,8 +25,10 @@ def cut_loop(kernel: Kernel, loop: str, first: Region, name: str | None) -> Kern
             raise KernelgenError(
                 f"loop {loop!r} cannot be cut, since it holds a copy or a barrier, or is a reduction's"
             )
-        if isinstance(kernel.callables_table.get(getattr(instruction.expression, "name", "")), Kernel):
-            raise KernelgenError(f"loop {loop!r} cannot be cut, since it holds a call of a kernel")
+        if kernel.callee_of(instruction) or has_folds(instruction):
+            raise KernelgenError(
+                f"loop {loop!r} cannot be cut, since it holds a call of a kernel, or a reduction whose order matters"
+            )
         known = {*instruction.loops, *kernel.parameters}
         for stray in sorted(first.names - known):
             raise KernelgenError(f"the condition has an {unknown('loop or parameter', stray, known)}")

@@ -245,6 +245,6 @@ def set_instruction_priority(kernel: Kernel, insn_match: Any, priority: int) -> 
 def find_instructions(program: Kernel, insn_match: str) -> list[Instruction]:
     """The instructions that match, perhaps none."""
     require_kernel(program, "find_instructions")
-    kernels = [program, *(found for found in program.callables_table.values() if isinstance(found, Kernel))]
+    kernels = [program, *program.subkernels.values()]
     found = ((kernel, matching(kernel.instructions, kernel.name, insn_match)) for kernel in kernels)
     return [instruction for kernel, ids in found for instruction in kernel.instructions if instruction.id in ids]

@@ -40,19 +40,15 @@ def merge(translation_units: Any) -> Kernel:
     return replace(program, callables_table=table)
 
 
-def _callees(kernel: Kernel) -> list[str]:
-    return [name for name, found in kernel.callables_table.items() if isinstance(found, Kernel)]
-
-
 @declaration
 def inline_callable_kernel(kernel: Kernel, function_name: str) -> Kernel:
     """Put a kernel's instructions in the place of its calls, so that they can be transformed. Compiling does this too.
 
     for e: y[e,:] = twice(x[e,:])   ->   for e, twic_i: y[e,twic_i] = 2*x[e,twic_i]
     """
-    if function_name not in _callees(kernel):
-        raise KernelgenError(unknown("called kernel", function_name, _callees(kernel)))
-    for name in set(_callees(kernel)) - {function_name}:
+    if function_name not in kernel.subkernels:
+        raise KernelgenError(unknown("called kernel", function_name, kernel.subkernels))
+    for name in set(kernel.subkernels) - {function_name}:
         kernel = kernel.with_kernel(inline_calls(kernel[name], function_name))
     return inline_calls(kernel, function_name)
 

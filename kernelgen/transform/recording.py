@@ -28,9 +28,9 @@ def require_kernel(kernel: object, function: str) -> None:
 
 def _on_callees(kernel: Kernel, step: Step) -> Kernel:
     changed = kernel
-    for name in (name for name, found in kernel.callables_table.items() if isinstance(found, Kernel)):
+    for callee in kernel.subkernels.values():
         with contextlib.suppress(KernelgenError):
-            changed = changed.with_kernel(step(kernel.callables_table[name]))
+            changed = changed.with_kernel(step(callee))
     return changed
 
 

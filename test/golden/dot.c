@@ -19,10 +19,10 @@ int dot(int64_t n, double *restrict s, const double *restrict x, const double *r
   if (n >= 0 && (n & 7) >= 1) {
     const int64_t i_outer = (n - 1) >> 3;
     if (8*i_outer < n) {
-      kg_store_if_f64x4(&acc_i_outer_i_inner_lanes[0], kg_load_if_f64x4(&acc_i_outer_i_inner_lanes[0], kg_lanes_below_i64x4(n - 8*i_outer)) + kg_load_if_f64x4(&x[8*i_outer], kg_lanes_below_i64x4(n - 8*i_outer)) * kg_load_if_f64x4(&y[8*i_outer], kg_lanes_below_i64x4(n - 8*i_outer)), kg_lanes_below_i64x4(n - 8*i_outer));
+      kg_store_if_f64x4(kg_at_f64(acc_i_outer_i_inner_lanes, 0), kg_load_if_f64x4(kg_at_f64(acc_i_outer_i_inner_lanes, 0), kg_lanes_below_i64x4(n - 8*i_outer)) + kg_load_if_f64x4(kg_at_f64(x, 8*i_outer), kg_lanes_below_i64x4(n - 8*i_outer)) * kg_load_if_f64x4(kg_at_f64(y, 8*i_outer), kg_lanes_below_i64x4(n - 8*i_outer)), kg_lanes_below_i64x4(n - 8*i_outer));
     }
     if (8*i_outer + 4 < n) {
-      kg_store_if_f64x4(&acc_i_outer_i_inner_lanes[4], kg_load_if_f64x4(&acc_i_outer_i_inner_lanes[4], kg_lanes_below_i64x4(n - 8*i_outer - 4)) + kg_load_if_f64x4(&x[8*i_outer + 4], kg_lanes_below_i64x4(n - 8*i_outer - 4)) * kg_load_if_f64x4(&y[8*i_outer + 4], kg_lanes_below_i64x4(n - 8*i_outer - 4)), kg_lanes_below_i64x4(n - 8*i_outer - 4));
+      kg_store_if_f64x4(kg_at_f64(acc_i_outer_i_inner_lanes, 4), kg_load_if_f64x4(kg_at_f64(acc_i_outer_i_inner_lanes, 4), kg_lanes_below_i64x4(n - 8*i_outer - 4)) + kg_load_if_f64x4(kg_at_f64(x, 8*i_outer + 4), kg_lanes_below_i64x4(n - 8*i_outer - 4)) * kg_load_if_f64x4(kg_at_f64(y, 8*i_outer + 4), kg_lanes_below_i64x4(n - 8*i_outer - 4)), kg_lanes_below_i64x4(n - 8*i_outer - 4));
     }
   }
   if (n >= 1) {

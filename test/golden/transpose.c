@@ -7,6 +7,10 @@
 #define omp_get_max_threads() 1
 #define omp_get_thread_num() 0
 #endif
+#if defined(__GNUC__) && !defined(__clang__)
+/* gcc 12's loop distribution overlooks some dependences. */
+#pragma GCC optimize("no-tree-loop-distribution", "no-tree-loop-distribute-patterns")
+#endif
 
 typedef float kg_f32x16 __attribute__((vector_size(64)));
 
@@ -46,6 +50,11 @@ static inline void kg_store_if_f32x16(float *p, kg_f32x16 v, kg_i32x16 mask)
   for (int k = 0; k < 16; ++k)
     if (mask[k]) p[k] = v[k];
 #endif
+}
+
+static inline float * kg_at_f32(const float *p, int64_t k)
+{
+  return (float *)((uintptr_t)p + (uintptr_t)k * sizeof *p);
 }
 
 static inline kg_f32x16 kg_load_if_f32x16(const float *p, kg_i32x16 mask)
@@ -88,7 +97,7 @@ int transpose(int64_t m, int64_t n, const float *restrict x, float *restrict y)
         } else {
           for (int64_t x_dim_0 = 0; x_dim_0 <= kg_min_i64(15, n - 16*i_outer - 1); ++x_dim_0) {
             if (16*j_outer < m) {
-              kg_store_if_f32x16(&x_fetch[16*x_dim_0], kg_load_if_f32x16(&x[(16*i_outer + x_dim_0)*m + 16*j_outer], kg_lanes_below_i32x16(kg_min_i64(15, m - 16*j_outer - 1) + 1)), kg_lanes_below_i32x16(kg_min_i64(15, m - 16*j_outer - 1) + 1));
+              kg_store_if_f32x16(kg_at_f32(x_fetch, 16*x_dim_0), kg_load_if_f32x16(kg_at_f32(x, (16*i_outer + x_dim_0)*m + 16*j_outer), kg_lanes_below_i32x16(kg_min_i64(15, m - 16*j_outer - 1) + 1)), kg_lanes_below_i32x16(kg_min_i64(15, m - 16*j_outer - 1) + 1));
             }
           }
           for (int64_t i_inner = 0; i_inner <= kg_min_i64(15, n - 16*i_outer - 1); ++i_inner) {
