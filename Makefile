@@ -26,9 +26,10 @@ lint: $(VENV)/with-lint
 	$(BIN)/lint-imports
 
 fuzz: $(VENV)/with-test
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_kernels.py 0 2000 c opencl
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_features.py 0 1000 c opencl
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/differential.py 0 1000
+	$(BIN)/python -m pytest -q --hypothesis-profile long -k "hypothesis or mutated"
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/differential.py 0 18000
+	mkdir -p build && KERNELGEN_NO_CACHE=1 PYOPENCL_CTX=oclgrind OCLGRIND_LOG=build/oclgrind.log \
+		oclgrind --data-races --uniform-writes $(BIN)/python test/differential.py 18000 20000 opencl
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_functions.py 0 10000
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/random_functions.py 10000 11000 c automatic
 

@@ -1,19 +1,13 @@
 """Write the loops once, transform them freely, and the result never changes."""
 
+import importlib as _importlib
+import typing as _typing
+
 from kernelgen import compat
-from kernelgen.autoschedule.entry import auto_schedule, schedule_script
-from kernelgen.autoschedule.tuning import autotune
 from kernelgen.compat import *  # noqa: F403
-from kernelgen.compat.missing import missing as __getattr__  # noqa: F401
+from kernelgen.compat.missing import missing as _missing
 from kernelgen.compilation import compile
 from kernelgen.config import VERSION as __version__  # noqa: N811
-from kernelgen.counts.footprints import gather_access_footprint_bytes, gather_access_footprints
-from kernelgen.counts.keys import CountGranularity, MemAccess, Op, Sync
-from kernelgen.counts.maps import ToCountMap, ToCountPolynomialMap
-from kernelgen.counts.memory import get_mem_access_map
-from kernelgen.counts.operations import get_op_map
-from kernelgen.counts.synchronization import get_synchronization_map
-from kernelgen.dispatch.function import jit
 from kernelgen.emission import emit
 from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError, ToolchainError
 from kernelgen.explanation import explain
@@ -45,7 +39,6 @@ from kernelgen.ir.foreign import PreambleInfo, ScalarCallable
 from kernelgen.ir.kernel import Kernel
 from kernelgen.pictures import notebook as _notebook
 from kernelgen.pictures.graph import dependency_graph
-from kernelgen.pictures.iterations import iteration_space
 from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.runtime.host import vector_bytes
 from kernelgen.target.statements import Source
@@ -120,7 +113,44 @@ from kernelgen.transform.temporaries import (
     unprivatize_temporaries_with_inames,
 )
 
-njit = jit
+if _typing.TYPE_CHECKING:
+    from kernelgen.autoschedule.entry import auto_schedule, schedule_script
+    from kernelgen.autoschedule.tuning import autotune
+    from kernelgen.counts.footprints import gather_access_footprint_bytes, gather_access_footprints
+    from kernelgen.counts.keys import CountGranularity, MemAccess, Op, Sync
+    from kernelgen.counts.maps import ToCountMap, ToCountPolynomialMap
+    from kernelgen.counts.memory import get_mem_access_map
+    from kernelgen.counts.operations import get_op_map
+    from kernelgen.counts.synchronization import get_synchronization_map
+    from kernelgen.dispatch.function import jit, njit
+    from kernelgen.pictures.iterations import iteration_space
+
+# These are a third of the package, so they are imported at their first use.
+_LATER = {
+    "autoschedule.entry": "auto_schedule schedule_script",
+    "autoschedule.tuning": "autotune",
+    "counts.footprints": "gather_access_footprint_bytes gather_access_footprints",
+    "counts.keys": "CountGranularity MemAccess Op Sync",
+    "counts.maps": "ToCountMap ToCountPolynomialMap",
+    "counts.memory": "get_mem_access_map",
+    "counts.operations": "get_op_map",
+    "counts.synchronization": "get_synchronization_map",
+    "dispatch.function": "jit njit",
+    "pictures.iterations": "iteration_space",
+}
+_HOMES = {name: module for module, names in _LATER.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _HOMES:
+        return _missing(name)
+    return globals().setdefault(name, getattr(_importlib.import_module(f"kernelgen.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
+
+
 Kernel.methods.update(as_html=_notebook.as_html, loop_nest=_notebook.loop_nest)
 
 __all__ = [

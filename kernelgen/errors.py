@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 _SHOWN_COLUMNS = 100
 _NAMES_LISTED = 6
+_NAME = re.compile(r"\w+")
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,9 @@ class Place:
 
     def at(self, word: str) -> Place:
         """The first occurrence of a name on this line, or the same place without one."""
-        found = re.search(rf"(?<!\w){re.escape(word)}(?!\w)", self.text)
-        return replace(self, column=found.start()) if found else self
+        starts = (name.start() for name in _NAME.finditer(self.text) if word.startswith(name[0]))
+        found = (start for start in starts if self.text.startswith(word, start))
+        return Place(self.source, self.line, self.text, next(found, self.column))
 
     def __str__(self) -> str:
         indent = len(self.text) - len(self.text.lstrip())

@@ -5,11 +5,16 @@ from pathlib import Path
 
 import cuda_double
 import pytest
+from hypothesis import settings
 
 GOLDEN = Path(__file__).parent / "golden"
 # CUDA on the CPU needs NVRTC, which pip has for Linux, and a C++ compiler.
 HAS_CUDA_TOOLS = sys.platform == "linux" and shutil.which("g++")
 TARGETS = ["reference", "c", "opencl", *["cuda"] * bool(HAS_CUDA_TOOLS or os.environ.get("CI"))]
+
+settings.register_profile("quick", max_examples=10, deadline=None, derandomize=True, database=None)
+settings.register_profile("long", max_examples=1000, deadline=None, derandomize=False)
+settings.load_profile("quick")
 
 
 def pytest_addoption(parser):

@@ -1,12 +1,13 @@
-"""The long search: random kernels of mixed types under every transform, on every way of running them.
+"""The search for wrong results: random kernels under random schedules, on every way of running them.
 
-    python test/differential.py FIRST_SEED STOP [c] [sanitized] [opencl] [cuda]
+    python test/differential.py FIRST_SEED STOP [c] [sanitized] [opencl] [cuda] [--gpu]
 
 Each case takes the next of the ways in turn. What is accepted must equal the interpreter's result, and what is
-refused must have a true witness. For Oclgrind, run it under `oclgrind --data-races --log FILE`, and read the file.
+refused must have a true witness. With OCLGRIND_LOG set, a case also fails if Oclgrind writes to that file.
+CUDA runs on the CPU, unless `--gpu` is given.
 """
 
-import contextlib
+import os
 import random
 import subprocess
 import sys
@@ -18,70 +19,22 @@ from pathlib import Path
 
 import cuda_double
 import numpy as np
-import random_features
-import random_kernels
-from random_kernels import EXTENT
+from random_kernels import arguments, random_kernel
+from random_schedules import USUAL_SIZE, random_step
 from witnesses import verdict_on
 
 import kernelgen as kg
-from kernelgen.analysis.boxes import Unbounded
 from kernelgen.offline.exports import Export
 from kernelgen.offline.loading import Definition
 from kernelgen.offline.sources import files_for
 
-SIZES = (0, 1, 2, 7)
-# Signed integers, so that every order of a sum gives the same, and no mixture becomes a float.
-DTYPES = ("int64", "int64", "int32", "int16", "int8")
+WAYS = ("c", "sanitized", "opencl", "cuda")
+SIZES = (0, 1, 2, USUAL_SIZE)
+# Long enough for compilers' vector loops, and so too long for the interpreter.
+LONG_SIZE = 49
 STRICT = "-std=c11 -O0 -Wall -Wextra -Werror -fopenmp -fsanitize=address,undefined -fno-sanitize-recover"
-
-
-def random_kernel(rng):
-    has_features = rng.random() < 0.3
-    writer = (random_features.FeatureWriter if has_features else random_kernels.Writer)(rng)
-    writer.block([], [])
-    dtypes = DTYPES[:3] if has_features else DTYPES
-    shapes = {name: (EXTENT,) * (2 if name in "abx" else 1) for name in "abxpqy"}
-    arguments = [kg.GlobalArg(name, rng.choice(dtypes), shape=shape) for name, shape in shapes.items()]
-    arguments += [kg.GlobalArg("at,ends", np.int64, shape=EXTENT), kg.ValueArg("n", np.int64)]
-    text = "\n".join(writer.lines)
-    knl = kg.make_kernel(writer.domains or "{:}", text, arguments, assumptions="n >= 0", seq_dependencies=True)
-    turn = kg.make_function("{[j]: 0<=j<m}", "<>t = u[m-1-j]\nv[j] = t + j", ["u", "v", "m"], name="turn")
-    return kg.merge([knl, turn]) if has_features else knl
-
-
-def random_step(rng, knl, target):
-    instruction, other = rng.choice(knl.instructions), rng.choice(knl.instructions)
-    loops, own = list(instruction.all_loops) or ["none"], f"id:{instruction.id}"
-    loop, outer, temporary = (
-        rng.choice(loops),
-        rng.choice(loops),
-        rng.choice(sorted(knl.temporary_variables) or ["none"]),
-    )
-    steps = [
-        *[lambda: random_features.random_step(rng, knl)] * 24,
-        *[lambda: kg.auto_schedule(knl, target, {"n": rng.choice([40, 3000])}, budget=600)] * 3,
-        lambda: kg.cut_iname(knl, loop, f"{loop} < {rng.choice([outer, '2', 'n - 2'])}"),
-        lambda: kg.move_instructions(knl, own, before=f"id:{other.id}"),
-        lambda: kg.tag_inames(kg.make_reduction(knl, loop, own), {loop: rng.choice(["vec", "l.0", "g.0"])}),
-        lambda: kg.buffer_array(knl, instruction.target, "", within=own, outer_inames=loops[:1]),
-        lambda: kg.map_domain(knl, f"{{[{outer}, {loop}] -> [u0, v0]: u0 = {loop} + {outer} and v0 = {outer}}}"),
-        lambda: kg.affine_map_inames(knl, loop, "w0", f"w0 = {loop} + 2"),
-        lambda: kg.rename_inames(knl, [loop, *other.loops[-1:]], "both", existing_ok=True),
-        lambda: kg.untag_inames(knl, loop, object),
-        lambda: kg.expand_subst(knl),
-        lambda: kg.collect_common_factors_on_increment(knl, instruction.target),
-        lambda: kg.unprivatize_temporaries_with_inames(knl, loop),
-        lambda: kg.add_padding(knl, temporary, 0, 5),
-        lambda: kg.tag_array_axes(knl, temporary, "N0,N1"),
-        lambda: kg.split_array_axis(knl, temporary, 0, 2),
-        lambda: kg.set_options(knl, stream_threshold=1, prefetch_distance=64, vector_bytes=rng.choice([16, 32])),
-    ]  # fmt: skip
-    return rng.choice(steps)()
-
-
-def arguments(knl, n, seed):
-    values = random_features.arguments(n, seed)
-    return {name: v if name == "n" else v.astype(knl.arg_dict[name].dtype.numpy_dtype) for name, v in values.items()}
+# What only a target finds out, since it depends on where temporaries live and on what a launch is.
+REFUSED_BY_TARGETS = ("a loop that only data bounds", "is bounded by data that cannot", "needs groups of")
 
 
 def run_sanitized(knl, calls):
@@ -96,7 +49,7 @@ def run_sanitized(knl, calls):
             *(f"void *{a} = malloc({size}); if (!fread({a}, {size}, 1, stdin)) return 9;" for a, size in sizes.items()),
         ]
         lines.append(
-            f"if (loopy_kernel({', '.join(str(values['n']) if a.name == 'n' else a.name for a in knl.args)})) return 8;"
+            f"if ({knl.name}({', '.join(str(values['n']) if a.name == 'n' else a.name for a in knl.args)})) return 8;"
         )
         lines += [*(f"fwrite({name}, {size}, 1, stdout); free({name});" for name, size in sizes.items()), "}"]
     with tempfile.TemporaryDirectory() as folder:
@@ -126,55 +79,98 @@ def is_accepted(knl, refusals):
     return True
 
 
-def try_case(rng, way, refusals):
-    """What came of one kernel and one schedule. It raises if anything is wrong, and counts the refusals by kind."""
-    target = "c" if way == "sanitized" else way
+def random_case(rng, target, is_automatic, refusals):
+    """A kernel, and the same under a schedule."""
     knl = written = random_kernel(rng)
     assert is_accepted(written, refusals)
+    if is_automatic:
+        return written, kg.auto_schedule(written, target, {"n": rng.choice([40, 3000])}, budget=600)
     for _ in range(rng.randint(2, 9)):
-        with contextlib.suppress(kg.KernelgenError):
-            candidate = random_step(rng, knl, target)
-            # Most refused steps are dropped, so that long legal schedules come about.
-            knl = candidate if rng.random() < 0.15 or is_accepted(candidate, refusals) else knl
-    if not is_accepted(knl, refusals):
-        return "refused"
-    seed = rng.randrange(1000)
-    expected, actual = ([arguments(written, n, seed) for n in SIZES] for _ in range(2))
+        candidate, is_declaration = random_step(rng, knl, target) or (None, False)
+        # Most refused steps are dropped, so that long legal schedules come about.
+        if candidate and ((rng.random() < 0.12 and not is_declaration) or is_accepted(candidate, refusals)):
+            knl, written = candidate, candidate if is_declaration else written
+    return written, knl
+
+
+def results_of(function, knl, sizes, seed):
+    """By size, the arguments after a call. Assumptions rule some sizes out."""
+    found = {}
+    for n in sizes if "n" in knl.arg_dict else [USUAL_SIZE]:
+        try:
+            function(**(values := arguments(knl, n, seed)))
+        except kg.ArgumentError:
+            continue
+        found[n] = values
+    return found
+
+
+def compare(written, knl, way, seed=0):
+    """Raises unless the kernel gives what the interpreter makes of the written one. False if that cannot run."""
     try:
-        reference = kg.compile(written, "reference")
-        for values in expected:
-            reference(**values)
+        expected = results_of(kg.compile(written, "reference"), written, SIZES, seed)
     except kg.KernelgenError:
-        # The bounds check takes a bound from data for any value, and a constant may not fit a narrow type.
-        return "no valid kernel"
-    try:
-        if way == "sanitized":
-            run_sanitized(knl, actual)
-        else:
-            function = kg.compile(knl, target)
-            for values in actual:
-                function(**values)
-    except Unbounded:
-        return "needs endless storage"
-    for ours, theirs in zip(actual, expected, strict=True):
-        for name in "abpq":
-            assert np.array_equal(ours[name], theirs[name]), (
-                f"{name} differs for n={ours['n']}\n{written}\n{knl.history}"
+        return False
+    # The bounds check takes a bound from data for any value, and a number may not fit a narrow type.
+    if USUAL_SIZE not in expected:
+        return False
+    if way == "c" and "n" in written.arg_dict and seed % 2:
+        plain = kg.compile(written, build_options="-O0")
+        expected |= results_of(plain, written, [LONG_SIZE], seed)
+    actual = {n: arguments(knl, n, seed) for n in expected}
+    if way == "sanitized":
+        run_sanitized(knl, list(actual.values()))
+    else:
+        function = kg.compile(knl, way)
+        for values in actual.values():
+            function(**values)
+    for n, values in expected.items():
+        for name, value in values.items():
+            assert np.array_equal(actual[n][name], value, equal_nan=True), (
+                f"{name} differs for n={n}\n{written.written}\n{knl.history}"
             )
-    return "accepted" if knl.history else "untransformed"
+    return True
+
+
+def try_case(rng, way, refusals):
+    """What came of one kernel and one schedule. It raises if anything is wrong, and counts the refusals by kind."""
+    is_automatic = rng.random() < 0.12
+    written, knl = random_case(rng, "c" if way == "sanitized" else way, is_automatic, refusals)
+    if not is_accepted(knl, refusals):
+        assert not is_automatic
+        return "refused"
+    try:
+        if not compare(written, knl, way, rng.randrange(1000)):
+            return "no valid kernel"
+    except kg.KernelgenError as error:
+        if knl.meaning and not is_automatic and any(words in str(error) for words in REFUSED_BY_TARGETS):
+            return "refused by the target"
+        raise
+    return "accepted" if knl.meaning else "untransformed"
+
+
+def search(seeds, ways):
+    outcomes, refusals = Counter(), Counter()
+    log = Path(os.environ.get("OCLGRIND_LOG", os.devnull))
+    try:
+        for seed in seeds:
+            way, logged = ways[seed % len(ways)], log.exists() and log.stat().st_size
+            try:
+                outcome = try_case(random.Random(seed), way, refusals)
+                assert (log.exists() and log.stat().st_size) == logged, f"Oclgrind has found something: see {log}"
+            except Exception:
+                outcome = "failed"
+                print(f"seed {seed} failed on {way}\n{traceback.format_exc(limit=-3)}", flush=True)
+            outcomes[outcome] += 1
+    finally:
+        print(outcomes.total(), dict(outcomes), "refusals:", dict(refusals))
+    return outcomes
 
 
 if __name__ == "__main__":
-    cuda_double.install()
+    if "--gpu" in sys.argv:
+        sys.argv.remove("--gpu")
+    else:
+        cuda_double.install()
     warnings.simplefilter("ignore")
-    outcomes, refusals, ways = Counter(), Counter(), sys.argv[3:] or ["c", "sanitized", "opencl", "cuda"]
-    try:
-        for case in range(int(sys.argv[1]), int(sys.argv[2])):
-            try:
-                outcomes[try_case(random.Random(case), ways[case % len(ways)], refusals)] += 1
-            except Exception:
-                outcomes["failed"] += 1
-                print(f"seed {case} failed on {ways[case % len(ways)]}\n{traceback.format_exc(limit=-3)}", flush=True)
-    finally:
-        print(outcomes.total(), dict(outcomes), "refusals:", dict(refusals))
-    sys.exit(bool(outcomes["failed"]))
+    sys.exit(bool(search(range(int(sys.argv[1]), int(sys.argv[2])), sys.argv[3:] or WAYS)["failed"]))

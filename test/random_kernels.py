@@ -1,29 +1,30 @@
-"""Random kernels and random schedules. Whatever the check accepts must equal the interpreter's result.
+"""Random kernels, and arguments for them. Each has one exact result, in whatever order its reductions run."""
 
-Run this file with a range of seeds and some targets for a longer search:
-
-    python test/random_kernels.py 0 2000 c opencl
-"""
-
-import random
-import sys
-import traceback
-from collections import Counter
+import zlib
 
 import numpy as np
 
 import kernelgen as kg
+from kernelgen.runtime.formulas import formula
 
 MARGIN = 4
 EXTENT = f"2*n + {2 * MARGIN + 2}"
-TAGS = ["g.0", "g.0", "g.1", "l.0", "l.0", "l.1", "vec", "vec", "ilp", "unr", None, None]
+# Without uint64, whose mixtures with signed integers are floats.
+DTYPES = {
+    "signed": ("int64", "int64", "int32", "int16", "int8"),
+    "unsigned": ("int64", "int32", "int8", "uint8", "uint16", "uint32"),
+    # Devices have no narrow atomics.
+    "features": ("int64", "int32"),
+    "floats": ("float64", "float32"),
+}
 
 
 class Writer:
-    """Integer kernels, so that results are exact in any order of reduction."""
+    """Imperfect and triangular nests, recurrences, predicates, temporaries, reductions and indirect indices."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, kind):
         self.rng = rng
+        self.kind, self.has_floats = kind, kind == "floats"
         self.domains = []
         self.lines = []
         self.temporaries = 0
@@ -41,7 +42,8 @@ class Writer:
         shift = MARGIN + rng.choice([0] * 5 + [-1, 1, -2])
         if loop is None:
             return str(shift)
-        return rng.choice([f"{loop}+{shift}"] * 12 + [f"n-{loop}+{shift}", f"{loop}//2", f"{loop}%2", f"at[{loop}]"])
+        others = [f"n-{loop}+{shift}", f"2*{loop}+{shift}", f"{loop}//2", f"{loop}%2", f"at[{loop}]"]
+        return rng.choice([f"{loop}+{shift}"] * 16 + others)
 
     def access(self, name, loops):
         rank = 2 if name in "abx" else 1
@@ -50,8 +52,15 @@ class Writer:
 
     def condition(self, loops, scalars):
         affine = [f"{loop} {test}" for loop in loops for test in ("> 1", "< n - 2", "% 3 == 0")]
-        one, other = self.rng.sample([*affine, *(f"{self.value(loops, scalars, 0)} > 0" for _ in range(3))], 2)
+        on_data = [f"{self.value(loops, scalars, 0)} > 0" for _ in range(2)]
+        one, other = self.rng.sample([*affine, *on_data], 2)
         return self.rng.choice([one, one, one, f"{one} and {other}", f"{one} or {other}"])
+
+    def term(self, value):
+        """A sum of floats is exact if they are small integers. One of unsigned integers would be a uint64."""
+        return {"floats": "floor(min(max({}, -99.0), 99.0))", "unsigned": "int64({})"}.get(self.kind, "{}").format(
+            value
+        )
 
     def value(self, loops, scalars, depth=2):
         rng = self.rng
@@ -60,11 +69,14 @@ class Writer:
             return rng.choice([self.access(rng.choice("abpqxxyy"), loops)] * 4 + [*loops[-1:], *scalars, *scalars])
         if kind < 0.5 and len(loops) < 3:
             loop = self.loop(loops)
-            return f"{rng.choice(['sum', 'sum', 'max'])}({loop}, {self.value([*loops, loop], scalars, depth - 1)})"
+            inner = self.value([*loops, loop], scalars, depth - 1)
+            return f"sum({loop}, {self.term(inner)})" if rng.random() < 0.7 else f"max({loop}, {inner})"
         left, right = (self.value(loops, scalars, depth - 1) for _ in range(2))
         if kind < 0.58:
             return f"({left} if {self.condition(loops, scalars)} else {right})"
-        return f"({left} {rng.choice('++-*^')} {right})"
+        rare = ["{} * 0.3 - {}", "abs({}) - {}"] if self.has_floats else ["{} // {}", "{} % {}", "{} >> ({} & 7)"]
+        usual = ["{} + {}", "{} + {}", "{} - {}", "{} * {}", "{} * {}" if self.has_floats else "{} ^ {}"]
+        return f"({rng.choice([*usual * 3, *rare, 'min({}, {})']).format(left, right)})"
 
     def block(self, loops, scalars):
         rng = self.rng
@@ -87,111 +99,77 @@ class Writer:
             self.lines += [f"if {self.condition(loops, scalars)}", line, "end"] if rng.random() < 0.2 else [line]
 
 
+class FeatureWriter(Writer):
+    """Also bounds from data, atomics, tuples, scans, calls and arrays that are temporaries."""
+
+    def loop(self, around):
+        if not around or self.rng.random() < 0.65:
+            return super().loop(around)
+        name, outer = f"i{len(self.domains)}", self.rng.choice(around)
+        low, high = f"ends[{outer}]", f"ends[{outer}+1]"
+        bounds = [f"{low}<={name}<{high}", f"0<={name}<{high}", f"{low}<={name}<n"]
+        self.domains.append(f"{{[{name}]: {self.rng.choice(bounds)}}}")
+        return name
+
+    def through_a_row(self, target, loops, scalars):
+        self.temporaries += 1
+        row, filling, reading = f"row{self.temporaries}", f"j{len(self.domains)}", f"k{len(self.domains)}"
+        length = self.rng.choice(["n", "3"])
+        self.domains.append(f"{{[{filling}, {reading}]: 0<={filling},{reading}<{length}}}")
+        at = self.rng.choice([reading, f"{length}-1-{reading}"])
+        return (
+            f"for {filling}\n<>{row}[{filling}] = {self.value([*loops, filling], scalars, 1)}\nend\n"
+            f"for {reading}\n{self.access(target, [*loops, reading])} += {row}[{at}]\nend"
+        )
+
+    def block(self, loops, scalars):
+        super().block(loops, scalars)
+        rng = self.rng
+        one, other = (self.access(rng.choice(self.written), loops) for _ in range(2))
+        row = f"{self.index(loops[-1] if loops else None)}, 0:{EXTENT}"
+        lines = [
+            lambda: f"{one} += {self.value(loops, scalars, 1)} {{atomic}}",
+            lambda: f"{one}, {other} = {other}, {self.value(loops, scalars, 1)}",
+            lambda: f"{one}, {other} = argmax({(k := self.loop(loops))}, {self.access('x', [*loops, k])}, {k})",
+            lambda: f"{one} = sum({(k := self.loop(loops))}, y[{k}])",
+            lambda: f"b[{row}] = turn({rng.choice('abx')}[{row}])",
+            *[lambda: self.through_a_row(rng.choice(self.written), loops, scalars)] * 3,
+            lambda: "... nop",
+        ]  # fmt: skip
+        if len(loops) < 3 and rng.random() < 0.7:
+            self.lines.append(rng.choice(lines)())
+
+
 def random_kernel(rng):
-    writer = Writer(rng)
+    kind = rng.choice(["signed"] * 3 + ["unsigned"] * 2 + ["features"] * 3 + ["floats"] * 2)
+    writer = (FeatureWriter if kind == "features" else Writer)(rng, kind)
     writer.block([], [])
-    arguments = [
-        kg.GlobalArg("a,b,x", np.int64, shape=(EXTENT, EXTENT)),
-        kg.GlobalArg("p,q,y,at", np.int64, shape=EXTENT),
-    ]
+
+    def dtypes(name):
+        # A float that does not fit an integer has no defined conversion, so none is stored in one.
+        return DTYPES[kind] + ("int32", "int8") * (kind == "floats" and name in "xy")
+
+    shapes = {name: (EXTENT,) * (2 if name in "abx" else 1) for name in "abxpqy"}
+    arguments = [kg.GlobalArg(name, rng.choice(dtypes(name)), shape=shape) for name, shape in shapes.items()]
+    arguments += [kg.GlobalArg("at,ends", np.int64, shape=EXTENT), kg.ValueArg("n", np.int64)]
     text = "\n".join(writer.lines)
-    return kg.make_kernel(writer.domains or "{:}", text, arguments, assumptions="n >= 0", seq_dependencies=True)
+    knl = kg.make_kernel(writer.domains or "{:}", text, arguments, assumptions="n >= 0", seq_dependencies=True)
+    if "turn(" in text:
+        turn = kg.make_function("{[j]: 0<=j<m}", "<>t = u[m-1-j]\nv[j] = t + j", ["u", "v", "m"], name="turn")
+        knl = kg.merge([knl, kg.split_iname(turn, "j", 3) if rng.random() < 0.5 else turn])
+    return kg.set_options(knl, fma=False) if kind == "floats" else knl
 
 
-def random_step(rng, knl):
-    instruction = rng.choice(knl.instructions)
-    loops = list(instruction.all_loops) or sorted(knl.all_inames()) or ["none"]
-    loop, some = rng.choice(loops), rng.sample(loops, rng.randint(1, len(loops)))
-    inner = loops[-rng.randint(1, 2) :]
-    within = rng.choice([None, None, None, f"id:{instruction.id}"])
-    array = rng.choice(sorted(instruction.reads.intersection(knl.arrays)) or ["x"])
-    tag = rng.choice([None, None, "l.auto"])
-    size = rng.choice([2, 3, 4, 9])
-    tags = {"outer_tag": rng.choice([None, "g.0"]), "inner_tag": rng.choice(TAGS[3:])}
-    template = "u + v" if size == 9 else "x[u,v]"
-    other = rng.choice(sorted(knl.all_inames()) or ["none"])
-    temporary = rng.choice(sorted(knl.temporary_variables) or ["none"])
-    steps = [
-        *[lambda: kg.split_iname(knl, loop, size, within=within, **tags)] * 4,
-        *[lambda: kg.tag_inames(knl, {loop: rng.choice(TAGS[:-2])})] * 3,
-        *[lambda: kg.prioritize_loops(knl, some)] * 2,
-        *[lambda: kg.add_prefetch(knl, array, inner, default_tag=tag, within=within, fetch_bounding_box=size == 2)] * 2,
-        *[lambda: kg.buffer_array(knl, instruction.target, inner, default_tag=tag, within=within)] * 2,
-        lambda: kg.add_prefetch(knl, array, some, layout="loops"),
-        lambda: kg.precompute(kg.extract_subst(knl, "f", template, "u,v"), "f", inner, default_tag=tag),
-        lambda: kg.tile(knl, loops[:2], size),
-        lambda: kg.skew(knl, loop, rng.choice(loops), rng.choice([1, 2, -1]), within=within),
-        lambda: kg.reverse(knl, loop, within=within),
-        lambda: kg.rename_iname(knl, loop, other, existing_ok=True, within=within),
-        lambda: kg.duplicate_inames(knl, loop, f"id:{instruction.id}"),
-        lambda: kg.realize_reduction(knl),
-        lambda: kg.privatize_temporaries_with_inames(knl, loop),
-        lambda: kg.set_temporary_address_space(knl, temporary, rng.choice(["private", "local", "global"])),
-    ]  # fmt: skip
-    return rng.choice(steps)()
+def has_floats(knl):
+    return any(arg.dtype.numpy_dtype.kind == "f" for arg in knl.args)
 
 
-def random_schedule(rng, knl, random_step):
-    """Most refused steps are dropped, so that long legal schedules come about."""
-    for _ in range(rng.randint(2, 9)):
-        try:
-            candidate = random_step(rng, knl)
-            if rng.random() < 0.85:
-                kg.check(candidate)
-            knl = candidate
-        except kg.KernelgenError:
-            continue
-    return knl
-
-
-def arguments(n, seed):
-    generator, extent = np.random.default_rng(seed), eval(EXTENT)
-    arrays = {name: generator.integers(-9, 10, (extent,) * (2 if name in "abx" else 1)) for name in "abxpqy"}
-    return {**arrays, "at": generator.integers(0, extent, extent), "n": n}
-
-
-def try_seed(seed, targets, random_kernel=random_kernel, random_step=random_step, arguments=arguments, schedule=None):
-    """Returns "refused", "untransformed" or "accepted"; raises if the result is wrong."""
-    rng = random.Random(seed)
-    written = random_kernel(rng)
-    transformed = schedule(written) if schedule else random_schedule(rng, written, random_step)
-    try:
-        kg.check(transformed)
-    except kg.KernelgenError:
-        assert transformed.history, f"seed {seed}: the written kernel is refused\n{written}"
-        return "refused"
-    reference = kg.compile(written, "reference")
-    for target in targets:
-        function = kg.compile(transformed, target)
-        for n in (0, 1, 2, 7, 10):
-            expected, actual = arguments(n, seed), arguments(n, seed)
-            reference(**expected)
-            function(**actual)
-            for name in "abpq":
-                assert np.array_equal(actual[name], expected[name]), (
-                    f"seed {seed}: {name} differs for n={n}\n{written}\n{kg.explain(transformed, target)}"
-                )
-        if target != "c":
-            continue
-        # Long enough for compilers' vector loops, and so too long for the interpreter.
-        expected, actual = arguments(41, seed), arguments(41, seed)
-        kg.compile(written, build_options="-O0")(**expected)
-        function(**actual)
-        assert all(np.array_equal(actual[name], expected[name]) for name in "abpq"), f"seed {seed} differs for n=41"
-    return "accepted" if transformed.history else "untransformed"
-
-
-def search(try_seed):
-    outcomes = Counter()
-    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-        try:
-            outcomes[try_seed(seed, sys.argv[3:])] += 1
-        except Exception:
-            outcomes["failed"] += 1
-            print(f"seed {seed} failed\n{traceback.format_exc(limit=-3)}", flush=True)
-    print(dict(outcomes))
-    sys.exit(bool(outcomes["failed"]))
-
-
-if __name__ == "__main__":
-    search(try_seed)
+def arguments(knl, n, seed):
+    """By name, so that two kernels get the same values for the arguments that they share."""
+    values = {"n": n} if "n" in knl.arg_dict else {}
+    for arg in (arg for arg in knl.args if arg.name != "n"):
+        generator = np.random.default_rng([seed, zlib.crc32(arg.name.encode())])
+        low, high = {"at": (0, eval(EXTENT)), "ends": (0, n + 1)}.get(arg.name, (-9, 10))
+        shape = [formula(extent)({"n": n}) for extent in arg.shape]
+        values[arg.name] = generator.integers(low, high, shape).astype(arg.dtype.numpy_dtype)
+    return values

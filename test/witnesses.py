@@ -69,6 +69,8 @@ def verdict_on(kernel, message):
 def _verdict_on(kernel, message):
     if "conservative" in message:
         return "conservative"
+    if "With private copies" in message:
+        return "of a copy"
     if not (said := _SENTENCE.search(message)):
         return "without a pair"
     plan = unchecked_plan(completed(kernel))

@@ -96,12 +96,15 @@ class Order:
                 self.launch |= {instruction.id: node for instruction in instructions_in(node.body)}
 
     def shared_path(self, ids: Iterable[str]) -> tuple[Loop, ...]:
-        levels = zip(*(self.path[key] for key in ids), strict=False)
-        return tuple(level[0] for level in levels if all(loop is level[0] for loop in level))
+        first, *others = map(self.path.__getitem__, ids)
+        # The instructions of one loop have the same tuple.
+        for path in (path for path in others if path is not first):
+            first = tuple(loop for loop, other in zip(first, path, strict=False) if loop is other)
+        return first
 
     def shared(self, *ids: str) -> tuple[str, ...]:
         """The loops that run around all these instructions."""
-        return tuple(loop.name for loop in self.shared_path(ids))
+        return tuple([loop.name for loop in self.shared_path(ids)])
 
 
 def _loop_at(instruction: Instruction, depth: int) -> tuple[str, str] | Instruction:

@@ -309,3 +309,6 @@ def jit(
         return JitFunction(function, signatures, dtypes, target, inline, wishes)
 
     return decorate(function_or_signature) if is_bare else decorate
+
+
+njit = jit

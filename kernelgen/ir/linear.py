@@ -146,4 +146,4 @@ def loops_first(comparison: p.Comparison, parameters: Container[str]) -> p.Compa
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
-    return simplify(p.LogicalAnd(tuple(conditions)))
+    return simplify(p.LogicalAnd(parts)) if (parts := tuple(conditions)) else TRUE

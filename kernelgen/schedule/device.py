@@ -139,7 +139,7 @@ def arrange_for_device(plan: Plan, types: Mapping[str, NumType] | None) -> tuple
         open_ended = [
             loop.name
             for loop in lifetime.scope[depth:]
-            if not kernel.tag(loop.name).is_parallel and kernel.arrays[name].is_vouched_for and is_open_ended(loop)
+            if not kernel.tag(loop.name).is_parallel and is_open_ended(loop)
         ]
         return lifetime.storage(depth, AddressSpace.GLOBAL, open_ended)
 

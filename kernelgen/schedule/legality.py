@@ -8,7 +8,7 @@ prefetch is stale exactly when a write falls between it and a read that it serve
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -167,9 +167,9 @@ class _Checker:
             == (self.written_order.rank[first.id] < self.written_order.rank[second.id])
         )
 
-    def _all_keep_their_places(self, refs: Sequence[Ref]) -> bool:
+    def _all_keep_their_places(self, instructions: Iterable[Instruction]) -> bool:
         """Two instructions share what all the neighbours between them do, so the neighbours settle it."""
-        users = sorted(dict.fromkeys(ref.instruction for ref in refs), key=lambda user: self.order.rank[user.id])
+        users = sorted(instructions, key=lambda user: self.order.rank[user.id])
         return all(self._keeps_its_place(*pair) for pair in (*zip(users, users, strict=True), *pairwise(users)))
 
     def _refuse(self, requirement: _Requirement, region: Region, reason: str) -> Violation:
@@ -182,9 +182,11 @@ class _Checker:
         return precedes(self.order.shared(one.id, other.id), is_earlier, (SECOND, FIRST))
 
     def check_order(self) -> None:
+        if self._all_keep_their_places(self.kernel.instructions):
+            return
         for name in sorted(self.kernel.written_variables):
-            temporary = self.kernel.temporary_variables.get(name)
-            if (temporary and temporary.is_partial_result) or self._all_keep_their_places(self.refs[name]):
+            temporary, users = self.kernel.temporary_variables.get(name), {ref.instruction for ref in self.refs[name]}
+            if (temporary and temporary.is_partial_result) or self._all_keep_their_places(users):
                 continue
             for pair in conflicts(self.refs[name]):
                 if commute(*pair) or self._keeps_its_place(pair[0].instruction, pair[1].instruction):

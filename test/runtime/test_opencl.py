@@ -13,7 +13,8 @@ from kernelgen.runtime import opencl_device
 
 RACES = """
 import os
-from random_kernels import try_seed
+import random, collections
+from differential import try_case
 from kernelgen.schedule import device
 
 if os.environ["BARRIERS"] == "none":
@@ -27,8 +28,8 @@ print(np.array_equal(kg.compile(knl, "opencl")(a=a, b=a), a @ a))
 knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i])"), "i", 12, outer_tag="g.0", inner_tag="l.0")
 print(kg.compile(knl, "opencl")(x=a.ravel()) == a.sum())
 if os.environ["BARRIERS"] == "all":
-    for seed in range(100, 110):
-        try_seed(seed, ["opencl"])
+    for seed in range(100, 112):
+        try_case(random.Random(seed), "opencl", collections.Counter())
 """
 
 

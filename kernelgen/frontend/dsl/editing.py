@@ -137,6 +137,7 @@ def add_inames_to_insn(kernel: Kernel, inames: Any, insn_match: str | None) -> K
     for i: b[i] = t*a[i]     ->        t = 2*s[0]
                                        b[i] = t*a[i]
 
+    Where a new loop has no iteration, they no longer run.
     Parallel loops are left out, since kernelgen itself repeats an instruction on the lanes that need it.
     """
     known = kernel.all_inames().union(*(domain.loops for domain in kernel.domains))

@@ -1,0 +1,102 @@
+"""The faults that the search has found, each in a small kernel."""
+
+import numpy as np
+import pytest
+from differential import compare
+from random_kernels import EXTENT
+
+import kernelgen as kg
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def kernel(domains, text, **dtypes):
+    """With the arguments of a random kernel."""
+    shapes = {name: (EXTENT,) * (2 if name in "abx" else 1) for name in (*"abxpqy", "at", "ends")}
+    arguments = [kg.GlobalArg(name, dtypes.get(name, np.int64), shape=shape) for name, shape in shapes.items()]
+    return kg.make_kernel(
+        [f"{{[{domain}}}".replace(":", "]:", 1) for domain in domains],
+        text.replace(";", "\n"),
+        [*arguments, kg.ValueArg("n", np.int64)],
+        assumptions="n >= 0",
+        seq_dependencies=True,
+    )
+
+
+def test_a_loop_with_a_call_is_not_cut():
+    double = kg.make_function("{[j]: 0<=j<3}", "v[j] = 2*u[j]", name="double_row")
+    text = "[k]: b[i,k] = double_row([k]: a[i,k])"
+    knl = kg.merge([kg.make_kernel("{[i,k]: 0<=i<n and 0<=k<3}", text), double])
+    with pytest.raises(kg.KernelgenError, match="holds a call"):
+        kg.cut_iname(knl, "i", "i < 2")
+
+
+def test_a_loop_with_an_ordered_reduction_is_not_cut():
+    knl = kernel(["i,k: 0<=i,k<n"], "p[i], q[i] = reduce(segmented(sum), k, x[i,k], y[k])")
+    with pytest.raises(kg.KernelgenError, match="whose order matters"):
+        kg.cut_iname(knl, "i", "i < 2")
+
+
+def test_a_loop_with_a_scan_may_be_cut():
+    knl = kernel(["i,j: 0<=i,j<n", "k: 0<=k<=j"], "for i; <>t = y[i]; for j; q[j] += sum(k, t); end; end")
+    assert compare(knl, kg.cut_iname(knl, "j", "j < 2"), "c")
+
+
+def test_a_reduction_does_not_move_into_a_condition():
+    knl = kg.make_kernel("{[k]: 0<=k<n}", "<>t = sum(k, a[k])\nif t > 0\nb[0] = 1\nend", seq_dependencies=True)
+    with pytest.raises(kg.KernelgenError, match="a condition reads 't'"):
+        kg.assignment_to_subst(knl, "t")
+
+
+@pytest.mark.parametrize("name", ["", "s,t"])
+def test_factors_are_collected_for_one_temporary(name):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "<>s = a[i]\n<>t = s\nb[i] = t")
+    with pytest.raises(kg.KernelgenError, match="temporary"):
+        kg.collect_common_factors_on_increment(knl, name)
+
+
+def test_a_loop_with_barriers_may_run_no_iteration(compiled_target):
+    # PoCL 3 miscompiles this without a barrier before the loop.
+    text = """
+        for i
+            b[4,i+5] += max(h, y[h%2]) if x[2,i+4] > 0 else a[4,n-i+4] - p[i+4]
+            for j
+                a[i+4,j+4] = q[j+2] + y[j+4] if i > 1 else y[j+2]
+                b[i+4,j+5] += sum(k, a[j+4,k+4]) ^ (b[n-i+4,j+4] ^ x[j+4,i+4])
+                b[i+2,j+5] = sum(m, y[m])
+            end
+            b[3,n-i+4], a[4,i+4] = a[4,i+4], q[i+4] ^ b[5,i+4]
+        end"""
+    knl = kernel(["i: 0<=i<n", "h: 0<=h<n", "j: 1<=j<n-1", "k: 0<=k<n", "m: 0<=m<n"], text)
+    assert compare(knl, kg.tag_inames(knl, "m:l.1"), compiled_target)
+
+
+def test_gcc_does_not_distribute_dependent_statements():
+    text = """
+        for i, j
+            if b[i+3,j+4] > 0; b[i+4,j+2] = a[at[i],j+4]; end
+            <>t = x[i+4,j//2]
+            p[n-j+3] += b[i+4,j+4]
+        end"""
+    written = kernel(["i: 1<=i<n-1", "j: i<j<n"], text, x=np.int16, p=np.int32)
+    knl = kg.split_iname(kg.split_iname(kg.skew(written, "j", "i", 2), "i", 16), "j", 230)
+    assert compare(written, kg.prioritize_loops(knl, "i_outer,j_outer,i_inner,j_inner"), "c", seed=1)
+
+
+def test_unrolled_copies_declare_only_what_they_use():
+    text = "for i; <>t = y[i]; if i % 3 == 0; p[i] = x[0,i] + max(k, t); end; end"
+    knl = kernel(["i: 0<=i<n", "k: 0<=k<n"], text)
+    assert compare(knl, kg.split_iname(knl, "i", 3, inner_tag="unr"), "sanitized")
+
+
+def test_a_masked_vector_may_start_in_front_of_its_array():
+    text = "for i; <>t = p[i+5] if i > 0 or i < n-2 else q[n-i+5]*q[i+4]; a[4,i+5] += p[i+5] + t; end"
+    written = kernel(["i: 0<=i<n"], text)
+    knl = kg.add_prefetch(kg.tag_inames(written, "i:vec"), "q", ["i"], fetch_bounding_box=True)
+    assert compare(written, knl, "sanitized")
+
+
+def test_the_iterations_of_a_loop_that_data_bounds_share_a_row(compiled_target):
+    text = "for i, h; for j; <>row[j] = j + y[h]; end; for k; a[i,h] += row[n-1-k]*k; end; end"
+    knl = kernel(["i: 0<=i<n", "h: 0<=h<ends[i]", "j,k: 0<=j,k<n"], text)
+    assert compare(knl, kg.tag_inames(knl, "i:g.0, j:l.0"), compiled_target)
