@@ -1,4 +1,4 @@
-"""Nests in the manner of a matrix product, whatever their operators: register tiles, cache blocks and packing."""
+"""Finding nests in the manner of a matrix product, whatever their operators."""
 
 from __future__ import annotations
 
@@ -10,26 +10,11 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.pairs import FIRST, SECOND
-from kernelgen.autoschedule.survey import CONTIGUOUS, STRIDED, Ids, Loops, Survey
-from kernelgen.autoschedule.workbench import Workbench, within
-from kernelgen.frontend.dsl.text_transforms import extract_subst
+from kernelgen.autoschedule.survey import STRIDED, Ids, Loops, Survey, follows
+from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.affine import region_of
-from kernelgen.ir.expr import Expr, Literal, is_access, parts, variables, walk
-from kernelgen.ir.printing import show
-from kernelgen.runtime import host
-from kernelgen.transform.precompute import precompute
-from kernelgen.transform.prefetch import add_prefetch
 
-# With fewer uses of each element than this, packing an operand costs more than it saves.
-_LEAST_REUSE = 48
-_LONGEST_PANEL = 2048
-_ENOUGH_TASKS = 16
-# In a block of rows. Small blocks share the work out evenly, but each streams the whole other operand.
-_FEWEST_TILES = 6
-_COLUMNS_COPIED = 4
 _LEAST_WORK = 256
-# In elements. The last tile of a row is masked and slower, so it must be a small part of the row.
-_WIDEST_TILE = 32
 
 
 @dataclass(frozen=True)
@@ -43,15 +28,7 @@ class Contraction:
     batch: Loops
 
 
-def follows(ref: Ref, loop: str) -> bool:
-    return loop in variables(*ref.index)
-
-
-def operands_of(survey: Survey, ids: Ids) -> list[Ref]:
-    return [ref for key in ids for ref in survey.refs(key) if not ref.is_write and survey.own_index(ref)]
-
-
-def _results(survey: Survey, ids: Ids, loops: Loops) -> list[Ref]:
+def results_of(survey: Survey, ids: Ids, loops: Loops) -> list[Ref]:
     """The writes that outlive an iteration of the innermost loop."""
     writes = (ref for key in ids for ref in survey.refs(key) if ref.is_write)
     return [
@@ -63,12 +40,12 @@ def _results(survey: Survey, ids: Ids, loops: Loops) -> list[Ref]:
     ]
 
 
-def contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contraction | None:
+def _contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contraction | None:
     """`ids` must have the same loops. This looks at the indices alone, and not at what is legal."""
     loops = survey.free(ids[0], fixed)
     if len(loops) < 3 or any(survey.trips(key, loop) is None for key in ids for loop in loops):
         return None
-    results, operands = _results(survey, ids, loops), operands_of(survey, ids)
+    results, operands = results_of(survey, ids, loops), survey.operands(ids)
     sums = tuple(loop for loop in loops if results and not any(follows(ref, loop) for ref in results))
     kept = [loop for loop in loops if all(follows(ref, loop) for ref in results)]
     if not sums or len(sums) + len(kept) < len(loops) or any(ref.is_indirect for ref in (*results, *operands)):
@@ -102,7 +79,7 @@ def contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contra
     return Contraction(ids, *best, sums, tuple(loop for loop in kept if loop not in best))
 
 
-def bodies(survey: Survey, ids: Ids) -> list[Ids]:
+def _bodies(survey: Survey, ids: Ids) -> list[Ids]:
     """The runs of instructions that have all their loops in common."""
     found: list[Ids] = []
     for key in ids:
@@ -115,13 +92,13 @@ def bodies(survey: Survey, ids: Ids) -> list[Ids]:
 
 def contractions_in(bench: Workbench, ids: Ids, fixed: Loops) -> list[Contraction]:
     survey = bench.survey
-    large = (own for own in bodies(survey, ids) if survey.work(own[0], fixed) >= _LEAST_WORK)
+    large = (own for own in _bodies(survey, ids) if survey.work(own[0], fixed) >= _LEAST_WORK)
     found = []
     for own in large:
-        whole = contraction_of(survey, own, fixed, bench.lanes(own))
+        whole = _contraction_of(survey, own, fixed, bench.lanes(own))
         # Instructions that fold along different loops may each be one.
-        results = {ref.instruction.id for ref in _results(survey, own, survey.free(own[0], fixed))}
-        alone = (contraction_of(survey, (key,), fixed, bench.lanes(own)) for key in own if results.issuperset(own))
+        results = {ref.instruction.id for ref in results_of(survey, own, survey.free(own[0], fixed))}
+        alone = (_contraction_of(survey, (key,), fixed, bench.lanes(own)) for key in own if results.issuperset(own))
         found += [whole] if whole else list(filter(None, alone))
     return found
 
@@ -143,180 +120,3 @@ def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:
         if not (region & backwards).is_empty or (first.is_write and is_operand and not region.is_empty):
             return False
     return len(nest.sums) == 1
-
-
-def register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
-    """(rows, vectors), with few loads for each operation and few lanes past the edge."""
-    survey, lanes, choices = bench.survey, bench.lanes(nest.ids), bench.choices
-    moving = {
-        (ref.name, ref.index): ref for ref in operands_of(survey, nest.ids) if any(follows(ref, n) for n in nest.sums)
-    }
-    along = sum(follows(ref, nest.columns) for ref in moving.values())
-    across = len(moving) - along
-    results = len(_results(survey, nest.ids, (nest.rows, nest.columns, *nest.sums)))
-    height, width = (survey.count(nest.ids, loop) for loop in (nest.rows, nest.columns))
-    registers = host.cpu().vector_registers if bench.vector_bytes == host.vector_bytes() else 16
-
-    def time(tile: tuple[int, int]) -> float:
-        rows, vectors = tile
-        tiles = math.ceil(height / rows) * math.ceil(width / (vectors * lanes))
-        return tiles * (max(rows * vectors, 8) + 0.5 * (rows * across + 2 * vectors * along))
-
-    fitting = [
-        (rows, vectors)
-        for rows in ([choices.rows] if choices.rows else (*range(1, 9), 12))
-        for vectors in ([choices.vectors] if choices.vectors else range(1, 5))
-        if vectors * lanes <= _WIDEST_TILE
-        and (rows * vectors * results + vectors * along + across + len(nest.ids) <= registers)
-    ]
-    return min(fitting, key=time, default=(choices.rows or 2, 1))
-
-
-def _scaled(survey: Survey, key: str, ref: Ref) -> Expr | None:
-    """`alpha * a[i,k]` at the start of a longer product, which packing can multiply once."""
-    for node in walk(survey.instruction(key).expression):
-        if isinstance(node, p.Product) and len(node.children) > 2:
-            factor, element = node.children[:2]
-            is_constant = isinstance(factor, (int, Literal)) or (
-                isinstance(factor, p.Variable) and factor.name not in survey.kernel.arrays
-            )
-            is_plain = ref.name not in survey.kernel.written_variables
-            if is_constant and is_plain and is_access(element) and parts(element) == (ref.name, ref.index):
-                return p.Product((factor, element))
-    return None
-
-
-class _Tiler:
-    def __init__(self, bench: Workbench, nest: Contraction, fixed: Loops, is_threaded: bool) -> None:
-        self.bench, self.nest, self.fixed, self.is_threaded = bench, nest, fixed, is_threaded
-        survey = self.survey = bench.survey
-        self.counts = {loop: survey.count(nest.ids, loop) for loop in survey.free(nest.ids[0], fixed)}
-        self.length = math.prod(self.counts[loop] for loop in nest.sums)
-        moving = [ref for ref in operands_of(survey, nest.ids) if any(follows(ref, loop) for loop in nest.sums)]
-        self.moving = list({(ref.name, ref.index): ref for ref in moving}.values())
-
-    def packed(self, loop: str, other: str) -> list[Ref]:
-        """The operands that follow one loop and not the other, and are worth a copy."""
-        survey, nest = self.survey, self.nest
-        own = [ref for ref in self.moving if follows(ref, loop) and not follows(ref, other)]
-
-        def is_worth(ref: Ref) -> bool:
-            size = self.length * self.counts[loop] * self.bench.item_bytes(nest.ids)
-            is_alone = sum(each.name == ref.name for each in own) == 1
-            # In a convolution, a copy in the order of use would hold each element many times.
-            is_plain = all(len(variables(axis).intersection(self.counts)) < 2 for axis in ref.index)
-            is_gathered = loop == nest.columns and survey.stride(ref, loop) == STRIDED
-            is_large = size > host.cpu().l2_bytes // 4 and self.counts[other] >= _LEAST_REUSE and is_plain
-            return is_alone and (is_gathered or is_large)
-
-        return list(filter(is_worth, own))
-
-    def rule_for(self, ref: Ref) -> str | None:
-        template = _scaled(self.survey, ref.instruction.id, ref)
-        if template is None or ref.name in self.survey.kernel.temporary_variables:
-            return None
-        name = self.bench.fresh(f"scaled_{ref.name}")
-        self.bench.apply(extract_subst, name, show(template), within=within(self.nest.ids))
-        return name
-
-    def pack(
-        self,
-        ref: Ref,
-        rule: str | None,
-        sweep: list[str],
-        outer: list[str],
-        tags: tuple[str | None, str],
-        is_shared: bool,
-    ) -> None:
-        """`tags` are for the first and the last loop of the copy."""
-        bench, swept = self.bench, ",".join(sweep)
-        common = {"within": within(self.nest.ids), "temporary_address_space": "global" if is_shared else None}
-        if rule:
-            loops = bench.copy(precompute, rule, swept, **common)
-        else:
-            around = ",".join(outer)
-            loops = bench.copy(add_prefetch, ref.name, swept, layout="loops", fetch_outer_inames=around, **common)
-        if tags[0]:
-            bench.tag(loops[0], tags[0])
-        if tags[1] != "for":
-            bench.tag(loops[-1], tags[1])
-        elif len(loops) > 2:
-            # A few columns at a time, each of which is read along memory.
-            group, _ = bench.split(loops[-1], _COLUMNS_COPIED, inner_tag="unr")
-            bench.nest([group, *loops[1:-1]])
-
-    def run(self) -> None:
-        bench, nest, counts, survey = self.bench, self.nest, self.counts, self.survey
-        rows, vectors = register_tile(bench, nest)
-        width, size = vectors * bench.lanes(nest.ids), bench.item_bytes(nest.ids)
-        lefts, rights = self.packed(nest.rows, nest.columns), self.packed(nest.columns, nest.rows)
-        rules = {ref: self.rule_for(ref) for ref in (*lefts, *rights)}
-        has_free_rows = survey.is_parallel(nest.ids, nest.rows, self.fixed)
-        batch = list(nest.batch)
-        by_batch = not self.is_threaded and batch and math.prod(counts[loop] for loop in batch) >= _ENOUGH_TASKS
-        by_rows = not (self.is_threaded or by_batch) and has_free_rows and counts[nest.rows] >= 4 * rows
-        by_columns = not (self.is_threaded or by_batch or by_rows)
-
-        row_tile, row = bench.split(nest.rows, rows, inner_tag="unr")
-        column_tile, column = bench.split(nest.columns, width, inner_tag="vec")
-        panels, sums, depth = [], list(nest.sums), self.length
-        # The least block of rows and one tile of columns stay in the L2 cache together.
-        across = max(1, len(lefts)) * (_FEWEST_TILES * rows + width) * size
-        longest = bench.choices.depth or min(_LONGEST_PANEL, 5 * host.cpu().l2_bytes // 8 // across // 16 * 16)
-        # A sum may well be longer than expected.
-        if self.length > longest // 2 and counts[sums[0]] > 1:
-            inner, count = self.length // counts[sums[0]], math.ceil(self.length / longest)
-            step = math.ceil(counts[sums[0]] / count) if count > 1 else max(1, longest // inner)
-            panel, sums[0] = bench.split(sums[0], step)
-            panels, depth = [panel], step * inner
-        tiles = bench.choices.block or max(
-            _FEWEST_TILES, 3 * host.cpu().l2_bytes // 8 // (depth * size * rows * max(1, len(lefts)))
-        )
-        tiles = (
-            min(tiles, max(_FEWEST_TILES, counts[nest.rows] // (32 * rows)))
-            if by_rows and not bench.choices.block
-            else tiles
-        )
-        row_block, row_tile = bench.split(
-            row_tile, tiles, outer_tag="g.0" if by_rows else None, stem=f"{nest.rows}_tile"
-        )
-        column_blocks = []
-        if by_columns:
-            each = max(1, min(8, math.ceil(counts[nest.columns] / width / 4)))
-            block, column_tile = bench.split(column_tile, each, outer_tag="g.0", stem=f"{nest.columns}_tile")
-            column_blocks = [block]
-        for axis, loop in enumerate(reversed(batch[:3]) if by_batch else ()):
-            bench.tag(loop, f"g.{axis}")
-        around = [*batch, *column_blocks, *panels]
-        bench.nest([*around, row_block, column_tile, row_tile, *sums, row, column])
-
-        def followed(ref: Ref) -> list[str]:
-            return [new for old, new in zip(nest.sums, sums, strict=True) if follows(ref, old)]
-
-        def changing(ref: Ref, loops: list[str]) -> list[str]:
-            return [*self.fixed, *loops] if ref.name in survey.kernel.written_variables else []
-
-        for ref in rights:
-            tags = "g.0" if by_rows else None, "vec" if survey.stride(ref, nest.columns) == CONTIGUOUS else "for"
-            sweep = [column_tile, *followed(ref), column]
-            self.pack(ref, rules[ref], sweep, changing(ref, around), tags, is_shared=by_rows)
-        for ref in lefts:
-            tags = None, "vec" if survey.stride(ref, nest.rows) == CONTIGUOUS else "unr"
-            self.pack(
-                ref,
-                rules[ref],
-                [row_tile, *followed(ref), row],
-                changing(ref, [*around, row_block]),
-                tags,
-                is_shared=False,
-            )
-        copies = ", ".join(dict.fromkeys(ref.name for ref in (*lefts, *rights)))
-        bench.remarks.append(
-            f"{nest.rows}, {nest.columns} are tiled {rows} by {width} in registers over {', '.join(nest.sums)}"
-            + f", with {copies} packed" * bool(copies)
-        )
-
-
-def tile_contraction(bench: Workbench, nest: Contraction, fixed: Loops, is_threaded: bool) -> None:
-    _Tiler(bench, nest, fixed, is_threaded).run()
-    bench.tiled += 1

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from kernelgen.autoschedule import loops, outer_loops, sums, triangles
-from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in, tile_contraction
+from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
+from kernelgen.autoschedule.cpu_tiles import tile_contraction
 from kernelgen.autoschedule.fission import apart, distribute, knots
 from kernelgen.autoschedule.fusion import can_fuse, fuse
 from kernelgen.autoschedule.stencils import tile_in_time

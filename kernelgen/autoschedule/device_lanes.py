@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from kernelgen.autoschedule import sums
-from kernelgen.autoschedule.contractions import follows
 from kernelgen.autoschedule.loops import heaviest
-from kernelgen.autoschedule.survey import CONTIGUOUS, STRIDED, Ids, Loops, Survey
+from kernelgen.autoschedule.survey import CONTIGUOUS, STRIDED, Ids, Loops, Survey, follows
 from kernelgen.autoschedule.workbench import Workbench
 
 WARP = 32
@@ -71,11 +70,12 @@ def _chains(bench: Workbench, ids: Ids, fixed: Loops) -> Iterator[tuple[Ids, lis
         if loop in free and (kept := [n for n in free if not survey.folds(own, n)]):
             chain = by_merit(survey, heavy, kept)
             deeper = list(_chains(bench, own, (*fixed, *kept))) if merit(survey, heavy, chain[0]) < 0 else []
-            if covers(bench.survey, deeper, heavy):
-                yield from ((part, [*loops, *chain]) for part, loops in deeper[:1] if len(deeper) == 1)
-                yield from deeper if len(deeper) > 1 else ()
-            else:
+            if not covers(bench.survey, deeper, heavy):
                 yield own, chain
+            elif len(deeper) == 1:
+                yield from ((part, [*loops, *chain]) for part, loops in deeper)
+            else:
+                yield from deeper
         elif is_shared_sum(bench, own, loop, fixed):
             yield own, [loop]
         else:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kernelgen.analysis.accesses import Ref
-from kernelgen.autoschedule.contractions import Contraction, follows, operands_of
-from kernelgen.autoschedule.survey import CONTIGUOUS, STRIDED, Ids
+from kernelgen.autoschedule.contractions import Contraction
+from kernelgen.autoschedule.survey import CONTIGUOUS, STRIDED, Ids, each_once, follows
 from kernelgen.autoschedule.workbench import Workbench, within
 from kernelgen.transform.buffer import buffer_array
 from kernelgen.transform.layout import add_padding
@@ -46,7 +46,7 @@ def _fetch_together(bench: Workbench, loops: Sequence[str], vector: int) -> None
 def _shared_operands(bench: Workbench, nest: Contraction, term: str) -> dict[Ref, str]:
     """Those that all lanes on one side of a tile read alike, with the loop of the other side."""
     survey = bench.survey
-    operands = {(ref.name, ref.index): ref for ref in operands_of(survey, nest.ids) if follows(ref, term)}.values()
+    operands = each_once(ref for ref in survey.operands(nest.ids) if follows(ref, term))
     written = {survey.instruction(key).target for key in nest.ids}
     found = {}
     for ref in (ref for ref in operands if ref.name not in written):
@@ -110,7 +110,7 @@ def tile_contraction(bench: Workbench, nest: Contraction) -> None:
 def tile_transpose(bench: Workbench, ids: Ids, rows: str, columns: str) -> tuple[str, str] | None:
     """The lanes run along `columns`. What lies along `rows` comes through local memory. Gives the group loops."""
     survey = bench.survey
-    reads = {(ref.name, ref.index): ref for ref in operands_of(survey, ids)}.values()
+    reads = each_once(survey.operands(ids))
     crossed = [
         ref
         for ref in reads

@@ -80,11 +80,11 @@ def _attempt(
             bench.kernel = set_options(bench.kernel, **options)
     else:
         DeviceScheduler(bench, ambition).body(ids, ())
-    scheduled = replace(bench.kernel, remarks=(*kernel.remarks, *dict.fromkeys(bench.remarks)))
+    found = replace(bench.kernel, remarks=(*kernel.remarks, *dict.fromkeys(bench.remarks)))
     # Without the earlier states, a refusal is not traced back to its step.
     with timed("check of the schedule"):
-        arrange(legal_plan(replace(scheduled, previous=None)), machine_for(scheduled, target), None)
-    return scheduled
+        arrange(legal_plan(replace(found, previous=None)), machine_for(found, target), None)
+    return found
 
 
 def typical_sizes(kernel: Kernel) -> dict[str, int]:

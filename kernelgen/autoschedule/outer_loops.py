@@ -7,7 +7,7 @@ import math
 import pymbolic.primitives as p
 
 from kernelgen.autoschedule.loops import can_be_vector, heaviest, is_brief, reuse, strided_share, walked, wants_vector
-from kernelgen.autoschedule.survey import CONTIGUOUS, STILL, STRIDED, Ids, Loops, Survey
+from kernelgen.autoschedule.survey import CONTIGUOUS, STILL, STRIDED, Ids, Loops, Survey, each_once, follows
 from kernelgen.autoschedule.triangles import pivot_of
 from kernelgen.autoschedule.workbench import Workbench, within
 from kernelgen.ir.expr import variables
@@ -47,9 +47,9 @@ def sink(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) 
         for inner in dict.fromkeys(n for key in ids for n in survey.free(key, (*fixed, loop))) if is_short else ():
             if all(span_of(survey.domain(key), inner) for key in survey.inside(ids, inner)):
                 bench.tag(inner, "unr")
-        for ref in {(ref.name, ref.index): ref for ref in tables}.values():
+        for ref in each_once(tables):
             is_whole = reuse(survey, ref, loop) == "whole"
-            others = [n for n in survey.free(ref.instruction.id, (*fixed, loop)) if n in variables(*ref.index)]
+            others = [n for n in survey.free(ref.instruction.id, (*fixed, loop)) if follows(ref, n)]
             readers = [key for key in ids if any((r.name, r.index) == (ref.name, ref.index) for r in survey.refs(key))]
             sweep, space = ",".join([*halves[:is_whole], *others, halves[1]]), "global" if is_whole else None
             bench.apply(

@@ -30,8 +30,17 @@ Loops = tuple[str, ...]
 STILL, CONTIGUOUS, STRIDED = range(3)
 
 
+def follows(ref: Ref, loop: str) -> bool:
+    return loop in variables(*ref.index)
+
+
+def each_once(refs: Iterable[Ref]) -> list[Ref]:
+    """One for each array and index."""
+    return list({(ref.name, ref.index): ref for ref in refs}.values())
+
+
 class Survey:
-    """It sees some of a kernel's instructions in their present order, with their temporaries' private copies."""
+    """A kernel's instructions in their present order, with their temporaries' private copies."""
 
     def __init__(self, kernel: Kernel, sizes: Mapping[str, int]) -> None:
         self.kernel, self.sizes = privatize(expand_all_rules(kernel.with_meaning()), may_move=True), sizes
@@ -47,6 +56,10 @@ class Survey:
 
     def _refs(self, key: str) -> list[Ref]:
         return refs_of(self.instruction(key), self.kernel)
+
+    def operands(self, ids: Ids) -> list[Ref]:
+        """The reads of array elements."""
+        return [ref for key in ids for ref in self.refs(key) if not ref.is_write and self.own_index(ref)]
 
     def reductions(self, key: str) -> list[Reduction]:
         return [node for node in walk(self.instruction(key).expression) if isinstance(node, Reduction)]

@@ -25,7 +25,7 @@ from kernelgen.transform.tagging import prioritize_loops, tag_inames
 class Choices:
     """What `autotune` varies. Zero leaves a number to the model."""
 
-    # A register tile's rows, and the vectors in each.
+    # A register tile's rows, and the vectors in each. On a device, a lane's rows and columns.
     rows: int = 0
     vectors: int = 0
     # The length of a packed panel along the sum, and the register tiles in a block of rows.
@@ -34,10 +34,10 @@ class Choices:
     # The rows that share one pass over an inner loop, and the vectors in a strip of columns.
     jam: int = 4
     strip: int = 0
-    # A time tile's steps, and its width on each axis that it cuts.
+    # A time tile's steps, and its width on each axis that it cuts; or the height and width of a wavefront's tile.
     steps: int = 0
     width: int = 0
-    # On a device.
+    # In a device's group.
     lanes: int = 256
 
 

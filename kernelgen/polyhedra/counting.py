@@ -213,7 +213,6 @@ def _directions_along(forms: Iterable[Form], basis: list[Form]) -> list[Form]:
 
 def _split(problem: _Sum) -> list[_Sum]:
     """Simpler sums that add up to this one, as few as can be found."""
-
     problem = problem.reduced()
     variables = sorted(_variables(problem.forms))
     cost, variable = min((sum(abs(form[k]) for form in problem.forms), k) for k in variables)
