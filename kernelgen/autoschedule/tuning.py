@@ -12,13 +12,12 @@ import numpy as np
 
 from kernelgen.autoschedule import records
 from kernelgen.autoschedule.entry import require_seconds, scheduled
+from kernelgen.autoschedule.timing import Example, best_time
 from kernelgen.autoschedule.workbench import Choices
 from kernelgen.compilation import compile as compile_kernel
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.kernel import Kernel
 from kernelgen.runtime import host
-from kernelgen.runtime.binding import host_array
 from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.signatures import checked
 from kernelgen.transform.recording import require_kernel
@@ -40,15 +39,13 @@ class _Trials:
 
     def __init__(self, kernel: Kernel, args: Mapping[str, Any] | Sequence[Any], target: str) -> None:
         self.target, plain = target, compile_kernel(kernel, "c")
-        arrays, self.scalars = plain._sorted(*(((), args) if isinstance(args, Mapping) else (args, {})))
-        declared: Mapping[str, Any] = plain.kernel.arg_dict
-        self.arrays = {name: host_array(declared[name], _on_host(value)) for name, value in arrays.items()}
-        self.binding = plain._binder.bind(self.arrays, self.scalars)
+        self.example = Example(plain, args)
         self.outputs = plain._contract.outputs
         self.expected = self.results(plain)
 
     def copies(self) -> dict[str, Any]:
-        return {**self.scalars, **{n: np.array(a) if n in self.outputs else a for n, a in self.arrays.items()}}
+        arrays = {n: np.array(a) if n in self.outputs else a for n, a in self.example.arrays.items()}
+        return self.example.scalars | arrays
 
     def results(self, compiled: CompiledKernel) -> dict[str, Any]:
         arrays = compiled._run_by_name(self.copies())
@@ -59,15 +56,7 @@ class _Trials:
         found = self.results(compiled)
         for name in (name for name in self.outputs if not _agree(found[name], self.expected[name])):
             raise KernelgenError(f"its {name!r} differs from the given kernel's")
-        times: list[float] = []
-        deadline = time.monotonic() + _SECONDS_OF_TIMING
-        while not times or (len(times) < _MOST_RUNS and time.monotonic() < deadline):
-            times.append(compiled._seconds({**found, **self.copies()}))
-        return min(times)
-
-
-def _on_host(array: Any) -> Any:
-    return array.get() if hasattr(array, "get") else array
+        return best_time(lambda: compiled._seconds(found | self.copies()), _SECONDS_OF_TIMING, 1, _MOST_RUNS)
 
 
 def _agree(actual: Any, expected: Any) -> bool:
@@ -119,10 +108,7 @@ def autotune(
     if not isinstance(args, (Mapping, tuple, list)):
         raise KernelgenError(f"autotune takes the kernel's arguments as a dict or a tuple, not {type(args).__name__}")
     trials = _Trials(kernel, args, target)
-    typed = kernel.with_types(
-        {n: t for n, t in trials.binding.given.items() if isinstance(kernel.arg_dict[n], ArrayArgument)}
-    )
-    sizes = {name: trials.binding.sizes[name] for name in sorted(kernel.parameters)}
+    typed, sizes = trials.example.typed(kernel), trials.example.sizes(kernel)
     values = {name: list(each) for name, each in (space or (_CPU_SPACE if target == "c" else _DEVICE_SPACE)).items()}
 
     def make(parameters: Parameters) -> Kernel:
@@ -132,7 +118,7 @@ def autotune(
         return made
 
     machine = host.cpu_name() if target == "c" else compile_kernel(typed, target)._device_name()
-    described = {n: f"{a.dtype}{list(a.shape)}" for n, a in sorted(trials.arrays.items())} | {
+    described = {n: f"{a.dtype}{list(a.shape)}" for n, a in sorted(trials.example.arrays.items())} | {
         n: str(v) for n, v in sizes.items()
     }
     own = [getattr(schedule, "__qualname__", ""), values] if schedule else None

@@ -13,6 +13,7 @@ import numpy as np
 
 from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.autoschedule.entry import auto_schedule, typical_sizes
+from kernelgen.autoschedule.timing import Example, best_time
 from kernelgen.cli.files import names_in, settings_of
 from kernelgen.compilation import compile as compile_kernel
 from kernelgen.dispatch.function import JitFunction
@@ -24,8 +25,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.offline.exports import Export, exports_of
 from kernelgen.offline.loading import LocatedError, Module, load
 from kernelgen.pictures import roofline
-from kernelgen.pictures.limits import Limits, Measurement, best_time, measured_limits, work_of
-from kernelgen.runtime.binding import host_array
+from kernelgen.pictures.limits import Limits, Measurement, measured_limits, work_of
 from kernelgen.runtime.formulas import formula
 from kernelgen.transform.declare import add_dtypes, infer_unknown_types
 
@@ -33,7 +33,7 @@ Values = dict[str, Any]
 
 
 def _made_up(kernel: Kernel, sizes: Mapping[str, int]) -> Values:
-    """Positive numbers of about one, which keep most arithmetic finite."""
+    """Floats of about one, which keep most arithmetic finite. An array of integers gets zeros and ones."""
     refs = (ref for refs in refs_by_variable(kernel.written).values() for ref in refs)
     for ref in (ref for ref in refs if ref.depends_on_data):
         raise KernelgenError(f"data says which elements of {ref.name!r} it touches, so it needs real ones. Use --args.")
@@ -53,9 +53,8 @@ def _made_up(kernel: Kernel, sizes: Mapping[str, int]) -> Values:
 
 def _measured(name: str, kernel: Kernel, target: str, values: Values) -> Measurement:
     compiled = compile_kernel(kernel, target)
-    arrays, scalars = compiled._sorted((), values)
-    arrays = {key: host_array(kernel.arrays[key], array) for key, array in arrays.items()}  # type: ignore[arg-type]
-    binding = compiled._binder.bind(arrays, scalars)
+    example = Example(compiled, values)
+    arrays, scalars, binding = example.arrays, example.scalars, example.binding
     working = {**scalars, **compiled._run_by_name({**scalars, **copy.deepcopy(arrays)})}
     changed = kernel.written_variables.intersection(kernel.get_read_variables(), arrays)
 
@@ -88,13 +87,11 @@ def _function_with(function: JitFunction, name: str, given: Any, target: str) ->
 
 
 def _kernel_with(export: Export, given: Any, options: argparse.Namespace) -> Measurement:
-    plain = compile_kernel(kernel := export.kernel, "reference")
-    arrays, scalars = plain._sorted(*(((), given) if isinstance(given, Mapping) else (given, {})))
+    kernel = export.kernel
+    example = Example(compile_kernel(kernel, "reference"), given)
     if options.auto:
-        binding = plain._binder.bind({n: host_array(kernel.arrays[n], a) for n, a in arrays.items()}, scalars)  # type: ignore[arg-type]
-        typed = kernel.with_types({name: found for name, found in binding.given.items() if name in kernel.arrays})
-        kernel = auto_schedule(typed, options.target, {name: binding.sizes[name] for name in kernel.parameters})
-    return _measured(kernel.name, kernel, options.target, arrays | scalars)
+        kernel = auto_schedule(example.typed(kernel), options.target, example.sizes(kernel))
+    return _measured(kernel.name, kernel, options.target, example.arrays | example.scalars)
 
 
 def _measurements(module: Module, options: argparse.Namespace) -> Iterator[Measurement]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.autoschedule.entry import auto_schedule
+from kernelgen.autoschedule.timing import best_time
 from kernelgen.compilation import compile as compile_kernel
 from kernelgen.counts.footprints import gather_access_footprint_bytes
 from kernelgen.counts.operations import get_op_map
@@ -21,7 +21,6 @@ from kernelgen.transform.declare import add_dtypes
 from kernelgen.transform.loops import split_iname
 from kernelgen.transform.tagging import tag_inames
 
-_SECONDS, _FEWEST_RUNS = 0.7, 3
 # Enough sums under way to fill the pipelines, and few enough for 16 registers.
 _CHAINS, _STEPS = 12, 4096
 _SINGLE, _DOUBLE = "float32", "float64"
@@ -53,13 +52,6 @@ class Limits:
             "memory": (found.bytes or 0) / self.bandwidth,
         }
         return (bound := max(times, key=times.__getitem__)), times[bound] / found.seconds
-
-
-def best_time(run: Callable[[], float]) -> float:
-    times, deadline = list[float](), time.monotonic() + _SECONDS
-    while len(times) < _FEWEST_RUNS or time.monotonic() < deadline:
-        times.append(run())
-    return min(times)
 
 
 def work_of(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[int | None, int | None, str]:
