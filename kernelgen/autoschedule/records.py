@@ -6,8 +6,8 @@ import hashlib
 import importlib
 import json
 import tempfile
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ from kernelgen.errors import KernelgenError
 from kernelgen.ir.kernel import Kernel, Step
 
 FORMAT = 1
+Steps = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Record:
-    """`steps` is None for a schedule whose arguments JSON cannot hold. It is then made again from `parameters`."""
+    """`steps` is None for a schedule that JSON cannot hold. It is then made again from `parameters`."""
 
     kernel: str
     target: str
@@ -29,19 +30,39 @@ class Record:
     parameters: Mapping[str, Any]
     seconds: float
     is_complete: bool
-    steps: list[dict[str, Any]] | None
+    steps: Steps | None
 
-    def replayed(self, kernel: Kernel) -> Kernel:
-        package = importlib.import_module("kernelgen")
-        for step in self.steps or ():
-            function = getattr(package, step["transform"]) if step["transform"] in package.__all__ else None
-            if not getattr(function, "is_step", False):
-                raise KernelgenError(f"a tuning result names {step['transform']!r}, which is no transform")
-            kernel = function(kernel, *step["arguments"], **step["keywords"])  # type: ignore[misc]
-        return kernel
+    def parameters_in(self, space: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+        """The space's own values. JSON has made lists of tuples, and text of NumPy's integers and other objects."""
+        return {
+            name: next((value for value in space.get(name, ()) if _text(value) == _text(stored)), stored)
+            for name, stored in self.parameters.items()
+        }
 
 
-def steps_as_data(steps: tuple[Step, ...]) -> list[dict[str, Any]] | None:
+def _text(value: object) -> str:
+    return json.dumps(value, default=str)
+
+
+def replayed(kernel: Kernel, steps: Steps) -> Kernel:
+    package = importlib.import_module("kernelgen")
+    for step in steps:
+        function = getattr(package, step["transform"]) if step["transform"] in package.__all__ else None
+        if not getattr(function, "is_step", False):
+            raise KernelgenError(f"a tuning result names {step['transform']!r}, which is no transform")
+        kernel = function(kernel, *step["arguments"], **step["keywords"])  # type: ignore[misc]
+    return kernel
+
+
+def lead_to(steps: Steps, kernel: Kernel, made: Kernel) -> bool:
+    """Whether they make this kernel once stored. A user's schedule may do more than call public transforms."""
+    try:
+        return replayed(kernel, json.loads(_text(steps))) == made
+    except KernelgenError:
+        return False
+
+
+def steps_as_data(steps: tuple[Step, ...]) -> Steps | None:
     found = [{"transform": step.name, "arguments": list(step.args), "keywords": dict(step.kwargs)} for step in steps]
     try:
         json.dumps(found)
@@ -53,7 +74,7 @@ def steps_as_data(steps: tuple[Step, ...]) -> list[dict[str, Any]] | None:
 def path_for(kernel: Kernel, *facts: object) -> Path:
     """The name depends on what the kernel says, and not on how this release holds it."""
     written = [(i.id, i.loops, str(kernel.shown(i))) for i in kernel.instructions]
-    digest = hashlib.sha256(json.dumps([written, *facts], default=str).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(_text([written, *facts]).encode()).hexdigest()[:16]
     return tuning_directory() / f"{''.join(c for c in kernel.name if c.isalnum() or c == '_')[:60]}-{digest}.json"
 
 
@@ -71,7 +92,7 @@ def load(path: Path) -> Record | None:
 
 def store(path: Path, record: Record) -> None:
     """All of it or nothing, so that an interruption leaves the earlier winner."""
-    text = json.dumps({"format": FORMAT, **asdict(record)}, indent=2, ensure_ascii=False, default=str)
+    text = json.dumps({"format": FORMAT, **vars(record)}, indent=2, ensure_ascii=False, default=str)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -103,13 +103,14 @@ def autotune(
     """
     require_kernel(kernel, "autotune")
     deadline = time.monotonic() + require_seconds(budget)
-    if (schedule is None) != (space is None) or any(isinstance(v, str) or not list(v) for v in (space or {}).values()):
+    searched = (_CPU_SPACE if target == "c" else _DEVICE_SPACE) if space is None else space
+    values = {n: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [] for n, v in searched.items()}
+    if (schedule is None) != (space is None) or not values or not all(values.values()):
         raise KernelgenError("autotune takes a schedule together with a space: a list of values for each parameter")
     if not isinstance(args, (Mapping, tuple, list)):
         raise KernelgenError(f"autotune takes the kernel's arguments as a dict or a tuple, not {type(args).__name__}")
     trials = _Trials(kernel, args, target)
     typed, sizes = trials.example.typed(kernel), trials.example.sizes(kernel)
-    values = {name: list(each) for name, each in (space or (_CPU_SPACE if target == "c" else _DEVICE_SPACE)).items()}
 
     def make(parameters: Parameters) -> Kernel:
         if schedule is None:
@@ -131,10 +132,10 @@ def autotune(
             print(f"autotune {kernel.name}: {text}", file=sys.stderr, flush=True)
 
     record = None if again else records.load(path)
+    parameters = record.parameters_in(values) if record else {name: each[0] for name, each in values.items()}
     if record and record.is_complete:
         say(f"{1e3 * record.seconds:.3g} ms, as found earlier and stored in {path}")
-        return make(dict(record.parameters)) if record.steps is None else record.replayed(typed)
-    parameters = dict(record.parameters) if record else {name: each[0] for name, each in values.items()}
+        return make(parameters) if record.steps is None else records.replayed(typed, record.steps)
     winner: tuple[Kernel, records.Record] | None = None
     tried, refusal = set[bytes](), None
     try:
@@ -156,6 +157,8 @@ def autotune(
             left = max(0, deadline - time.monotonic())
             if is_best := not winner or seconds < _MARGIN * winner[1].seconds:
                 steps = records.steps_as_data(made.history[len(kernel.history) :])
+                if schedule and steps is not None and not records.lead_to(steps, typed, made):
+                    steps = None
                 winner = made, records.Record(kernel.name, target, machine, described, candidate, seconds, False, steps)
                 records.store(path, winner[1])
                 parameters.update(candidate)

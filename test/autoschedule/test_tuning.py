@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -72,6 +73,27 @@ def test_an_interrupted_run_keeps_its_best_and_goes_on(folder):
     assert json.loads(path.read_text())["is_complete"] is False
     tune()
     assert (calls, json.loads(path.read_text())["is_complete"]) == ([4, 8, 4, 8], True)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "sizes"),
+    [
+        (split, np.array([4])),
+        (lambda knl, size: split(knl, np.int64(size[0] if isinstance(size, tuple) else 0)), [(4, 2)]),
+        (lambda knl, size: split(knl.copy(name="other"), size), [4]),
+        (lambda knl, size: split(dataclasses.replace(knl, name="other"), size), [4]),
+    ],
+)
+def test_a_winner_that_json_cannot_hold_is_made_again(schedule, sizes):
+    first, second = (kg.autotune(KERNEL, arguments(), schedule=schedule, space={"size": sizes}) for _ in range(2))
+    assert first == second
+
+
+def test_a_space_has_values_for_each_parameter():
+    best = kg.autotune(KERNEL, arguments(), schedule=split, space={"size": iter([4])})
+    assert best.history[-1].args == ("i", 4)
+    for space in ({}, {"size": 4}, {"size": []}, {"size": "4"}):
+        assert "a list of values" in error_of(kg.autotune, KERNEL, arguments(), schedule=split, space=space)
 
 
 def test_stored_results_are_read_with_care(folder):
