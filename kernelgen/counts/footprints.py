@@ -17,6 +17,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import PARAM, Region
+from kernelgen.schedule.calls import inline_calls
 from kernelgen.signatures import checked
 from kernelgen.transform.recording import require_kernel
 
@@ -55,7 +56,8 @@ def gather_access_footprints(
     require_kernel(program, "gather_access_footprints")
     check_entrypoint(program, entrypoint)
     with budget("counting"):
-        return {key: _for_users(region, axes) for key, region, axes in _footprints(program, ignore_uncountable)}
+        found = _footprints(inline_calls(program), ignore_uncountable)
+        return {key: _for_users(region, axes) for key, region, axes in found}
 
 
 @checked
@@ -63,6 +65,7 @@ def gather_access_footprint_bytes(program: Kernel, ignore_uncountable: bool = Fa
     """(array, "read" or "write") -> the bytes that those elements take. Conditions on data count as true."""
     require_kernel(program, "gather_access_footprint_bytes")
     with budget("counting"):
+        program = inline_calls(program)
         types = infer_types(program, infer_types(program.written, {}))
         return ToCountPolynomialMap.of(
             (key, Count.of(program, region, axes) * types[key[0]].dtype.itemsize)

@@ -193,6 +193,15 @@ def test_footprints():
         kg.gather_access_footprints(indirect)
 
 
+def test_the_footprint_of_a_call_is_what_the_callee_touches():
+    callee = kg.make_function("{[j]: 0<=j<8}", "y[j] = x[2*j]", [kg.GlobalArg("x,y", float, "64")], name="f")
+    arguments = [kg.GlobalArg("a,b", float, "n,64"), ...]
+    caller = kg.make_kernel("{[e,k]: 0<=e<n and 0<=k<64}", "[k]: b[e,k] = f([k]: a[e,k])", arguments)
+    knl = kg.merge([caller, callee])
+    assert kg.gather_access_footprint_bytes(knl)["a", "read"].eval_with_dict({"n": 10}) == 640
+    assert kg.gather_access_footprints(knl)["b", "write"].is_equal(isl.Set("[n] -> {[e,j]: 0<=e<n and 0<=j<8}"))
+
+
 def test_keys_take_any_spelling():
     spellings = (np.float32, "float32", "f4", np.dtype("f4"), SimpleNamespace(numpy_dtype=np.dtype("f4")))
     assert len({kg.Op(dtype, "add") for dtype in spellings}) == 1
