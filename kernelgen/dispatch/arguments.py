@@ -20,6 +20,7 @@ from kernelgen.frontend.python.kinds import ArrayKind, Kind, ObjectKind, TupleKi
 from kernelgen.runtime.binding import LARGEST_SIZE
 
 _CONSTANTS = (type(None), str, np.dtype, enum.Enum)
+_HOST_ARRAYS = (np.ndarray, np.memmap)
 _LONGEST_TUPLE = 256
 
 
@@ -37,13 +38,13 @@ def argument_kind(name: str, value: Any) -> Kind:
             if len(value) > _LONGEST_TUPLE:
                 raise Unsupported(f"it has more than {_LONGEST_TUPLE} items, which is the limit; pass an array")
             return TupleKind(tuple(argument_kind(name, item) for item in value), getattr(value, "_fields", ()))
-        if type(value) not in (np.ndarray, np.memmap) and (device := device_of(value)):
+        if type(value) not in _HOST_ARRAYS and (device := device_of(value)):
             dtype = value.dtype if device == "opencl" else value.__cuda_array_interface__["typestr"]
             return ArrayKind(number_type(dtype), len(value.shape))
         kind = kind_of(value)
-        is_odd = isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap)
+        is_subclass = isinstance(value, np.ndarray) and type(value) not in _HOST_ARRAYS
         if (
-            is_odd
+            is_subclass
             or isinstance(value, slice)
             or (isinstance(kind, ObjectKind) and not (isinstance(value, _CONSTANTS) or callable(value)))
         ):
@@ -75,7 +76,7 @@ def describe(name: str, value: Any) -> Input:
         and not isinstance(value, (bool, enum.Enum))
         and abs(int(value)) < LARGEST_SIZE
     )
-    return Input(name, kind, (int(value),) * is_size if is_size else ())
+    return Input(name, kind, (int(value),) if is_size else ())
 
 
 def outline(inputs: Sequence[Input]) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from kernelgen.frontend.python.markers import Jitted
-from kernelgen.frontend.python.source import lines_of
+from kernelgen.frontend.python.source import codes_in, lines_of
 
 
 def _is_importable(function: Jitted) -> bool:
@@ -24,10 +24,7 @@ def _is_importable(function: Jitted) -> bool:
 
 def _add_callees(function: types.FunctionType, sources: dict[types.FunctionType, tuple[str, ...]]) -> None:
     """The plain functions of its own script or notebook that it may call. The other side may not have their text."""
-    codes, names = [function.__code__], set[str]()
-    for code in codes:
-        codes += (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-        names.update(code.co_names)
+    names = {name for code in (function.__code__, *codes_in(function.__code__)) for name in code.co_names}
     cells = (cell.cell_contents for cell in function.__closure__ or ())
     for value in (*map(function.__globals__.get, sorted(names)), *cells, *(function.__defaults__ or ())):
         if isinstance(value, types.FunctionType) and value not in sources and value.__module__ == function.__module__:

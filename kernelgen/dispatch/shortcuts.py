@@ -57,8 +57,7 @@ class _Writer:
         sizes = {}
         for name, position in lowered.passed.items():
             value, given = self.inputs[position], inputs[position]
-            is_size = isinstance(given.kind, NumberKind) and given.sizes
-            if isinstance(given.kind, NumberKind) and is_size and (lowered.derived or not given.kind.type.weak):
+            if isinstance(given.kind, NumberKind) and given.sizes and (lowered.derived or not given.kind.type.weak):
                 self.require(
                     f"type({value}) is {self.constant(int if given.kind.type.weak else given.kind.type.dtype.type)}"
                 )

@@ -46,7 +46,7 @@ class Version:
         self.graph, self.inputs, self.target, self.wishes = graph, inputs, target, wishes
         self.notes: list[str] = []
         with budget(f"jit of {graph.name!r}"), timed("lower"):
-            self.lowered: Lowered = lower(graph, graph.arguments, inputs, wishes.settings)
+            self.lowered: Lowered = lower(graph, inputs, wishes.settings)
             self.condition = formula(condition_of(self.lowered.kernel.assumed))
         self.capacities = dict.fromkeys(self.lowered.capacities, FIRST_CAPACITY)
         passed = self.lowered.passed

@@ -47,7 +47,7 @@ class Op:
     refuse: the reason              require: the name of the variable that must be assigned
     tuple: the names of its fields, if it has any
 
-    The others are copy, undefine, phi, item (of the loop around it) and return.
+    The others are copy, undefine, phi, item (of the loop around it) and return, and a block's test: branch or next.
     The last `len(keywords)` arguments of a call go by those names. A phi's go with its block's predecessors.
     """
 

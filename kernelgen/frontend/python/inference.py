@@ -87,8 +87,8 @@ def _kind(op: Op, args: Sequence[Kind], arguments: Sequence[Kind]) -> Kind | Non
 
 
 class Inference:
-    def __init__(self, graph: Graph, arguments: Sequence[Kind]) -> None:
-        self.graph, self.arguments = graph, arguments
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
         self.edges: set[tuple[Block, Block]] = set()
         self.definitions = {op.result: op for _, op in graph.all_ops() if op.result}
         # An operation may fail on types that are not final, so these wait for the fixed point.
@@ -133,7 +133,7 @@ class Inference:
                 self.seen[op] = args
                 self.failures.pop(op, None)
                 try:
-                    if found := _kind(op, args, self.arguments):
+                    if found := _kind(op, args, self.graph.arguments):
                         types[op.result or ""] = found
                 except Unsupported as reason:
                     self.failures[op] = str(reason)
@@ -164,7 +164,7 @@ class Inference:
 
 def infer_kinds(graph: Graph) -> None:
     """Also drops what the arguments' types cannot reach."""
-    Inference(graph, graph.arguments).run()
+    Inference(graph).run()
     for _, op in graph.all_ops():
         if op.kind != "phi" and op.result in graph.types and (name := spelling(op.result)):
             graph.assignments.append((op.place, name, graph.types[op.result]))

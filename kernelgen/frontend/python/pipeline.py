@@ -58,7 +58,7 @@ def _subroutine(
         graph = typed_graph(callee, kinds, watched, settings, options, active=(*active, callee.definition))
         inputs = [Input(f"x{k}", kind) for k, kind in enumerate(kinds)]
         with budget(f"jit of {graph.name!r}"):
-            lowered = None if graph.captured else lower(graph, kinds, inputs, replace(settings, parallel=False))
+            lowered = None if graph.captured else lower(graph, inputs, replace(settings, parallel=False))
     except KernelgenError:
         return None
     results = [graph.types[op.args[0]] for _, op in graph.all_ops() if op.kind == "return"]

@@ -1,4 +1,7 @@
-"""The schedule that a function has when it is given none. It is made of public transforms, and checked like any."""
+"""The quick schedule, for the versions that the automatic scheduler does not take.
+
+It follows the nests that the lowering noted. It is made of public transforms, and checked like any.
+"""
 
 from __future__ import annotations
 

@@ -60,11 +60,11 @@ def _fingerprint(code: types.CodeType) -> tuple[object, ...]:
     return code.co_name, code.co_varnames[: code.co_argcount], code.co_firstlineno, constants
 
 
-def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield constant
-            yield from _codes_in(constant)
+            yield from codes_in(constant)
 
 
 @functools.lru_cache(maxsize=16)
@@ -75,7 +75,7 @@ def _parsed(text: str) -> tuple[list[Definition], list[types.CodeType]]:
         code = compile(tree, "<source>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except SyntaxError:
         return [], []
-    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_codes_in(code))
+    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(codes_in(code))
 
 
 def _is_same_code(running: types.CodeType, written: types.CodeType) -> bool:

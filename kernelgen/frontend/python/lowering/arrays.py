@@ -17,7 +17,7 @@ from kernelgen.frontend.python.lowering.signs import is_nonnegative
 from kernelgen.frontend.python.lowering.values import Array, Number, Value, axes, axis, number
 from kernelgen.frontend.python.lowering.writer import FROZEN
 from kernelgen.ir.affine import between, region_of, try_region
-from kernelgen.ir.expr import Expr, Reduction, is_access, parts, substitute, variables, walk
+from kernelgen.ir.expr import Expr, Reduction, has_any, is_access, parts, substitute, variables
 from kernelgen.ir.linear import compare, simplify
 from kernelgen.ir.numtype import NumType, promote
 from kernelgen.polyhedra.region import Region
@@ -45,8 +45,7 @@ def as_array(w: ExitWriter, value: Value, to: NumType | None = None) -> Array:
 
 def reusable(w: ExitWriter, array: Array) -> Array:
     """For an array whose elements are each read often."""
-    costly = (Reduction, p.Call, p.Quotient, p.Power)
-    return w.stored(array) if any(isinstance(node, costly) for node in walk(array.element)) else array
+    return w.stored(array) if has_any(array.element, (Reduction, p.Call, p.Quotient, p.Power)) else array
 
 
 def _mismatch(w: ExitWriter, *pairs: tuple[Expr, Expr]) -> None:

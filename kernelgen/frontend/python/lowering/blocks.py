@@ -11,6 +11,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.config import MAX_VERSIONS
+from kernelgen.errors import Place
 from kernelgen.frontend.python.graph import Block, Loop, Op, Unsupported, refusal, spelling
 from kernelgen.frontend.python.inference import field_of
 from kernelgen.frontend.python.inlining import Outlined
@@ -25,13 +26,12 @@ from kernelgen.frontend.python.lowering.values import (
     Number,
     Reducing,
     Value,
-    axes,
     exprs_of,
     number,
     parts_of,
 )
 from kernelgen.frontend.python.variables import SUBTRACTIONS
-from kernelgen.ir.expr import Invocation, Negative, walk
+from kernelgen.ir.expr import Expr, Invocation, Negative, walk
 from kernelgen.ir.linear import FALSE, TRUE, compare
 from kernelgen.ir.numtype import BOOL
 
@@ -48,7 +48,7 @@ class BlockRunner(Paths):
     captured: dict[int, Value]
 
     @contextmanager
-    def at(self, place: Any) -> Iterator[None]:
+    def at(self, place: Place) -> Iterator[None]:
         self.w.place = place
         try:
             yield
@@ -103,7 +103,7 @@ class BlockRunner(Paths):
             (target, self.across(block, target, guard if len(found) > 1 else path.guard)) for target, guard in found
         ]
 
-    def test(self, op: Op) -> Any:
+    def test(self, op: Op) -> Expr:
         w = self.w
         condition = numbers.truth(w, number(w.env[op.args[0]]))
         if w.sizes.is_index(condition):
@@ -171,8 +171,7 @@ class BlockRunner(Paths):
     def unpacked(self, array: Array, count: int) -> Value:
         array = self.w.stored(array)
         self.w.check(compare(array.shape[0], "!=", count), ValueError, f"expected {count} values to unpack")
-        rows = (array.seen((k, *axes(len(array.shape) - 1)), array.shape[1:]) for k in range(count))
-        return tuple(row if row.shape else number(row) for row in rows)
+        return tuple(map(array.item, range(count)))
 
     def accumulate(self, op: Op, args: list[Value]) -> Reducing:
         w = self.w

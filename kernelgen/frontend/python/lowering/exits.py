@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import pymbolic.primitives as p
 
@@ -14,7 +13,7 @@ from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import INT64
 from kernelgen.frontend.python.lowering.results import Part, Recipe, Results
 from kernelgen.frontend.python.lowering.values import Number, Value
-from kernelgen.frontend.python.lowering.writer import Draft, Settings, Writer
+from kernelgen.frontend.python.lowering.writer import Draft, Scope, Settings, Writer
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import Expr, TypeCast
 from kernelgen.ir.linear import FALSE, simplify
@@ -64,7 +63,7 @@ class ExitWriter(Writer):
         self.exits: dict[int, Exit] = {}
         self.status: Expr | None = None
         self.stops = 0
-        # The iterations and sizes at which a check fails whatever the data, if it does so for this call's sizes.
+        # The iterations and sizes at which a check fails whatever the data.
         self.failures: list[Region] = []
         self.capacities: list[str] = []
         self._outermost: _Outermost | None = None
@@ -126,7 +125,7 @@ class ExitWriter(Writer):
         return room
 
     @contextmanager
-    def loop_with_exits(self, key: Any) -> Iterator[None]:
+    def loop_with_exits(self, key: object) -> Iterator[None]:
         """Around a loop of the user's. If it may stop the function, all of it looks at the status."""
         start, stops, is_outermost = len(self.drafts), self.stops, self._outermost is None
         nest = self._outermost = self._outermost or _Outermost(key not in self.prompt_nests)
@@ -145,7 +144,7 @@ class ExitWriter(Writer):
         self.place = place
 
     @contextmanager
-    def status_of_its_own(self, outer: Any) -> Iterator[list[Expr]]:
+    def status_of_its_own(self, outer: Scope) -> Iterator[list[Expr]]:
         """Inside a parallel loop, whose `outer` scope is given. An iteration that fails does not stop the others.
 
         The list that this gives holds the accumulator of the statuses, if there is need for one.

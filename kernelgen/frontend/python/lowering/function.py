@@ -33,7 +33,8 @@ class Lowered:
     kernel: Kernel
     # The kernel's arguments that are inputs, by the position of each.
     passed: Mapping[str, int]
-    # Each parameter that a call determines: (input, axis). An axis of None is for an integer, or an offset.
+    # Each parameter that a call determines: (input, axis). An axis of None is for an integer, or an offset,
+    # and -1 for the span of memory that overlapping arrays share.
     measured: Mapping[str, tuple[int, int | None]]
     # The others: those that follow from these, and the capacities of buffers.
     derived: Mapping[str, Expr]
@@ -91,8 +92,7 @@ class _Lowering:
             return Array(access(name, axes(kind.rank)), shape, kind.type, is_view=True)
         memory = f"{self.names[shared.first]}_memory"
         if shared.first == position:
-            span = w.sizes.parameter(w.fresh(f"{memory}_size"), shared.span, is_extent=True)
-            self.measured[span.name] = position, -1
+            span = self.size(w.fresh(f"{memory}_size"), shared.span, (position, -1))
             self.array_argument(
                 memory, position, Buffer(kind.type, (span,), source=position, order="", is_mutable=True)
             )
@@ -102,7 +102,7 @@ class _Lowering:
         index = add(offset, *map(multiply, shared.strides, axes(kind.rank)))
         return Array(access(memory, (index,)), shape, kind.type, is_view=True)
 
-    def run(self, arguments: Sequence[Kind]) -> None:
+    def run(self) -> None:
         w, runner = self.w, LoopRunner(self.graph, self.w)
         w.place = next(op.place for _, op in self.graph.all_ops())
         for position in range(len(self.inputs)):
@@ -112,7 +112,7 @@ class _Lowering:
         def packed(kind: Kind) -> Value:
             return tuple(map(packed, kind.items)) if isinstance(kind, TupleKind) else next(values)
 
-        runner.arguments = list(map(packed, arguments))
+        runner.arguments = list(map(packed, self.graph.arguments))
         runner.captured = {id(array): next(values) for _, array in self.graph.captured}
         root = w.scope
         runner.run_region(None, self.graph.blocks[0], Path((), {}))
@@ -194,12 +194,12 @@ class _Lowering:
         ).with_roles()
 
 
-def lower(graph: Graph, arguments: Sequence[Kind], inputs: Sequence[Input], settings: Settings) -> Lowered:
+def lower(graph: Graph, inputs: Sequence[Input], settings: Settings) -> Lowered:
     prompt_nests: set[object] = set()
     while True:
         lowering = _Lowering(graph, inputs, w := ExitWriter(settings, prompt_nests))
         try:
-            lowering.run(arguments)
+            lowering.run()
             break
         except MustStopAtOnce as signal:
             prompt_nests.update(signal.args)

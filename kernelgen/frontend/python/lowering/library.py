@@ -1,6 +1,7 @@
 """Every function, operator, method and attribute that compiled code may use, with its lowering.
 
 A lowering takes the writer, the kind of its result, and the arguments that it supports, by their usual names.
+The functions in `stand_ins` need none, since they are inlined, nor do `dtype` and `ndim`, which the types answer.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.frontend.python.graph import Member, Unsupported, title
-from kernelgen.frontend.python.kinds import ArrayKind
+from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, example
 from kernelgen.frontend.python.lowering import arrays, creation, numbers, reductions, sequences, views
 from kernelgen.frontend.python.lowering.exits import ExitWriter
 from kernelgen.frontend.python.lowering.values import Array, Items, Number, Slice, Value, number
@@ -54,7 +55,7 @@ def _ufunc(function: np.ufunc, arithmetic: numbers.Arithmetic) -> Lowering:
         if not isinstance(target, Array):
             return arrays.elementwise(w, result, arithmetic, *values[:arity])
         operands = [arrays.stretched(w, arrays.as_array(w, value), target.shape) for value in values[:arity]]
-        examples = [x.type.dtype.type(1).item() if x.type.weak else x.type.dtype.type(1) for x in operands]
+        examples = [example(NumberKind(x.type)) for x in operands]
         with np.errstate(all="ignore"):
             natural = ArrayKind(NumType(np.result_type(function(*examples))), len(target.shape))
         arrays.store(w, target := w.stored(target), arrays.elementwise(w, natural, arithmetic, *operands))

@@ -10,7 +10,6 @@ import contextlib
 import itertools
 import operator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pymbolic.primitives as p
 
@@ -19,7 +18,7 @@ from kernelgen.frontend.python.graph import Block, Loop, Unsupported, spelling
 from kernelgen.frontend.python.kinds import INT64, NumberKind, is_known
 from kernelgen.frontend.python.lowering.blocks import TOO_MANY_VERSIONS, BlockRunner
 from kernelgen.frontend.python.lowering.exits import require_all
-from kernelgen.frontend.python.lowering.guards import Choice, extended
+from kernelgen.frontend.python.lowering.guards import Choice, Guard, extended
 from kernelgen.frontend.python.lowering.library import rule_for
 from kernelgen.frontend.python.lowering.paths import Frame, Path, numbers_in, with_numbers
 from kernelgen.frontend.python.lowering.sequences import item_at
@@ -40,6 +39,7 @@ from kernelgen.frontend.python.lowering.writer import Draft, Nest, Scope
 from kernelgen.ir.expr import Expr, access, parts, substitute, variables, walk
 from kernelgen.ir.instruction import ENDLESS
 from kernelgen.ir.linear import add, difference, from_terms, terms
+from kernelgen.ir.numtype import NumType
 
 _MOST_SHAPES = 4
 
@@ -64,7 +64,7 @@ class _Run:
 
 
 class LoopRunner(BlockRunner):
-    def _outside(self, run: _Run, stem: str, found: Any = INT64) -> Expr:
+    def _outside(self, run: _Run, stem: str, found: NumType = INT64) -> Expr:
         return self.w.variable(stem, found, is_mutable=True, loops=run.outer.loops)
 
     def _loosened(self, run: _Run, name: str, value: Value) -> Value:
@@ -234,7 +234,6 @@ class LoopRunner(BlockRunner):
             reductions = self._start_reductions(loop, path.env) if is_parallel or self._may_regroup(loop) else {}
             run = _Run(loop, path, outer, (), set(w.buffers))
             self._arrive(run, {**path.env, **reductions}, is_entry=True)
-            failures: list[Expr] = []
             with w.loop_with_exits(loop):
                 run.names, scope = self._open(loop, items)
                 run.older, start = set(w.buffers), len(w.drafts)
@@ -248,7 +247,7 @@ class LoopRunner(BlockRunner):
                 around = w.pools, w.parallel_loops
                 w.pools = [*([] if is_parallel else w.pools), run.pool]
                 w.parallel_loops, w.scope = run.names if is_parallel else w.parallel_loops, scope
-                with w.status_of_its_own(outer) if is_parallel else contextlib.nullcontext(failures) as failures:
+                with w.status_of_its_own(outer) if is_parallel else contextlib.nullcontext(list[Expr]()) as failures:
                     self._bodies(run, items, is_parallel)
                 self.frames.pop()
                 (w.pools, w.parallel_loops), w.scope, w.place = around, outer, loop.place
@@ -275,7 +274,7 @@ class LoopRunner(BlockRunner):
         header, first = run.loop.header, 0 if run.loop.is_counted else 1
         possible = frozenset(range(first, len(run.exits) + 1))
 
-        def by_exit(number: int) -> Any:
+        def by_exit(number: int) -> Guard:
             return extended(run.entry.guard, Choice(run.exit_variable, frozenset([number]), possible))
 
         found = [(target, Path(by_exit(k), env)) for k, (target, env) in enumerate(run.exits, 1)]

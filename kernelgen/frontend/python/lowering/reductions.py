@@ -9,6 +9,7 @@ import numpy as np
 import pymbolic.primitives as p
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from kernelgen.analysis.types import reduction_type
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import INT64, ArrayKind
 from kernelgen.frontend.python.lowering import numbers
@@ -79,7 +80,7 @@ def reduction(operation: str, is_mean: bool = False) -> Callable[..., Value]:
             along.require_elements(w, operation)
         # NumPy adds in pairs, which a plain float32 sum would be far less accurate than.
         working = promote(to, NumType(np.dtype(np.float64))) if operation == "sum" and to.kind in "fc" else to
-        working = NumType(np.dtype(np.uint64 if to.kind == "u" else np.int64)) if to.kind in "iu" else working
+        working = reduction_type("sum", to) if to.kind in "iu" else working
 
         def term(index: Sequence[Expr]) -> Expr:
             return w.cast(Number(numbers.convert(w, to, along.term(index)), to), working)
@@ -167,7 +168,7 @@ def matmul(w: ExitWriter, result: Any, a: Value, b: Value, /) -> Value:
     left, right = (stretched(w, x, (*batch, *x.shape[-2:])) if len(x.shape) > 1 else x for x in (left, right))
     shape = (*batch, *left.shape[-2:-1], *right.shape[-1:] * has_columns)
     outer, to = axes(len(batch)), result.type
-    working = NumType(np.dtype(np.uint64 if to.kind == "u" else np.int64)) if to.kind in "iu" else to
+    working = reduction_type("sum", to) if to.kind in "iu" else to
 
     def term(index: Sequence[Expr]) -> Expr:
         one = left.at((*outer, axis(len(batch)), *index) if has_rows else index)

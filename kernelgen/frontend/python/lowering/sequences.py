@@ -18,7 +18,6 @@ from kernelgen.frontend.python.lowering.values import (
     Items,
     Number,
     Value,
-    axes,
     map_exprs,
     number,
     parts_of,
@@ -69,8 +68,7 @@ def items_of(w: ExitWriter, kind: Any, value: Value) -> Items:
     """`kind` is that of an item."""
     if isinstance(value, Array):
         array = w.stored(value)
-        row = array.seen((_STEPS[0], *axes(len(array.shape) - 1)), array.shape[1:])
-        return Items(row if row.shape else number(row), array.shape[:1])
+        return Items(array.item(_STEPS[0]), array.shape[:1])
     if isinstance(value, tuple):
         return Items(chosen(w, kind, w.computed(value), _STEPS[0]), (len(value),))
     assert isinstance(value, Items)

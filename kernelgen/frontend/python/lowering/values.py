@@ -71,6 +71,11 @@ class Array:
         """The array whose own axes give `index`."""
         return replace(self, element=placed(self.element, index), shape=tuple(shape))
 
+    def item(self, position: Expr) -> Array | Number:
+        """Along the first axis, as a loop or an unpacking takes it."""
+        row = self.seen((position, *axes(len(self.shape) - 1)), self.shape[1:])
+        return row if row.shape else row.at(())
+
     def freezing(self, original: Array) -> Array:
         return replace(self, frozen=self.frozen | {original.buffer}) if original.is_view else self
 

@@ -79,6 +79,7 @@ class Buffer:
     is_mutable: bool = False
     # What made it, for a loop that carries it into its next iteration.
     site: object = None
+    # The value of a scalar that is assigned once, or the shape that an array was allocated for.
     definition: Expr | None = None
 
 
@@ -88,6 +89,8 @@ class Nest:
 
     loops: tuple[str, ...]
     place: Place
+    # "for", "while", "prange", "array", "reduction" or "ordered reduction".
+    # Inside a parallel loop, "prange" and "array" have "inner " in front.
     kind: str
     notes: list[str] = field(default_factory=list)
 
