@@ -13,7 +13,7 @@ from kernelgen.codegen.nodes import Assign, Atomic, Block, If, Let, Load, Op, St
 from kernelgen.codegen.values import OPERATOR_NAMES, fold, neutral, operand, operation
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import AddressSpace
-from kernelgen.ir.expr import Anything, Code, Expr, Minus, Neutral, parts
+from kernelgen.ir.expr import Anything, Code, Expr, Minus, Neutral, is_access, parts
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import NumType
 
@@ -100,6 +100,11 @@ class StatementLowering:
             raise TypeMismatch(f"there is no atomic {name} of {NumType(target.dtype)} and {working}")
         if self.is_device and target.dtype.itemsize < 4:
             raise TypeMismatch(f"devices have no atomic updates of {target.dtype}; use 32 or 64 bits")
+        terms = instruction.expression.children
+        ahead = next(k for k, c in enumerate(terms) if is_access(c) and parts(c) == parts(instruction.assignee))
+        if kind in (p.Sum, p.Product) and ahead > 1 and self.values.lower(kind(terms[:2]))[1].dtype != dtype:
+            # Terms in front of the target meet each other first, in a type of their own.
+            others = (kind(others[:ahead]), *others[ahead:])
         args = [operand(self.values.lower(c.child if isinstance(c, Minus) else c), dtype) for c in others]
         signed = [Op("minus", (a,), dtype) if isinstance(c, Minus) else a for a, c in zip(args, others, strict=True)]
         if isinstance(others[0], Minus):

@@ -185,3 +185,9 @@ def test_guarded_terms_in_an_unrolled_sum(compiled_target):
     )
     a = np.arange(77)
     assert run(knl, compiled_target, a=a, b=a % 3) == a[a % 3 > 0].sum()
+
+
+@pytest.mark.parametrize(("update", "total"), [("x[i] + x[i] + s[0]", 1 - 56 * 4), ("x[i] * x[i] * s[0]", 16**4)])
+def test_terms_in_front_of_an_atomic_target_meet_in_their_own_type(target, update, total):
+    knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", f"s[0] = {update} {{atomic}}"), "i:g.0")
+    assert run(knl, target, x=np.full(4, 100, np.int8), s=np.ones(1, np.int32)).tolist() == [total]
