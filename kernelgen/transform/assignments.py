@@ -9,13 +9,13 @@ from typing import Any
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import Ref, Scope, refs_by_variable, refs_of, rewrite_reads
+from kernelgen.analysis.accesses import Ref, Scope, element, refs_by_variable, refs_of, rewrite_reads
 from kernelgen.analysis.pairs import FIRST, SECOND, agree, cells_on_side, on_side, precedes, same
 from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.analysis.types import TypeMismatch, infer_types, type_of
 from kernelgen.analysis.witness import element_text, values_text
 from kernelgen.errors import IllegalTransformError, KernelgenError
-from kernelgen.ir.affine import is_affine
+from kernelgen.ir.affine import between, is_affine
 from kernelgen.ir.expr import (
     STORE,
     Code,
@@ -71,6 +71,17 @@ class _Flow:
         a, b = one.instruction.id, other.instruction.id
         return precedes(self.order.shared(a, b), self.order.rank[a] < self.order.rank[b] + may_tie, sides)
 
+    def with_values(self) -> Region:
+        """The elements that may hold a value, and so all that an index from data can ask for."""
+        array = self.kernel.arrays[self.name]
+        extents = () if array.shape_is_inferred else array.shape or ()
+        box = Region.intersection(
+            between(0, element(axis - len(extents) + len(self.writes[0].index)), extent)
+            for axis, extent in enumerate(extents)
+            if extent is not None and is_affine(extent, self.kernel.parameters)
+        )
+        return box if self.name in self.kernel.arg_dict else box & Region.union(w.footprint for w in self.writes)
+
     def definition(self, read: Ref) -> Instruction:
         """The last assignment above a read. This raises unless the read always sees it, and its operands unchanged."""
         above = [w for w in self.writes if self.order.rank[w.instruction.id] < self.order.rank[read.instruction.id]]
@@ -94,6 +105,10 @@ class _Flow:
         reads = on_side(read.scope.domain, read.scope.loops, SECOND) & self.kernel.assumed
         link &= reads & on_side(definition.domain, definition.loops, FIRST)
         is_covered = reads <= link.without([loop + FIRST for loop in definition.loops])
+        if read.is_indirect:
+            wanted = cells_on_side(read, SECOND) & self.with_values() & self.kernel.assumed
+            given = link & cells_on_side(write, FIRST)
+            is_covered &= wanted <= given.without([loop + FIRST for loop in definition.loops])
         is_guarded = set(definition.predicates) <= set(read.scope.conditions) and not variables(
             *definition.predicates
         ) & set(indexing)
@@ -122,6 +137,9 @@ class _Flow:
 def _body(definition: Instruction, formals: Mapping[str, Expr]) -> Expr:
     def detached(node: Expr) -> Expr:
         node = map_children(node, detached)
+        if isinstance(node, RuleUse) and not variables(node.body).isdisjoint(formals):
+            # A rule's body can name loops, but not another rule's parameters.
+            return expand_rules(node)
         if not isinstance(node, Reduction):
             return node
         domain = node.domain.without(formals)
