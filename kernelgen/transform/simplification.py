@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,15 @@ from kernelgen.analysis.types import infer_types, type_of
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import equal, is_affine
 from kernelgen.ir.expr import (
+    Code,
     Expr,
     Literal,
     Minus,
+    Reduction,
+    TypeCast,
     as_index,
     expand_rules,
+    has_any,
     is_access,
     map_children,
     mentioned,
@@ -30,7 +34,7 @@ from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import least
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import simplify
-from kernelgen.ir.numtype import INDEX, WEAK_INT
+from kernelgen.ir.numtype import INDEX, WEAK_INT, NumType
 from kernelgen.signatures import name_list
 from kernelgen.transform.rebasing import rebased
 from kernelgen.transform.recording import declaration, require_temporaries, transform
@@ -103,8 +107,17 @@ def _factors(term: Expr) -> list[Expr]:
     return list(term.children) if isinstance(term, p.Product) else [term]
 
 
-def _collected(form: Kernel, name: str, axes: Sequence[int]) -> Kernel:
+def _collected(form: Kernel, name: str, axes: Sequence[int], types: Mapping[str, NumType]) -> Kernel:
     writers = [i for i in form.instructions if name in i.targets]
+
+    def known_type(expr: Expr) -> NumType | None:
+        return type_of(expr, types) if types.keys() >= mentioned(expr) else None
+
+    # A product that starts in integers may wrap, and so cannot be regrouped.
+    products = (_factors(term) for writer in writers for term in _increments(writer))
+    starts = (known_type(p.Product(tuple(factors[:2]))) for factors in products if len(factors) > 1)
+    if any(start and start.kind in "biu" and not start.weak for start in starts):
+        return form
     coordinates = {axis: p.Variable(f"'axis{axis}") for axis in axes}
 
     def general(factor: Expr, writer: Instruction) -> Expr:
@@ -118,13 +131,17 @@ def _collected(form: Kernel, name: str, axes: Sequence[int]) -> Kernel:
     common = [
         f
         for f in dict.fromkeys(terms[0] if terms else ())
-        if all(f in term for term in terms) and not mentioned(f) & changing
+        if all(f in term for term in terms) and not mentioned(f) & changing and not has_any(f, Reduction)
     ]
 
     def stripped(term: Expr, writer: Instruction) -> Expr:
         kept = _factors(term)
         for factor in common:
             kept.pop([general(other, writer) for other in kept].index(factor))
+        # What is left must still be computed in floating point.
+        is_constant = all(isinstance(factor, int) for factor in kept)
+        if not (is_constant or ((first := known_type(kept[0])) and first.kind in "fc")):
+            kept[0] = TypeCast(NumType(types[name].dtype), kept[0])
         product = p.Product(tuple(kept)) if kept[1:] else (*kept, 1)[0]
         return Minus(product) if isinstance(term, Minus) else product
 
@@ -136,6 +153,8 @@ def _collected(form: Kernel, name: str, axes: Sequence[int]) -> Kernel:
 
     def edited(i: Instruction) -> Instruction:
         if i not in writers:
+            if isinstance(i.expression, Code) and name in i.reads and form.arrays[name].shape:
+                raise KernelgenError(f"{i.id!r} needs {name!r} in memory, since it is C text", i.place)
             return i.map_expressions(lambda expr: rewrite(expr, restored))
         value, own = expand_rules(i.expression), _increments(i)
         new = [
@@ -166,9 +185,9 @@ def collect_common_factors_on_increment(kernel: Kernel, var_name: str, vary_by_a
         raise KernelgenError(f"{vary_by_axes!r} are not all axes of {var_name!r}")
     if not kernel.options.fastmath:
         return kernel
-    found = infer_types(kernel.written, {}, partial=True).get(var_name)
+    types = infer_types(kernel.written, {}, partial=True)
+    found = types.get(var_name)
     if not found or found.kind not in "fc":
         raise KernelgenError(f"{var_name!r} must be known to hold floats to have its factors collected")
-    return _collected(
-        rebased(kernel.with_types({var_name: found}), "collect_common_factors_on_increment"), var_name, axes
-    )
+    form = rebased(kernel.with_types({var_name: found}), "collect_common_factors_on_increment")
+    return _collected(form, var_name, axes, infer_types(form, {}, partial=True))
