@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.contract import used_names
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.affine import between
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.embedding import inside_loops, renamed
-from kernelgen.ir.expr import Code, Expr, variables
+from kernelgen.ir.expr import Code, Expr, mentioned, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import INDEX
 from kernelgen.signatures import name_list
 from kernelgen.transform.layout import with_accesses
-from kernelgen.transform.recording import declaration, integer
-from kernelgen.transform.recording import new_name as free_name
+from kernelgen.transform.recording import declaration, integer, new_declared_name
 
 
 def _argument(kernel: Kernel, name: str) -> ArrayArgument | Scalar:
@@ -36,7 +37,7 @@ def rename_argument(kernel: Kernel, old_name: str, new_name: str, existing_ok: b
     if old is other:
         return kernel
     if not (existing_ok and other):
-        free_name(kernel, new_name, "")
+        new_declared_name(kernel, new_name, "")
     elif (
         type(old) is not type(other)
         or old.type not in (None, other.type)
@@ -89,6 +90,22 @@ def _batched(arg: ArrayArgument | Scalar, count: Expr) -> ArrayArgument:
     )
 
 
+def _vouched_across_batches(form: Kernel, varying: Collection[str]) -> Kernel:
+    """`assume_independent` spoke of one run. It lapses for an array that batches share, each at its own indices."""
+    if not any(entry.array for instruction in form.instructions for entry in instruction.independence):
+        return form
+    changing = form.written_variables.union(varying)
+    lapsed = {
+        name
+        for name, refs in refs_by_variable(form).items()
+        if name not in varying and any(changing & mentioned(*ref.index, *ref.scope.conditions) for ref in refs)
+    }
+    return form.with_instructions(
+        replace(i, independence=tuple(entry for entry in i.independence if entry.array not in lapsed))
+        for i in form.instructions
+    )
+
+
 @declaration
 def to_batched(
     kernel: Kernel, nbatches: Any, batch_varying_args: Any, batch_iname_prefix: str = "ibatch", sequential: bool = False
@@ -98,21 +115,23 @@ def to_batched(
     for i: y[i] = a[i]*x[i]   ->   for ibatch, i: y[ibatch,i] = a[i]*x[ibatch,i]
 
     Temporaries get copies wherever the schedule needs them, whatever `sequential` says.
+    `assume_independent` must be said again for an array that batches share, each at its own indices.
     """
-    varying = [name for name in name_list(batch_varying_args) if name not in kernel.temporary_variables]
+    varying = [name for name in dict.fromkeys(name_list(batch_varying_args)) if name not in kernel.temporary_variables]
     for name in varying:
         is_in_c = any(isinstance(i.expression, Code) and name in i.dependency_names() for i in kernel.instructions)
         if _argument(kernel, name).name in kernel.parameters or is_in_c:
             raise KernelgenError(f"{name!r} is a size or is used by a CInstruction, so it cannot vary by batch")
     is_new = isinstance(nbatches, str) and nbatches not in kernel.parameters
-    added = (Scalar(free_name(kernel, nbatches, ""), INDEX),) if is_new else ()
+    added = (Scalar(new_declared_name(kernel, nbatches, ""), INDEX),) if is_new else ()
     count = p.Variable(nbatches) if isinstance(nbatches, str) else integer(nbatches, "nbatches", least=0)
     fresh = kernel.name_generator()
     fresh.add_names({*kernel.written.all_inames(), *(arg.name for arg in added)}, conflicting_ok=True)
-    loop = free_name(kernel, fresh(batch_iname_prefix), "")
+    loop = new_declared_name(kernel, fresh(batch_iname_prefix), "")
     host = Instruction("", 0, 0, (loop,), between(0, loop, count), origin={loop: p.Variable(loop)})
 
     def edit(form: Kernel) -> Kernel:
+        form = _vouched_across_batches(form, varying)
         for name in varying:
             form = with_accesses(form, name, lambda index: (p.Variable(loop), *index))
         args = (_batched(arg, count) if arg.name in varying else arg for arg in form.args)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from itertools import count as naturals
 from typing import Any
@@ -16,14 +16,15 @@ from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import Array, ArrayArgument, Temporary, dense_strides, parse_layout
-from kernelgen.ir.expr import Code, Expr, access, rewrite_accesses
+from kernelgen.ir.expr import Code, Expr, TypeCast, access, rewrite_accesses
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add, multiply, simplify
+from kernelgen.ir.numtype import INDEX
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import checked, name_list, tuples
 from kernelgen.transform.loops import split_iname
-from kernelgen.transform.recording import declaration, integer, new_name, require_array
+from kernelgen.transform.recording import declaration, integer, new_declared_name, require_array
 from kernelgen.transform.simplification import plain_indices
 from kernelgen.transform.staging import stageable
 
@@ -248,12 +249,13 @@ def concatenate_arrays(kernel: Kernel, array_names: Any, new_name: str | None = 
     """
     arrays = [require_plain_array(kernel, name) for name in dict.fromkeys(name_list(array_names))]
     _require_alike(kernel, arrays, axis_nr)
-    name, dtype = _fresh(kernel, new_name), infer_types(kernel, {}, partial=True)[arrays[0].name]
+    name = new_declared_name(kernel, new_name, "concatenated_array")
+    dtype = infer_types(kernel, {}, partial=True)[arrays[0].name]
 
     def edit(form: Kernel) -> Kernel:
         start: Expr = 0
         for array in arrays:
-            shift = _shifted(axis_nr, start)
+            shift = _shifted(axis_nr, start, form.integers)
             form, start = with_accesses(form, array.name, shift, name), add(start, _extents(array)[axis_nr])
         shape = (*_extents(arrays[0])[:axis_nr], start, *_extents(arrays[0])[axis_nr + 1 :])
         joined = replace(arrays[0], name=name, type=dtype, shape=shape, strides=None, shape_is_inferred=False)
@@ -277,9 +279,10 @@ def concatenate_arrays(kernel: Kernel, array_names: Any, new_name: str | None = 
     return kernel.edited(edit)
 
 
-def _fresh(kernel: Kernel, wanted: str | None) -> str:
-    return new_name(kernel, wanted, "concatenated_array")
+def _shifted(axis: int, start: Expr, integers: Container[str]) -> Callable[[tuple[Expr, ...]], Sequence[Expr]]:
+    def shift(index: tuple[Expr, ...]) -> Sequence[Expr]:
+        # In the narrow type of an index from data, the sum would wrap.
+        old = index[axis] if is_affine(index[axis], integers) else TypeCast(INDEX, index[axis])
+        return (*index[:axis], p.Sum((start, old)), *index[axis + 1 :]) if start else index
 
-
-def _shifted(axis: int, start: Expr) -> Callable[[tuple[Expr, ...]], Sequence[Expr]]:
-    return lambda index: (*index[:axis], p.Sum((start, index[axis])) if start else index[axis], *index[axis + 1 :])
+    return shift

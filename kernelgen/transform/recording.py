@@ -80,6 +80,14 @@ def new_name(kernel: Kernel, wanted: str | None, stem: str) -> str:
     return wanted
 
 
+def new_declared_name(kernel: Kernel, wanted: str | None, stem: str) -> str:
+    """A name that the written kernel gets too, where the loops that transforms have replaced still exist."""
+    name = new_name(kernel, wanted, stem)
+    if name in kernel.written.all_inames():
+        raise KernelgenError(f"the name {name!r} is a loop's in kernel {kernel.name!r} as it was written")
+    return name
+
+
 def integer(value: object, what: str, least: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, (int, np.integer)) or (least is not None and value < least):
         raise KernelgenError(f"{what} must be an integer{'' if least is None else f' from {least} up'}, not {value!r}")

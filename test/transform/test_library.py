@@ -211,6 +211,57 @@ def test_an_index_from_data_takes_the_type_of_the_loop_in_a_rule():
     assert_keeps_meaning(knl, kg.assignment_to_subst(knl, "t"), "c", {"at": np.array([2, 1, 0], np.int8)})
 
 
+@pytest.mark.parametrize("text", ["<float64>t[i] = a[i]; t[j] = -a[j]", "t[i] = a[i]"])
+def test_an_index_from_data_may_ask_for_what_another_assignment_or_the_caller_left(text):
+    args = [kg.GlobalArg("a" if "<" in text else "a,t", float, shape=8), ...]
+    knl = kg.make_kernel("{[i,j,k]: 0<=i,k<4 and 4<=j<8}", f"{text}; y[k] = t[at[k]]", args)
+    assert "has not always run" in refusal(kg.assignment_to_subst, knl, "t")
+
+
+def test_a_new_rule_takes_in_the_rules_that_name_its_loops():
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<n}", "f(x) := a[x] + b[i]\n<>t[i] = f(i)\ny[j] = t[j]")
+    fetched = kg.add_prefetch(kg.assignment_to_subst(knl, "t"), "b", "j")
+    assert_keeps_meaning(knl, fetched, "c", *calls("a", "b"))
+
+
+def test_a_narrow_index_does_not_wrap_in_concatenated_arrays():
+    text = "<float64>s[i] = i; <float64>t[i] = -i; y[k] = s[k] + t[at[k]]"
+    knl = kg.make_kernel("{[i,k]: 0<=i<200 and 0<=k<2}", text)
+    assert_keeps_meaning(knl, kg.concatenate_arrays(knl, "s,t"), "c", {"at": np.array([3, 100], np.uint8)})
+
+
+@pytest.mark.parametrize("update", ["t + w*p[i]*p[i]", "w*p[i] + w*p[i] + t", "t + p[i]*p[i]*w"])
+def test_integers_wrap_as_before_when_factors_are_collected(update):
+    knl = kg.make_kernel(LINE, f"<float64>t = 0; t = {update}; y = t", seq_dependencies=True)
+    knl = kg.set_options(kg.add_dtypes(knl, {"w": float, "p": np.int8}), fastmath=True)
+    collected = kg.collect_common_factors_on_increment(knl, "t")
+    assert_keeps_meaning(knl, collected, "c", {"w": 2.0, "p": np.full(4, 100, np.int8)})
+
+
+def test_a_reduction_is_no_common_factor():
+    text = "<float64>t = 0; t = t + a[i]*sum(k, w); y = t"
+    knl = kg.set_options(kg.make_kernel("{[i,k]: 0<=k<i<n}", text, seq_dependencies=True), fastmath=True)
+    assert_keeps_meaning(knl, kg.collect_common_factors_on_increment(knl, "t"), "c", {"w": 3.0, "a": random(4)})
+
+
+def test_what_is_known_of_one_kernel_says_nothing_of_those_fused_with_it():
+    args = [kg.GlobalArg("a", float, shape="n"), ...]
+    pair = [kg.make_kernel(LINE, text, args) for text in ("a[p[i]] = i", "b[i] = a[q[i]]")]
+    vouched = [kg.assume_independent(knl, "i", "a") for knl in pair]
+    assert_refused(kg.fuse_kernels(vouched))
+    kg.check(kg.tag_inames(kg.fuse_kernels([vouched[0], kg.make_kernel(LINE, "c[i] = 0")]), "i:g.0"))
+    make, use = kg.make_kernel(LINE, "a[i] = i"), kg.make_kernel(LINE, "b[i] = a[i]")
+    assert_refused(kg.fuse_kernels([kg.chunk_iname(make, "i", 8), kg.chunk_iname(use, "i", 2)]))
+
+
+def test_what_is_vouched_for_one_run_does_not_hold_across_batches():
+    knl = kg.make_kernel(LINE, "a[p[i]] = 2*a[p[i]] + b[i]", [kg.GlobalArg("a", float, shape="n"), ...])
+    knl = kg.assume_independent(knl, "i", "a")
+    assert_refused(kg.prioritize_loops(kg.to_batched(knl, 2, "p"), "i,ibatch"))
+    for varying in ("b", "a,p,a"):
+        kg.check(kg.prioritize_loops(kg.to_batched(knl, 2, varying), "i,ibatch"))
+
+
 def test_fused_kernels_keep_their_own_callees():
     programs = [
         kg.merge([kg.make_kernel("{:}", f"{name} = f(a)"), kg.make_function("{:}", f"y = {k}*x", name="f")])
@@ -230,6 +281,7 @@ def test_fused_kernels_keep_their_own_callees():
         lambda knl: kg.affine_map_inames(knl, "i", "j", None),
         lambda knl: kg.to_batched(knl, 2, "a", "a b"),
         lambda knl: knl.with_kernel(3),
+        lambda knl: kg.rename_argument(kg.rename_iname(knl, "i", "j"), "y", "i"),
     ],
 )
 def test_mistakes_get_an_error_of_ours(mistake):
