@@ -171,10 +171,10 @@ class ExpressionPrinter:
             pieces.append(within(self.index(rest), SUM))
         return " + ".join(pieces).replace("+ -", "- ")
 
-    def integer(self, number: int, suffix: str = "") -> Text:
+    def integer(self, number: int, suffix: str = "", is_long: bool = False) -> Text:
         if number == -(2**63):
             return f"(-{2**63 - 1}{self.long_suffix} - 1)", ATOM
-        return f"{number}{suffix}{self.long_suffix * (abs(number) >= 2**31)}", UNARY if number < 0 else ATOM
+        return f"{number}{suffix}{self.long_suffix * (is_long or abs(number) >= 2**31)}", UNARY if number < 0 else ATOM
 
     def special_float(self, name: str) -> str:
         """`name` is INFINITY or NAN."""
@@ -185,7 +185,9 @@ class ExpressionPrinter:
         if dtype == BOOL:
             return str(int(constant.text == "True")), ATOM
         if dtype.kind in "iu":
-            return self.integer(int(constant.text), "u" * (dtype.kind == "u" and dtype.itemsize >= 4))
+            # A signed number is the same when C widens it, but `~5u` and `-5u` would wrap at 32 bits.
+            is_unsigned = dtype.kind == "u" and dtype.itemsize >= 4
+            return self.integer(int(constant.text), "u" * is_unsigned, is_long=dtype == np.uint64)
         if dtype.kind == "c":
             number, real = complex(constant.text), np.finfo(dtype).dtype
             return self.call(
@@ -221,6 +223,11 @@ class ExpressionPrinter:
                 return "*".join(part(child, PRODUCT) for child in children), PRODUCT
             case Negative(child):
                 return f"-{part(child, ATOM)}", UNARY
+            case p.FloorDiv(numerator, int(divisor)) if self.index_type != INT64 and abs(divisor) >= 2**31:
+                # The quotient fits a narrow index, though the divisor does not.
+                return self.cast(
+                    self.index_type, (f"{self.helper('//', INT64)}({part(numerator)}, {part(divisor)})", ATOM)
+                )
             case p.FloorDiv(numerator, int(divisor)) if divisor > 0 and divisor.bit_count() == 1:
                 return f"{part(numerator, UNARY)} >> {divisor.bit_length() - 1}", MIXED
             case p.Remainder(numerator, int(divisor)) if divisor > 0 and divisor.bit_count() == 1:
@@ -301,9 +308,12 @@ class ExpressionPrinter:
             symbol, level = {"and": ("&&", COMPARISON), "or": ("||", COMPARISON)}.get(name, (name, UNARY))
             return f" {symbol} ".join(self.text(arg, level) for arg in args), MIXED
         if name in ("shift<<", "shift>>"):
-            convert = self.wrapping if name == "shift<<" else self.value
+            shifted, count = map(self.wrapping if name == "shift<<" else self.value, args)
+            if name == "shift>>" and isinstance(args[1], Const) and int(args[1].text) >= 32:
+                # To C, a choice between small constants is an int, which cannot be shifted so far.
+                shifted = self.cast(op.dtype, shifted, op.lanes)
             return self.cast(
-                op.dtype, (f" {name[-2:]} ".join(within(convert(arg), UNARY) for arg in args), MIXED), op.lanes
+                op.dtype, (f"{within(shifted, UNARY)} {name[-2:]} {within(count, UNARY)}", MIXED), op.lanes
             )
         if name == "not":
             return f"!{self.text(args[0], ATOM)}", UNARY

@@ -7,7 +7,7 @@ import subprocess
 import matmul
 import numpy as np
 import pytest
-from support import assert_same, random, require_tool
+from support import assert_same, random, require_tool, run
 
 import kernelgen as kg
 
@@ -94,3 +94,18 @@ def test_golden_vector_reduction(golden):
     knl = kg.add_dtypes(kg.make_kernel("{[i]: 0<=i<n}", "s = sum(i, x[i]*y[i])", name="dot"), {"x,y": float})
     code = kg.emit(kg.set_options(kg.split_iname(knl, "i", 8, inner_tag="vec"), vector_bytes=32)).code
     golden("dot.c", code[code.index("int dot(") :])
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "expected"),
+    [
+        ("~uint64(5)", np.uint64, 2**64 - 6),
+        ("-(uint64(5) if x[i] == 0 else uint64(3))", np.uint64, 2**64 - 5),
+        ("(1000 if x[i] == 0 else 7) // 8589934592", np.int64, 0),
+        ("i // 8589934592", np.int64, 0),
+        ("i // 4294967297", np.int64, 0),
+    ],
+)
+def test_a_64_bit_operation_is_not_done_in_32_bits(target, text, dtype, expected):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", f"y[i] = x[i] + ({text})")
+    assert run(knl, target, x=np.zeros(4, dtype)).tolist() == [expected] * 4
