@@ -11,9 +11,10 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -25,6 +26,8 @@ T = TypeVar("T")
 _DIGEST_BYTES = 32
 # Entries are spread over this many folders, each with its share of the limit, so that a store lists only a few.
 _SHARDS = 16
+_OWN_HEADER = re.compile(r"^[ \t]*#[ \t]*include[ \t]*(?:[^< \t]|</)", re.MULTILINE)
+_FILE_FLAGS = ("-I", "-i", "-L", "-l", "@", "--include", "--pre-include")
 
 
 @functools.cache
@@ -123,6 +126,13 @@ def cached(key: tuple[object, ...], compute: Callable[[], T]) -> T:
         except OSError as error:
             _warn(directory, error)
         return value
+
+
+def cached_binary(code: str, flags: Sequence[str], toolchain: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
+    """A build that reads the user's own headers or libraries is not kept, since those change unseen."""
+    if _OWN_HEADER.search(code) or any(flag.startswith(_FILE_FLAGS) or os.path.isfile(flag) for flag in flags):
+        return build()
+    return cached(("binary", code, tuple(flags), *toolchain), build)
 
 
 def _warn(directory: Path, error: OSError) -> None:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgen.cache import cached
+from kernelgen.cache import cached_binary
 from kernelgen.config import timed
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.kernel import Options
@@ -91,9 +91,7 @@ class Compiler:
             return library.read_bytes()
 
     def load(self, code: str, flags: Sequence[str]) -> ctypes.PyDLL:
-        binary = cached(
-            ("library", code, tuple(flags), self.identity(), cpu_description()), lambda: self.build(code, flags)
-        )
+        binary = cached_binary(code, flags, (self.identity(), cpu_description()), lambda: self.build(code, flags))
         # A file of its own, which no other process can truncate while it is mapped.
         with _scratch_folder() as directory:
             path = Path(directory, "kernel.so")

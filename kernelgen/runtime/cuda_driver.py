@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from kernelgen.cache import cached
+from kernelgen.cache import cached_binary
 from kernelgen.config import timed
 from kernelgen.errors import ToolchainError
 
@@ -90,4 +90,4 @@ def compile_to_cubin(code: str, flags: Sequence[str]) -> bytes:
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
-    return cached(("cubin", code, tuple(flags), version), build)
+    return cached_binary(code, flags, ("NVRTC", version), build)

@@ -123,6 +123,19 @@ def test_the_compiler_and_its_flags_are_in_the_key(folder, monkeypatch):
         assert kg.compile(knl)() == k
 
 
+@pytest.mark.parametrize(("name", "flags"), [('"{}/value.h"', []), ("<value.h>", ["-I{}"])])
+def test_a_change_to_the_users_header_is_seen(folder, tmp_path, name, flags):
+    knl = kg.make_kernel(
+        "{:}",
+        [kg.CInstruction("", "y = VALUE;", assignees="y")],
+        [kg.GlobalArg("y", float, shape=())],
+        preambles=[("value", f"#include {name.format(tmp_path)}")],
+    )
+    for k in (1, 2):
+        (tmp_path / "value.h").write_text(f"#define VALUE {k}\n")
+        assert kg.compile(knl, build_options=[flag.format(tmp_path) for flag in flags])() == k
+
+
 def test_a_compiler_that_is_killed(folder, tmp_path, monkeypatch):
     compiler = tmp_path / "cc"
     compiler.write_text(
