@@ -56,15 +56,20 @@ class OpenCLKernel(DeviceKernel):
     def _signature(self, queue: Any, values: Mapping[str, Any], passed: dict[str, Any]) -> object:
         """All that the checks of a call look at; None unless its arrays are on this queue, in buffers of their own."""
         key: list[Any] = [queue]
-        array_type, buffers = self._cl.array.Array, set()
+        array_type, parent, buffers = self._cl.array.Array, self._cl.mem_info.ASSOCIATED_MEMOBJECT, set()
         for name, value in values.items():
             if isinstance(value, array_type):
                 passed[name] = buffer = value.base_data
-                if buffer is None or buffer.int_ptr in buffers or value.queue is not queue:
+                if not isinstance(buffer, self._cl.MemoryObjectHolder) or buffer.get_info(parent) is not None:
+                    return None
+                if buffer.int_ptr in buffers or value.queue is not queue:
+                    return None
+                # Whatever wrote it last has waited for the earlier events.
+                if value.events and value.events[-1].command_queue != queue:
                     return None
                 buffers.add(buffer.int_ptr)
                 key += name, value.dtype, value.shape, value.strides, value.offset
-            elif name in self._scalars:
+            elif name in self._scalars and value is not None:
                 passed[name] = value = scalar_value(self._scalars[name], value)
                 key += name, value if name in self.kernel.parameters else type(value)
             else:
@@ -95,6 +100,16 @@ class OpenCLKernel(DeviceKernel):
             self._replays = self._replays if len(self._replays) < _MOST_REPLAYS else {}
             self._replays[key] = _Replay(outcome.launches, tuple(fresh))
 
+    def _adopted(self, name: str, array: Any) -> DeviceArray:
+        """A sub-buffer is placed in its parent, so that an overlap with that or with a sibling is seen."""
+        buffer, space, address = array.base_data, None, array.offset
+        if buffer is not None:
+            if not isinstance(buffer, self._cl.MemoryObjectHolder):
+                raise self._binder.error(f"argument {name!r} is in shared virtual memory; kernels take only buffers")
+            space = (buffer.get_info(self._cl.mem_info.ASSOCIATED_MEMOBJECT) or buffer).int_ptr
+            address += buffer.get_info(self._cl.mem_info.OFFSET)
+        return DeviceArray(array, buffer, array.offset, array.dtype, array.shape, array.strides, space, address)
+
     def _run_with(
         self, arrays: Mapping[str, Any], scalars: Mapping[str, Any], queue: Any = None, wait_for: Any = None
     ) -> Mapping[str, Any]:
@@ -112,14 +127,9 @@ class OpenCLKernel(DeviceKernel):
                 raise self._binder.error(
                     f"argument {name!r} is in another OpenCL context than the queue or the other arrays"
                 )
-        if events := [event for array in resident.values() if array.queue != queue for event in array.events]:
+        if events := [event for array in resident.values() for event in array.events if event.command_queue != queue]:
             self._cl.enqueue_barrier(queue, wait_for=events)
-        adopted = {
-            name: DeviceArray(
-                a, a.base_data, a.offset, a.dtype, a.shape, a.strides, a.base_data and a.base_data.int_ptr, a.offset
-            )
-            for name, a in resident.items()
-        }
+        adopted = {name: self._adopted(name, array) for name, array in resident.items()}
         outcome = self._run_on(device_for(queue), adopted, arrays, scalars)
         if resident:
             done = self._cl.enqueue_marker(queue)

@@ -180,8 +180,8 @@ class OpenCLDevice:
     def copy(self, array: DeviceArray) -> DeviceArray:
         span = array.span()
         memory = self._buffer(len(span))
-        self.cl.enqueue_copy(self.queue, memory, array.memory, src_offset=span.start, byte_count=len(span))
-        offset = array.offset - span.start
+        offset = array.address - span.start
+        self.cl.enqueue_copy(self.queue, memory, array.memory, src_offset=array.offset - offset, byte_count=len(span))
         return DeviceArray(None, memory, offset, array.dtype, array.shape, array.strides, memory.int_ptr, offset)
 
 

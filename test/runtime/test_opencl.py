@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -138,6 +139,40 @@ def test_a_call_takes_a_queue_and_events(cl):
     gate.set_status(cl.command_execution_status.COMPLETE)
     assert_same(y.get(), random(3, 4) + 1)
     assert "must be a pyopencl.CommandQueue" in error_of(function, x=x, queue=1)
+
+
+def test_a_call_waits_for_what_another_queue_writes(cl):
+    function, one = increment(), new_queue(cl)
+    other, gate = cl.CommandQueue(one.context), cl.UserEvent(one.context)
+    x, y = (cl.array.zeros(one, (2, 2), float) for _ in range(2))
+    function(x=y).get()
+    function(x=x, y=y, queue=other, wait_for=[gate])
+    z = function(x=y)
+    one.flush()
+    time.sleep(0.2)
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_same(z.get(), np.full((2, 2), 2.0))
+
+
+def test_sub_buffers_are_checked_for_overlap(cl):
+    function, queue = increment(), new_queue(cl)
+    row = queue.device.mem_base_addr_align // 8
+    whole = cl.array.zeros(queue, (3, row), np.uint8)
+
+    def rows(first):
+        return cl.array.Array(queue, (2, row), np.uint8, data=whole.base_data.get_sub_region(first * row, 2 * row))
+
+    function(x=rows(0), y=cl.array.empty_like(rows(0)))
+    assert "overlap" in error_of(function, x=rows(0), y=rows(1))
+    assert "overlap" in error_of(function, x=whole[:2], y=rows(1))
+    assert (function(x=rows(1), y=rows(1)).get() == 1).all()
+
+
+def test_none_counts_as_not_passed_in_a_repeated_call(cl):
+    knl, queue = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i] + 1"), new_queue(cl)
+    for _ in range(2):
+        _, (y,) = knl(queue, x=cl.array.zeros(queue, 2, float), n=None)
+        assert y.get().tolist() == [1, 1]
 
 
 LEAKS = """
