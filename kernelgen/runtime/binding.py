@@ -146,7 +146,10 @@ class Binder:
             tuple((name, value if name in parameters else type(value)) for name, value in scalars.items()),
         )
         for narrowing in binding.narrowings:
-            value, (low, high) = formula(narrowing.value)(scalars), narrowing.limits
+            try:
+                value, (low, high) = formula(narrowing.value)(scalars), narrowing.limits
+            except (ZeroDivisionError, ValueError) as error:
+                raise self.error(f"{show(narrowing.value)} has no value: {error}") from error
             if not low <= value <= high:
                 raise self.error(f"{show(narrowing.value)} is {value}, which is out of bounds for {narrowing.purpose}")
         return binding

@@ -178,3 +178,9 @@ def test_a_flattened_index_is_checked_at_the_call(target):
     for _ in range(2):
         assert function(x=x, n=2, m=3).tolist() == [[0, 1, 2], [3, 4, 5]]
         assert "runs from 0 to 8999999, but the extent is 6" in error_of(function, x=x, n=3000, m=3000)
+
+
+@pytest.mark.parametrize(("text", "b"), [("a//b", 0), ("a << b", -1)])
+def test_python_integers_that_have_no_result(target, text, b):
+    function = kg.compile(kg.make_kernel("{[i]: 0<=i<n}", f"y[i] = x[i] + ({text})"), target)
+    assert f"{text} has no value" in error_of(function, x=np.int8([1]), a=1, b=b)
