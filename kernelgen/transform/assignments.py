@@ -47,7 +47,7 @@ from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import name_list
 from kernelgen.transform.instructions import without_instructions
 from kernelgen.transform.recording import declaration, require_array
-from kernelgen.transform.staging import stageable
+from kernelgen.transform.staging import require_stageable
 
 _THIRD = "'3"
 
@@ -198,7 +198,7 @@ def assignment_to_subst(
     If no read is left, the assignment and the variable go, even if that is an argument.
     """
     require_array(kernel, lhs_name)
-    stageable(kernel, lhs_name)
+    require_stageable(kernel, lhs_name)
     written, extra = kernel.written, name_list(extra_arguments)
     flow = _Flow(written, lhs_name)
     ids = {kernel.id_to_insn[key].written_id for key in select(kernel, within)}

@@ -16,7 +16,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
 from kernelgen.signatures import name_list
 from kernelgen.transform.recording import new_name, require_array, transform
-from kernelgen.transform.staging import Tile, Use, stageable
+from kernelgen.transform.staging import Tile, Use, require_stageable
 from kernelgen.transform.tagging import with_tags
 from kernelgen.transform.uses import array_finder, find_uses, loop_names, redirect_uses
 
@@ -66,7 +66,7 @@ def buffer_array(
     """
     var_name, index_of = array_finder(var_name)
     require_array(kernel, var_name)
-    stageable(kernel, var_name)
+    require_stageable(kernel, var_name)
     sweep, pinned = name_list(buffer_inames), name_list(outer_inames)
     kernel.require_loops((*sweep, *pinned))
     ids = select(kernel, within) - {i.id for i in kernel.instructions if i.staged == var_name}

@@ -26,7 +26,7 @@ from kernelgen.signatures import checked, name_list, tuples
 from kernelgen.transform.loops import split_iname
 from kernelgen.transform.recording import declaration, integer, new_declared_name, require_array
 from kernelgen.transform.simplification import plain_indices
-from kernelgen.transform.staging import stageable
+from kernelgen.transform.staging import require_stageable
 
 
 def with_array(form: Kernel, array: Array) -> Kernel:
@@ -114,7 +114,7 @@ def set_array_axis_names(kernel: Kernel, ary_names: Any, dim_names: Any) -> Kern
 def _split_axis(kernel: Kernel, name: str, axis: int, count: int, order: str) -> Kernel:
     if order not in ("C", "F"):
         raise KernelgenError(f"the order must be 'C' or 'F', not {order!r}")
-    stageable(kernel, name)
+    require_stageable(kernel, name)
     axis, count = _axis(require_plain_array(kernel, name), axis), integer(count, "the count", least=1)
     step = 1 if order == "C" else -1
 
@@ -223,7 +223,7 @@ def find_padding_multiple(
 def _require_alike(kernel: Kernel, arrays: Sequence[Array], axis: int) -> None:
     types = infer_types(kernel, {}, partial=True)
     for array in arrays:
-        stageable(kernel, array.name)
+        require_stageable(kernel, array.name)
         if array.name not in types or array.name not in kernel.written.arrays:
             raise KernelgenError(
                 f"{array.name!r} needs a known dtype to be concatenated, and cannot be a transform's copy"

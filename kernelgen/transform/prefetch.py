@@ -20,7 +20,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.reindex import substitute_everywhere
 from kernelgen.signatures import name_list
 from kernelgen.transform.recording import new_name, require_array, transform
-from kernelgen.transform.staging import Tile, Use, stageable
+from kernelgen.transform.staging import Tile, Use, require_stageable
 from kernelgen.transform.tagging import with_tags
 from kernelgen.transform.uses import array_finder, find_uses, instruction_id, load_tile, loop_names
 
@@ -87,7 +87,7 @@ def add_prefetch(
     array = require_array(kernel, var_name)
     if layout not in ("array", "loops"):
         raise KernelgenError(unknown("layout", layout, ("array", "loops")))
-    stageable(kernel, var_name)
+    require_stageable(kernel, var_name)
     sweep, pinned = name_list(sweep_inames), name_list(fetch_outer_inames)
     kernel.require_loops((*sweep, *pinned))
     uses = find_uses(kernel, within, index_of, var_name)

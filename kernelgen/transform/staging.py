@@ -221,7 +221,7 @@ class Tile:
         return self.kernel.with_instructions((*edited[:start], *before, *edited[start:stop], *after, *edited[stop:]))
 
 
-def stageable(kernel: Kernel, name: str) -> None:
+def require_stageable(kernel: Kernel, name: str) -> None:
     temporary = kernel.temporary_variables.get(name)
     if temporary and temporary.is_accumulator:
         raise KernelgenError(f"{name!r} is a reduction's accumulator, which is kept in registers without a copy")
