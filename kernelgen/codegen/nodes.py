@@ -210,7 +210,7 @@ class Allocation:
 class Program:
     name: str
     arguments: tuple[Buffer | Var, ...]
-    # The arguments, and other variables, that Index values may use.
+    # The arguments that Index values may use.
     integers: frozenset[str]
     allocations: tuple[Allocation, ...]
     body: tuple[Statement, ...]
@@ -269,6 +269,10 @@ def subvalues(*values: Value) -> Iterator[Value]:
         pending += operands(value)
 
 
+def name_of(place: Var | Load) -> str:
+    return place.name if isinstance(place, Var) else place.buffer.name
+
+
 def names_in(*values: Value) -> set[str]:
     """The variables and buffers on which some values depend."""
     found: set[str] = set()
@@ -276,7 +280,7 @@ def names_in(*values: Value) -> set[str]:
         if isinstance(value, Index):
             found |= variables(value.expr)
         elif isinstance(value, (Var, Load)):
-            found.add(value.name if isinstance(value, Var) else value.buffer.name)
+            found.add(name_of(value))
     return found
 
 
@@ -311,6 +315,11 @@ def statements_in(body: Iterable[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
         yield from statements_in((*getattr(statement, "body", ()), *getattr(statement, "otherwise", ())))
+
+
+def declared_in(body: Iterable[Statement]) -> set[str]:
+    """The variables that some statements declare, at any depth."""
+    return {statement.target.name for statement in statements_in(body) if isinstance(statement, Let)}
 
 
 def values_in(body: Iterable[Statement]) -> Iterator[Value]:

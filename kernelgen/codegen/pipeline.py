@@ -1,4 +1,7 @@
-"""From a kernel to a typed program: the passes, in order."""
+"""From a kernel to a typed program: the passes that all targets share, in order.
+
+Those in barriers.py, grid.py, index_width.py and unused.py serve one target or use, which calls them itself.
+"""
 
 from __future__ import annotations
 

@@ -23,6 +23,7 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     condition,
+    declared_in,
     names_in,
     operands,
     scoped,
@@ -79,7 +80,7 @@ def _fronts(loads: Sequence[Load], outer: For | None) -> list[Load]:
 
 
 def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iterable[Statement]:
-    declared = {statement.target.name for statement in statements_in(loop.body) if isinstance(statement, Let)}
+    declared = declared_in(loop.body)
     shared = {allocation.buffer for allocation in program.allocations if not allocation.per_thread}
     steps = {
         load: step

@@ -32,6 +32,7 @@ from kernelgen.codegen.nodes import (
     guarded,
     map_statements,
     map_values,
+    name_of,
     names_in,
     operands,
     own_values,
@@ -134,7 +135,7 @@ def keep_in_registers(program: Program, is_device: bool) -> Program:
         declared = {s.buffer.name for s in inside if isinstance(s, Declare)}
         targets = [s.target for s in inside if isinstance(s, (Assign, Let, Atomic))]
         changing = {loop.name, *declared, *(s.name for s in inside if isinstance(s, For))}
-        changing.update(target.buffer.name if isinstance(target, Load) else target.name for target in targets)
+        changing.update(map(name_of, targets))
         shared = {s.target.buffer.name for s in inside if isinstance(s, Atomic)}
         by_buffer, updated = defaultdict(list), changing - declared - shared
         for access in _accesses(loop.body, changing):

@@ -9,10 +9,10 @@ from kernelgen.codegen.nodes import (
     Assign,
     Buffer,
     Index,
-    Let,
     Load,
     Program,
     Statement,
+    declared_in,
     names_in,
     operands,
     own_values,
@@ -42,7 +42,7 @@ def outputs_to_stream(program: Program) -> frozenset[Buffer]:
 
 def _whole_stores(body: Sequence[Statement]) -> list[Load]:
     """The stores of whole vectors that a loop makes in each iteration, at addresses that are known in front of it."""
-    declared = {statement.target.name for statement in statements_in(body) if isinstance(statement, Let)}
+    declared = declared_in(body)
     targets = (statement.target for statement in body if isinstance(statement, Assign))
     return [
         store

@@ -19,6 +19,7 @@ from kernelgen.codegen.nodes import (
     bind,
     condition,
     const,
+    name_of,
     names_in,
     operands,
     rewrite_value,
@@ -50,21 +51,17 @@ def _is_contiguous(load: Load, loop: str) -> bool:
     return len(moving) == 1 and moving[0][1] == 1 and step_along(moving[0][0].expr, loop) == 1  # type: ignore[union-attr]
 
 
-def _name(target: Var | Load) -> str:
-    return target.name if isinstance(target, Var) else target.buffer.name
-
-
 def _moved(body: Sequence[Assign | Let], loop: str) -> tuple[list[Load], list[Load]]:
     """The elements to load first and to store last. The iterations are independent, so only one's own order counts."""
     used_after_a_write = {
-        _name(statement.target)
+        name_of(statement.target)
         for position, statement in enumerate(body)
-        if any(_name(statement.target) in names_in(later.target, later.value) for later in body[position + 1 :])
+        if any(name_of(statement.target) in names_in(later.target, later.value) for later in body[position + 1 :])
     }
 
     def movable(found: Iterable[Value]) -> list[Load]:
         loads = (value for value in dict.fromkeys(found) if isinstance(value, Load))
-        return [load for load in loads if _name(load) not in used_after_a_write and _is_contiguous(load, loop)]
+        return [load for load in loads if name_of(load) not in used_after_a_write and _is_contiguous(load, loop)]
 
     return movable(load for s in body for load in _certain_loads(s.value)), movable(s.target for s in body)
 

@@ -24,6 +24,7 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     const,
+    name_of,
     names_in,
     rewrite_value,
     subvalues,
@@ -329,7 +330,7 @@ class Vectorizer:
                 index, mask, vector = self.at_last_lane(index), mask and self.reversed(mask), self.reversed(vector)
             yield Assign(Load(target.buffer, index, vector.dtype, self.lanes, mask), vector)
             return
-        self.lane_by_lane.add(f"stores to {target.buffer.name if isinstance(target, Load) else target.name}")
+        self.lane_by_lane.add(f"stores to {name_of(target)}")
         kept = Var(f"lanes'{next(self.numbers)}", vector.dtype, self.lanes)
         stores: list[Statement] = [Let(kept, vector, is_constant=True)]
         for lane in range(self.lanes):

@@ -26,6 +26,7 @@ from kernelgen.codegen.nodes import (
     Var,
     Verbatim,
     bind,
+    declared_in,
     guarded,
     map_statements,
     names_in,
@@ -63,7 +64,7 @@ def _widest(loop: For) -> int:
                 yield from sizes(part, isinstance(value, Load))
 
     statements = list(statements_in(loop.body))
-    varying = {loop.name, *(statement.target.name for statement in statements if isinstance(statement, Let))}
+    varying = {loop.name, *declared_in(loop.body)}
     return max(
         (size for statement in statements for value in own_values(statement) for size in sizes(value, False)), default=1
     )
