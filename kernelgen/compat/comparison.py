@@ -80,7 +80,7 @@ def _agree(result: Any, expected: Any) -> tuple[bool, str | None]:
     )
 
 
-def has_c_text(kernel: Kernel) -> bool:
+def _has_c_text(kernel: Kernel) -> bool:
     has_code = any(isinstance(instruction.expression, Code) for instruction in kernel.instructions)
     return bool(kernel.preambles or kernel.preamble_generators or kernel.has_c_functions or has_code)
 
@@ -127,7 +127,7 @@ def auto_test_vs_ref(
     tested = completed((test_prog or ref_prog)[test_entrypoint or (test_prog or ref_prog).name])
     target = target_name(tested, "c" if ctx is None else "opencl")
     where = {"queue": importlib.import_module("pyopencl").CommandQueue(ctx)} if ctx and target == "opencl" else {}
-    is_foreign = has_c_text(reference)
+    is_foreign = _has_c_text(reference)
     arguments = _arguments(reference, parameters or {})
     check = compile(reference, target, **where) if is_foreign else compile(reference, "c")
     if not is_foreign:

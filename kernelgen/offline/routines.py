@@ -21,11 +21,10 @@ from kernelgen.ir.linear import TRUE, all_of, simplify
 from kernelgen.offline.exports import Export
 from kernelgen.polyhedra.budget import budget
 from kernelgen.schedule.plan import completed
-from kernelgen.target.c import CPrinter
+from kernelgen.target.c import GIVEN, CPrinter
 from kernelgen.target.statements import indented
 
 BROKEN_ASSUMPTION = 2
-_GIVEN = "'given"
 
 
 @dataclass(frozen=True)
@@ -187,7 +186,7 @@ class FunctionRoutine(Routine):
                 raise KernelgenError(f"an emitted function cannot put the array {argument.name!r} into an exception")
         # As in the kernel, index arithmetic has 64 bits.
         narrow = [a.name for a in public if a.name in self.program.integers and a.dtype != INT64]
-        given = {a.name: names[a.name + _GIVEN * (a.name in narrow)] for a in public}
+        given = {a.name: names[a.name + GIVEN * (a.name in narrow)] for a in public}
         declared = [printer.parameter(a, given[a.name]) for a in public]
         lines = [f"const int64_t {names[name]} = (int64_t){given[name]};" for name in narrow]
         handed_on = ", ".join([*leading, *(given[a.name] for a in public)])

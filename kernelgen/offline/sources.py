@@ -20,6 +20,7 @@ from kernelgen.offline.layout import MARK, c_file, comment
 from kernelgen.offline.loading import LocatedError
 from kernelgen.offline.routines import FunctionRoutine, Routine
 from kernelgen.runtime import host
+from kernelgen.runtime.opencl_device import EXACT_DIVISION_FLAG, FASTMATH_FLAGS
 from kernelgen.schedule.plan import completed
 from kernelgen.target.c import CPrinter
 from kernelgen.target.cuda import CudaPrinter
@@ -149,11 +150,8 @@ def _opencl_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[
     on_device, on_host, printed = _device_code(routines, "opencl")
     code, flags = c_file(comment(banner), *on_device), _build_options(routines)
     is_loose = all(routine.program.options.fastmath for routine in routines)
-    flags += ["-cl-no-signed-zeros", "-cl-unsafe-math-optimizations"] * is_loose
-    exact, plain = (
-        json.dumps(" ".join([*flags, *more]))
-        for more in (["-cl-fp32-correctly-rounded-divide-sqrt"] * (not is_loose), [])
-    )
+    flags += FASTMATH_FLAGS * is_loose
+    exact, plain = (json.dumps(" ".join([*flags, *more])) for more in ([EXACT_DIVISION_FLAG] * (not is_loose), []))
     source = "\n".join(
         [comment(f"The text of {stem}.cl."), "static const char *kg_source[] = {", *_c_strings(code), "};"]
     )

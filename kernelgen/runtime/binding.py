@@ -274,13 +274,13 @@ class Binder:
     ) -> None:
         if not is_writable:
             raise self.error(f"argument {name!r} is written, but the array is read-only")
-        reach = itemsize
+        spanned = itemsize
         for stride, extent in sorted(
             (abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1 and 0 not in shape
         ):
-            if stride < reach:
+            if stride < spanned:
                 raise self.error(f"argument {name!r} is written, but its elements overlap each other in memory")
-            reach += stride * (extent - 1)
+            spanned += stride * (extent - 1)
 
     def check_host_arrays(self, arrays: Mapping[str, np.ndarray[Any, Any]]) -> set[str]:
         """Check what is written. Returns the inputs that must be copied, since they are outputs too."""

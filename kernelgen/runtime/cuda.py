@@ -20,9 +20,6 @@ from kernelgen.runtime.device_api import DeviceArray, Launcher, Limits
 from kernelgen.target.cuda import CudaPrinter
 from kernelgen.target.device import DeviceFunction
 
-# The handle of the default stream, in the driver and in __cuda_array_interface__.
-_LEGACY_STREAM = 1
-
 
 def _adopted(owner: Any, interface: Mapping[str, Any]) -> DeviceArray:
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
@@ -38,7 +35,7 @@ class CudaDevice:
         device, attribute = self.driver.Device(ordinal), self.driver.device_attribute
         self.context = device.retain_primary_context()
         self.stream = stream
-        self.stream_handle = stream.handle if stream else _LEGACY_STREAM
+        self.stream_handle = stream.handle if stream else cuda_driver.LEGACY_STREAM
         self.architecture = "sm_{}{}".format(*device.compute_capability())
         self.limits = Limits(
             device.name(),
@@ -127,7 +124,7 @@ class CudaDevice:
 
     def foreign_streams(self, interfaces: Iterable[Mapping[str, Any]]) -> set[int]:
         """An interface from before version 3 names no stream; its producer is taken to use the default one."""
-        streams = {interface.get("stream", _LEGACY_STREAM) for interface in interfaces}
+        streams = {interface.get("stream", cuda_driver.LEGACY_STREAM) for interface in interfaces}
         return streams - {None, self.stream_handle}
 
 

@@ -13,6 +13,8 @@ from kernelgen.config import timed
 from kernelgen.errors import ToolchainError
 
 _EXTRA = "Install kernelgen's cuda extra: pip install '.[cuda]' in its folder."
+# The handle of the default stream, in the driver, in DLPack and in __cuda_array_interface__.
+LEGACY_STREAM = 1
 _POINTER_DEVICE_ORDINAL = 9
 _EVENT_DISABLE_TIMING = 2
 

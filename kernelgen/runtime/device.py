@@ -16,11 +16,7 @@ import pymbolic.primitives as p
 
 from kernelgen.cache import cached
 from kernelgen.codegen.index_width import NARROW_LIMIT, largest_narrow_size
-from kernelgen.codegen.nodes import (
-    DeviceCall,
-    Program,
-    map_statements,
-)
+from kernelgen.codegen.nodes import DeviceCall, Program
 from kernelgen.codegen.pipeline import Machine, generate
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.data import ArrayArgument, Scalar
@@ -31,7 +27,14 @@ from kernelgen.runtime.binding import Binding, host_array
 from kernelgen.runtime.compiled import CompiledKernel
 from kernelgen.runtime.device_api import Device, DeviceArray, Launcher
 from kernelgen.runtime.launches import Launches, temporary_sizes
-from kernelgen.target.device import ALIGNED, ALIGNMENT, DeviceFunction, DevicePrinter, needs_float64
+from kernelgen.target.device import (
+    ALIGNED,
+    ALIGNMENT,
+    DeviceFunction,
+    DevicePrinter,
+    needs_float64,
+    without_device_code,
+)
 
 
 class Layout(NamedTuple):
@@ -143,11 +146,10 @@ class DeviceKernel(CompiledKernel):
         printers = {narrow: self.printer(program, narrow) for narrow in (False, True)}
         printed = {narrow: printer.source("kg_launch") for narrow, printer in printers.items()}
         versions = {narrow: (source.code, functions) for narrow, (source, functions) in printed.items()}
-        body = map_statements(program.body, lambda s: [replace(s, body=()) if isinstance(s, DeviceCall) else s])
         return _Generated(
             versions,
             largest_narrow_size(program),
-            replace(program, body=body),
+            without_device_code(program),
             needs_float64(program),
             printers[True].arrays_to_align(),
         )

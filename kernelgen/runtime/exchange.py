@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from kernelgen.errors import ArgumentError
+from kernelgen.runtime.cuda_driver import LEGACY_STREAM
 
 # DLPack's numbers for the memory that the CPU can reach, and for CUDA's.
 _ON_THE_HOST, _ON_CUDA = (1, 3), (2, 13)
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_LEGACY_STREAM = 1
 
 
 class _Tensor(ctypes.Structure):
@@ -36,7 +36,7 @@ class CudaTensor:
 
     def __init__(self, owner: Any) -> None:
         # The capsule stays unconsumed, so it frees the tensor when this object goes.
-        self.owner, self.capsule = owner, owner.__dlpack__(stream=_LEGACY_STREAM)
+        self.owner, self.capsule = owner, owner.__dlpack__(stream=LEGACY_STREAM)
         tensor = _contents(self.capsule, b"dltensor").contents
         if tensor.code not in _KINDS or tensor.lanes != 1:
             raise BufferError(f"NumPy has no dtype for its elements, of DLPack's type code {tensor.code}")
@@ -51,7 +51,7 @@ class CudaTensor:
             "strides": steps,
             "typestr": self.dtype.str,
             "data": ((tensor.data or 0) + tensor.offset, False),
-            "stream": _LEGACY_STREAM,
+            "stream": LEGACY_STREAM,
         }
 
 

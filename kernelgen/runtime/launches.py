@@ -55,7 +55,7 @@ def _on_host(value: Value, sizes: Mapping[str, Any], fetch: Fetch) -> Any:
     return _TESTS[value.name](*(_on_host(arg, sizes, fetch) for arg in value.args))
 
 
-def host_part(
+def _host_part(
     body: Iterable[Statement], sizes: dict[str, Any], fetch: Fetch
 ) -> Generator[tuple[DeviceCall, list[int]], None, bool]:
     """Each launch with its groups. `sizes` then holds the values of the loops around it. Returns whether to break."""
@@ -67,17 +67,17 @@ def host_part(
                     yield statement, groups
             case For(name, first, last, step):
                 for sizes[name] in range(formula(first)(sizes), formula(last)(sizes) + 1, step):  # noqa: B020
-                    if (yield from host_part(statement.body, sizes, fetch)):
+                    if (yield from _host_part(statement.body, sizes, fetch)):
                         break
             case If(test, (Break(),)):
                 if _on_host(test, sizes, fetch):
                     return True
             case If(test, then, otherwise):
-                yield from host_part(then if _on_host(test, sizes, fetch) else otherwise, sizes, fetch)
+                yield from _host_part(then if _on_host(test, sizes, fetch) else otherwise, sizes, fetch)
             case Let(target, value):
                 sizes[target.name] = _on_host(value, sizes, fetch)
             case Block(inner):
-                yield from host_part(inner, sizes, fetch)
+                yield from _host_part(inner, sizes, fetch)
     return False
 
 
@@ -110,7 +110,7 @@ class Launches:
             return found[0]
 
         sizes = dict(self.sizes)
-        for call, wanted in host_part(self.program.body, sizes, fetch):
+        for call, wanted in _host_part(self.program.body, sizes, fetch):
             function, launcher, groups = self.choose(call, wanted)
             slots = [(k, argument.name) for k, argument in enumerate(function.arguments) if argument.name not in sizes]
             yield _Launch(launcher, groups, [sizes.get(argument.name) for argument in function.arguments], slots)

@@ -21,6 +21,8 @@ from kernelgen.runtime.compiled import HostArray
 from kernelgen.runtime.device_api import DeviceArray, Launcher, Limits
 from kernelgen.target.device import DeviceFunction
 
+FASTMATH_FLAGS = ("-cl-no-signed-zeros", "-cl-unsafe-math-optimizations")
+EXACT_DIVISION_FLAG = "-cl-fp32-correctly-rounded-divide-sqrt"
 _INSTALL = "Install your GPU's OpenCL driver, or PoCL for the CPU (on Debian and Ubuntu: apt install pocl-opencl-icd)."
 
 
@@ -105,12 +107,12 @@ class OpenCLDevice:
 
     def build(self, code: str, functions: Sequence[DeviceFunction], options: Options) -> list[Launcher]:
         cl = self.cl
-        flags = [*["-cl-no-signed-zeros", "-cl-unsafe-math-optimizations"] * options.fastmath, *options.build_options]
+        flags = [*FASTMATH_FLAGS * options.fastmath, *options.build_options]
         if (
             self.queue.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
             and not options.fastmath
         ):
-            flags.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            flags.append(EXACT_DIVISION_FLAG)
         # Oclgrind cannot run all that its own optimiser makes.
         flags += ["-cl-opt-disable"] * ("Oclgrind" in self.limits.name)
         try:

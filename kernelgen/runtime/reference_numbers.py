@@ -57,7 +57,7 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
     if strong is not None:
         widens = strong.dtype.kind in "biu" and strong.dtype != np.uint64
         return function(
-            *((np.int64(x) if widens else cast_index(x, strong)) if type(x) is IndexValue else x for x in operands)
+            *((np.int64(x) if widens else _cast_index(x, strong)) if type(x) is IndexValue else x for x in operands)
         )
     # Python numbers: computed in 64 bits without exceptions, and weak again afterwards.
     keeps = function in _KEEP_BOOLEANS
@@ -67,7 +67,7 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
     return IndexValue(result) if type(result) is int and IndexValue in map(type, operands) else result
 
 
-def cast_index(value: int, beside: np.generic) -> int:
+def _cast_index(value: int, beside: np.generic) -> int:
     return value % 2**64 if beside.dtype == np.uint64 else int(value)
 
 

@@ -1,1 +1,1 @@
-"""Printers. They make text, and know nothing of compilers or devices."""
+"""Printers. They make text, and start no compiler or device."""

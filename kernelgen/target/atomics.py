@@ -11,7 +11,7 @@ from kernelgen.codegen.values import convert
 from kernelgen.target.expressions import short_name
 from kernelgen.target.statements import Printer
 
-WORDS = {"+": "add", "*": "mul", "min": "min", "max": "max", "&": "and", "|": "or", "^": "xor"}
+_WORDS = {"+": "add", "*": "mul", "min": "min", "max": "max", "&": "and", "|": "or", "^": "xor"}
 
 
 class AtomicPrinter(Printer):
@@ -24,7 +24,7 @@ class AtomicPrinter(Printer):
         raise NotImplementedError
 
     def _helper(self, name: str, dtype: DType, operand: DType, space: str) -> str:
-        word, whole = WORDS[name], self.type(dtype)
+        word, whole = _WORDS[name], self.type(dtype)
         # Wrapping commutes with these, and a sum may be regrouped.
         may_narrow = operand == dtype or name in ("+", "&", "|", "^")
         if dtype.kind == "c":

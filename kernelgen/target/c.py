@@ -37,6 +37,8 @@ from kernelgen.target.simd import IS_LARGE, SimdPrinter
 from kernelgen.target.statements import Source, indented
 
 OUT_OF_MEMORY = 1
+# After a name: a size as the caller passes it, before it is widened; and the length of an allocation.
+GIVEN, _BYTES = "'given", "'bytes"
 
 _THREADS = """#ifdef _OPENMP
 #include <omp.h>
@@ -261,7 +263,7 @@ class CPrinter(SimdPrinter):
     def outer_name(self, argument: Buffer | Var) -> str:
         """A size that is declared narrow is widened on entry, so that index arithmetic has 64 bits."""
         is_narrow = argument.name in self.program.integers and argument.dtype != INT64
-        return self.names[argument.name + "'given" * is_narrow]
+        return self.names[argument.name + GIVEN * is_narrow]
 
     def leading_parameters(self) -> dict[str, str]:
         """Those in front of the kernel's own, as name -> declaration."""
@@ -291,6 +293,3 @@ class CPrinter(SimdPrinter):
             "#ifdef __cplusplus", 'extern "C"', "#endif", f"int {function}({declared});", "", "#endif", "",
         ]  # fmt: skip
         return Source(code, "\n".join(header))
-
-
-_BYTES = "'bytes"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -26,6 +26,7 @@ from kernelgen.codegen.nodes import (
     Sync,
     Value,
     Var,
+    map_statements,
     names_in,
     statements_in,
     values_in,
@@ -37,6 +38,9 @@ from kernelgen.target.expressions import ATOM, Text
 from kernelgen.target.statements import Source, indented
 
 ALIGNED, ALIGNMENT = "KG_ALIGNED", 16
+C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
+# Where a launch leaves the number of a bounds check that failed.
+STATUS_BUFFER = Buffer(STATUS, np.dtype(np.int32), (), ())
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class DevicePrinter(AtomicPrinter):
             Var(a.name, self.index_type) if a.name in program.integers else a for a in outside if a.name in used
         ]
         arguments += [Var(loop, self.index_type) for loop in host_loops]
-        arguments += [Buffer(STATUS, np.dtype(np.int32), (), ())] * bool(program.checks)
+        arguments += [STATUS_BUFFER] * bool(program.checks)
         declared = [statement.buffer for statement in inside if isinstance(statement, Declare)]
         local_bytes, private_bytes = (
             sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in declared if buffer.space is space)
@@ -166,7 +170,10 @@ class DevicePrinter(AtomicPrinter):
         return Source(f"{head}\n{code}".lstrip(), "\n".join([*self.typedefs(), *declarations, ""])), functions
 
 
-C_TYPES = {"8": "char", "16": "short", "32": "int", "64": "long"}
+def without_device_code(program: Program) -> Program:
+    """The host's part: the launches keep their groups and lanes, and lose their bodies."""
+    body = map_statements(program.body, lambda s: [replace(s, body=()) if isinstance(s, DeviceCall) else s])
+    return replace(program, body=body)
 
 
 def needs_float64(program: Program) -> bool:

@@ -32,6 +32,11 @@ def short_name(dtype: DType, lanes: int = 1) -> str:
     return f"{dtype.kind}{8 * dtype.itemsize}" + (f"x{lanes}" if lanes > 1 else "")
 
 
+def converts_through_int64(source: DType, to: DType) -> bool:
+    """That way a float out of range wraps, as NumPy's does."""
+    return source.kind == "f" and to.kind in "iu" and to.itemsize < 8 and to != np.int32
+
+
 class ExpressionPrinter:
     """Prints scalar values, and gathers in `definitions` the helpers that they call."""
 
@@ -323,8 +328,7 @@ class ExpressionPrinter:
 
     def conversion(self, value: Value, dtype: DType) -> Text:
         if dtype.kind != "c":
-            if value.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8 and dtype != np.int32:
-                # Through int64, so that a value out of range wraps, as NumPy's does.
+            if converts_through_int64(value.dtype, dtype):
                 return self.cast(dtype, self.cast(INT64, self.value(value)))
             return self.cast(dtype, self.value(value))
         real = np.finfo(dtype).dtype

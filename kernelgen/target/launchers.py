@@ -6,10 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
-
 from kernelgen.codegen.nodes import (
-    STATUS,
     Allocation,
     Buffer,
     DeviceCall,
@@ -19,13 +16,12 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
-    map_statements,
     names_in,
     values_in,
 )
 from kernelgen.ir.expr import variables
 from kernelgen.target.c import CPrinter
-from kernelgen.target.device import DeviceFunction
+from kernelgen.target.device import STATUS_BUFFER, DeviceFunction, without_device_code
 from kernelgen.target.expressions import ATOM, Text, short_name
 from kernelgen.target.statements import indented
 
@@ -41,8 +37,7 @@ class LaunchPrinter(CPrinter):
 
     def __init__(self, program: Program, functions: Sequence[DeviceFunction], on_host: Collection[str]) -> None:
         """The arguments `on_host` are single results, which the caller wants in its own memory."""
-        body = map_statements(program.body, lambda s: [replace(s, body=()) if isinstance(s, DeviceCall) else s])
-        super().__init__(replace(program, body=body, tables=(), preambles=(), subroutines=()))
+        super().__init__(replace(without_device_code(program), tables=(), preambles=(), subroutines=()))
         self.functions = {function.call: function for function in functions}
         self.results = [a for a in program.arguments if a.name in on_host and isinstance(a, Buffer)]
         self.stream = self.names["'queue" if "queue" in self.stream_type else "'stream"]
@@ -92,7 +87,7 @@ class LaunchPrinter(CPrinter):
 
     def function_body(self) -> Iterator[str]:
         program = self.program
-        flag = [Buffer(STATUS, np.dtype(np.int32), (), ())] * bool(program.checks)
+        flag = [STATUS_BUFFER] * bool(program.checks)
         owned = [*program.allocations, *map(Allocation, (*self.results, *flag))]
         used = names_in(*values_in(program.body)) | {result.name for result in self.results}
         used |= {argument.name for function in self.functions.values() for argument in function.arguments}

@@ -74,10 +74,10 @@ class OpenCLPrinter(DevicePrinter):
 
     def head(self) -> list[str]:
         doubles = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * needs_float64(self.program)
-        wide = ["#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"] * needs_wide_atomics(self.program)
+        wide = ["#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"] * _needs_wide_atomics(self.program)
         return doubles + wide + ["#pragma OPENCL FP_CONTRACT OFF"] * (not self.program.options.fma)
 
 
-def needs_wide_atomics(program: Program) -> bool:
+def _needs_wide_atomics(program: Program) -> bool:
     updated = (s.target.dtype for s in statements_in(program.body) if isinstance(s, Atomic))
     return any(dtype.alignment == 8 for dtype in updated)

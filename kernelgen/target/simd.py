@@ -11,7 +11,7 @@ from kernelgen.codegen.nodes import Assign, Buffer, DType, Load, Op, Statement, 
 from kernelgen.codegen.vector_values import VECTOR_MATH, mask_dtype
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.target.atomics import AtomicPrinter
-from kernelgen.target.expressions import ATOM, SUM, UNARY, Text, short_name
+from kernelgen.target.expressions import ATOM, SUM, UNARY, Text, converts_through_int64, short_name
 from kernelgen.target.helpers import WORDS
 
 # After an array's name: whether its size is past the option `stream_threshold`.
@@ -164,7 +164,7 @@ class SimdPrinter(AtomicPrinter):
             return self.cast(dtype, super().operation(op), lanes)
         if name == "cast":
             source = args[0]
-            if source.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 8 and dtype != np.int32:
+            if converts_through_int64(source.dtype, dtype):
                 return self.call(self._each(op, f"cast_{short_name(source.dtype)}"), args)
             return f"__builtin_convertvector({self.text(source)}, {self.type(dtype, lanes)})", ATOM
         if name == "pack":
