@@ -264,12 +264,23 @@ def test_each_number_is_converted_to_the_dtype_of_a_new_array(f):
 def changes_what_it_gets(m, n):
     np.clip(m, None, None)[0] = 2
     m.conj()[1] = 3
+    np.float64(m)[2] = 4
+    np.float32(m)[3] = 5
+
+
+def raises_to_powers_in_place(m, n):
+    a = np.arange(len(m))
+    a **= a + n
+    return a
 
 
 @pytest.mark.parametrize(
     "f",
     [
         changes_what_it_gets,
+        raises_to_powers_in_place,
+        lambda m, n: (np.transpose(((1, 2), (3, n))), np.real((n, 2j)), np.imag((n, 2)), np.transpose(n)),
+        lambda m, n: (np.expand_dims((n, 1), 0), np.expand_dims(m, (0, -2)), np.expand_dims(n, 0)),
         lambda m, n: np.add(m, 1, out=(m,)),
         lambda m, n: (np.clip(m, 0.2, 0.7, out=m), m.clip(min=0.3), np.clip(m, max=0.5)),
         lambda m, n: np.clip((255 * m).astype(np.uint8), n, 300),

@@ -164,6 +164,8 @@ def update(w: ExitWriter, target: Array, arithmetic: numbers.Arithmetic, value: 
     target, operand = w.stored(target), as_array(w, value)
     operand = stretched(w, operand, target.shape)
     working = promote(target.type, operand.type) if not operand.type.weak else target.type
+    if arithmetic is numbers.power:
+        operand = _exponents(w, working, operand)
     element = arithmetic(w, working, Number(target.element, target.type), Number(operand.element, operand.type))
     is_shared = (
         bool(w.parallel_loops)

@@ -129,7 +129,7 @@ def _length(w: ExitWriter, result: Any, whole: Value, /) -> Number:
 
 def _transpose(w: ExitWriter, result: Any, a: Value, *axes: Value) -> Value:
     order = views.known(axes[0] if len(axes) == 1 and not isinstance(axes[0], Number) else axes)
-    return views.transposed(a, order) if isinstance(a, Array) else a
+    return views.transposed(creation.as_is(w, result, a), order) if isinstance(result, ArrayKind) else a
 
 
 def _clip(
@@ -197,6 +197,7 @@ def _part(name: str) -> Lowering:
     """The real part of a real array is the array. That of a complex one is a view, which cannot be written here."""
 
     def lower(w: ExitWriter, result: Any, value: Value, /) -> Value:
+        value = arrays.as_array(w, value) if isinstance(value, tuple) else value
         if name == "real" and value.type.kind != "c":
             return value if value.type == result.type else Number(w.cast(value, result.type), result.type)
         found = arrays.elementwise(w, result, numbers.of_its_operand(name), value)
@@ -267,7 +268,7 @@ def _arithmetic() -> dict[Any, Lowering]:
     }  # fmt: skip
     found |= {ufunc: _ufunc(ufunc, arithmetic) for ufunc, arithmetic in (ufuncs | others).items()}
     casts = (int, operator.index, float, bool, *(np.dtype(name).type for name in DTYPE_NAMES))
-    found |= dict.fromkeys(casts, lambda w, result, x, /: _each(_cast_for(x))(w, result, x))
+    found |= dict.fromkeys(casts, _cast)
     return found | {
         abs: found[operator.abs],
         pow: lambda w, result, base, exp: found[operator.pow](w, result, base, exp),
@@ -287,8 +288,11 @@ def _arithmetic() -> dict[Any, Lowering]:
     }
 
 
-def _cast_for(value: Value) -> numbers.Arithmetic:
-    return numbers.convert if isinstance(value, Array) and value.shape else numbers.checked_convert
+def _cast(w: ExitWriter, result: Any, x: Value, /) -> Value:
+    """A scalar type gives an array of its own dtype back, as `asarray` does."""
+    if isinstance(x, Array) and x.shape and isinstance(result, ArrayKind):
+        return creation.as_is(w, result, x)
+    return arrays.elementwise(w, result, numbers.checked_convert, x)
 
 
 def _divmod(w: ExitWriter, result: Any, left: Value, right: Value, /) -> Value:
@@ -315,7 +319,7 @@ _STRUCTURE: dict[Any, Lowering] = {
     iter: lambda w, result, iterable, /: sequences.items_of(w, result.item, iterable),
     reversed: sequences.backwards, enumerate: sequences.numbered, zip: sequences.zipped, np.ndindex: sequences.ndindex,
     np.transpose: _transpose, np.reshape: _reshape, np.ravel: _ravel,
-    np.expand_dims: lambda w, result, a, axis: views.with_new_axis(a, views.known(axis)),
+    np.expand_dims: lambda w, result, a, axis: views.with_new_axes(creation.as_is(w, result, a), views.known(axis)),
     np.shape: lambda w, result, a: tuple(map(Number, arrays.as_array(w, a).shape)),
     np.size: lambda w, result, a: Number(views.size_of(w, arrays.as_array(w, a).shape)),
     np.sum: reductions.reduction("sum"), np.prod: reductions.reduction("product"),
@@ -351,7 +355,7 @@ def _rules() -> dict[Any, Rule]:
         Member("flatten", is_method=True): lambda w, result, a: creation.copy(w, result, _ravel(w, result, a)),
         Member("fill", is_method=True): _fill,
         # Of a dtype, as in `a.dtype.type(0)`.
-        Member("type", is_method=True): lambda w, result, dtype, x, /: _each(_cast_for(x))(w, result, x),
+        Member("type", is_method=True): lambda w, result, dtype, x, /: _cast(w, result, x),
         Member("conj", is_method=True): _conjugate,
         Member("conjugate", is_method=True): _conjugate,
         Member("item", is_method=True): lambda w, result, a: Number(w.cast(number(a), result.type), result.type),

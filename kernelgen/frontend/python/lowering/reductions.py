@@ -16,7 +16,7 @@ from kernelgen.frontend.python.lowering import numbers
 from kernelgen.frontend.python.lowering.arrays import as_array, common_shape, elementwise, reusable, stretched
 from kernelgen.frontend.python.lowering.exits import ExitWriter
 from kernelgen.frontend.python.lowering.values import Array, Number, Value, axes, axis
-from kernelgen.frontend.python.lowering.views import flat_position, known, reshaped, size_of, with_new_axis
+from kernelgen.frontend.python.lowering.views import flat_position, known, reshaped, size_of, with_new_axes
 from kernelgen.frontend.python.lowering.writer import Nest
 from kernelgen.ir.expr import Expr, Reduction
 from kernelgen.ir.linear import all_of, compare
@@ -75,6 +75,9 @@ def reduction(operation: str, is_mean: bool = False) -> Callable[..., Value]:
     def lower(
         w: ExitWriter, result: Any, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False
     ) -> Value:
+        # The functions that take no dtype have `out` in its place.
+        if isinstance(dtype, Array):
+            raise Unsupported(f"{operation} is not supported with `out`; assign its result")
         along, to = _Along(w, a, axis, keepdims), result.type
         if operation in ("min", "max"):
             along.require_elements(w, operation)
@@ -189,7 +192,7 @@ def dot(w: ExitWriter, result: Any, a: Value, b: Value) -> Value:
 
 def outer(w: ExitWriter, result: Any, a: Value, b: Value) -> Value:
     left, right = (reshaped(w, as_array(w, x), Number(-1)) for x in (a, b))
-    return elementwise(w, result, numbers.multiply, with_new_axis(left, 1), right)
+    return elementwise(w, result, numbers.multiply, with_new_axes(left, 1), right)
 
 
 def norm(w: ExitWriter, result: Any, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:

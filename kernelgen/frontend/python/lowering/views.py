@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pymbolic.primitives as p
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.lowering.exits import ExitWriter
@@ -141,10 +141,11 @@ def transposed(array: Array, order: Sequence[int] | None = None) -> Array:
     return array.seen([axis(order.index(k)) for k in range(rank)], [array.shape[k] for k in order])
 
 
-def with_new_axis(array: Array, where: int) -> Array:
-    where = normalize_axis_index(where, len(array.shape) + 1)
-    index = [axis(k + (k >= where)) for k in range(len(array.shape))]
-    return array.seen(index, (*array.shape[:where], 1, *array.shape[where:]))
+def with_new_axes(array: Array, where: int | tuple[int, ...]) -> Array:
+    rank = len(array.shape) + (len(where) if isinstance(where, tuple) else 1)
+    new = normalize_axis_tuple(where, rank)
+    old = dict(zip((k for k in range(rank) if k not in new), array.shape, strict=True))
+    return array.seen([*map(axis, old)], [old.get(k, 1) for k in range(rank)])
 
 
 def size_of(w: ExitWriter, shape: Sequence[Expr]) -> Expr:
