@@ -1,6 +1,7 @@
 """Branches, loops, exits and calls, against CPython."""
 
 import math
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -183,6 +184,31 @@ def test_raise_and_assert_stop_where_cpython_does(target):
     assert f"line {f.__code__.co_firstlineno + 4}" in caught.value.__notes__[0]
 
 
+def test_a_message_has_the_values_of_the_call():
+    def f(n, width):
+        if width:
+            raise ValueError(f"bad {n:{width}d}")
+        raise ValueError("bad %d of %s" % (n, width))  # noqa: UP031
+
+    for width, message in ((0, "bad 7 of 0"), (3, "bad   7")):
+        with pytest.raises(ValueError, match=message):
+            kg.jit(f)(7, width)
+
+
+def test_a_chain_of_comparisons_gives_the_bool_of_its_operands():
+    def f(x):
+        return 0 < x < 1, (0 < x < 1) + (0 <= x < 2 < x + 2)
+
+    assert_as_cpython(f, *((kind(x),) for kind in (float, np.float64) for x in (-1, 0.5, 1.5)))
+
+
+def test_a_value_is_read_before_its_target_assigns():
+    def f(a, k):
+        a[(k := 1)] = k
+
+    assert_as_cpython(f, (fractions(3), 7))
+
+
 @pytest.mark.parametrize(
     "f",
     [
@@ -305,6 +331,10 @@ def tries(a):
         a[0] = 1
 
 
+Pair = namedtuple("Pair", "first second")
+PAIR = Pair(1, 2)
+
+
 def shrinks(a):
     while len(a):
         a = np.zeros(len(a) // 2)
@@ -326,6 +356,10 @@ def shrinks(a):
         (lambda a: factorial(len(a)), "recursion is not supported"),
         (lambda a: pairs(3), "can only be consumed by `for`"),
         (lambda a: len(a) + 2**70, "does not fit in 64 bits"),
+        (lambda a: "abcd"[len(a)], "cannot be known in advance"),
+        (lambda a: a.flags, "cannot be known in advance"),
+        (lambda a: isinstance(PAIR, (int, Pair)), "does not keep its class"),
+        (lambda a: a[None].max(0, a), "not supported with `out`"),
         (tries, "try is not supported"),
         (shrinks, "'a' changes its shape"),
     ],

@@ -6,7 +6,7 @@ import ast
 import itertools
 import operator
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,11 @@ UNKNOWN = object()
 
 def not_supported(node: ast.AST) -> Unsupported:
     return Unsupported(f"{_NOT_SUPPORTED.get(type(node), type(node).__name__)} is not supported")
+
+
+def rebinds(nodes: Sequence[ast.expr]) -> bool:
+    """Whether they may assign to a variable, so that a value which was read before them must be copied."""
+    return any(isinstance(inner, ast.NamedExpr) for node in nodes for inner in ast.walk(node))
 
 
 @dataclass(eq=False)
@@ -132,8 +137,7 @@ class ExpressionBuilder:
         found = []
         for k, node in enumerate(nodes):
             value = self.value(node)
-            may_change = any(isinstance(inner, ast.NamedExpr) for later in nodes[k + 1 :] for inner in ast.walk(later))
-            found.append(self.emit("copy", node, value) if may_change else value)
+            found.append(self.emit("copy", node, value) if rebinds(nodes[k + 1 :]) else value)
         return found
 
     def _value(self, node: ast.expr) -> str:
@@ -166,9 +170,15 @@ class ExpressionBuilder:
                 self.assign(target, found := self.emit("copy", node, self.value(value)))
                 return found
             case ast.Compare():
-                return self.choose(node, node, *(ast.copy_location(ast.Constant(b), node) for b in (True, False)))
+                # The value is that of a comparison, so it may be NumPy's bool, whose arithmetic is not Python's.
+                result, end = self.hidden(), Block()
+                for holds in self.comparisons(node):
+                    self.branch(self.emit("copy", node, holds, to=result), node, more := Block(), end)
+                    self.start(more)
+                self.enter(end)
+                return result
             case ast.IfExp(test, then, otherwise):
-                return self.choose(node, test, then, otherwise)
+                return self.choose(test, then, otherwise)
             case ast.BoolOp(op, operands):
                 result, end = self.hidden(), Block()
                 for operand in operands[:-1]:
@@ -187,7 +197,15 @@ class ExpressionBuilder:
         found = self.apply(operator.contains, node, right, left)
         return found if isinstance(op, ast.In) else self.apply(operator.not_, node, found)
 
-    def choose(self, node: ast.AST, test: ast.expr, *choices: ast.expr) -> str:
+    def comparisons(self, node: ast.Compare) -> Iterator[str]:
+        """Those of a chain. Each is built when it is asked for, in the block that is then at hand."""
+        left = self.emit("copy", node.left, self.value(node.left))
+        for relation, other in zip(node.ops, node.comparators, strict=True):
+            right = self.emit("copy", other, self.value(other))
+            yield self.compare(relation, node, left, right)
+            left = right
+
+    def choose(self, test: ast.expr, *choices: ast.expr) -> str:
         result, arms, end = self.hidden(), (Block(), Block()), Block()
         self.condition(test, *arms)
         for arm, choice in zip(arms, choices, strict=True):
@@ -213,13 +231,10 @@ class ExpressionBuilder:
                     self.condition(operand, *((more, otherwise) if isinstance(op, ast.And) else (then, more)))
                     self.start(more)
                 self.condition(operands[-1], then, otherwise)
-            case ast.Compare(first, relations, others) if len(others) > 1:
-                left = self.emit("copy", first, self.value(first))
-                for relation, other in zip(relations, others, strict=True):
-                    right, more = self.emit("copy", other, self.value(other)), Block()
-                    self.branch(self.compare(relation, node, left, right), node, more, otherwise)
+            case ast.Compare(_, relations) if len(relations) > 1:
+                for holds in self.comparisons(node):
+                    self.branch(holds, node, more := Block(), otherwise)
                     self.start(more)
-                    left = right
                 self.block.link(then)
             case _:
                 self.branch(self.value(node), node, then, otherwise)

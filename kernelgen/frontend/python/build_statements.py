@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgen.frontend.python.build_expressions import BINARY, ExpressionBuilder, not_supported
+from kernelgen.frontend.python.build_expressions import BINARY, ExpressionBuilder, not_supported, rebinds
 from kernelgen.frontend.python.graph import Block, Loop, Op, Unsupported
 
 # A loop over a tuple of up to this many items is written out, so that they may differ in type.
@@ -20,13 +20,13 @@ Consumer = Callable[[str, Block], None]
 
 @dataclass(frozen=True)
 class Raised:
-    """Makes an exception from the values in its message. A template stands for an f-string."""
+    """Makes an exception from its arguments, or from the values that `message` formats."""
 
     kind: type[BaseException]
-    template: str | None = None
+    message: Callable[..., str] | None = None
 
     def __call__(self, *values: Any) -> BaseException:
-        return self.kind(*values) if self.template is None else self.kind(self.template.format(*values))
+        return self.kind(*values) if self.message is None else self.kind(self.message(*values))
 
 
 def _as_extreme(node: ast.If) -> ast.stmt | None:
@@ -61,7 +61,7 @@ class StatementBuilder(ExpressionBuilder):
         match node:
             case ast.Assign(targets, value):
                 found = self.value(value)
-                found = self.emit("copy", node, found) if len(targets) > 1 else found
+                found = self.emit("copy", node, found) if len(targets) > 1 or rebinds(targets) else found
                 for target in targets:
                     self.assign(target, found)
             case ast.AnnAssign(target, _, value) if value:
@@ -117,14 +117,17 @@ class StatementBuilder(ExpressionBuilder):
         return self.apply(getattr(operator, f"i{BINARY[type(op)]}"), node, *operands)
 
     def throw(self, node: ast.stmt, kind: Any, args: list[ast.expr]) -> None:
-        template = None
+        message: Callable[..., str] | None = None
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             self.emit("refuse", node, detail="raise needs an exception class, as in `raise ValueError(...)`")
         elif len(args) == 1 and isinstance(args[0], ast.JoinedStr):
-            pieces = args[0].values
-            template = "".join(map(_template, pieces))
-            args = [piece.value for piece in pieces if isinstance(piece, ast.FormattedValue)]
-        self.emit("raise", node, *self.values(args), detail=Raised(kind, template))
+            text, args = args[0], []
+            message = _template(text, args).format
+        elif len(args) == 1 and isinstance(args[0], ast.BinOp) and isinstance(args[0].op, ast.Mod):
+            left = args[0].left
+            if isinstance(template := left.value if isinstance(left, ast.Constant) else self.known(left), str):
+                message, args = template.__mod__, [args[0].right]
+        self.emit("raise", node, *self.values(args), detail=Raised(kind, message))
         self.jump(None)
 
     def open_loop(self, node: ast.AST, name: str, is_counted: bool) -> Block:
@@ -215,10 +218,12 @@ class StatementBuilder(ExpressionBuilder):
         self.close_loop(after)
 
 
-def _template(piece: ast.expr) -> str:
-    """A piece of an f-string, for `str.format`."""
+def _template(piece: ast.expr, fields: list[ast.expr]) -> str:
+    """An f-string or a piece of one, for `str.format`. What goes into it is added to `fields`."""
+    if isinstance(piece, ast.JoinedStr):
+        return "".join(_template(part, fields) for part in piece.values)
     if isinstance(piece, ast.FormattedValue):
         conversion = f"!{chr(piece.conversion)}" if piece.conversion > 0 else ""
-        spec = getattr(piece.format_spec, "values", ())
-        return f"{{{conversion}:{''.join(str(part.value) for part in spec if isinstance(part, ast.Constant))}}}"
+        fields.append(piece.value)
+        return f"{{{conversion}:{_template(piece.format_spec, fields) if piece.format_spec else ''}}}"
     return str(getattr(piece, "value", "")).replace("{", "{{").replace("}", "}}")

@@ -34,6 +34,11 @@ from kernelgen.ir.numtype import WEAK_BOOL, WEAK_INT
 # The parameters of NumPy's functions that decide the type or the loops, and so must be constants.
 _CONSTANT_PARAMETERS = ("axis", "axes", "keepdims", "endpoint", "order", "copy", "strict")
 _IMMUTABLE = (type(None), type(...), str, type, slice, enum.Enum, np.dtype, np.finfo, np.iinfo)
+# Those that give one and the same object for all values of a type.
+_OF_TYPES = (
+    type, np.result_type, np.finfo, np.iinfo, np.shape,
+    *(Member(name, is_method=False) for name in ("dtype", "shape", "__class__")),
+)  # fmt: skip
 _INT = NumberKind(WEAK_INT)
 
 
@@ -76,6 +81,15 @@ def _array_index(index: Kind) -> tuple[Any, ...]:
     return tuple(map(part, index.items if isinstance(index, TupleKind) else [index]))
 
 
+def _asks_for_named_tuple(function: Any, whole: TupleKind, classes: Sequence[Kind]) -> bool:
+    def is_named(kind: Kind) -> bool:
+        if isinstance(kind, TupleKind):
+            return any(map(is_named, kind.items))
+        return isinstance(kind, ObjectKind) and tuple in getattr(kind.value, "__mro__", ())[1:]
+
+    return any(map(is_named, classes)) if function is isinstance else function is type and bool(whole.fields)
+
+
 def _structural(function: Any, args: Sequence[Kind]) -> Kind | None:
     """For the functions that examples would not answer rightly."""
     first = args[0] if args else None
@@ -111,6 +125,8 @@ def _structural(function: Any, args: Sequence[Kind]) -> Kind | None:
         return kind_of((args[0] == args[1]) == (function is operator.is_), is_known=True)
     if function == Member("ndim", False) and isinstance(first, ArrayKind):
         return kind_of(first.rank, is_known=True)
+    if isinstance(first, TupleKind) and _asks_for_named_tuple(function, first, args[1:]):
+        raise Unsupported("a named tuple does not keep its class, so that cannot be asked for")
     if function is isinstance and len(args) == 2 and is_known(args[1]):
         return kind_of(isinstance(example(args[0]), example(args[1])), is_known=True)
     if function in (operator.getitem, operator.setitem) and isinstance(first, ArrayKind):
@@ -204,7 +220,12 @@ def result_kind(function: Any, args: Sequence[Kind], keywords: Mapping[str, Kind
                 else value
             )
 
-        return kind_of(_tried(function, [*map(tried_with, args)], {n: tried_with(k) for n, k in keywords.items()}))
+        found = kind_of(_tried(function, [*map(tried_with, args)], {n: tried_with(k) for n, k in keywords.items()}))
     except (ArithmeticError, ValueError, TypeError, LookupError, AttributeError) as error:
         given = ", ".join(map(str, (*args, *keywords.values())))
         raise Unsupported(f"{title(function)} of {given} fails with {type(error).__name__}: {error}") from error
+    # Such a result would become a constant, though it is only that of the examples.
+    if is_known(found) and found != kind_of(None) and function not in _OF_TYPES:
+        given = ", ".join(map(str, (*args, *keywords.values())))
+        raise Unsupported(f"{title(function)} of {given} is not supported: its result cannot be known in advance")
+    return found
