@@ -85,6 +85,23 @@ def test_a_version_is_renewed_when_what_it_took_for_constant_changes(monkeypatch
     assert compiled(3) == f(3)
 
 
+def test_a_version_is_renewed_when_a_dict_fills_or_a_keyword_default_changes():
+    options = {}
+
+    def shifted(x, *, by=1):
+        return x + by
+
+    def f(x):
+        return shifted(x) if options else -x
+
+    compiled = kg.jit(f)
+    assert compiled(3) == -3
+    options["shift"] = True
+    assert compiled(3) == 4
+    shifted.__kwdefaults__["by"] = 2
+    assert compiled(3) == 5
+
+
 def test_a_global_array_may_be_an_argument_too(monkeypatch):
     def f(a):
         for i in range(1, 4):

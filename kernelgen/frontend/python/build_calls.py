@@ -82,9 +82,9 @@ class Builder(StatementBuilder):
         self.watched.attribute(function, "__code__")
         source = source_of(function, jitted._lines if jitted else None)
         positional = function.__defaults__ and self.watched.attribute(function, "__defaults__")
-        return Callee(
-            function, source, _with_defaults(source.definition, positional or (), function.__kwdefaults__ or {}), jitted
-        )
+        keywords = self.watched.attribute(function, "__kwdefaults__") if function.__kwdefaults__ else {}
+        by_name = {name: self.watched.entry(keywords, name) for name in keywords}
+        return Callee(function, source, _with_defaults(source.definition, positional or (), by_name), jitted)
 
     def local_function(self, node: Definition) -> Callee:
         def kept(default: ast.expr) -> str:

@@ -6,7 +6,7 @@ import ast
 import itertools
 import operator
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, MutableSequence, MutableSet, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -103,6 +103,9 @@ class ExpressionBuilder:
         if isinstance(value, (tuple, list)):
             items = [self.constant(item, node) for item in value]
             return self.emit("tuple", node, *items, detail=getattr(value, "_fields", None))
+        if isinstance(value, (MutableMapping, MutableSequence, MutableSet)):
+            # As a whole it can only be tested, and whether it is empty may change.
+            self.watched.truth(value)
         if isinstance(value, np.ndarray) and not any(value is array for _, array in self.graph.captured):
             self.graph.captured.append((getattr(node, "id", getattr(node, "attr", "table")), value))
         return self.emit("constant", node, detail=value)

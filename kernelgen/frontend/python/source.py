@@ -169,6 +169,9 @@ class Watched:
             raise Unsupported(unknown("key", key, map(str, mapping)))
         return self._read(mapping, repr(key), functools.partial(mapping.get, key, _MISSING))
 
+    def truth(self, container: object) -> None:
+        self._read(container, "truth", functools.partial(bool, container))
+
     def free_name(self, function: types.FunctionType, name: str) -> Any:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         if name in cells:
