@@ -160,6 +160,12 @@ def element(axis: int) -> str:
     return f"#{axis}"
 
 
+@functools.lru_cache(maxsize=4096)
+def _cells(domain: Region, coordinates: tuple[tuple[str, Expr], ...]) -> Region:
+    """One object for like references, so that what is found out about it is found once."""
+    return domain & equal(coordinates)
+
+
 @dataclass(frozen=True, eq=False)
 class Ref:
     """One reference to memory."""
@@ -214,7 +220,7 @@ class Ref:
     def cells(self) -> Region:
         """iteration -> array element"""
         known = ((element(axis), index) for axis, index in enumerate(self.index) if self.is_affine[axis])
-        return self.scope.domain & equal((*known, *((element(k), e) for k, e in self.equivalents.items())))
+        return _cells(self.scope.domain, (*known, *((element(k), e) for k, e in self.equivalents.items())))
 
     @property
     def footprint(self) -> Region:

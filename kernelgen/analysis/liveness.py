@@ -149,11 +149,17 @@ class Liveness:
         )
 
     def _is_self_contained(self, refs: Sequence[Ref], depth: int) -> bool:
-        """Whether each read is sure to see one of these writes, from its own `depth` outer iterations."""
-        writes = [ref for ref in refs if ref.is_write and not ref.is_indirect]
-        for read in refs:
-            if read.is_write or any(self._plainly_covers(write, read, depth) for write in writes):
+        """Whether each read is sure to see a write from its own `depth` outer iterations. `refs` are in order."""
+        earlier: list[Ref] = []
+        for position, read in enumerate(refs):
+            if read.is_write:
+                earlier += [] if read.is_indirect else [read]
                 continue
+            if any(self._plainly_covers(write, read, depth) for write in reversed(earlier)):
+                continue
+            # A write further down comes first only by way of a loop further in.
+            later = refs[position:] if len(self.order.path[read.instruction.id]) > depth else ()
+            writes = [*earlier, *(ref for ref in later if ref.is_write and not ref.is_indirect)]
             cells = read.cells & self._usable_sizes & self._inside_shape(read)
             for condition in read.scope.conditions:
                 cells &= self._switches(condition, refs, depth) or Region.everything()

@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.flattened import digits, undivided
 from kernelgen.ir.affine import region_of
-from kernelgen.ir.expr import Expr, substitute
+from kernelgen.ir.expr import Expr, data_in, substitute
 from kernelgen.polyhedra.region import Region, parse_region
 
 FIRST, SECOND = "'1", "'2"
@@ -106,11 +106,10 @@ def meeting(first: Ref, second: Ref) -> Region:
 
 def _kind(ref: Ref) -> object:
     """References of one kind meet any other in the same iterations."""
-    return (ref.name, ref.index, ref.is_write, ref.scope.loops, ref.scope.domain, ref.update) if _is_plain(ref) else ref
-
-
-def _is_plain(ref: Ref) -> bool:
-    return not (ref.is_indirect or ref.scope.conditions or ref.instruction.independence)
+    scope = ref.scope
+    if ref.is_indirect or ref.instruction.independence or (scope.conditions and data_in(*scope.conditions)):
+        return ref
+    return ref.name, ref.index, ref.is_write, scope.loops, scope.domain, bool(scope.conditions), ref.update
 
 
 def distinct(refs: Iterable[Ref]) -> list[Ref]:
@@ -168,8 +167,13 @@ def crossing(first: Ref, second: Ref, outer: Sequence[str], loops: Sequence[str]
     return region if region.is_empty else region & differ(loops)
 
 
+def is_pinned(refs: Sequence[Ref], loop: str) -> bool:
+    """Whether all index one axis by the loop itself. That settles most questions without isl."""
+    axes = zip(*(ref.index for ref in refs), strict=True)
+    return any(all(isinstance(index, p.Variable) and index.name == loop for index in axis) for axis in axes)
+
+
 @functools.lru_cache(maxsize=4096)
 def crosses(first: Ref, second: Ref, outer: tuple[str, ...], loops: tuple[str, ...], assumed: Region) -> bool:
-    # Most pairs are settled without isl: an axis that both index by the loop itself.
-    pinned = {a.name for a, b in zip(first.index, second.index, strict=True) if isinstance(a, p.Variable) and a == b}
-    return not pinned.issuperset(loops) and not (crossing(first, second, outer, loops) & assumed).is_empty
+    is_settled = all(is_pinned((first, second), loop) for loop in loops)
+    return not is_settled and not (crossing(first, second, outer, loops) & assumed).is_empty

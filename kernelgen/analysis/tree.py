@@ -131,7 +131,8 @@ def flatten(nodes: Iterable[Node]) -> list[Instruction]:
         for node in nodes:
             if isinstance(node, Instruction):
                 kept = {loop: piece for loop, piece in pieces.items() if piece}
-                yield replace(node, loops=tuple(pieces), pieces=kept)
+                is_same = (node.loops, node.pieces) == (tuple(pieces), kept)
+                yield node if is_same else replace(node, loops=tuple(pieces), pieces=kept)
             elif isinstance(node, Loop):
                 yield from visit(node.body, {**pieces, node.name: str(seen[node.name] or "")})
                 seen[node.name] += 1

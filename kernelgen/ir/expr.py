@@ -10,6 +10,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import pymbolic.primitives as p
@@ -338,7 +339,7 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def has_any(expr: Expr, kinds: type | tuple[type, ...]) -> bool:
-    return any(issubclass(kind, kinds) for kind in set(map(type, walk(expr))))
+    return any(map(isinstance, walk(expr), repeat(kinds)))
 
 
 def variables(*exprs: Expr) -> set[str]:
@@ -348,8 +349,8 @@ def variables(*exprs: Expr) -> set[str]:
 
 def mentioned(*exprs: Expr) -> set[str]:
     """The names of all variables and arrays."""
-    accesses = (node for expr in exprs for node in walk(expr) if isinstance(node, (p.Variable, p.Subscript)))
-    return {parts(node)[0] for node in accesses}
+    named = [node.aggregate if type(node) is p.Subscript else node for expr in exprs for node in walk(expr)]
+    return {node.name for node in named if isinstance(node, p.Variable)}
 
 
 def data_in(*exprs: Expr) -> list[Expr]:

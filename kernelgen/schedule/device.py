@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.tree import Launch, Loop, Node, Order, instructions_in, is_endless, loops_in
+from kernelgen.analysis.tree import Launch, Loop, Node, Order, is_endless, loops_in
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.linear import difference
@@ -25,16 +26,13 @@ _MOST_LOCAL = 4096
 
 
 class _LaunchPlanner:
-    def __init__(self, plan: Plan, launch: Launch, host: tuple[str, ...]) -> None:
+    def __init__(self, plan: Plan, launch: Launch, host: tuple[str, ...], confined: Sequence[str]) -> None:
         self.plan = plan
-        self.host = host
         self.groups, self.body = group_loops(plan.kernel, launch)
         self.outer = host + self.groups
-        ids = {instruction.id for instruction in instructions_in([launch])}
         self.refs = refs_by_variable(plan.kernel)
-        self.confined = [
-            name for name in used_temporaries(plan.kernel) if all(ref.instruction.id in ids for ref in self.refs[name])
-        ]
+        # The temporaries that no other launch uses.
+        self.confined = confined
         tags = {plan.kernel.tag(loop.name) for loop in loops_in(self.body)}
         self.lanes = Lanes(plan.kernel, plan.extents, tuple(sorted((t for t in tags if t.kind == "l"), key=str)))
 
@@ -112,7 +110,12 @@ def arrange_for_device(plan: Plan, types: Mapping[str, NumType] | None) -> tuple
     plan = replace(plan, kernel=kernel)
     tree = form_launches(kernel, plan.tree)
     order = Order(tree)
+    on_device = set(loops_in(dict.fromkeys(order.launch.values())))
     storage: dict[str, Storage] = {}
+    confined: dict[Launch, list[str]] = defaultdict(list)
+    for name in used_temporaries(kernel):
+        launch, *others = {order.launch[ref.instruction.id] for ref in refs_by_variable(kernel)[name]}
+        confined[launch] += [] if others else [name]
 
     def visit(nodes: Sequence[Node], host: tuple[str, ...]) -> Iterator[Node]:
         for node in nodes:
@@ -120,20 +123,20 @@ def arrange_for_device(plan: Plan, types: Mapping[str, NumType] | None) -> tuple
                 yield Loop(node.name, tuple(visit(node.body, (*host, node.name))))
                 continue
             assert isinstance(node, Launch)
-            planner = _LaunchPlanner(plan, node, host)
+            planner = _LaunchPlanner(plan, node, host, confined[node])
             body, lanes, on_chip = planner.arrange(types)
             storage.update(on_chip)
             refs = RefIndex.of(kernel).under(*body)
             for name in {ref.name: None for ref in refs if ref.name in kernel.temporary_variables}:
                 if name not in storage:
                     storage[name] = in_global_memory(name)
-            physical = RefIndex(_physical(ref, storage.get(ref.name), plan) for ref in refs)
-            body = insert_barriers(body, lanes, physical, on_chip, planner.outer)
+            if lanes.axes:
+                physical = RefIndex(_physical(ref, storage.get(ref.name), plan) for ref in refs)
+                body = insert_barriers(body, lanes, physical, on_chip, planner.outer)
             yield Launch((wrap(planner.groups, body),) if planner.groups else body)
 
     def in_global_memory(name: str) -> Storage:
         lifetime = Lifetime(kernel, order, name)
-        on_device = {loop for launch in order.launch.values() for loop in loops_in([launch])}
         depth = next((k for k, loop in enumerate(lifetime.scope) if loop in on_device), len(lifetime.scope))
         # The iterations of a loop without a known end take turns with one copy.
         open_ended = [

@@ -57,10 +57,12 @@ def _result_element(plan: Plan, order: Order, name: str, types: Mapping[str, Num
 
 def accumulate_in_place(plan: Plan, types: Mapping[str, NumType], is_device: bool) -> Plan:
     small = _SMALL_ON_A_DEVICE if is_device else _SMALL_ON_THE_CPU
+    order = Order(plan.tree)
     for name in used_temporaries(plan.kernel):
-        if plan.kernel.temporary_variables[name].is_accumulator:
-            result = _result_element(plan, Order(plan.tree), name, types, small)
-            plan = plan if result is None else _moved(plan, name, result)
+        is_accumulator = plan.kernel.temporary_variables[name].is_accumulator
+        if is_accumulator and (result := _result_element(plan, order, name, types, small)) is not None:
+            plan = _moved(plan, name, result)
+            order = Order(plan.tree)
     return plan
 
 

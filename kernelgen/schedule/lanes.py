@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -43,17 +44,20 @@ class Lanes:
         def axes_of(instruction: Instruction) -> set[Tag]:
             return {axis for axis in self.axes if self.loop_on(instruction, axis)}
 
+        def reaches_other_lanes(name: str) -> bool:
+            used = set[Tag]().union(*(axes_of(ref.instruction) for ref in refs[name]))
+            return any(used - axes_of(ref.instruction) for ref in refs[name] if ref.is_write)
+
+        # What goes into a repeated one is needed on all lanes too.
+        sources = defaultdict(set)
+        for name in self.private:
+            for ref in refs[name]:
+                sources[ref.instruction.target].add(name)
         found: set[str] = set()
-        while fresh := {
-            name
-            for name in set(self.private) - found
-            for write in refs[name]
-            if write.is_write
-            and any(
-                r.instruction.target in found or axes_of(r.instruction) - axes_of(write.instruction) for r in refs[name]
-            )
-        }:
+        fresh = set(filter(reaches_other_lanes, self.private))
+        while fresh:
             found |= fresh
+            fresh = set[str]().union(*(sources[name] for name in fresh)) - found
         return found
 
     def exchange(self, first: Ref, second: Ref, outer: Sequence[str]) -> bool:
@@ -96,9 +100,6 @@ def insert_barriers(
     """
 
     slabs = {name: kept.successor_of for name, kept in on_chip.items() if kept.successor_of}
-
-    if not lanes.axes:
-        return tuple(body)
 
     def needed(earlier: Sequence[Ref], later: Sequence[Ref], outer: tuple[str, ...], uses: Uses | None = None) -> bool:
         """`uses` has the earlier ones already."""

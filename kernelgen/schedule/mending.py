@@ -10,7 +10,7 @@ from kernelgen.analysis.pairs import Uses, commute, crosses, distinct
 from kernelgen.analysis.tree import Loop, Node, instructions_in
 from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.instruction import Instruction
-from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.kernel import Kernel, remembered
 
 # (two references, the loops of which they are in the same iteration, the loops being cut)
 Exchanges = Callable[[Ref, Ref, tuple[str, ...], tuple[str, ...]], bool]
@@ -25,8 +25,10 @@ class RefIndex:
             self.by_id[ref.instruction.id].append(ref)
 
     @staticmethod
+    @remembered(4)
     def of(kernel: Kernel) -> RefIndex:
-        return RefIndex(ref for name in sorted(kernel.written_variables) for ref in refs_by_variable(kernel)[name])
+        refs = refs_by_variable(kernel)
+        return RefIndex(ref for name in sorted(kernel.written_variables) for ref in refs[name])
 
     def under(self, *nodes: Node) -> list[Ref]:
         return [ref for instruction in instructions_in(nodes) for ref in self.by_id[instruction.id]]

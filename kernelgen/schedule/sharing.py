@@ -12,7 +12,7 @@ from kernelgen.analysis.graphs import exclusive_edges
 from kernelgen.analysis.tree import Edge, Loop, Order
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType
-from kernelgen.schedule.storage import Lifetime, Storage, used_temporaries
+from kernelgen.schedule.storage import Lifetime, Storage
 from kernelgen.schedule.violations import Violation
 
 
@@ -36,9 +36,10 @@ def _are_apart(kernel: Kernel, order: Order, homes: Mapping[str, Sequence[Loop]]
 
 def _aliased_pairs(kernel: Kernel) -> Iterable[tuple[str, str]]:
     groups = defaultdict(list)
-    for name in used_temporaries(kernel):
-        groups[kernel.temporary_variables[name].base_storage].append(name)
-    return (pair for base, names in groups.items() if base for pair in combinations(names, 2))
+    for name, temporary in kernel.temporary_variables.items():
+        if temporary.base_storage and not temporary.table and name in refs_by_variable(kernel):
+            groups[temporary.base_storage].append(name)
+    return (pair for names in groups.values() for pair in combinations(names, 2))
 
 
 def alias_edges(kernel: Kernel, edges: Sequence[Edge]) -> list[Edge]:
@@ -69,9 +70,11 @@ def with_shared_storage(
         return {}
     by_name = {kept.name: kept for kept in storage}
     homes = {kept.name: kept.home for kept in storage}
+    ranks = {name: sorted(map(order.rank.__getitem__, _users(kernel, name))) for name in homes}
     slabs: list[list[str]] = []
 
     def can_follow(earlier: str, name: str) -> bool:
+        """If so, it can follow all that the earlier one does."""
         # Groups do not wait for each other within a launch.
         launches = ({order.launch[key] for key in _users(kernel, n) if key in order.launch} for n in (earlier, name))
         return (
@@ -80,8 +83,9 @@ def with_shared_storage(
             and not set.intersection(*launches)
         )
 
-    for name in sorted(homes, key=lambda name: min(map(order.rank.__getitem__, _users(kernel, name)))):
-        slab = next((slab for slab in slabs if all(can_follow(earlier, name) for earlier in reversed(slab))), None)
+    for name in sorted(homes, key=lambda name: ranks[name][0]):
+        free = (slab for slab in slabs if ranks[slab[-1]][-1] < ranks[name][0])
+        slab = next((slab for slab in free if can_follow(slab[-1], name)), None)
         if slab is None:
             slabs.append(slab := [])
         slab.append(name)

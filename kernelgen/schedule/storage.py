@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.boxes import Window, window
-from kernelgen.analysis.pairs import conflicts, crosses, distinct
+from kernelgen.analysis.pairs import conflicts, crosses, distinct, is_pinned
 from kernelgen.analysis.tree import Loop, Order
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import AddressSpace
@@ -66,9 +66,10 @@ class Lifetime:
         self.scope = path[:depth]
 
     def _stays_in(self, loop: str, given: Sequence[str]) -> bool:
-        return not any(
-            crosses(a, b, tuple(given), (loop,), self.kernel.assumed) for a, b in conflicts(distinct(self.refs))
-        )
+        if is_pinned(self.refs, loop):
+            return True
+        pairs = conflicts(distinct(self.refs))
+        return not any(crosses(a, b, tuple(given), (loop,), self.kernel.assumed) for a, b in pairs)
 
     def storage(self, depth: int, space: AddressSpace = AddressSpace.PRIVATE, lanes: Collection[str] = ()) -> Storage:
         """Storage that is new in each iteration of the first `depth` loops of the scope, and of `lanes`."""
@@ -114,9 +115,8 @@ class Lifetime:
 
 
 def used_temporaries(kernel: Kernel) -> list[str]:
-    return [
-        name for name in kernel.temporary_variables if name in refs_by_variable(kernel) and name not in kernel.tables
-    ]
+    refs = refs_by_variable(kernel)
+    return [name for name in kernel.temporary_variables if name in refs and name not in kernel.tables]
 
 
 def host_storage(kernel: Kernel, order: Order) -> dict[str, Storage]:

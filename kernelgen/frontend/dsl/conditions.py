@@ -42,8 +42,10 @@ def _resolved_sides(statement: Statement, resolver: Resolver) -> tuple[Expr, Exp
 def resolve_statements(program: Program, resolver: Resolver, taken: Collection[str]) -> list[Statement]:
     """A block's condition gets a temporary if the kernel could change it."""
     names = UniqueNameGenerator({*taken, *mentioned(*(e for s in program.statements for e in s.expressions))})
-    writers = defaultdict(list)
+    writers, guarded = defaultdict(list), defaultdict(list)
     for statement in program.statements:
+        for guard in statement.context.guards:
+            guarded[guard.place].append(statement.context)
         for name in statement.targets:
             writers[name].append(statement)
     resolved: list[Statement] = []
@@ -51,20 +53,19 @@ def resolve_statements(program: Program, resolver: Resolver, taken: Collection[s
 
     def may_change(condition: Expr, chain: int) -> bool:
         changers = [writers[name] for name in mentioned(condition)]
-        is_inside = any(guard.chain == chain for group in changers for s in group for guard in s.context.guards)
-        return is_inside or any(len(group) > 1 for group in changers)
+        guards = (guard for group in changers for statement in group for guard in statement.context.guards)
+        return any(len(group) > 1 for group in changers) or any(guard.chain == chain for guard in guards)
 
     def settle(context: Context) -> Context:
-        return replace(context, guards=tuple(replace(g, condition=condition_of(g)) for g in context.guards))
+        guards = tuple(replace(guard, condition=condition_of(guard)) for guard in context.guards)
+        return replace(context, guards=guards) if guards else context
 
     def condition_of(guard: Guard) -> Expr:
         if guard.place not in conditions:
             condition = resolver.resolve(guard.condition, guard.place)
             if may_change(condition, guard.chain) or any(isinstance(n, Reduction) for n in walk(condition)):
                 flag, outer = p.Variable(names("condition")), settle(guard.context)
-                members = [
-                    s.context for s in program.statements if any(g.place == guard.place for g in s.context.guards)
-                ]
+                members = guarded[guard.place]
                 # It waits for what the block waits for, but for nothing in the block.
                 inner = {context.id for context in members}
                 waits = tuple(dep for dep in members[0].dep if not any(fnmatchcase(str(key), dep) for key in inner))

@@ -7,7 +7,6 @@ The text is read here rather than by isl, which reports no position, reserves na
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import ClassVar, cast
 
@@ -30,8 +29,8 @@ def _without_suffixes(tokens: Sequence[Token]) -> Iterator[Token]:
     """Here `5j` is 5 times j."""
     for token in tokens:
         if token.kind == "number" and token.text[:-1].isdigit() and token.text[-1] in "jfd":
-            yield replace(token, text=token.text[:-1])
-            yield replace(token, kind="name", text=token.text[-1], column=token.column + len(token.text) - 1)
+            yield token._replace(text=token.text[:-1])
+            yield token._replace(kind="name", text=token.text[-1], column=token.column + len(token.text) - 1)
         elif token.text:
             yield token
 

@@ -177,6 +177,7 @@ def make_instructions(
                 raise KernelgenError(f"dep_query={query} matches no other instruction", statement.place)
             found |= matches
         previous = ids[max(position - 1, 0) : position] if in_sequence else ()
-        return replace(instructions[position], depends_on=frozenset(found.union(previous)))
+        instruction, sources = instructions[position], frozenset(found.union(previous))
+        return instruction if sources == instruction.depends_on else replace(instruction, depends_on=sources)
 
     return list(map(dependent, range(len(statements))))

@@ -44,19 +44,29 @@ def _loop_sets(statements: Sequence[Statement], domains: Domains, temporaries: C
     ]
     reads = [mentioned(*s.expressions[1:]) | mentioned(s.assignee).difference(s.targets) for s in statements]
     reduced = [_reduced_loops(s, named, domains) for s, named in zip(statements, sets, strict=True)]
-    changed = True
-    while changed:
-        before = sum(map(len, sets))
-        for statement, loops, names, inner in zip(statements, sets, reads, reduced, strict=True):
-            if statement.model:
-                continue
-            for loop in [*loops, *inner]:
-                loops.update(parent for parent in domains.parents(loop) if parent not in inner)
-                names |= mentioned(*domains.data_of(loop))
-            if not statement.context.has_all_loops:
-                for name in writers.keys() & names:
-                    loops |= set.intersection(*(sets[k] - kept[k] for k in writers[name])) - inner
-        changed = sum(map(len, sets)) > before
+    # What all writers of a temporary pass on, and the statements that take it.
+    passed: dict[str, set[str]] = {name: set() for name in writers}
+    readers: dict[str, set[int]] = defaultdict(set)
+
+    def grow(position: int) -> bool:
+        statement, loops, names, inner = statements[position], sets[position], reads[position], reduced[position]
+        before = len(loops)
+        for loop in [*loops, *inner]:
+            loops.update(parent for parent in domains.parents(loop) if parent not in inner)
+            names |= mentioned(*domains.data_of(loop))
+        for name in () if statement.context.has_all_loops else names & passed.keys():
+            readers[name].add(position)
+            loops |= passed[name] - inner
+        return len(loops) > before
+
+    pending, stale = {k for k, statement in enumerate(statements) if not statement.model}, set(writers)
+    while pending or stale:
+        pending = set(filter(grow, pending))
+        for name in stale.union(*(passed.keys() & statements[k].targets for k in pending)):
+            if (loops := set.intersection(*(sets[k] - kept[k] for k in writers[name]))) != passed[name]:
+                passed[name] = loops
+                pending |= readers[name]
+        stale = set()
     return sets
 
 

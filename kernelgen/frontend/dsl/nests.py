@@ -41,9 +41,11 @@ class Domains:
         self.data: dict[str, Expr] = {name: p.Variable(name) for name in sorted(names - self.parameters)}
         self.data |= {name: element for domain in domains for name, element in domain.elements.items()}
         self.of = functools.cache(self._of)
+        self.parents = functools.cache(self._parents)
 
     def resolve_data(self, resolve: Callable[[Expr], Expr]) -> None:
         self.data = {name: resolve(datum) for name, datum in self.data.items()}
+        self.parents.cache_clear()
 
     def data_of(self, loop: str) -> list[Expr]:
         """What a loop's bounds read."""
@@ -56,7 +58,7 @@ class Domains:
         loops = self.owner.keys() & constraint.names
         return max(loops - indexing or loops, key=self.position.__getitem__, default=None)
 
-    def parents(self, loop: str) -> list[str]:
+    def _parents(self, loop: str) -> list[str]:
         """The loops of other domains that a loop's domain is nested in, and those that its data bounds depend on."""
         names = self.owner[loop].parameters.union(mentioned(*self.data_of(loop))) - {loop}
         return sorted(self.owner.keys() & names, key=self.position.__getitem__)

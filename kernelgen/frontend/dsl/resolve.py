@@ -27,14 +27,18 @@ from kernelgen.ir.expr import (
     TypeCast,
     Vector,
     formal_name,
+    has_any,
     map_children,
     rewrite,
     substitute,
     tags_of,
+    variables,
 )
 from kernelgen.ir.functions import ALIASES, CASTS, FUNCTIONS, REDUCTIONS
 from kernelgen.ir.numtype import INDEX, VECTOR_DTYPES, NumType, to_dtype
 from kernelgen.polyhedra.region import Region
+
+_MAY_REDUCE = (Reduction, p.Min, p.Max)
 
 
 class Resolver:
@@ -197,6 +201,8 @@ def may_reduce(node: Expr, loops: Mapping[str, object]) -> bool:
 
 def free_loops(expr: Expr, loops: Mapping[str, object]) -> set[str]:
     """The loops that an expression uses outside reductions over them."""
+    if not has_any(expr, _MAY_REDUCE):
+        return variables(expr) & loops.keys()
     found = set()
 
     def visit(node: Expr) -> Expr | None:
@@ -236,4 +242,4 @@ def bind_reductions(expr: Expr, around: frozenset[str], domains: Domains, place:
         bounds = tuple(bound for bound in iterations.bounds if bound not in domains.of(around).bounds)
         return replace(node, child=child, domain=iterations.region, bounds=bounds)
 
-    return rewrite(expr, visit)
+    return rewrite(expr, visit) if has_any(expr, _MAY_REDUCE) else expr

@@ -222,8 +222,9 @@ class _Reader:
         self.finish(tokens, Statement(assignee, value, self.context, place, tuple(declares)))
 
     def finish(self, tokens: TokenStream, statement: Statement) -> None:
-        context = self.options(tokens, self.context) if tokens.peek().text else self.context
-        self.program.statements.append(replace(statement, context=context))
+        if tokens.peek().text:
+            statement = replace(statement, context=self.options(tokens, statement.context))
+        self.program.statements.append(statement)
 
     def options(self, tokens: TokenStream, context: Context) -> Context:
         tokens.expect("{")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from kernelgen.config import MAX_TEXT_LENGTH
 from kernelgen.errors import KernelgenError, Place
@@ -20,8 +20,7 @@ _TOKEN = re.compile(
 CLOSER = {"(": ")", "[": "]", "{": "}"}
 
 
-@dataclass(frozen=True)
-class Token:
+class Token(NamedTuple):
     kind: str
     text: str
     line: Place
@@ -29,7 +28,7 @@ class Token:
 
     @property
     def place(self) -> Place:
-        return replace(self.line, column=self.column)
+        return Place(self.line.source, self.line.line, self.line.text, self.column)
 
 
 def logical_lines(text: str, source: str) -> Iterator[list[Token]]:
@@ -41,6 +40,8 @@ def logical_lines(text: str, source: str) -> Iterator[list[Token]]:
     for number, line in enumerate(text.splitlines(), 1):
         start = Place(source, number, line)
         for found in _TOKEN.finditer(line):
+            if found.lastgroup == "space":
+                continue
             token = Token(found.lastgroup or "", found[0], start, found.start())
             if token.text in CLOSER:
                 opened.append(token)
@@ -53,7 +54,7 @@ def logical_lines(text: str, source: str) -> Iterator[list[Token]]:
             if token.text == ";" and not opened:
                 yield from [tokens] if tokens else []
                 tokens = []
-            elif token.kind != "space":
+            else:
                 tokens.append(token)
         if tokens and tokens[-1].text == "\\":
             tokens.pop()
@@ -69,19 +70,20 @@ def logical_lines(text: str, source: str) -> Iterator[list[Token]]:
 class TokenStream:
     def __init__(self, tokens: Sequence[Token]) -> None:
         last = tokens[-1]
-        self.tokens = [*tokens, Token("end", "", last.line, last.column + len(last.text))]
+        # The end stands twice, for a look ahead from it.
+        self.tokens = [*tokens, *[Token("end", "", last.line, last.column + len(last.text))] * 2]
         self.position = 0
 
     def peek(self, ahead: int = 0) -> Token:
-        return self.tokens[min(self.position + ahead, len(self.tokens) - 1)]
+        return self.tokens[self.position + ahead]
 
     def advance(self) -> Token:
         token = self.peek()
-        self.position += 1
+        self.position += token.kind != "end"
         return token
 
     def take(self, *texts: str) -> Token | None:
-        return self.advance() if self.peek().text in texts else None
+        return self.advance() if self.tokens[self.position].text in texts else None
 
     def expected(self, what: str) -> KernelgenError:
         found = repr(self.peek().text) if self.peek().text else "the end"
