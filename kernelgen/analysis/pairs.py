@@ -12,6 +12,7 @@ from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.flattened import digits, undivided
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import Expr, data_in, substitute
+from kernelgen.ir.instruction import Independence
 from kernelgen.polyhedra.region import Region, parse_region
 
 FIRST, SECOND = "'1", "'2"
@@ -74,6 +75,11 @@ def _in_step(first: Ref, values: Sequence[Expr], second: Ref, others: Sequence[E
     return region_of(p.LogicalOr((p.Comparison(chunk, "==", other_chunk), *apart)))
 
 
+def _apart(first: Ref, one: Independence, second: Ref, other: Independence) -> Region:
+    """Where two references are in different runs of the kernel of which something was declared."""
+    return Region.everything() - agree(first, one.within, second, other.within)
+
+
 def commute(first: Ref, second: Ref) -> bool:
     """Whether two references belong to atomic updates that give the same in either order."""
     return first.update is not None and first.update is second.update
@@ -86,7 +92,7 @@ def meeting(first: Ref, second: Ref) -> Region:
     for entry in (entry for entry in first.instruction.independence if entry.array is None):
         for twin in second.instruction.independence:
             if twin.declaration == entry.declaration:
-                region &= _in_step(first, entry.values, second, twin.values)
+                region &= _in_step(first, entry.values, second, twin.values) | _apart(first, entry, second, twin)
     if first.depends_on_data or second.depends_on_data:
         for axis in (
             axis for axis, is_affine in enumerate(first.is_affine) if not (is_affine or second.is_affine[axis])
@@ -100,7 +106,7 @@ def meeting(first: Ref, second: Ref) -> Region:
         theirs = {(entry.declaration, entry.array): entry for entry in second.instruction.independence}
         for entry in first.instruction.independence:
             if entry.array == first.name and (other := theirs.get((entry.declaration, entry.array))):
-                region &= agree(first, entry.values, second, other.values)
+                region &= agree(first, entry.values, second, other.values) | _apart(first, entry, second, other)
     return region
 
 

@@ -11,13 +11,12 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_of
 from kernelgen.analysis.pairs import Uses, commute, crosses, meeting, precedes, same
-from kernelgen.codegen.vector_values import step_along
 from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Reduction, access, mentioned, variables, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction, Role
 from kernelgen.ir.kernel import Kernel
-from kernelgen.ir.linear import difference, terms
+from kernelgen.ir.linear import difference, step_along, terms
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
 from kernelgen.schedule.nesting import nesting_rules

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -123,6 +124,11 @@ def autotune(
         n: str(v) for n, v in sizes.items()
     }
     own = [getattr(schedule, "__qualname__", ""), values] if schedule else None
+    if own:
+        # So that an edited schedule does not get the old one's winner.
+        with suppress(KernelgenError):
+            sample = make({name: each[0] for name, each in values.items()})
+            own.append(records.steps_as_data(sample.history[len(typed.history) :]))
     path = records.path_for(
         kernel, target, machine, described, own, [str(step) for step in kernel.history], kernel.options.fastmath
     )

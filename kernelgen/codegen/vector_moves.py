@@ -26,9 +26,8 @@ from kernelgen.codegen.nodes import (
     scoped,
 )
 from kernelgen.codegen.unroll import unrolled
-from kernelgen.codegen.vector_values import step_along
 from kernelgen.ir.data import AddressSpace
-from kernelgen.ir.linear import TRUE, all_of, compare
+from kernelgen.ir.linear import TRUE, all_of, compare, step_along
 
 _LENGTHS = (2, 4, 8, 16)
 _LAZY = ("select", "and", "or")

@@ -30,8 +30,8 @@ from kernelgen.codegen.nodes import (
     subvalues,
     values_in,
 )
-from kernelgen.ir.expr import Expr, substitute, variables
-from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, terms
+from kernelgen.ir.expr import Expr, substitute
+from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, step_along, terms
 
 # Elements this far apart are loaded as whole vectors, and then shuffled together.
 SHORT_STEPS = (2, 3, 4)
@@ -49,13 +49,6 @@ VECTOR_MATH = {
 
 def mask_dtype(dtype: DType) -> DType:
     return np.dtype(f"i{dtype.itemsize}")
-
-
-def step_along(expr: Expr, loop: str) -> int | None:
-    """How far an index moves in one iteration; None if that varies."""
-    found = terms(expr)
-    step = found.pop(p.Variable(loop), 0)
-    return None if loop in variables(*found) else step
 
 
 def memory_step(load: Load, loop: str) -> Expr | None:

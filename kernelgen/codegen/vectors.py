@@ -39,9 +39,9 @@ from kernelgen.codegen.nodes import (
 from kernelgen.codegen.streams import outputs_to_stream, streams_in, with_streams
 from kernelgen.codegen.unroll import reaches, unrolled
 from kernelgen.codegen.vector_moves import with_vector_moves
-from kernelgen.codegen.vector_values import VECTOR_MATH, Masks, Vectorizer, step_along
+from kernelgen.codegen.vector_values import VECTOR_MATH, Masks, Vectorizer
 from kernelgen.ir.expr import Expr
-from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify
+from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify, step_along
 from kernelgen.ir.tags import SEQUENTIAL
 
 # A loop of up to this many vectors is written out, so that its elements can stay in registers.

@@ -65,7 +65,7 @@ def renamed(kernel: Kernel, names: Mapping[str, str], ids: Mapping[str, str]) ->
             pieces={name(loop): piece for loop, piece in old.pieces.items()},
             origin={name(loop): expr(value) for loop, value in old.origin.items()},
             independence=tuple(
-                replace(entry, array=entry.array and name(entry.array), values=tuple(map(expr, entry.values)))
+                replace(entry.map_expressions(expr), array=entry.array and name(entry.array))
                 for entry in old.independence
             ),
         )

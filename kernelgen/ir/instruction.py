@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -54,9 +54,18 @@ class Independence:
     Without an array, it is a fact about chunks: the second value grows whenever the first does.
     """
 
-    declaration: int
+    declaration: str
     array: str | None
     values: tuple[Expr, ...]
+    # If it was said of a called kernel, the loops around the call. It holds within each of their iterations.
+    within: tuple[Expr, ...] = ()
+
+    def map_expressions(self, function: Callable[[Expr], Expr]) -> Independence:
+        return replace(self, values=tuple(map(function, self.values)), within=tuple(map(function, self.within)))
+
+    def of_part(self, part: str, loops: Iterable[str] = ()) -> Independence:
+        """For a kernel that has become a part of another. It says nothing of the other parts."""
+        return replace(self, declaration=f"{part}:{self.declaration}", within=(*map(p.Variable, loops), *self.within))
 
 
 @dataclass(frozen=True, eq=False)

@@ -130,6 +130,13 @@ def compare(left: Expr, relation: str, right: Expr) -> Expr:
     return simplify(p.Comparison(left, relation, right))
 
 
+def step_along(expr: Expr, loop: str) -> int | None:
+    """How far an index moves in one iteration; None if that varies."""
+    found = terms(expr)
+    step = found.pop(p.Variable(loop), 0)
+    return None if loop in variables(*found) else step
+
+
 def loops_first(comparison: p.Comparison, parameters: Container[str]) -> p.Comparison:
     """The same comparison as a person would write it: `16*i + j < n`."""
     found, relation = terms(difference(comparison.left, comparison.right)), comparison.operator

@@ -68,9 +68,7 @@ def substitute_in(instruction: Instruction, values: Mapping[str, Expr]) -> Instr
         instruction.map_expressions(lambda expr: substitute_everywhere(expr, values)),
         domain=substitute_region(instruction.domain, values),
         origin={loop: index(value) for loop, value in instruction.origin.items()},
-        independence=tuple(
-            replace(entry, values=tuple(map(index, entry.values))) for entry in instruction.independence
-        ),
+        independence=tuple(entry.map_expressions(index) for entry in instruction.independence),
     )
 
 

@@ -127,6 +127,7 @@ class _Call:
         call = self.call
         values = [name for name in self.given if name not in self.sizes and self.is_by_value(name)]
         arrays = self.given.keys() - {*values, *self.sizes}
+        passed: dict[str | None, str | None] = {name: parts(element_of(self.given[name]))[0] for name in arrays}
 
         def bound(instruction: Instruction) -> Instruction:
             for name in (
@@ -138,11 +139,10 @@ class _Call:
                 return self.element(name, index) if name in arrays else access(name, index)
 
             instruction = substitute_in(instruction, self.sizes).map_expressions(lambda e: rewrite_accesses(e, edit))
-            independence = tuple(
-                replace(entry, array=parts(element_of(self.given[entry.array]))[0]) if entry.array in arrays else entry
-                for entry in instruction.independence
-            )
-            return replace(instruction, independence=independence)
+            # What is vouched for of one array says nothing of another that the call makes the same.
+            entries = (e for e in instruction.independence if list(passed.values()).count(passed.get(e.array)) < 2)
+            own = (replace(e, array=passed.get(e.array, e.array)).of_part(call.id, call.loops) for e in entries)
+            return replace(instruction, independence=tuple(own))
 
         def sized(temporary: Temporary) -> Temporary:
             shape = (e if e is None else simplify(substitute(e, self.sizes)) for e in temporary.shape or ())

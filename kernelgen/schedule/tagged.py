@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ from kernelgen.analysis.boxes import Unbounded, Window, window
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import Anything, variables
 from kernelgen.ir.instruction import Instruction
-from kernelgen.ir.kernel import Kernel
+from kernelgen.ir.kernel import Kernel, remembered
 from kernelgen.ir.linear import add
 from kernelgen.ir.reindex import Reindexing, reindex, split_loop
 from kernelgen.ir.tags import SEQUENTIAL, Tag
@@ -34,8 +34,17 @@ class Extent:
     size: int | None
 
 
+@remembered(2)
+def _users_by_loop(kernel: Kernel) -> Mapping[str, list[Instruction]]:
+    found = defaultdict(list)
+    for instruction in kernel.instructions:
+        for loop in instruction.loops:
+            found[loop].append(instruction)
+    return found
+
+
 def _users(kernel: Kernel, loop: str) -> list[Instruction]:
-    return [instruction for instruction in kernel.instructions if loop in instruction.loops]
+    return _users_by_loop(kernel).get(loop, [])
 
 
 def loop_window(kernel: Kernel, loop: str) -> Window:

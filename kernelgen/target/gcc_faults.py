@@ -92,7 +92,8 @@ _FAULTS = (
 
 def gcc_faults(program: Program) -> dict[str, tuple[str, ...]]:
     """Each fault that a program could meet, with the switches against it."""
-    return {f"gcc 12's {fault}.": switches for may_meet, switches, fault in _FAULTS if may_meet(program)}
+    programs = (program, *program.subroutines)
+    return {f"gcc 12's {fault}.": switches for may_meet, switches, fault in _FAULTS if any(map(may_meet, programs))}
 
 
 def gcc_workarounds(program: Program) -> Iterator[str]:

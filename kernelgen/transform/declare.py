@@ -196,7 +196,7 @@ def assume_independent(kernel: Kernel, inames: Any, arrays: Any) -> Kernel:
     kernel.require_loops(loops)
     for name in names:
         require_array(kernel, name)
-    entries = tuple(Independence(len(kernel.history), name, tuple(map(p.Variable, loops))) for name in names)
+    entries = tuple(Independence(str(len(kernel.history)), name, tuple(map(p.Variable, loops))) for name in names)
     return kernel.with_meaning().with_instructions(
         replace(i, independence=i.independence + entries) if set(loops) <= set(i.loops) else i
         for i in kernel.instructions

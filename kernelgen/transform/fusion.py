@@ -42,22 +42,11 @@ def _apart(kernels: Sequence[Kernel], suffixes: Sequence[str]) -> list[Kernel]:
     return found
 
 
-def _own_independence(kernel: Kernel, number: int, count: int) -> Kernel:
-    """What is vouched for or known of one of `count` kernels says nothing of the others.
+def _own_independence(kernel: Kernel, number: int) -> Kernel:
+    def apart(instruction: Instruction) -> Instruction:
+        return replace(instruction, independence=tuple(e.of_part(str(number)) for e in instruction.independence))
 
-    The new numbers are negative, so that they differ from those of later steps too.
-    """
-    forms = (kernel, kernel.written)
-    old = sorted({entry.declaration for form in forms for i in form.instructions for entry in i.independence})
-
-    def renumbered(instruction: Instruction) -> Instruction:
-        entries = (
-            replace(entry, declaration=-1 - number - count * old.index(entry.declaration))
-            for entry in instruction.independence
-        )
-        return replace(instruction, independence=tuple(entries))
-
-    return kernel.edited(lambda form: form.with_instructions(map(renumbered, form.instructions)))
+    return kernel.edited(lambda form: form.with_instructions(map(apart, form.instructions)))
 
 
 def _merged(one: ArrayArgument | Scalar, other: ArrayArgument | Scalar) -> ArrayArgument | Scalar:
@@ -145,7 +134,7 @@ def fuse_kernels(kernels: Any, suffixes: Any = None, data_flow: Any = None) -> K
     with budget("fuse_kernels"):
         order = _sequence(kernels, data_flow)
         kernels = _apart(kernels, suffixes or [""] * len(kernels))
-        kernels = [_own_independence(kernel, number, len(kernels)) for number, kernel in enumerate(kernels)]
+        kernels = [_own_independence(kernel, number) for number, kernel in enumerate(kernels)]
         args: dict[str, ArrayArgument | Scalar] = {}
         for arg in (arg for kernel in kernels for arg in kernel.args):
             args[arg.name] = _merged(args[arg.name], arg) if arg.name in args else arg

@@ -114,3 +114,13 @@ def test_stored_results_are_read_with_care(folder):
         assert reason in error_of(tune)
         assert path.read_text() == text
     assert tune(again=True).history[-1].args == ("i", 4)
+
+
+def test_an_edited_schedule_is_tuned_anew(folder):
+    for tag in ("unr", "vec"):
+
+        def schedule(knl, size, tag=tag):
+            return kg.split_iname(knl, "i", size, inner_tag=tag)
+
+        tuned = kg.autotune(KERNEL, arguments(), schedule=schedule, space={"size": [4]}, progress=False)
+        assert str(tuned.tag("i_inner")) == tag

@@ -88,3 +88,13 @@ def test_a_callee_stays_inside_what_it_is_given():
             kg.check, kg.merge([outer, kg.make_function("{[j]: 0<=j<3}", [body], arrays, name="f")])
         )
     assert "on which the place" in error_of(kg.check, caller("out[int(out[0,0]),:] = smooth(a[e,:])"))
+
+
+def test_what_is_vouched_for_in_a_callee_holds_within_one_call():
+    arrays = [kg.GlobalArg("a", float, shape=4), kg.GlobalArg("p", np.int64, shape=4)]
+    callee = kg.make_function("{[i]: 0<=i<4}", "a[p[i]] = 2*a[p[i]] + i", arrays, name="f")
+    caller = kg.make_kernel("{[e,k]: 0<=e<2 and 0<=k<4}", "[k]: a[k] = f([k]: a[k], [k]: p[e,k])")
+    knl = kg.inline_callable_kernel(kg.merge([caller, kg.assume_independent(callee, "i", "a")]), "f")
+    parallel = kg.tag_inames(knl, "f_i:g.0")
+    assert list(run(parallel, a=np.ones(4), p=np.array([[0, 1, 2, 3], [3, 2, 1, 0]]))) == [7, 8, 9, 10]
+    assert "changes the result" in error_of(kg.check, kg.prioritize_loops(knl, "f_i,e"))
