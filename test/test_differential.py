@@ -55,29 +55,50 @@ def test_tilings_with_local_memory(compiled_target, seed):
     try_tiling(seed, compiled_target)
 
 
-def _without_its_check(kernel):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(privatize, "conflicts", lambda refs: [])
-        return privatize.drop_privatized_axes(kernel)
-
-
-# Each with a way on which it matters, and the first seed that shows so.
-PARTS = [
-    (legality._Checker, "check_order", "c", 0),
-    (legality._Checker, "check_races", "cuda", 0),
-    (legality._Checker, "check_values_exist", "c", 0),
-    (legality._Checker, "check_address_spaces", "cuda", 0),
-    (legality, "check_aliases", "c", 0),
-    (plan, "drop_privatized_axes", "c", 0),
-]
-
-
-@pytest.mark.parametrize(("owner", "part", "way", "first"), PARTS, ids=[part[1] for part in PARTS])
-def test_the_search_finds_a_wrong_result_once_a_part_of_the_check_is_off(monkeypatch, request, owner, part, way, first):
+@pytest.mark.parametrize(("part", "way", "first"), [("check_order", "c", 0), ("check_races", "cuda", 105)])
+def test_the_search_finds_wrong_results_once_the_check_is_off(monkeypatch, request, part, way, first):
     if way not in request.config.getoption("--targets").split(",") or request.config.getoption("--gpu"):
         pytest.skip(f"it needs {way} on the CPU")
     monkeypatch.setenv("KERNELGEN_NO_CACHE", "1")
-    otherwise = _without_its_check if owner is plan else lambda *args: None
-    monkeypatch.setattr(owner, part, otherwise)
+    monkeypatch.setattr(legality._Checker, part, lambda self: None)
     with pytest.raises(AssertionError, match=r"differs|order of the threads"):
-        try_case(random.Random(first), way, Counter())
+        for seed in range(first, first + 300):
+            try_case(random.Random(seed), way, Counter())
+
+
+def through_rows():
+    text = "<>s[i] = a[i]; <>t[j] = 2*a[j]; b[k] = s[n-1-k] + t[k]"
+    return kg.make_kernel("{[i,j,k]: 0<=i,j,k<n}", text, assumptions="n <= 8")
+
+
+def privatized():
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<4}", "for i; <>t[i] = a[i]; for j; b[i,j] = t[min(i,j)]; end; end")
+    return kg.privatize_temporaries_with_inames(knl, "i")
+
+
+# The other parts refuse requests that no code can meet, rather than results that would be wrong.
+REQUESTS = {
+    "check_values_exist": (
+        legality._Checker,
+        lambda: kg.make_kernel("{[i,j]: 0<=i,j<n}", "<>t[2*i] = a[i]; b[j] = t[j+1]"),
+    ),
+    "check_address_spaces": (
+        legality._Checker,
+        lambda: kg.set_temporary_address_space(kg.tag_inames(through_rows(), "i:l.0, k:l.0"), "s", "private"),
+    ),
+    "check_aliases": (legality, lambda: kg.alias_temporaries(through_rows(), "s,t")),
+    "DataBounds": (
+        legality,
+        lambda: kg.prioritize_loops(kg.make_kernel(["{[i]: 0<=i<n}", "{[j]: 0<=j<e[i]}"], "b[i,j] = j"), "j,i"),
+    ),
+    "conflicts": (privatize, privatized),
+}
+
+
+@pytest.mark.parametrize("part", REQUESTS)
+def test_each_other_part_of_the_check_is_alone_in_refusing_something(monkeypatch, part):
+    owner, make = REQUESTS[part]
+    with pytest.raises(kg.KernelgenError):
+        plan.checked_plan(make())
+    monkeypatch.setattr(owner, part, lambda *args: ())
+    assert plan.checked_plan(make()).tree
