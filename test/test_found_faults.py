@@ -100,3 +100,17 @@ def test_the_iterations_of_a_loop_that_data_bounds_share_a_row(compiled_target):
     text = "for i, h; for j; <>row[j] = j + y[h]; end; for k; a[i,h] += row[n-1-k]*k; end; end"
     knl = kernel(["i: 0<=i<n", "h: 0<=h<ends[i]", "j,k: 0<=j,k<n"], text)
     assert compare(knl, kg.tag_inames(knl, "i:g.0, j:l.0"), compiled_target)
+
+
+def test_one_lane_works_alone_in_a_loop_with_barriers(compiled_target):
+    # PoCL 3 repeats an update here if it can see that the test of the lane never changes.
+    text = """
+        for i
+            for j, k
+                <>t = a[j+5,k+2]
+                p[j+4] += t + k if i > 1 else q[k+4] % t
+            end
+            p[i+3] += max(m, m)
+        end"""
+    knl = kernel(["i: 0<=i<3", "j: 0<=j<n and j mod 2 = 0", "k: 0<=k<n", "m: 0<=m<n"], text, p=np.int32, q=np.int32)
+    assert compare(knl, kg.split_iname(knl, "m", 9, inner_tag="l.1"), compiled_target)

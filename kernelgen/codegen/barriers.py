@@ -29,12 +29,12 @@ from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add
 
 
-def _synchronises(statement: Statement) -> bool:
+def synchronises(statement: Statement) -> bool:
     return any(isinstance(inner, Sync) for inner in statements_in([statement]))
 
 
 def _guard_between_barriers(guard: Expr, body: Iterable[Statement]) -> Iterator[Statement]:
-    for is_unguarded, run in groupby(body, lambda statement: isinstance(statement, Let) or _synchronises(statement)):
+    for is_unguarded, run in groupby(body, lambda statement: isinstance(statement, Let) or synchronises(statement)):
         statements = tuple(run)
         for statement in statements if is_unguarded else guarded(guard, statements):
             if is_unguarded and isinstance(statement, For):
@@ -54,10 +54,10 @@ def simplify_barriers(program: Program) -> Program:
     """No barrier stands in a branch, and one stands on each side of a loop that holds some."""
 
     def edit(statement: Statement) -> Iterable[Statement]:
-        if isinstance(statement, If) and _synchronises(statement):
+        if isinstance(statement, If) and synchronises(statement):
             assert isinstance(statement.condition, Index) and not statement.otherwise
             return [Block(tuple(_guard_between_barriers(statement.condition.expr, statement.body)))]
-        if isinstance(statement, For) and _synchronises(statement):
+        if isinstance(statement, For) and synchronises(statement):
             return [Sync(fences_global=False), statement, Sync(fences_global=False)]
         return [statement]
 

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
-from kernelgen.codegen.barriers import simplify_barriers
+from kernelgen.codegen.barriers import simplify_barriers, synchronises
 from kernelgen.codegen.nodes import (
+    BOOL,
     Atomic,
     Buffer,
     DType,
+    For,
+    Index,
     Load,
     Op,
     Program,
+    Value,
     statements_in,
 )
 from kernelgen.target.device import C_TYPES, DeviceFunction, DevicePrinter, needs_float64
+from kernelgen.target.expressions import Text
 
 _RESUME = """#ifdef POCL_DEVICE_ADDRESS_BITS
 /* PoCL cannot compile a branch that directly follows a barrier. */
 #define kg_resume() __asm__ volatile("")
 #else
 #define kg_resume()
+#endif"""
+_OPAQUE = """#ifdef POCL_DEVICE_ADDRESS_BITS
+/* PoCL miscompiles some loops with barriers once it sees that a test of the lane never changes. */
+static inline size_t kg_opaque(size_t lane) { volatile size_t copy = lane; return copy; }
+#else
+#define kg_opaque(lane) (lane)
 #endif"""
 
 
@@ -37,6 +49,15 @@ class OpenCLPrinter(DevicePrinter):
 
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
         super().__init__(simplify_barriers(program), has_narrow_indices)
+        loops = (loop for loop in statements_in(program.body) if isinstance(loop, For))
+        self.has_barriers_in_loops = any(map(synchronises, loops))
+
+    def value(self, value: Value) -> Text:
+        text, level = super().value(value)
+        if self.has_barriers_in_loops and isinstance(value, Index) and value.dtype == BOOL and "get_local_id(" in text:
+            self.definitions["kg_opaque"] = _OPAQUE
+            text = re.sub(r"get_local_id\(\d\)", r"kg_opaque(\g<0>)", text)
+        return text, level
 
     def type(self, dtype: DType, lanes: int = 1) -> str:
         return super().type(dtype) + (str(lanes) if lanes > 1 else "")
