@@ -17,6 +17,8 @@ from types import ModuleType
 
 import numpy as np
 
+GROWING = ("one_loop", "many_loops", "one_array", "one_temporary", "many_launches")
+
 
 def one_loop(lp: ModuleType, count: int):
     lines = ["<>t0 = x[i]", *(f"<>t{k} = 2*t{k - 1} + x[i]" for k in range(1, count - 1)), f"y[i] = t{count - 2}"]
@@ -33,6 +35,17 @@ def one_array(lp: ModuleType, count: int):
     lines = [f"y[i,{k + 1}] = 2*y[i,{k}] + x[i]" for k in range(count)]
     knl = lp.make_kernel("{[i]: 0<=i<n}", "\n".join(lines), seq_dependencies=True)
     return lp.tag_inames(lp.add_dtypes(knl, {"x,y": np.float64}), "i:g.0")
+
+
+def one_temporary(lp: ModuleType, count: int):
+    lines = ["for i", "<>t = x[i]", *(f"t = t*t + {k}" for k in range(count - 2)), "y[i] = t", "end"]
+    return lp.add_dtypes(lp.make_kernel("{[i]: 0<=i<n}", lines, seq_dependencies=True), {"x": np.float64})
+
+
+def many_launches(lp: ModuleType, count: int):
+    lines = [f"{'<>' * (k + 1 < count)}x{k + 1}[i{k}] = 2*x{k}[n-1-i{k}] + 1" for k in range(count)]
+    knl = lp.make_kernel([f"{{[i{k}]: 0<=i{k}<n}}" for k in range(count)], lines)
+    return lp.tag_inames(lp.add_dtypes(knl, {"x0": np.float64}), "i*:g.0")
 
 
 def tiled_product(lp: ModuleType, size: int):
@@ -80,15 +93,15 @@ def best(python: str, package: str, case: str, size: int, runs: int) -> dict[str
 
 def main(peer: str | None) -> None:
     for case, size in (("import", 0), ("one_loop", 100), ("many_loops", 100), ("tiled_product", 16)) if peer else ():
-        ours, theirs = (
-            best(*who, case, size, 3)["seconds"] for who in ((sys.executable, "kernelgen"), (peer, "loopy"))
-        )
+        contestants = ((sys.executable, "kernelgen"), (peer, "loopy"))
+        rounds = [[best(*who, case, size, 1)["seconds"] for who in contestants] for _ in range(7)]
+        ours, theirs = map(min, zip(*rounds, strict=True))
         print(
             f"{case:17}{size:6}  {theirs / ours:5.2f} times as fast as loopy ({ours:.3f} and {theirs:.3f} s)",
             flush=True,
         )
     for case, sizes in (
-        *((case, (100, 1000, 10_000)) for case in ("one_loop", "many_loops", "one_array")),
+        *((case, (100, 1000, 10_000)) for case in GROWING),
         ("long_sum", (500, 5000)),
         ("unrolled_product", (12,)),
     ):
