@@ -30,8 +30,8 @@ from kernelgen.codegen.nodes import (
     subvalues,
     values_in,
 )
-from kernelgen.ir.expr import Expr, substitute
-from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, step_along, terms
+from kernelgen.ir.expr import Expr, substitute, walk
+from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, step_along
 
 # Elements this far apart are loaded as whole vectors, and then shuffled together.
 SHORT_STEPS = (2, 3, 4)
@@ -62,11 +62,13 @@ def memory_step(load: Load, loop: str) -> Expr | None:
     return add(0, *steps)
 
 
+def _is_nonlinear(node: Expr) -> bool:
+    return isinstance(node, p.Product) and sum(not isinstance(factor, int) for factor in node.children) > 1
+
+
 def _is_proven(load: Load) -> bool:
     """Whether it is in bounds whatever the conditions on data say."""
-    return all(
-        isinstance(axis, Index) and not any(isinstance(t, p.Product) for t in terms(axis.expr)) for axis in load.index
-    )
+    return all(isinstance(axis, Index) and not any(map(_is_nonlinear, walk(axis.expr))) for axis in load.index)
 
 
 @dataclass(frozen=True)

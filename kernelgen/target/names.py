@@ -31,7 +31,7 @@ _RESERVED = {*_WORDS.split(), *(name + suffix for name in (*FUNCTIONS, "pow") fo
 }
 _RESERVED_SHAPES = re.compile(
     r"""(u?(char|short|int|long|longlong)|float|double|half|quad|bool)(\d+(x\d+)?)?
-      | (kg|omp|cl|CL|CLK|M|FP)_.* | _[_A-Z].* | (Py|cuda|cl)[A-Z_].* | .*_t
+      | (kg|omp|cl|CL|CLK|M|FP)_.* | _[_A-Z].* | (Py|cuda|cl)[A-Z_].* | .*_t | v(load|store)\d+
       | [A-Z0-9]+_[A-Z0-9_]+ | NAN | INFINITY | NULL | EOF | MAXFLOAT | BUFSIZ | W[A-Z]{5,}""",
     re.VERBOSE,
 )

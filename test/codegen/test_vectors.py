@@ -116,3 +116,14 @@ def test_loads_with_short_steps_are_shuffles(dtype, width):
     knl = kg.set_options(kg.tag_inames(written, "i:vec"), vector_bytes=width)
     assert "lane by lane" not in kg.explain(knl)
     assert_keeps_meaning(written, knl, "c", *({"x": random(4 * n, dtype=dtype)} for n in (0, 1, 77)))
+
+
+@pytest.mark.parametrize("index", ["(i*i*i*i)//2", "max(i*i*i*i, 0)"])
+def test_a_load_at_an_unproven_index_waits_for_its_condition(index):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", f"y[i] = a[{index}] if c[i] else 0", [kg.GlobalArg("a", shape=3), ...])
+    assert_keeps_meaning(knl, kg.tag_inames(knl, "i:vec"), "c", {"a": random(3), "c": np.arange(2000) < 2})
+
+
+def test_a_variable_may_be_named_like_a_vector_load(compiled_target):
+    knl = kg.make_kernel("{[i]: 0<=i<4}", "vstore4[i] = vload4[i]")
+    assert_keeps_meaning(knl, kg.tag_inames(knl, "i:vec"), compiled_target, {"vload4": random(4)})
