@@ -185,7 +185,7 @@ class ValueLowering:
         if isinstance(expr, p.If):
             return Op("select", (self.truth(expr.condition), *args), working.dtype), result
         if isinstance(expr, p.Call) and expr.function == p.Variable("ldexp"):
-            args[1] = convert(typed[1][0], np.dtype(np.int32))
+            args[1] = _exponent(typed[1][0])
         if isinstance(expr, p.Call):
             return _call(expr.function.name, args, result.dtype), result  # type: ignore[union-attr]
         if (
@@ -267,6 +267,17 @@ class ValueLowering:
             )
             return const(COMPARISONS[relation](*numbers), BOOL)
         return Op(relation, tuple(convert(value, dtype) for value in values), BOOL)
+
+
+def _exponent(value: Value) -> Value:
+    """As the int that ldexp takes. One that does not fit must saturate, not wrap."""
+    dtype, limits = value.dtype, np.iinfo(np.int32)
+    if isinstance(value, Index) and isinstance(value.expr, int):
+        value = Index(min(max(value.expr, limits.min), limits.max))
+    elif dtype.kind in "iu" and not np.can_cast(dtype, np.int32):
+        value = Op("min", (value, const(limits.max, dtype)), dtype)
+        value = Op("max", (value, const(limits.min, dtype)), dtype) if dtype.kind == "i" else value
+    return convert(value, np.dtype(np.int32))
 
 
 def _call(name: str, args: Sequence[Value], dtype: DType) -> Value:

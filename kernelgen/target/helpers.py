@@ -79,7 +79,7 @@ return $make(($re(a) * ratio + $im(a)) / scale, ($im(a) * ratio - $re(a)) / scal
     "exp": "return $make(exp$f($re(a)) * cos$f($im(a)), $im(a) == 0 ? $im(a) : exp$f($re(a)) * sin$f($im(a)));",
     "log": "return $make(log$f(hypot$f($re(a), $im(a))), atan2$f($im(a), $re(a)));",
     "sqrt": """$R root = sqrt$f(hypot$f($re(a), $im(a)) / 2 + fabs$f($re(a)) / 2);
-if (root == 0) return $make(($R)0, $im(a));
+if (root == 0 || isinf($im(a))) return $make(fabs$f($im(a)), $im(a));
 $R other = $im(a) / (2 * root);
 return $re(a) >= 0 ? $make(root, other) : $make(fabs$f(other), copysign$f(root, $im(a)));""",
     "sin": "return $make(sin$f($re(a)) * cosh$f($im(a)), cos$f($re(a)) * sinh$f($im(a)));",
@@ -90,7 +90,8 @@ return $re(a) >= 0 ? $make(root, other) : $make(fabs$f(other), copysign$f(root, 
 return $make(t * (1 + u * u) / scale, u / (cosh$f($re(a)) * cosh$f($re(a))) / scale);""",
     "tan": """$T turned = $tanh($make(-$im(a), $re(a)));
 return $make($im(turned), -$re(turned));""",
-    "**": """if ($re(a) == 0 && $im(a) == 0) return $make(($R)($re(b) == 0 && $im(b) == 0), ($R)0);
+    "**": """if ($re(b) == 0 && $im(b) == 0) return $make(($R)1, ($R)0);
+if ($re(a) == 0 && $im(a) == 0) return $re(b) > 0 ? $make(($R)0, ($R)0) : $make($re(a) / $re(a), $re(a) / $re(a));
 return $exp($mul(b, $log(a)));""",
     **_POWERS,
 }

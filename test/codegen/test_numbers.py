@@ -191,3 +191,17 @@ def test_guarded_terms_in_an_unrolled_sum(compiled_target):
 def test_terms_in_front_of_an_atomic_target_meet_in_their_own_type(target, update, total):
     knl = kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", f"s[0] = {update} {{atomic}}"), "i:g.0")
     assert run(knl, target, x=np.full(4, 100, np.int8), s=np.ones(1, np.int32)).tolist() == [total]
+
+
+def test_the_exponent_of_ldexp_saturates(compiled_target):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = ldexp(x[i], k[i])")
+    found = kg.compile(knl, compiled_target)(x=np.ones(3), k=np.array([2**32, -(2**32), 3]))
+    assert found.tolist() == [np.inf, 0, 8]
+
+
+def test_complex_powers_of_zero_and_roots_of_infinity(compiled_target):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = a[i]**b[i]; z[i] = sqrt(a[i])")
+    a, b = np.array([0, 0, 0, complex(1, np.inf)]), np.array([-1, 0, 2, 0], complex)
+    y, z = kg.compile(knl, compiled_target)(a=a, b=b)
+    np.testing.assert_array_equal(y, [complex(np.nan, np.nan), 1, 0, 1])
+    assert z.tolist() == np.sqrt(a).tolist()
