@@ -41,7 +41,7 @@ from kernelgen.ir.expr import (
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
-from kernelgen.ir.numtype import INDEX, WEAK_INT
+from kernelgen.ir.numtype import INDEX, WEAK_INT, NumType
 from kernelgen.ir.reindex import substitute_everywhere
 from kernelgen.polyhedra.region import Region
 from kernelgen.signatures import name_list
@@ -162,6 +162,16 @@ def _may_be_weak_integer(kernel: Kernel, definition: Instruction) -> bool:
     return False
 
 
+def _argument_type(kernel: Kernel, definition: Instruction) -> NumType | None:
+    """The type that an argument gives to a weak value, which a temporary would leave weak."""
+    types, value = infer_types(kernel, {}, partial=True), expand_rules(definition.expression)
+    if definition.target not in kernel.arg_dict or not types.keys() >= mentioned(value):
+        return None
+    with contextlib.suppress(TypeMismatch):
+        return NumType(found.dtype) if (found := type_of(value, types)) and found.weak else None
+    return None
+
+
 def _with_uses(form: Kernel, name: str, rules: Mapping[str, RuleUse]) -> Kernel:
     """`rules` has a use for each written reader, over the written loops."""
 
@@ -230,8 +240,9 @@ def assignment_to_subst(
                 raise KernelgenError(f"extra_arguments must be other loops of {definition.id!r}, as it was written")
             formals = {loop: p.Variable(formal_name(rule, loop)) for loop in loops}
             body = _body(definition, formals)
-            if dtype or _may_be_weak_integer(written, definition):
-                body = TypeCast(dtype, body) if dtype else Widened(STORE, body)
+            stored = dtype or _argument_type(written, definition)
+            if stored or _may_be_weak_integer(written, definition):
+                body = TypeCast(stored, body) if stored else Widened(STORE, body)
             uses[definition] = RuleUse(
                 rule, tuple(f.name for f in formals.values()), tuple(map(p.Variable, extra)), body
             )

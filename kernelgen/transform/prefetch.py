@@ -103,10 +103,10 @@ def add_prefetch(
     name = new_name(kernel, temporary_name, f"{stem}_fetch")
     source = kernel.temporary_variables.get(var_name)
     hidden = source.instance_axes if source else 0
-    index = uses[0].coordinates
+    index, nodes = uses[0].coordinates, {use.node for use in uses}
 
     def swept_loops(node: Expr) -> tuple[Expr, ...] | None:
-        return tuple(map(p.Variable, sweep)) if index_of(node) == index else None
+        return tuple(map(p.Variable, sweep)) if index_of(node) is not None and node in nodes else None
 
     def fetched(coordinates: tuple[Expr, ...]) -> Expr:
         if layout == "array":
@@ -121,7 +121,7 @@ def add_prefetch(
             )
         find, hidden = swept_loops, 0
         outer |= variables(*index) & kernel.all_inames() - set(sweep)
-        uses = find_uses(kernel, within, find, var_name)
+        uses = [replace(use, coordinates=tuple(map(p.Variable, sweep))) for use in uses]
     tile = Tile(
         kernel,
         name,

@@ -21,6 +21,7 @@ from kernelgen.ir.expr import (
     data_in,
     formal_name,
     map_children,
+    mentioned,
     rewrite,
     substitute,
     variables,
@@ -34,23 +35,34 @@ from kernelgen.transform.recording import new_name, transform
 
 
 def _unify(
-    template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], is_index: bool = False
+    template: Expr,
+    node: Expr,
+    parameters: Sequence[str],
+    found: dict[str, Expr],
+    data: set[str],
+    is_index: bool = False,
 ) -> bool:
     if isinstance(template, p.Variable) and template.name in parameters:
         return not isinstance(node, Minus) and bool(found.setdefault(template.name, node) == node)
-    if template == node or (is_index and simplify(template) == simplify(node)):
-        return not set(parameters) & variables(template) or _unify_children(template, node, parameters, found, is_index)
-    return _unify_children(template, node, parameters, found, is_index)
+    # Data may wrap, so the order of its terms matters.
+    if template == node or (
+        is_index and data.isdisjoint(mentioned(template, node)) and simplify(template) == simplify(node)
+    ):
+        return not set(parameters) & variables(template) or _unify_children(
+            template, node, parameters, found, data, is_index
+        )
+    return _unify_children(template, node, parameters, found, data, is_index)
 
 
 def _unify_children(
-    template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], is_index: bool
+    template: Expr, node: Expr, parameters: Sequence[str], found: dict[str, Expr], data: set[str], is_index: bool
 ) -> bool:
     shape, other = (map_children(expr, lambda _: 0) for expr in (template, node))
     patterns, children = children_of(template), children_of(node)
     is_index = is_index or isinstance(node, p.Subscript)
     return shape == other and all(
-        _unify(pattern, child, parameters, found, is_index) for pattern, child in zip(patterns, children, strict=True)
+        _unify(pattern, child, parameters, found, data, is_index)
+        for pattern, child in zip(patterns, children, strict=True)
     )
 
 
@@ -60,6 +72,7 @@ def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence
         raise KernelgenError(f"the parameter {min(unused)!r} does not occur in the template {show(template)}")
     formals: Mapping[str, Expr] = {parameter: p.Variable(formal_name(name, parameter)) for parameter in parameters}
     body = substitute(template, formals)
+    data = {*kernel.arrays, *kernel.arg_dict} - kernel.integers
 
     def extract(node: Expr) -> Expr | None:
         found: dict[str, Expr] = {}
@@ -70,7 +83,7 @@ def extract_rule(kernel: Kernel, name: str, template: Expr, parameters: Sequence
         # A product is computed from left to right, so its first factors are a product of their own.
         is_longer = isinstance(template, p.Product) and isinstance(node, p.Product)
         rest = node.children[len(template.children) :] if is_longer else ()
-        if not _unify(template, p.Product(node.children[: -len(rest)]) if rest else node, parameters, found):
+        if not _unify(template, p.Product(node.children[: -len(rest)]) if rest else node, parameters, found, data):
             return None
         use = RuleUse(
             name, tuple(formal.name for formal in formals.values()), tuple(found[n] for n in parameters), body

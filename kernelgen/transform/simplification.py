@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import pymbolic.primitives as p
@@ -113,10 +114,12 @@ def _collected(form: Kernel, name: str, axes: Sequence[int], types: Mapping[str,
     def known_type(expr: Expr) -> NumType | None:
         return type_of(expr, types) if types.keys() >= mentioned(expr) else None
 
-    # A product that starts in integers may wrap, and so cannot be regrouped.
-    products = (_factors(term) for writer in writers for term in _increments(writer))
-    starts = (known_type(p.Product(tuple(factors[:2]))) for factors in products if len(factors) > 1)
-    if any(start and start.kind in "biu" and not start.weak for start in starts):
+    def may_wrap(factors: Sequence[Expr]) -> bool:
+        """Whether it may multiply integers of a fixed width before it meets a float."""
+        leading = list(takewhile(lambda found: not found or found.kind not in "fc", map(known_type, factors)))
+        return len(leading) > 1 and not all(found and found.weak for found in leading)
+
+    if any(may_wrap(_factors(term)) for writer in writers for term in _increments(writer)):
         return form
     coordinates = {axis: p.Variable(f"'axis{axis}") for axis in axes}
 
@@ -175,6 +178,7 @@ def collect_common_factors_on_increment(kernel: Kernel, var_name: str, vary_by_a
 
     A factor may depend on the indices at `vary_by_axes`. This regroups floating-point sums, so it
     does its work only under the option `fastmath`, and needs the temporary's dtype to be known.
+    It changes nothing if a term may start with a product of integers, as when its factors' dtypes are unknown.
     """
     if len(name_list(var_name)) != 1:
         raise KernelgenError(f"var_name must name one temporary, not {var_name!r}")

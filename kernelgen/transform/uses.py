@@ -60,12 +60,14 @@ def find_uses(kernel: Kernel, within: str | None, find: Finder, source: str | No
 
 
 def redirect_uses(tile: Tile, find: Finder) -> list[Instruction]:
-    served = {(use.instruction, use.scope.rules, use.coordinates) for use in tile.uses}
+    served = {(use.instruction, use.scope.rules, use.node, use.coordinates) for use in tile.uses}
 
     def redirected(instruction: Instruction) -> Instruction:
         def redirect(node: Expr, scope: Scope) -> Expr | None:
             coordinates = find(node)
-            if coordinates is None or (instruction, scope.rules, tuple(map(scope.resolve, coordinates))) not in served:
+            if coordinates is None:
+                return None
+            if (instruction, scope.rules, node, tuple(map(scope.resolve, coordinates))) not in served:
                 return None
             return tile.element_at([expand_rules(c) for c in coordinates])
 

@@ -286,3 +286,31 @@ def test_fused_kernels_keep_their_own_callees():
 )
 def test_mistakes_get_an_error_of_ours(mistake):
     error_of(mistake, kg.make_kernel(LINE, "<>t = a[i]; y[i] = t"))
+
+
+@pytest.mark.parametrize("term", ["p[i]*p[i]*w", "w*p[i]", "n*2*p[i]*w"])
+def test_factors_of_unknown_dtypes_may_wrap(term):
+    knl = kg.make_kernel(LINE, f"<float64>t = 0; t = t + {term}; y = t", seq_dependencies=True)
+    knl = kg.set_options(knl, fastmath=True)
+    collected = kg.collect_common_factors_on_increment(knl, "t")
+    assert_keeps_meaning(knl, collected, "c", {"w": np.int8(3), "p": np.full(4, 100, np.int8)})
+
+
+def test_a_prefetch_by_loops_finds_reads_through_a_rules_parameter():
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<n}", "f(p, q) := a[p] - 2*a[q]\ny[i,j] = f(i, j)*f(j, i) + a[j]")
+    packed = kg.add_prefetch(knl, "a", "j", layout="loops")
+    assert_keeps_meaning(knl, packed, "c", *calls("a"))
+
+
+@pytest.mark.parametrize("value", ["i", "0.1*i"])
+def test_a_rule_for_an_argument_is_not_weak(value):
+    knl = kg.make_kernel(LINE, f"t[i] = {value}; y[i] = t[i]*x[i]")
+    x = random(5, dtype=np.float32)
+    assert_same(kg.compile(kg.assignment_to_subst(knl, "t"))(x=x), kg.compile(knl, "reference")(x=x).y)
+
+
+def test_a_template_does_not_regroup_an_index_from_data():
+    text = "y[i] = a[k[i] + 1 + i] - a[k[i] + i + 1]"
+    knl = kg.make_kernel(LINE, text, [kg.GlobalArg("a", shape=300), ...])
+    extracted = kg.extract_subst(knl, "f", "a[k[i] + i + 1]")
+    assert_keeps_meaning(knl, extracted, "c", {"a": random(300), "k": np.full(2, 255, np.uint8)})
