@@ -52,6 +52,7 @@ class _Duty:
     written: Instruction
     phase: int
     region: Region
+    is_certain: bool = True
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class _Requirement:
     second: Ref
     region: Region
     written: tuple[Instruction, Instruction] | None = None
+    is_certain: bool = True
 
 
 class _Checker:
@@ -91,7 +93,7 @@ class _Checker:
                     link = meeting(own, ref) & duty.region.renamed({n: n + SECOND for n in ref.scope.loops})
                     link = link.without([n for n in link.names if n.endswith(SECOND) or n.startswith("#")])
                     link = link.renamed({loop + FIRST: loop for loop in instruction.loops})
-                    duties.append(_Duty(duty.written, duty.phase, link))
+                    duties.append(_Duty(duty.written, duty.phase, link, duty.is_certain and ref.is_certain))
         return duties
 
     def _unwritten(self, name: str) -> Mapping[str, Region]:
@@ -143,7 +145,8 @@ class _Checker:
                     earlier = precedes(loops, (rank[a.written.id], a.phase) < (rank[b.written.id], b.phase))
                     region = met & with_side(a.region, first.instruction, a.written, FIRST)
                     region &= with_side(b.region, second.instruction, b.written, SECOND)
-                    yield _Requirement(first, second, region & earlier, (a.written, b.written))
+                    is_certain = a.is_certain and b.is_certain
+                    yield _Requirement(first, second, region & earlier, (a.written, b.written), is_certain)
 
     def _has_value(self, read: Ref) -> Region:
         """Where a read of a temporary follows a write in written order, and so has a value to keep."""
@@ -174,7 +177,10 @@ class _Checker:
 
     def _refuse(self, requirement: _Requirement, region: Region, reason: str) -> Violation:
         first, second = requirement.first, requirement.second
-        return Violation(describe_pair(self.kernel, first, second, region, requirement.written) + reason)
+        pair = describe_pair(self.kernel, first, second, region, requirement.written)
+        if not requirement.is_certain and first.is_certain and second.is_certain:
+            pair += "This is conservative: a copy serves an access whose condition or index may have any value.\n"
+        return Violation(pair + reason)
 
     def overtaking(self, one: Instruction, other: Instruction) -> Region:
         """Where the other now runs first, if all loops run in order."""

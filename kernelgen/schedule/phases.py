@@ -93,6 +93,11 @@ def _with_step(kernel: Kernel, barrier: Instruction, loop: str, step: str) -> Ke
 def _with_instances(kernel: Kernel, axes: Mapping[str, Sequence[str]]) -> Kernel:
     def edited(instruction: Instruction) -> Instruction:
         def edit(name: str, index: tuple[Expr, ...]) -> Expr:
+            for loop in (loop for loop in axes.get(name, ()) if loop not in instruction.origin):
+                raise IllegalTransformError(
+                    f"a copy changes the result of kernel {kernel.name!r}\n  {kernel.shown(instruction)}\n"
+                    f"Each iteration of {loop} keeps its own {name} across a barrier, and this serves several of them."
+                )
             return access(name, (*(instruction.origin[loop] for loop in axes.get(name, ())), *index))
 
         return instruction.map_expressions(lambda expr: rewrite_accesses(expr, edit))
@@ -112,12 +117,7 @@ def _private_axes(kernel: Kernel, phased: Order, ended: Collection[str]) -> dict
         if temporary and not temporary.table and not temporary.is_accumulator:
             (web,) = Liveness(written, unbroken, refs).webs(may_split=False)
             shared = phased.shared(*(ref.instruction.id for ref in refs))
-            users = [ref.instruction for ref in refs_by_variable(kernel).get(name, ())]
-            axes[name] = [
-                loop
-                for loop in needed_axes(web, written)
-                if (loop in ended or loop not in shared) and all(loop in user.origin for user in users)
-            ]
+            axes[name] = [loop for loop in needed_axes(web, written) if loop in ended or loop not in shared]
     return axes
 
 
