@@ -18,6 +18,7 @@ class Picks:
         self.knl, self.target, self.any = knl, target, rng.choice
         instruction, other = rng.choice(knl.instructions), rng.choice(knl.instructions)
         self.id, self.own, self.other = instruction.id, f"id:{instruction.id}", f"id:{other.id}"
+        self.following = f"id:{knl.instructions[(knl.instructions.index(instruction) + 1) % len(knl.instructions)].id}"
         self.within = rng.choice([None, None, None, self.own])
         every_loop = sorted(knl.all_inames()) or ["none"]
         self.loops = list(instruction.all_loops) or every_loop
@@ -103,7 +104,6 @@ TRANSFORMS = [
     ("simplify_indices", 1, lambda k, p: kg.simplify_indices(k)),
     ("preprocess_kernel", 1, lambda k, p: kg.preprocess_kernel(k)),
     ("infer_unknown_types", 1, lambda k, p: kg.infer_unknown_types(k)),
-    ("map_instructions", 1, lambda k, p: kg.map_instructions(k, p.own, _with_true_predicate)),
     ("replace_instruction_ids", 0.5, lambda k, p: kg.replace_instruction_ids(k, {p.id: ["renamed"]})),
     ("tag_instructions", 0.5, lambda k, p: kg.tag_instructions(k, "label", p.own)),
     ("add_nosync", 0.5, lambda k, p: kg.add_nosync(k, "any", p.own, p.other, force=True)),
@@ -114,10 +114,11 @@ TRANSFORMS = [
 # After one of these, the kernel has a new meaning, new arguments or fewer sizes.
 DECLARATIONS = [
     ("redefine", 1, lambda k, p: kg.redefine(k)),
-    ("add_barrier", 2, lambda k, p: kg.add_barrier(
-        k, p.own, p.other, synchronization_kind=p.any(["global", "local"]), within_inames=frozenset())),
+    ("add_barrier", 6, lambda k, p: kg.add_barrier(
+        k, p.own, p.following, synchronization_kind=p.any(["global", "local"]), within_inames=p.loops[: p.size % 2])),
     ("add_inames_to_insn", 1, lambda k, p: kg.add_inames_to_insn(k, p.far, p.own)),
     ("remove_inames_from_insn", 1, lambda k, p: kg.remove_inames_from_insn(k, frozenset([p.loop]), p.own)),
+    ("map_instructions", 1, lambda k, p: kg.map_instructions(k, p.own, _with_true_predicate)),
     ("add_dependency", 1, lambda k, p: kg.add_dependency(k, p.own, p.other)),
     ("set_instruction_priority", 1, lambda k, p: kg.set_instruction_priority(k, p.own, 3)),
     ("remove_instructions", 1, lambda k, p: kg.remove_instructions(k, {p.id})),

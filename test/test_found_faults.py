@@ -114,3 +114,37 @@ def test_one_lane_works_alone_in_a_loop_with_barriers(compiled_target):
         end"""
     knl = kernel(["i: 0<=i<3", "j: 0<=j<n and j mod 2 = 0", "k: 0<=k<n", "m: 0<=m<n"], text, p=np.int32, q=np.int32)
     assert compare(knl, kg.split_iname(knl, "m", 9, inner_tag="l.1"), compiled_target)
+
+
+def test_a_vector_does_not_load_by_an_unchecked_index_where_its_condition_fails():
+    arguments = [kg.GlobalArg("a", float, shape=3), ...]
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = a[int64(60000*i)] if c[i] else 0", arguments)
+    y = kg.compile(kg.tag_inames(knl, "i:vec"))(a=np.ones(3), c=np.arange(20000) < 1)
+    assert (y[0], y[1:].any()) == (1, False)
+
+
+def test_the_part_of_an_array_that_a_call_takes_is_not_packed():
+    double = kg.make_function("{[j]: 0<=j<3}", "v[j] = 2*u[j]", name="double_row")
+    knl = kg.merge([kg.make_kernel("{[i,k]: 0<=i<n and 0<=k<3}", "[k]: b[i,k] = double_row([k]: a[i,k])"), double])
+    with pytest.raises(kg.KernelgenError, match="inline it first"):
+        kg.add_prefetch(knl, "a", "i", layout="loops")
+
+
+def test_an_automatic_schedule_has_no_groups_inside_a_loop_that_data_bounds(compiled_target):
+    text = """for i, h
+        <>t = sum(k, y[k+4] if p[k+4] > 0 and i < n-2 else k)
+        a[n-h+5,i//2] += t*y[at[h]]*(y[i+4] >> (t & 7))
+        <>u = b[i+4,h+4]
+        end
+        for i, g; <>v = b[g+4,i+4]; end
+        x[4,4] = 1"""
+    knl = kernel(["i: 0<=i<n", "h: 0<=h<ends[i+1]", "g: ends[i]<=g<ends[i+1]", "k: 0<=k<n"], text)
+    assert compare(knl, kg.auto_schedule(knl, compiled_target, {"n": 40}), compiled_target)
+
+
+@pytest.mark.parametrize("copy", [kg.add_prefetch, kg.buffer_array])
+def test_one_copy_cannot_serve_the_temporaries_that_iterations_keep_across_a_barrier(copy):
+    text = "for i; <>t[j] = y[i] + j; p[i] = t[0] {id=before}; q[i] = t[1] + p[n-1-i] {id=after}; end"
+    knl = kg.add_barrier(kernel(["i: 0<=i<n", "j: 0<=j<2"], text), "id:before", "id:after", within_inames=frozenset())
+    with pytest.raises(kg.IllegalTransformError, match="keeps its own t across a barrier"):
+        kg.check(copy(knl, "t", "i", within="id:after", default_tag=None))

@@ -16,7 +16,7 @@ _SENTENCE = re.compile(
     re.M,
 )
 # A witness has small iterations, but it does not say for which size.
-_SIZES = (*range(24), 40, 70, 140, 300)
+_SIZES = (*range(64), 70, 140, 300)
 
 
 class _Endless(Exception):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import Launch, Loop, Node, instructions_in, loops_in
+from kernelgen.analysis.tree import Launch, Loop, Node, Order, instructions_in, loops_in
 from kernelgen.codegen.bounds import range_of
 from kernelgen.codegen.branches import is_flag_test
 from kernelgen.codegen.loops import LoopGenerator, Site
@@ -33,6 +33,7 @@ from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.linear import add, all_of, compare, difference
 from kernelgen.ir.tags import Tag
 from kernelgen.polyhedra.region import Region
@@ -47,6 +48,11 @@ _FILLED_GROUP = 256
 def hardware_index(tag: Tag) -> Expr:
     """The number of the running group or lane. The printers know these names."""
     return p.Variable(f"'{tag}")
+
+
+def sees_data(kernel: Kernel, order: Order, loop: Loop) -> bool:
+    """The host, which counts the groups, does not."""
+    return kernel.tag(loop.name).kind != "g" and loop in loops_in(order.launch[loop.instructions[0].id].body)
 
 
 class DeviceLoopGenerator(LoopGenerator):
@@ -67,9 +73,7 @@ class DeviceLoopGenerator(LoopGenerator):
         return (tag.is_unrolled or tag.kind == "vec") if self.loops_over_lanes else super().wants_full(loop)
 
     def may_read_in_front(self, loop: Loop) -> bool:
-        """The host, which counts the groups, does not see the data."""
-        launch = self.order.launch[loop.instructions[0].id]
-        return self.kernel.tag(loop.name).kind != "g" and loop in loops_in(launch.body)
+        return sees_data(self.kernel, self.order, loop)
 
     def is_on_host(self, node: Node) -> bool:
         return isinstance(node, Launch) or (isinstance(node, Loop) and any(map(self.is_on_host, node.body)))

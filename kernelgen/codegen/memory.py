@@ -80,9 +80,10 @@ class Memory:
                 for axis in kept.axes
             )
         lowered: list[Value] = []
-        for position, extent in zip(index, buffer.shape, strict=True):
+        affine = [is_affine(position, self.kernel.integers) for position in index]
+        for position, extent, is_known in zip(index, buffer.shape, affine, strict=True):
             value = self.values.index(position)
-            is_proven = is_affine(position, self.kernel.integers) and (
+            is_proven = is_known and (
                 self.open_loops.isdisjoint(variables(position)) or (kept and kept.axes[len(lowered)].window.base != 0)
             )
             if self.kernel.options.check_bounds and not is_proven and position != Anything():
@@ -90,4 +91,4 @@ class Memory:
                 number = self.checks.setdefault(what, FIRST_CHECK + len(self.checks))
                 value = Op("checked", (convert(value, INT64), Index(extent), Index(number)), INT64)
             lowered.append(value)
-        return Load(buffer, tuple(lowered), buffer.dtype)
+        return Load(buffer, tuple(lowered), buffer.dtype, is_affine=all(affine))

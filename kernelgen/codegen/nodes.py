@@ -71,6 +71,8 @@ class Load:
     fields: tuple[str, ...] = ()
     # Whether a store to it may pass the caches by.
     is_streamed: bool = False
+    # Whether the bounds check has seen its index, so that it is inside whatever the conditions on data say.
+    is_affine: bool = True
 
 
 @dataclass(frozen=True)

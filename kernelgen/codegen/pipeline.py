@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from kernelgen.analysis.tree import Loop, Order
 from kernelgen.analysis.types import infer_types, type_of
-from kernelgen.codegen.device_loops import DeviceLoopGenerator
+from kernelgen.codegen.device_loops import DeviceLoopGenerator, sees_data
 from kernelgen.codegen.loops import LoopGenerator
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import Allocation, Declare, Let, Program, Statement, Var, const
@@ -30,6 +30,7 @@ from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.subroutine import Subroutine
 from kernelgen.polyhedra.budget import budget
+from kernelgen.schedule.data_bounds import DataBounds
 from kernelgen.schedule.device import arrange_for_device
 from kernelgen.schedule.in_place import accumulate_in_place
 from kernelgen.schedule.plan import Plan
@@ -77,7 +78,10 @@ def arrange(plan: Plan, machine: Machine, types: Mapping[str, NumType] | None) -
     if types:
         plan = accumulate_in_place(plan, types, machine.is_device)
     if machine.is_device:
-        return arrange_for_device(plan, types)
+        plan, storage = arrange_for_device(plan, types)
+        # This refuses, so that the automatic scheduler learns of it in time.
+        DataBounds(plan.kernel, order := Order(plan.tree), functools.partial(sees_data, plan.kernel, order))
+        return plan, storage
     if types:
         plan = lanes_as_vectors(plan, types)
     order = Order(plan.tree)

@@ -30,7 +30,7 @@ from kernelgen.codegen.nodes import (
     subvalues,
     values_in,
 )
-from kernelgen.ir.expr import Expr, substitute, walk
+from kernelgen.ir.expr import Expr, substitute
 from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, step_along
 
 # Elements this far apart are loaded as whole vectors, and then shuffled together.
@@ -62,13 +62,8 @@ def memory_step(load: Load, loop: str) -> Expr | None:
     return add(0, *steps)
 
 
-def _is_nonlinear(node: Expr) -> bool:
-    return isinstance(node, p.Product) and sum(not isinstance(factor, int) for factor in node.children) > 1
-
-
 def _is_proven(load: Load) -> bool:
-    """Whether it is in bounds whatever the conditions on data say."""
-    return all(isinstance(axis, Index) and not any(map(_is_nonlinear, walk(axis.expr))) for axis in load.index)
+    return load.is_affine and all(isinstance(axis, Index) for axis in load.index)
 
 
 @dataclass(frozen=True)

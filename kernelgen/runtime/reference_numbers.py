@@ -78,11 +78,16 @@ def identity(reduction: str, of: NumType) -> Any:
     return cast(int(reduction in ("product", "all")), of)
 
 
+def _bounded(power: Any) -> int:
+    """NumPy takes only exponents of 32 bits, and any beyond these gives the same."""
+    return max(-(2**20), min(int(power), 2**20))
+
+
 @functools.cache
 def math_function(name: str) -> Callable[..., Any]:
     """NumPy's function where it agrees with C's, and else the C library's own."""
     if name in ("rsqrt", "ldexp"):
-        return (lambda x: 1 / np.sqrt(x)) if name == "rsqrt" else (lambda x, power: np.ldexp(x, int(power)))
+        return (lambda x: 1 / np.sqrt(x)) if name == "rsqrt" else (lambda x, power: np.ldexp(x, _bounded(power)))
     numpy_name = {value: key for key, value in ALIASES.items() if key.startswith("arc")}.get(name, name)
     if name not in ("round", "remainder") and hasattr(np, numpy_name):
         function: Callable[..., Any] = getattr(np, numpy_name)

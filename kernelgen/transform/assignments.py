@@ -205,7 +205,8 @@ def assignment_to_subst(
     for i: t[i] = a[i]**2               t_subst(i) := a[i]**2
     for j: b[j] = t[j+1] - t[j]    ->   for j: b[j] = t_subst(j+1) - t_subst(j)
 
-    If no read is left, the assignment and the variable go, even if that is an argument.
+    If no read is left, the assignment and the variable go, even if that is an argument. An argument
+    without a declared dtype is taken to have that of the assigned value.
     """
     require_array(kernel, lhs_name)
     require_stageable(kernel, lhs_name)

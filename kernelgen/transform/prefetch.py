@@ -11,6 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import to_address_space
 from kernelgen.ir.expr import (
+    SWEPT,
     Expr,
     access,
     mentioned,
@@ -119,6 +120,8 @@ def add_prefetch(
             raise KernelgenError(
                 f"layout='loops' needs all reads of {var_name!r} to have one index, inside all swept loops"
             )
+        if not variables(*index).isdisjoint(SWEPT):
+            raise KernelgenError(f"layout='loops' cannot copy what a call takes of {var_name!r}; inline it first")
         find, hidden = swept_loops, 0
         outer |= variables(*index) & kernel.all_inames() - set(sweep)
         uses = [replace(use, coordinates=tuple(map(p.Variable, sweep))) for use in uses]
