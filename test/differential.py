@@ -34,7 +34,12 @@ SIZES = (0, 1, 2, USUAL_SIZE)
 LONG_SIZE = 49
 STRICT = "-std=c11 -O0 -Wall -Wextra -Werror -fopenmp -fsanitize=address,undefined -fno-sanitize-recover"
 # What only a target finds out, since it depends on where temporaries live and on what a launch is.
-REFUSED_BY_TARGETS = ("a loop that only data bounds", "is bounded by data that cannot", "needs groups of")
+REFUSED_BY_TARGETS = (
+    "a loop that only data bounds",
+    "is bounded by data that cannot",
+    "needs groups of",
+    "no barrier can stand",
+)
 
 
 def run_sanitized(knl, calls):

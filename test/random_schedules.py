@@ -5,6 +5,7 @@ import contextlib
 from random_kernels import has_floats
 
 import kernelgen as kg
+from kernelgen.ir.expr import variables
 
 # The size that every assumption allows.
 USUAL_SIZE = 7
@@ -133,10 +134,22 @@ DECLARATIONS = [
 ]  # fmt: skip
 
 
+def _phases(knl):
+    """A written barrier ends a phase of the parallel loops around it, so those are part of the meaning."""
+    return [
+        (barrier.id, barrier.origin, loop)
+        for barrier in knl.instructions
+        if barrier.is_barrier
+        for loop in barrier.loops
+        if knl.tag(loop).is_parallel and loop not in variables(barrier.expression)
+    ]
+
+
 def random_step(rng, knl, target):
     """The kernel after one more step, and whether that was a declaration; None if it did not apply."""
     entries = [*TRANSFORMS, *DECLARATIONS]
     (entry,) = rng.choices(entries, [weight for _, weight, _ in entries])
     with contextlib.suppress(kg.KernelgenError):
         changed = entry[2](knl, Picks(rng, knl, target))
-        return (changed, entry in DECLARATIONS) if changed.instructions else None
+        is_declaration = entry in DECLARATIONS or _phases(changed) != _phases(knl)
+        return (changed, is_declaration) if changed.instructions else None

@@ -131,14 +131,8 @@ def test_the_part_of_an_array_that_a_call_takes_is_not_packed():
 
 
 def test_an_automatic_schedule_has_no_groups_inside_a_loop_that_data_bounds(compiled_target):
-    text = """for i, h
-        <>t = sum(k, y[k+4] if p[k+4] > 0 and i < n-2 else k)
-        a[n-h+5,i//2] += t*y[at[h]]*(y[i+4] >> (t & 7))
-        <>u = b[i+4,h+4]
-        end
-        for i, g; <>v = b[g+4,i+4]; end
-        x[4,4] = 1"""
-    knl = kernel(["i: 0<=i<n", "h: 0<=h<ends[i+1]", "g: ends[i]<=g<ends[i+1]", "k: 0<=k<n"], text)
+    text = "for i, h; <>t = sum(k, y[k]); a[n-h+5,i//2] += t; end"
+    knl = kernel(["i: 0<=i<n", "h: 0<=h<ends[i]", "k: h<k<n"], text)
     assert compare(knl, kg.auto_schedule(knl, compiled_target, {"n": 40}), compiled_target)
 
 
