@@ -142,3 +142,18 @@ def test_one_copy_cannot_serve_the_temporaries_that_iterations_keep_across_a_bar
     knl = kg.add_barrier(kernel(["i: 0<=i<n", "j: 0<=j<2"], text), "id:before", "id:after", within_inames=frozenset())
     with pytest.raises(kg.IllegalTransformError, match="keeps its own t across a barrier"):
         kg.check(copy(knl, "t", "i", within="id:after", default_tag=None))
+
+
+def in_phases(prepare):
+    text = "for e, i; p[i] = a[e,i] + q[i] {id=before}; q[i] = 2*q[i] + p[3-i] {id=after}; end"
+    knl = prepare(kernel(["e: 0<=e<3", "i: 0<=i<4"], text))
+    return kg.add_barrier(knl, "id:before", "id:after", within_inames="e")
+
+
+@pytest.mark.parametrize("prepare", [lambda knl: knl, lambda knl: kg.prioritize_loops(knl, "e,i")])
+def test_later_transforms_do_not_change_which_loops_a_barrier_cuts(prepare):
+    knl = in_phases(prepare)
+    assert compare(knl, kg.skew(knl, "i", "e"), "c")
+    assert compare(knl, kg.map_domain(knl, "{[e,i] -> [u,v]: u = e and v = i + e}"), "c")
+    with pytest.raises(kg.IllegalTransformError, match="join_inames"):
+        kg.check(kg.join_inames(knl, ["e", "i"]))

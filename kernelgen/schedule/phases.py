@@ -44,12 +44,22 @@ def cut_at_barriers(tree: Sequence[Node], ended: Mapping[str, Collection[str]]) 
     return map_instructions(tree, lambda instruction: None if instruction.marker else instruction)
 
 
-def _ended_loops(kernel: Kernel, barrier: Instruction) -> set[str]:
+def _parallel_loops(kernel: Kernel, barrier: Instruction) -> set[str]:
     tags = {loop: kernel.tag(loop) for loop in barrier.loops}
-    parallel = (
-        loop for loop, tag in tags.items() if tag.is_parallel and (tag.kind, barrier.marker) != ("g", "lbarrier")
+    return {loop for loop, tag in tags.items() if tag.is_parallel and (tag.kind, barrier.marker) != ("g", "lbarrier")}
+
+
+def _sources(barrier: Instruction, loops: Collection[str]) -> set[str]:
+    """The written loops that these present ones come from."""
+    return {loop for loop, value in barrier.origin.items() if not variables(value).isdisjoint(loops)}
+
+
+def _cutting(form: Kernel, cuts: Mapping[str, Collection[str]]) -> Kernel:
+    """With barriers that name the loops they cut."""
+    return form.with_instructions(
+        replace(i, expression=Marker(i.marker or "", tuple(map(p.Variable, sorted(cuts[i.id]))))) if i.id in cuts else i
+        for i in form.instructions
     )
-    return variables(barrier.expression).union(parallel)
 
 
 def _with_step(kernel: Kernel, barrier: Instruction, loop: str, step: str) -> Kernel:
@@ -62,7 +72,7 @@ def _with_step(kernel: Kernel, barrier: Instruction, loop: str, step: str) -> Ke
     inverse = multiply(sign, least(relation, step))
     if p.Variable(step) not in terms(value) or not relation <= equal([(step, multiply(sign, inverse))]):
         raise IllegalTransformError(
-            f"the barrier {barrier.id!r} is inside {step!r} and a parallel loop that both come from {loop!r}, "
+            f"the barrier {barrier.id!r} is inside {step!r} and a loop that it ends, which both come from {loop!r}, "
             "but not by splits alone, so its phases are not known"
         )
     name = written.name_generator()(f"{loop}_phase")
@@ -88,6 +98,28 @@ def _with_step(kernel: Kernel, barrier: Instruction, loop: str, step: str) -> Ke
 
     meaning = written.with_instructions(stepped(i) if i.id in members else i for i in written.instructions)
     return replace(kernel.with_instructions(map(traced, kernel.instructions)), meaning=meaning)
+
+
+def _with_steps(kernel: Kernel, key: str, written: Collection[str], present: set[str]) -> Kernel:
+    """Where a barrier ends only the `present` parts of `written` loops, the other parts stay around it."""
+    barrier = kernel.id_to_insn[key]
+    ended = _sources(barrier, present)
+    whole = variables(*(value for loop, value in barrier.origin.items() if loop not in ended))
+    for loop in sorted(written):
+        weights = terms(barrier.origin[loop])
+        steps = variables(barrier.origin[loop]).intersection(barrier.loops) - present - whole
+        for step in sorted(steps, key=lambda step: (-abs(weights.get(p.Variable(step), 0)), step)):
+            kernel = _with_step(kernel, kernel.id_to_insn[key], loop, step)
+    return kernel
+
+
+def with_cut_as_meaning(kernel: Kernel, key: str) -> Kernel:
+    """Enter in the meaning which loops a new barrier cuts, so that no later transform can change that."""
+    barrier = kernel.id_to_insn[key]
+    cut = variables(barrier.expression)
+    written = _sources(barrier, cut)
+    kernel = _with_steps(kernel, key, written, cut | _parallel_loops(kernel, barrier))
+    return replace(kernel, meaning=_cutting(kernel.written, {key: written}))
 
 
 def _with_instances(kernel: Kernel, axes: Mapping[str, Sequence[str]]) -> Kernel:
@@ -127,20 +159,16 @@ def with_phases(kernel: Kernel) -> Kernel:
         return kernel
     kernel = kernel.with_meaning()
     ended: dict[str, set[str]] = {}
-    markers = {}
+    cuts = {}
     for key in [instruction.id for instruction in kernel.instructions if instruction.is_barrier]:
         barrier = kernel.id_to_insn[key]
-        present = _ended_loops(kernel, barrier)
-        markers[key] = Marker(barrier.marker or "", tuple(map(p.Variable, sorted(present))))
-        ended[barrier.written_id] = {loop for loop, value in barrier.origin.items() if variables(value) & present}
-        whole = variables(*(value for loop, value in barrier.origin.items() if loop not in ended[barrier.written_id]))
-        for loop in sorted(ended[barrier.written_id]):
-            weights = terms(barrier.origin[loop])
-            steps = variables(barrier.origin[loop]).intersection(barrier.loops) - present - whole
-            for step in sorted(steps, key=lambda step: (-abs(weights.get(p.Variable(step), 0)), step)):
-                kernel = _with_step(kernel, kernel.id_to_insn[key], loop, step)
+        declared = variables(kernel.written.id_to_insn[barrier.written_id].expression)
+        kept = variables(*(value for loop, value in barrier.origin.items() if loop not in declared))
+        parallel = _parallel_loops(kernel, barrier)
+        cuts[key] = parallel | (variables(barrier.expression) - kept)
+        ended[barrier.written_id] = declared | _sources(barrier, parallel)
+        kernel = _with_steps(kernel, key, ended[barrier.written_id] - declared, cuts[key])
     tree = cut_at_barriers(tree_as_listed(kernel.written.instructions), ended)
     axes = _private_axes(kernel, Order(tree), set().union(*ended.values()))
-    marked = (replace(i, expression=markers[i.id]) if i.id in markers else i for i in kernel.instructions)
-    kernel = replace(kernel.with_instructions(marked), meaning=kernel.written.with_instructions(flatten(tree)))
+    kernel = replace(_cutting(kernel, cuts), meaning=kernel.written.with_instructions(flatten(tree)))
     return kernel.edited(lambda form: _with_instances(form, axes))

@@ -18,6 +18,7 @@ from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import matching, select
 from kernelgen.polyhedra.region import Region
+from kernelgen.schedule.phases import with_cut_as_meaning
 from kernelgen.signatures import checked, name_list
 from kernelgen.transform.recording import declaration, integer, require_kernel
 
@@ -158,6 +159,7 @@ def add_barrier(
             replace(i, origin={n: i.origin[n] for n in i.origin if n in loops}) if i.id == key else i
             for i in present.instructions
         )
+        present = with_cut_as_meaning(present, key)
     return with_edges(present, [*((source, key) for source in before), *((key, sink) for sink in after)])
 
 
