@@ -90,8 +90,8 @@ def random_case(rng, target, is_automatic, refusals):
     assert is_accepted(written, refusals)
     if is_automatic:
         return written, kg.auto_schedule(written, target, {"n": rng.choice([40, 3000])}, budget=600)
-    for _ in range(rng.randint(2, 9)):
-        candidate, is_declaration = random_step(rng, knl, target) or (None, False)
+    for number in range(rng.randint(2, 9)):
+        candidate, is_declaration = random_step(rng, knl, target, number == 0) or (None, False)
         # Most refused steps are dropped, so that long legal schedules come about.
         if candidate and ((rng.random() < 0.12 and not is_declaration) or is_accepted(candidate, refusals)):
             knl, written = candidate, candidate if is_declaration else written
@@ -148,7 +148,8 @@ def try_case(rng, way, refusals):
         if not compare(written, knl, way, rng.randrange(1000)):
             return "no valid kernel"
     except kg.KernelgenError as error:
-        if knl.meaning and not is_automatic and any(words in str(error) for words in REFUSED_BY_TARGETS):
+        is_by_hand = not is_automatic and (knl.meaning or any(i.is_barrier for i in knl.instructions))
+        if is_by_hand and any(words in str(error) for words in REFUSED_BY_TARGETS):
             return "refused by the target"
         raise
     return "accepted" if knl.meaning else "untransformed"

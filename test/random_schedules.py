@@ -145,9 +145,10 @@ def _phases(knl):
     ]
 
 
-def random_step(rng, knl, target):
+def random_step(rng, knl, target, is_first=False):
     """The kernel after one more step, and whether that was a declaration; None if it did not apply."""
-    entries = [*TRANSFORMS, *DECLARATIONS]
+    # A declaration is put to the test by the transforms that follow it.
+    entries = DECLARATIONS if is_first and rng.random() < 0.3 else [*TRANSFORMS, *DECLARATIONS]
     (entry,) = rng.choices(entries, [weight for _, weight, _ in entries])
     with contextlib.suppress(kg.KernelgenError):
         changed = entry[2](knl, Picks(rng, knl, target))
