@@ -209,9 +209,12 @@ def infer_types(kernel: Kernel, given: Mapping[str, NumType], partial: bool = Fa
     types = dict.fromkeys(kernel.all_inames(), INDEX)
     types |= {v.name: v.type for v in (*kernel.args, *kernel.temporary_variables.values()) if v.type}
     types |= given
+    temporaries = kernel.temporary_variables
+    if types.keys() >= {*kernel.arg_dict, *temporaries} and not any(t.typed_like for t in temporaries.values()):
+        return types
 
     def owner(name: str) -> str:
-        temporary = kernel.temporary_variables.get(name)
+        temporary = temporaries.get(name)
         return owner(temporary.typed_like) if temporary and temporary.typed_like else name
 
     aliases = defaultdict(list)

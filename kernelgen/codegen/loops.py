@@ -314,7 +314,7 @@ class LoopGenerator:
         return frozenset(names - {write.name for write, read in pairs if not (meeting(write, read) & outer).is_empty})
 
     def is_independent(self, loop: Loop, site: Site) -> bool:
-        if not all(self.kernel.tag(inner.name).is_unrolled for inner in loops_in(loop.body)):
+        if self.is_device or not all(self.kernel.tag(inner.name).is_unrolled for inner in loops_in(loop.body)):
             return False
         # An array that each iteration has anew is the same memory in all of them.
         stored = (self.memory.storage.get(name) for instruction in loop.instructions for name in instruction.targets)

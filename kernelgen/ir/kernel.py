@@ -301,7 +301,9 @@ class Kernel:
     def with_types(self, types: Mapping[str, NumType]) -> Kernel:
         def edit(form: Kernel) -> Kernel:
             args = tuple(replace(arg, type=types.get(arg.name, arg.type)) for arg in form.args)
-            temporaries = {n: replace(t, type=types.get(n, t.type)) for n, t in form.temporary_variables.items()}
+            temporaries = {
+                n: replace(t, type=types[n]) if n in types else t for n, t in form.temporary_variables.items()
+            }
             return replace(form, args=args, temporary_variables=temporaries)
 
         return self.edited(edit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ CONTEXT.set_ast_build_scale_strides(0)
 OPERATIONS_PER_QUERY = 3_000_000
 
 _lock = threading.RLock()
+# Passes make many small objects that last, and at Python's own pace the collector would spend a fifth of the time
+# on walking them again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def renew() -> None:
@@ -30,6 +34,9 @@ def budget(task: str, error: type[KernelgenError] = KernelgenError) -> Iterator[
     with _lock:
         CONTEXT.set_max_operations(OPERATIONS_PER_QUERY)
         renew()
+        thresholds = gc.get_threshold()
+        if thresholds[0]:
+            gc.set_threshold(max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))
         try:
             yield
         except isl.Error as cause:
@@ -41,4 +48,5 @@ def budget(task: str, error: type[KernelgenError] = KernelgenError) -> Iterator[
                 "or transforms may pass."
             ) from cause
         finally:
+            gc.set_threshold(*thresholds)
             renew()

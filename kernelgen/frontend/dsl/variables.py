@@ -79,14 +79,14 @@ def find_variables(
     declared = {entry.name: entry for entry in entries if not isinstance(entry, str)}
     for statement in statements:
         for name, declared_type in statement.declares:
-            earlier = declared.get(name, Temporary(name))
+            earlier = declared.get(name) or Temporary(name, order="C")
             if not isinstance(earlier, Temporary) or name in entries:
                 raise KernelgenError(
                     f"{name!r} is an argument, and cannot be a temporary too", statement.place.at(name)
                 )
             if earlier.type and declared_type not in (None, earlier.type):
                 raise KernelgenError(f"{name!r} is declared with two dtypes", statement.place.at(name))
-            declared[name] = replace(earlier, type=earlier.type or declared_type)
+            declared[name] = replace(earlier, type=declared_type) if declared_type else earlier
 
     first_use: dict[str, Place | None] = {}
     written = {name for statement in statements for name in statement.targets}
@@ -164,7 +164,7 @@ def find_variables(
     for arg in args:
         if isinstance(arg, ArrayArgument) and arg.declared_output is False and arg.name in written:
             raise KernelgenError(f"{arg.name!r} is written, but declared with is_output=False", first_use[arg.name])
-    temporaries = {n: replace(t, order=t.order or "C") for n, t in declared.items() if isinstance(t, Temporary)}
+    temporaries = {n: t if t.order else replace(t, order="C") for n, t in declared.items() if isinstance(t, Temporary)}
     for name in (name for name in written if name in temporaries and temporaries[name].table):
         raise KernelgenError(f"{name!r} has an initializer, so it cannot be assigned to", first_use[name])
     return Variables(args, temporaries, frozenset(parameters))
