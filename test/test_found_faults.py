@@ -157,3 +157,24 @@ def test_later_transforms_do_not_change_which_loops_a_barrier_cuts(prepare):
     assert compare(knl, kg.map_domain(knl, "{[e,i] -> [u,v]: u = e and v = i + e}"), "c")
     with pytest.raises(kg.IllegalTransformError, match="join_inames"):
         kg.check(kg.join_inames(knl, ["e", "i"]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<int64>s = 0; <int64>t = 0; for i; s = s + y[2*i]; t = t + y[2*i+1]; end; p[0] = s + t",
+        "<int64>s[k] = 0; for i; s[j] = s[j] + y[2*i+j]; end; p[0] = s[0] + s[1]",
+        "for i; q[0] += y[2*i]; q[1] += y[2*i+1]; end; p[0] = q[0] + q[1]",
+        "for i; q[0] += y[2*i] {atomic}; q[1] += y[2*i+1] {atomic}; end; p[0] = q[0] + q[1]",
+        "p[0] = sum(i, y[2*i]) + sum(i, y[2*i+1])",
+    ],
+)
+def test_integer_sums_side_by_side(text):
+    knl = kernel(["i: 0<=2i<n-1", "j: 0<=j<2", "k: 0<=k<2"], text)
+    assert compare(knl, knl, "c", seed=1)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32])
+def test_an_integer_sum_in_two_halves(dtype):
+    knl = kernel(["i: 0<=i<n"], "p[0] = sum(i, y[i])", y=dtype, p=dtype)
+    assert compare(knl, kg.split_iname(knl, "i", 2, inner_tag="ilp"), "c", seed=1)

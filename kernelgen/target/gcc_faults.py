@@ -6,14 +6,20 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+import pymbolic.primitives as p
+
 from kernelgen.codegen.nodes import (
     Assign,
+    Atomic,
+    DType,
     For,
     If,
+    Let,
     Load,
     Op,
     Program,
     Var,
+    declared_in,
     names_in,
     own_values,
     statements_in,
@@ -22,6 +28,9 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.codegen.vector_values import memory_step
 from kernelgen.ir.linear import difference
+
+# gcc's max-completely-peel-times.
+_MOST_UNROLLED = 16
 
 
 def _has_conditional_scalar_loads(program: Program) -> bool:
@@ -59,6 +68,35 @@ def _has_permuted_sums(program: Program) -> bool:
     return False
 
 
+def _is_short(loop: For) -> bool:
+    """Whether gcc can see that a loop has few enough iterations to unroll."""
+    firsts = loop.first.children if isinstance(loop.first, p.Max) else (loop.first,)
+    lasts = loop.last.children if isinstance(loop.last, p.Min) else (loop.last,)
+    lengths = (difference(last, first) for first in firsts for last in lasts)
+    return any(isinstance(length, int) and length < _MOST_UNROLLED * loop.step for length in lengths)
+
+
+def _integer_totals(loop: For) -> Iterator[tuple[DType, frozenset[str]]]:
+    """For each integer that a loop carries along: its dtype, and the arrays that its terms come from."""
+    inside = list(statements_in(loop.body))
+    updates = [s for s in inside if isinstance(s, (Assign, Atomic)) and s.target.dtype.kind in "iu"]
+    read = set(subvalues(*(s.value for s in inside if isinstance(s, (Assign, Atomic, Let))))) if updates else set()
+    own, inner = declared_in(loop.body), {s.name for s in inside if isinstance(s, For) and _is_short(s)}
+    for update in updates:
+        total, is_choice = update.target, isinstance(update.value, Op) and update.value.name in ("min", "max", "select")
+        names = names_in(total)
+        is_carried = (total in read or isinstance(update, Atomic)) and names.isdisjoint((loop.name, *own))
+        if is_carried and total.lanes == 1 and not is_choice:
+            arrays = frozenset(v.buffer.name for v in subvalues(update.value) if isinstance(v, Load) and v != total)
+            # gcc unrolls a short inner loop, and then has a total for each of its iterations.
+            yield from [(total.dtype, arrays)] * (1 if names.isdisjoint(inner) else 2)
+
+
+def _has_twin_integer_totals(program: Program) -> bool:
+    loops = (s for s in statements_in(program.body) if isinstance(s, For))
+    return any(count > 1 for loop in loops for count in Counter(_integer_totals(loop)).values())
+
+
 def _has_nests_to_distribute(program: Program) -> bool:
     """A loop nest in which one statement writes an array that another one uses."""
     for nest in (s for s in statements_in(program.body) if isinstance(s, For)):
@@ -75,6 +113,11 @@ _FAULTS = (
         _has_permuted_sums,
         ("no-tree-loop-vectorize",),
         "vectoriser takes the wrong elements into some sums that must keep their order",
+    ),
+    (
+        _has_twin_integer_totals,
+        ("no-tree-loop-vectorize",),
+        "vectoriser loses some integer sums that run side by side",
     ),
     (
         _has_conditional_scalar_loads,
