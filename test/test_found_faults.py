@@ -178,3 +178,9 @@ def test_integer_sums_side_by_side(text):
 def test_an_integer_sum_in_two_halves(dtype):
     knl = kernel(["i: 0<=i<n"], "p[0] = sum(i, y[i])", y=dtype, p=dtype)
     assert compare(knl, kg.split_iname(knl, "i", 2, inner_tag="ilp"), "c", seed=1)
+
+
+def test_the_order_is_edited_after_a_barrier_was_redefined_away():
+    knl = kernel(["i: 0<=i<n"], "for i; p[i] = y[i] {id=first}; q[i] = p[n-i] {id=second}; end")
+    cut = kg.add_barrier(knl, "first", "second")
+    assert compare(cut, kg.set_instruction_priority(kg.redefine(cut), "id:second", 5), "c")

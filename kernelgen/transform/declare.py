@@ -207,15 +207,19 @@ def assume_independent(kernel: Kernel, inames: Any, arrays: Any) -> Kernel:
 def redefine(kernel: Kernel) -> Kernel:
     """Take the present order as the meaning, whatever was written. Races are still refused."""
     plan = unchecked_plan(kernel)
+    listed = list(flatten(plan.tree))
+    rank = {instruction.id: k for k, instruction in enumerate(listed)}
 
     def as_written(instruction: Instruction) -> Instruction:
+        # Barriers have become cuts between loops, and the present order outranks what was declared.
+        earlier = frozenset(key for key in instruction.depends_on if rank.get(key, len(rank)) < rank[instruction.id])
         origin = {loop: p.Variable(loop) for loop in instruction.loops}
-        return replace(instruction, written_id=instruction.id, origin=origin, role=Role.WRITTEN)
+        return replace(instruction, written_id=instruction.id, origin=origin, role=Role.WRITTEN, depends_on=earlier)
 
     temporaries = {
         name: replace(t, alias_of=None, is_partial_result=False) for name, t in plan.kernel.temporary_variables.items()
     }
-    instructions = tuple(map(as_written, flatten(plan.tree)))
+    instructions = tuple(map(as_written, listed))
     return replace(
         plan.kernel, instructions=instructions, temporary_variables=temporaries, priorities=(), splits=(), meaning=None
     )
