@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -71,7 +72,8 @@ def _arithmetic(program: Program) -> str:
     loose = ["associative-math", "reciprocal-math", "no-signed-zeros", "no-trapping-math"] * options.fastmath
     switches = ", ".join(map(json.dumps, [f"fp-contract={contract}", *loose, *chain(*faults.values())]))
     clang = f"#pragma clang fp contract({contract}) reassociate({regroups})"
-    gcc = [*map(comment, faults), "#pragma GCC reset_options", f"#pragma GCC optimize({switches})"]
+    optimize = textwrap.wrap(f"#pragma GCC optimize({switches})", 118, subsequent_indent="  ", break_on_hyphens=False)
+    gcc = [*map(comment, faults), "#pragma GCC reset_options", " \\\n".join(optimize)]
     return "\n".join(["#ifdef __clang__", clang, "#else", *gcc, "#endif"])
 
 

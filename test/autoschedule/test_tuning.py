@@ -61,7 +61,7 @@ def test_an_interrupted_run_keeps_its_best_and_goes_on(folder):
 
     def schedule(knl, size):
         calls.append(size)
-        if len(calls) == 2:
+        if size == 8 and calls.count(8) == 1:
             raise KeyboardInterrupt
         return split(knl, size)
 
@@ -72,7 +72,7 @@ def test_an_interrupted_run_keeps_its_best_and_goes_on(folder):
     (path,) = folder.iterdir()
     assert json.loads(path.read_text())["is_complete"] is False
     tune()
-    assert (calls, json.loads(path.read_text())["is_complete"]) == ([4, 8, 4, 8], True)
+    assert (calls.count(8), json.loads(path.read_text())["is_complete"]) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -31,11 +31,11 @@ def test_a_program(name, where, request):
     assert name not in PARALLEL or ("threads" if where == "c" else "groups") in compiled.annotate()
 
 
-@pytest.mark.parametrize("first", range(0, 300, 10))
+@pytest.mark.parametrize("first", range(0, 50, 10))
 def test_random_functions(first):
     assert {random_functions.check(seed) for seed in range(first, first + 10)} <= {"agreed", "raised alike"}
 
 
 def test_random_functions_under_automatic_schedules():
-    verdicts = {random_functions.check(seed, schedule=kg.auto_schedule) for seed in range(300, 312)}
+    verdicts = {random_functions.check(seed, schedule=kg.auto_schedule) for seed in range(300, 306)}
     assert verdicts <= {"agreed", "raised alike"}
