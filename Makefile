@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Settings that hold OpenBLAS back would flatter kernelgen.
 FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
+# Many tests start Python anew, and would compile every module each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo doc test test-gpu lint fuzz bench bench-gpu clean
 .PRECIOUS: $(VENV)/with-%
@@ -11,7 +13,7 @@ demo: $(VENV)/installed
 	$(FAIR) $(BIN)/python examples/matmul.py
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest -q -n auto $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
 
 test-gpu: $(VENV)/with-test $(VENV)/with-cuda
 	$(BIN)/python -m pytest -q -n 4 -p no:benchmark --targets cuda --gpu $(PYTEST_FLAGS)
@@ -53,5 +55,5 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 $(VENV)/with-%: $(VENV)/installed
-	$(BIN)/python -m pip install -q -e '.[$*]'
+	$(BIN)/python -m pip install -q --no-compile -e '.[$*]'
 	touch $@

@@ -24,6 +24,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Spinning threads would take the cores from the other workers.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     if not config.getoption("--gpu"):
         cuda_double.install()
 

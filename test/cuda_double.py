@@ -19,7 +19,8 @@ import numpy as np
 
 from kernelgen.runtime import cuda_driver
 
-COMPILER = ("g++", "-std=c++17", "-w", "-fPIC")
+# Unlike g++, gcc spends no time on linking the C++ library.
+COMPILER = ("gcc", "-std=c++17", "-w", "-fPIC", "-fno-exceptions", "-pipe")
 HEADER = Path(__file__).with_name("cuda_fibers.h")
 LIMITS = {
     "MAX_THREADS_PER_BLOCK": 1024, "MAX_SHARED_MEMORY_PER_BLOCK": 49152,
@@ -110,7 +111,7 @@ def module_from_buffer(source):
     with tempfile.TemporaryDirectory() as directory:
         path = f"{directory}/module.so"
         command = [*COMPILER, "-shared", "-include", f"{precompiled_header().name}/fibers.h", "-xc++", "-", "-o", path]
-        subprocess.run(command, input=code + "".join(trampolines), text=True, check=True)
+        subprocess.run([*command, "-lm"], input=code + "".join(trampolines), text=True, check=True)
         library = ctypes.CDLL(path)
     has_float_atomics = bool(re.search(r"kg_atomic\w*\([^)]*\b(float|double)\b", code))
     return SimpleNamespace(get_function=lambda name: Function(library[f"run_{name}"], has_float_atomics))

@@ -3,7 +3,7 @@ import jacobi
 import matmul
 import numpy as np
 import pytest
-from support import assert_keeps_meaning, assert_refused, assert_same, random, run
+from support import assert_keeps_meaning, assert_refused, assert_same, random
 
 import kernelgen as kg
 
@@ -25,14 +25,18 @@ def test_jacobi_needs_its_skew(compiled_target):
     assert_keeps_meaning(knl, jacobi.tiled(jacobi.skewed(knl), (3, 4, 10)), compiled_target, *calls)
 
 
-@pytest.mark.parametrize(("n", "m"), [(0, 0), (1, 1), (131, 67)])
-def test_the_gpu_schedules(compiled_target, n, m):
-    x = random(n, m, dtype=np.float32)
-    assert_same(run(gpu.copy(), compiled_target, x=x.ravel()), x.ravel())
-    assert_same(run(gpu.total(), compiled_target, x=x.ravel().astype(float)), x.sum(dtype=float))
-    assert_same(run(gpu.transpose(), compiled_target, x=x), x.T)
-    for product in (gpu.product(), gpu.pipelined_product()):
-        assert_same(run(product, compiled_target, a=x, b=x.T), x @ x.T)
-    expected = np.zeros_like(x)
-    expected[1:-1, 1:-1] = 0.2 * (x[1:-1, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] + x[:-2, 1:-1] + x[2:, 1:-1])
-    assert_same(run(gpu.stencil(), compiled_target, u=x), expected)
+def test_the_gpu_schedules(compiled_target):
+    copy, total, transpose, stencil, *products = (
+        kg.compile(make(), compiled_target)
+        for make in (gpu.copy, gpu.total, gpu.transpose, gpu.stencil, gpu.product, gpu.pipelined_product)
+    )
+    for shape in ((0, 0), (1, 1), (131, 67)):
+        x = random(*shape, dtype=np.float32)
+        assert_same(copy(x=x.ravel()), x.ravel())
+        assert_same(total(x=x.ravel().astype(float)), x.sum(dtype=float))
+        assert_same(transpose(x=x), x.T)
+        for product in products:
+            assert_same(product(a=x, b=x.T), x @ x.T)
+        expected = np.zeros_like(x)
+        expected[1:-1, 1:-1] = 0.2 * (x[1:-1, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] + x[:-2, 1:-1] + x[2:, 1:-1])
+        assert_same(stencil(u=x), expected)

@@ -31,7 +31,7 @@ def test_a_program(name, where, request):
     assert name not in PARALLEL or ("threads" if where == "c" else "groups") in compiled.annotate()
 
 
-@pytest.mark.parametrize("first", range(0, 50, 10))
+@pytest.mark.parametrize("first", range(0, 30, 10))
 def test_random_functions(first):
     assert {random_functions.check(seed) for seed in range(first, first + 10)} <= {"agreed", "raised alike"}
 

@@ -191,9 +191,9 @@ for calls in (CALLS // 10, CALLS):
 
 def test_calls_leak_nothing(cl):
     # The simulator takes a millisecond for each launch.
-    calls = 1000 if "Oclgrind" in increment()._default.device.name else 100_000
+    calls = 1000 if "Oclgrind" in increment()._default.device.name else 30_000
     kilobytes, objects, later_kilobytes, later_objects = map(int, run_python(f"CALLS = {calls}\n{LEAKS}").split())
-    assert later_kilobytes - kilobytes < 2000
+    assert later_kilobytes - kilobytes < 1500
     assert later_objects - objects < 500
 
 

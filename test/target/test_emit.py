@@ -87,7 +87,7 @@ def tiled_transpose():
 
 @pytest.mark.parametrize(("language", "suffix"), [("c", "c"), ("opencl", "cl"), ("cuda", "cu")])
 def test_golden_transpose(golden, language, suffix):
-    golden(f"transpose.{suffix}", kg.emit(tiled_transpose(), language).code)
+    golden(f"transpose.{suffix}", kg.emit(kg.set_options(tiled_transpose(), vector_bytes=64), language).code)
 
 
 def test_golden_vector_reduction(golden):
