@@ -116,6 +116,27 @@ def test_one_lane_works_alone_in_a_loop_with_barriers(compiled_target):
     assert compare(knl, kg.split_iname(knl, "m", 9, inner_tag="l.1"), compiled_target)
 
 
+def test_one_lane_works_alone_in_loops_ahead_of_a_barrier(compiled_target):
+    # PoCL 3 puts barriers of its own into these loops, and then repeats the update.
+    text = """
+        for i
+            <>t = p[2*i+5]
+            for h; <>u = t; end
+            for j
+                q[j+2] += y[j+4]
+                for k; <>row[k] = k; end
+            end
+        end
+        for e, f
+            for g; <>v = g; end
+            for l; <>long_row[l] = b[f,l]; end
+        end
+        p[3] = max(m, x[4,m+5])"""
+    loops = ["i,k: 0<=i,k<3", "h: 0<=h<ends[i+1]", "j: 0<=j<=i", "e,f,g: 0<=g<=e<f<n", "l,m: 0<=l,m<n"]
+    knl = kernel(loops, text, q=np.int32)
+    assert compare(knl, kg.split_iname(knl, "m", 9, inner_tag="l.1"), compiled_target)
+
+
 def test_a_vector_does_not_load_by_an_unchecked_index_where_its_condition_fails():
     arguments = [kg.GlobalArg("a", float, shape=3), ...]
     knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = a[int64(60000*i)] if c[i] else 0", arguments)

@@ -33,6 +33,17 @@ def synchronises(statement: Statement) -> bool:
     return any(isinstance(inner, Sync) for inner in statements_in([statement]))
 
 
+def loops_between_barriers(body: Iterable[Statement]) -> Iterator[For]:
+    """The outermost loops that hold no barrier."""
+    for statement in body:
+        if isinstance(statement, For) and not synchronises(statement):
+            yield statement
+        elif isinstance(statement, (For, Block)):
+            yield from loops_between_barriers(statement.body)
+        elif isinstance(statement, If):
+            yield from loops_between_barriers((*statement.body, *statement.otherwise))
+
+
 def _guard_between_barriers(guard: Expr, body: Iterable[Statement]) -> Iterator[Statement]:
     for is_unguarded, run in groupby(body, lambda statement: isinstance(statement, Let) or synchronises(statement)):
         statements = tuple(run)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from kernelgen.codegen.barriers import simplify_barriers, synchronises
+from kernelgen.codegen.barriers import loops_between_barriers, simplify_barriers, synchronises
 from kernelgen.codegen.nodes import (
     BOOL,
     Atomic,
     Buffer,
     DType,
+    DeviceCall,
     For,
     Index,
     Load,
@@ -34,6 +35,13 @@ static inline size_t kg_opaque(size_t lane) { volatile size_t copy = lane; retur
 #else
 #define kg_opaque(lane) (lane)
 #endif"""
+_EACH_LANE = """#ifdef POCL_DEVICE_ADDRESS_BITS
+/* In a kernel with barriers, PoCL adds more to loops that all lanes seem to enter, and then miscompiles some. */
+static inline bool kg_any_lane(size_t lane) { volatile size_t copy = lane; return copy != (size_t)-1; }
+#define KG_EACH_LANE if (kg_any_lane(get_local_id(0) + get_local_id(1) + get_local_id(2)))
+#else
+#define KG_EACH_LANE
+#endif"""
 
 
 class OpenCLPrinter(DevicePrinter):
@@ -51,6 +59,14 @@ class OpenCLPrinter(DevicePrinter):
         super().__init__(simplify_barriers(program), has_narrow_indices)
         loops = (loop for loop in statements_in(program.body) if isinstance(loop, For))
         self.has_barriers_in_loops = any(map(synchronises, loops))
+        launches = (s for s in statements_in(self.program.body) if isinstance(s, DeviceCall) and synchronises(s))
+        self.loops_to_hide = {id(loop) for launch in launches for loop in loops_between_barriers(launch.body)}
+
+    def loop(self, loop: For) -> Iterator[str]:
+        if id(loop) in self.loops_to_hide:
+            self.definitions["KG_EACH_LANE"] = _EACH_LANE
+            yield "KG_EACH_LANE"
+        yield from super().loop(loop)
 
     def value(self, value: Value) -> Text:
         text, level = super().value(value)
