@@ -137,6 +137,14 @@ def test_one_lane_works_alone_in_loops_ahead_of_a_barrier(compiled_target):
     assert compare(knl, kg.split_iname(knl, "m", 9, inner_tag="l.1"), compiled_target)
 
 
+def test_a_loop_with_barriers_is_not_copied(compiled_target):
+    # PoCL 3 compiles for minutes if it is.
+    knl = kernel(["i,j,k: 0<=i,j,k<n"], "for i, j; a[i,j] += max(k, x[j,k]); end")
+    scheduled = kg.split_iname(kg.split_iname(knl, "k", 4, inner_tag="l.0"), "i", 9, inner_tag="unr")
+    assert kg.emit(scheduled, "opencl").code.count("for (long j ") <= 2
+    assert compare(knl, scheduled, compiled_target)
+
+
 def test_a_vector_does_not_load_by_an_unchecked_index_where_its_condition_fails():
     arguments = [kg.GlobalArg("a", float, shape=3), ...]
     knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = a[int64(60000*i)] if c[i] else 0", arguments)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
+from kernelgen.codegen.barriers import synchronises
 from kernelgen.codegen.nodes import (
     Assign,
     DeviceCall,
@@ -66,7 +67,10 @@ def unroll(program: Program) -> Program:
     def edit(statement: Statement) -> Iterable[Statement]:
         if not (isinstance(statement, For) and statement.tag.is_unrolled and statement.span):
             return [statement]
-        is_on_host = any(isinstance(inner, DeviceCall) for inner in statements_in(statement.body))
-        return [statement] if is_on_host else unrolled(statement)
+        inside = list(statements_in(statement.body))
+        is_on_host = any(isinstance(inner, DeviceCall) for inner in inside)
+        # PoCL's compile time explodes with the copies of a loop with barriers, and copying one saves nothing.
+        holds_barrier_loop = any(isinstance(inner, For) and synchronises(inner) for inner in inside)
+        return [statement] if is_on_host or holds_barrier_loop else unrolled(statement)
 
     return replace(program, body=map_statements(program.body, edit))
