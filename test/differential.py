@@ -148,7 +148,7 @@ def try_case(rng, way, refusals):
         if not compare(written, knl, way, rng.randrange(1000)):
             return "no valid kernel"
     except kg.KernelgenError as error:
-        is_by_hand = not is_automatic and (knl.meaning or any(i.is_barrier for i in knl.instructions))
+        is_by_hand = not is_automatic and (knl.meaning or any(step.name == "add_barrier" for step in knl.history))
         if is_by_hand and any(words in str(error) for words in REFUSED_BY_TARGETS):
             return "refused by the target"
         raise

@@ -1,5 +1,7 @@
 """The faults that the search has found, each in a small kernel."""
 
+import re
+
 import numpy as np
 import pytest
 from differential import compare
@@ -143,6 +145,13 @@ def test_a_loop_with_barriers_is_not_copied(compiled_target):
     scheduled = kg.split_iname(kg.split_iname(knl, "k", 4, inner_tag="l.0"), "i", 9, inner_tag="unr")
     assert kg.emit(scheduled, "opencl").code.count("for (long j ") <= 2
     assert compare(knl, scheduled, compiled_target)
+
+
+@pytest.mark.parametrize("device", ["opencl", "cuda"])
+def test_one_lanes_update_is_atomic_beside_those_of_all_lanes(device):
+    text = "for i; for j; p[j] += x[i,j] {atomic}; end; p[i] += y[i] {atomic}; end"
+    knl = kg.tag_inames(kernel(["i,j: 0<=i,j<n"], text), "j:l.0")
+    assert len(re.findall(r"kg_atomic_add\w+\(&p\[", kg.emit(knl, device).code)) == 2
 
 
 def test_a_vector_does_not_load_by_an_unchecked_index_where_its_condition_fails():

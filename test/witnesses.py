@@ -16,7 +16,7 @@ _SENTENCE = re.compile(
     re.M,
 )
 # A witness has small iterations, but it does not say for which size.
-_SIZES = (*range(64), 70, 140, 300)
+_SMALL_SIZES = (*range(64), 70, 140, 300)
 
 
 class _Endless(Exception):
@@ -85,7 +85,9 @@ def _verdict_on(kernel, message):
     is_about_order = "In the new order" in message or "nothing keeps them" in message
     has_copies = any(instruction.staged for instruction in plan.kernel.instructions)
     firsts, seconds = ([i for i in written.instructions if str(i) == texts[k]] for k in (0, -1))
-    for one, other, n in ((one, other, n) for n in _SIZES for one in firsts for other in seconds):
+    nearby = (value + step for value in (*index, *earlier.values(), *later.values()) for step in range(-10, 11))
+    sizes = dict.fromkeys((*_SMALL_SIZES, *(n for n in nearby if n > 0)))
+    for one, other, n in ((one, other, n) for n in sizes for one in firsts for other in seconds):
         shared = before.shared(one.id, other.id)
         if (set(earlier), set(later)) != (set(one.loops), set(other.loops)):
             continue

@@ -67,10 +67,17 @@ class StatementLowering:
         ]
         return Block((*lets, *(Assign(field, let.target) for field, let in zip(fields, lets, strict=True))))
 
+    @functools.cached_property
+    def updated_by_lanes(self) -> set[str | None]:
+        """No barrier parts updates that commute, so one lane's update may meet these."""
+        updates = (instruction for instruction in self.kernel.instructions if instruction.update)
+        return {i.target for i in updates if any(self.kernel.tag(loop).kind == "l" for loop in i.loops)}
+
     def is_contended(self, instruction: Instruction, target: Load) -> bool:
-        kinds = {self.kernel.tag(loop).kind for loop in instruction.loops}
         if self.is_device:
-            return target.buffer.space is not AddressSpace.PRIVATE and not kinds.isdisjoint("gl")
+            is_in_group = any(self.kernel.tag(loop).kind == "g" for loop in instruction.loops)
+            is_shared = is_in_group or instruction.target in self.updated_by_lanes
+            return is_shared and target.buffer.space is not AddressSpace.PRIVATE
         kept = self.memory.storage.get(instruction.target)
         own = {loop.name for loop in kept.home} if kept else set()
         # An atomic statement also keeps a loop from becoming a vector, whose lanes could meet.

@@ -67,6 +67,12 @@ def test_oclgrind_finds_races_only_without_the_barriers(under_oclgrind, barriers
         assert "data race" in log
 
 
+def test_the_isl_in_a_preloaded_llvm_is_not_used():
+    require_tool("oclgrind")
+    script = "import islpy; print(islpy.isl_version())"
+    assert run_python(script, ["oclgrind"]) == run_python(script)
+
+
 def test_the_conformance_tests_have_no_race(under_oclgrind):
     parts = (
         "test_applications.py",
