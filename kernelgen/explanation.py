@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from kernelgen.analysis.tree import Barrier, Launch, Loop, Node
+from kernelgen.analysis.tree import Barrier, Launch, Loop, Node, loops_in
 from kernelgen.analysis.types import infer_types
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.emission import emitted_program, machine_for
@@ -33,12 +33,22 @@ def _tag_text(tag: Tag, words: Mapping[str, str]) -> str:
     return "" if tag == SEQUENTIAL else f"  [{tag}: {words[tag.kind]}]" if tag.kind in words else f"  [{tag}]"
 
 
+def _stays_a_loop(loop: Loop) -> bool:
+    """Whether it holds a launch or a loop with barriers, which are never copied."""
+    inner = list(loops_in(loop.body))
+    return any(isinstance(node, Launch) for each in (loop, *inner) for node in each.body) or any(
+        isinstance(node, Barrier) for each in inner for node in each.body
+    )
+
+
 def _tree(kernel: Kernel, nodes: Iterable[Node], words: Mapping[str, str], indent: str = "  ") -> Iterator[str]:
     for node in nodes:
         if isinstance(node, (Loop, Launch)):
-            yield indent + (
-                f"for {node.name}{_tag_text(kernel.tag(node.name), words)}" if isinstance(node, Loop) else "launch"
-            )
+            if isinstance(node, Launch):
+                yield f"{indent}launch"
+            else:
+                fates = {**words, "unr": "kept as a loop"} if _stays_a_loop(node) else words
+                yield f"{indent}for {node.name}{_tag_text(kernel.tag(node.name), fates)}"
             yield from _tree(kernel, node.body, words, indent + "  ")
         else:
             yield indent + ("barrier" if isinstance(node, Barrier) else str(kernel.shown(node)))

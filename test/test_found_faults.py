@@ -144,6 +144,7 @@ def test_a_loop_with_barriers_is_not_copied(compiled_target):
     knl = kernel(["i,j,k: 0<=i,j,k<n"], "for i, j; a[i,j] += max(k, x[j,k]); end")
     scheduled = kg.split_iname(kg.split_iname(knl, "k", 4, inner_tag="l.0"), "i", 9, inner_tag="unr")
     assert kg.emit(scheduled, "opencl").code.count("for (long j ") <= 2
+    assert "unr: kept as a loop" in kg.explain(scheduled, "opencl")
     assert compare(knl, scheduled, compiled_target)
 
 
