@@ -223,3 +223,9 @@ def test_the_order_is_edited_after_a_barrier_was_redefined_away():
     knl = kernel(["i: 0<=i<n"], "for i; p[i] = y[i] {id=first}; q[i] = p[n-i] {id=second}; end")
     cut = kg.add_barrier(knl, "first", "second")
     assert compare(cut, kg.set_instruction_priority(kg.redefine(cut), "id:second", 5), "c")
+
+
+def test_a_copy_has_a_group_loop_within_its_users_lane_loop(compiled_target):
+    knl = kernel(["e, i, j: 0<=e<2 and 0<=i,j<7"], "for e, i, j; a[i,j] = a[i,j] + b[i+e,j]; end")
+    fetched = kg.add_prefetch(kg.tag_inames(knl, "i:l.0"), "b", "j", dim_arg_names=["r", "s"], default_tag=None)
+    assert compare(knl, kg.split_iname(fetched, "s", 3, outer_tag="g.0"), compiled_target)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import pymbolic.primitives as p
 
@@ -116,9 +117,13 @@ def _place(kernel: Kernel, stage: _Stage, rules: NestingRules) -> Kernel:
             rest = [loop for loop in instruction.loops if loop not in outer]
             kept = [loop for loop in rest if loop in stage.own | stage.required]
             dropped = set(rest).difference(kept)
+            shared = outer
+            if any(kernel.tag(loop).kind == "g" for loop in kept):
+                # No lane can hold a group loop, so the copy leaves its users' lane loops and has them inside.
+                shared = list(takewhile(lambda loop: not _is_lane(kernel, loop), outer))
             instruction = replace(
                 instruction,
-                loops=sunk(kernel, (*outer, *rules.sort(kept))),
+                loops=sunk(kernel, (*shared, *rules.sort([*outer[len(shared) :], *kept]))),
                 domain=instruction.domain.without(dropped).simplified(),
                 origin={n: value for n, value in instruction.origin.items() if dropped.isdisjoint(variables(value))},
                 pieces={loop: piece for loop, piece in stage.users[0].pieces.items() if loop in everywhere},
