@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from differential import compare
-from random_kernels import EXTENT
+from random_kernels import EXTENT, arguments
 
 import kernelgen as kg
 
@@ -229,3 +229,15 @@ def test_a_copy_has_a_group_loop_within_its_users_lane_loop(compiled_target):
     knl = kernel(["e, i, j: 0<=e<2 and 0<=i,j<7"], "for e, i, j; a[i,j] = a[i,j] + b[i+e,j]; end")
     fetched = kg.add_prefetch(kg.tag_inames(knl, "i:l.0"), "b", "j", dim_arg_names=["r", "s"], default_tag=None)
     assert compare(knl, kg.split_iname(fetched, "s", 3, outer_tag="g.0"), compiled_target)
+
+
+def test_only_some_instructions_leave_a_loop_without_a_bound(compiled_target):
+    domains = ["i: 0<=i<n", "j: ends[i]<=j<n", "k: 0<=k<=j", "u: 0<=u<n", "v: 0<=v<n"]
+    knl = kernel(domains, "for i, j; a[j,k] = k; <>row[u] = x[j,u] + u; b[j%2,v] += row[n-1-v]; end")
+    assert compare(knl, knl, compiled_target)
+
+
+def test_the_interpreter_names_a_loop_that_has_lost_its_bound():
+    knl = kg.tag_inames(kernel(["i: 0<=i<n", "j: ends[i]<=j<n"], "p[i] = sum(j, y[j])"), "j:g.0")
+    with pytest.raises(kg.KernelgenError, match="j_outer would run without end"):
+        kg.compile(kg.redefine(knl), "reference")(**arguments(knl, 7, 0))

@@ -18,7 +18,7 @@ from kernelgen.analysis.types import (
     type_of,
     working_type,
 )
-from kernelgen.errors import ArgumentError
+from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.affine import equal, region_of
 from kernelgen.ir.expr import (
     Datum,
@@ -64,7 +64,13 @@ class Evaluator:
     def points(self, domain: Region, loops: Sequence[str], fixed: Sequence[str] = ()) -> list[tuple[int, ...]]:
         """The values of `loops` while those in `fixed` have their present ones."""
         here = equal((loop, int(self.values[loop])) for loop in fixed)
-        return (domain & self.sizes & here).without({*self.kernel.parameters, *fixed}).points_of(loops)
+        region = (domain & self.sizes & here).without({*self.kernel.parameters, *fixed})
+        if not region.is_bounded(loops):
+            raise KernelgenError(
+                f"an instruction in {', '.join(loops)} would run without end, since it is in a loop that only data "
+                "bounds and has lost that bound. Give the loop's domain a bound in the parameters too."
+            )
+        return region.points_of(loops)
 
     def candidates(
         self,

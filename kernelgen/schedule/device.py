@@ -98,8 +98,9 @@ def _physical(ref: Ref, storage: Storage | None, plan: Plan) -> Ref:
 
 
 def is_open_ended(loop: Loop) -> bool:
-    first = loop.instructions[0]
-    return is_endless(loop) or not first.domain.shadow(set(first.loops) - {loop.name}).is_bounded([loop.name])
+    return is_endless(loop) or not all(
+        i.domain.shadow(set(i.loops) - {loop.name}).is_bounded([loop.name]) for i in loop.instructions
+    )
 
 
 def arrange_for_device(plan: Plan, types: Mapping[str, NumType] | None) -> tuple[Plan, dict[str, Storage]]:
