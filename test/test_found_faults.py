@@ -241,3 +241,19 @@ def test_the_interpreter_names_a_loop_that_has_lost_its_bound():
     knl = kg.tag_inames(kernel(["i: 0<=i<n", "j: ends[i]<=j<n"], "p[i] = sum(j, y[j])"), "j:g.0")
     with pytest.raises(kg.KernelgenError, match="j_outer would run without end"):
         kg.compile(kg.redefine(knl), "reference")(**arguments(knl, 7, 0))
+
+
+LEAVING = [
+    lambda knl: kg.remove_inames_from_insn(knl, "j", "id:total"),
+    lambda knl: kg.map_instructions(knl, "id:total", lambda total: total.copy(within_inames={"i"})),
+]
+
+
+@pytest.mark.parametrize("leave", LEAVING)
+def test_a_reduction_leaves_a_loop_only_if_its_range_is_the_same_throughout(leave):
+    text = "for i, j; <>t = sum(k, y[k]) {id=total}; b[i,j] = t; end"
+    free = kernel(["i: 0<=i<n", "j, k: 0<=j<3 and 0<=k<=i"], text)
+    assert compare(free, leave(free), "c")
+    for bound in ("0<=k<=j", "0<=k<n and j>0"):
+        with pytest.raises(kg.KernelgenError, match="depends on the loop 'j'"):
+            leave(kernel(["i: 0<=i<n", "j: 0<=j<3", f"k: {bound}"], text))

@@ -151,17 +151,19 @@ class Liveness:
     def _is_self_contained(self, refs: Sequence[Ref], depth: int) -> bool:
         """Whether each read is sure to see a write from its own `depth` outer iterations. `refs` are in order."""
         earlier: list[Ref] = []
+        certain: list[Ref] = []
         for position, read in enumerate(refs):
             if read.is_write:
                 earlier += [] if read.is_indirect else [read]
+                certain += [read] if read.is_certain else []
                 continue
-            if any(self._plainly_covers(write, read, depth) for write in reversed(earlier)):
+            if any(self._plainly_covers(write, read, depth) for write in reversed(certain)):
                 continue
             # A write further down comes first only by way of a loop further in.
             later = refs[position:] if len(self.order.path[read.instruction.id]) > depth else ()
             writes = [*earlier, *(ref for ref in later if ref.is_write and not ref.is_indirect)]
             cells = read.cells & self._usable_sizes & self._inside_shape(read)
-            for condition in read.scope.conditions:
+            for condition in read.scope.conditions if writes else ():
                 cells &= self._switches(condition, refs, depth) or Region.everything()
             for write in writes:
                 if happens := self._switches(p.LogicalAnd(write.scope.conditions), refs, depth):

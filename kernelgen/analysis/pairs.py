@@ -110,7 +110,7 @@ def meeting(first: Ref, second: Ref) -> Region:
     return region
 
 
-def _kind(ref: Ref) -> object:
+def kind_of(ref: Ref) -> object:
     """References of one kind meet any other in the same iterations."""
     scope = ref.scope
     if ref.is_indirect or ref.instruction.independence or (scope.conditions and data_in(*scope.conditions)):
@@ -122,7 +122,7 @@ def distinct(refs: Iterable[Ref]) -> list[Ref]:
     """The first of each kind. That is enough to know whether any two meet across a loop."""
     found: dict[object, Ref] = {}
     for ref in refs:
-        found.setdefault(_kind(ref), ref)
+        found.setdefault(kind_of(ref), ref)
     return list(found.values())
 
 
@@ -138,7 +138,7 @@ class Uses:
     def extend(self, refs: Iterable[Ref], only_distinct: bool = False) -> None:
         for ref in refs:
             if only_distinct:
-                if (kind := _kind(ref)) in self.kinds:
+                if (kind := kind_of(ref)) in self.kinds:
                     continue
                 self.kinds.add(kind)
             constants = {axis: index for axis, index in enumerate(ref.index) if isinstance(index, int)}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable, refs_of
 from kernelgen.ir.affine import between, region_of
 from kernelgen.ir.data import AddressSpace
-from kernelgen.ir.expr import Invocation, variables, walk
+from kernelgen.ir.expr import Invocation, has_any, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.linear import add, all_of, compare
 from kernelgen.polyhedra.region import Region
@@ -29,29 +30,35 @@ def _stays_inside(ref: Ref, storage: Storage | None, domain: Region) -> bool:
     )
 
 
-def _widened(plan: Plan, instruction: Instruction, storage: Mapping[str, Storage]) -> Region | None:
-    kernel, own = plan.kernel, storage[instruction.target]
+def _widened(
+    plan: Plan, own: Storage, updates: Sequence[Instruction], storage: Mapping[str, Storage]
+) -> Iterator[tuple[str, Region]]:
+    kernel = plan.kernel
     refs = refs_by_variable(kernel)[own.name]
     # Iterations of these loops have accumulators of their own.
     loops = [
         loop
-        for loop in sorted(variables(instruction.assignee).intersection(plan.extents))
+        for loop in sorted(variables(*refs[0].index).intersection(plan.extents))
         if plan.extents[loop].size
         and all(loop in ref.scope.loops and ref.index == refs[0].index for ref in refs)
         and (kernel.tag(loop).kind == "l" or any(axis.source == loop for axis in own.axes))
     ]
-    boxes = (between((extent := plan.extents[n]).first, n, extent.first + (extent.size or 0)) for n in loops)
-    domain = (instruction.domain.without(loops) & Region.intersection(boxes)).simplified()
-    readers = {ref.instruction for ref in refs if ref.instruction.target != own.name}
-    needed = Region.union(reader.domain.without(set(reader.loops).difference(instruction.loops)) for reader in readers)
-    is_harmless = (
-        not (instruction.predicates or any(isinstance(node, Invocation) for node in walk(instruction.expression)))
-        # So each reader sees an accumulator only when it is complete.
-        and all(variables(instruction.assignee) >= set(r.loops).intersection(instruction.loops) for r in readers)
-        and domain & needed & kernel.assumed <= instruction.domain
-        and all(_stays_inside(ref, storage.get(ref.name), domain) for ref in refs_of(instruction, kernel))
-    )
-    return domain if is_harmless and not domain <= instruction.domain else None
+    if not loops:
+        return
+    box = Region.intersection(between((e := plan.extents[n]).first, n, e.first + (e.size or 0)) for n in loops)
+    readers = dict.fromkeys((i.loops, i.domain) for ref in refs if (i := ref.instruction).target != own.name)
+    for update in updates:
+        domain = (update.domain.without(loops) & box).simplified()
+        needed = Region.union(region.without(set(nest).difference(update.loops)) for nest, region in readers)
+        is_harmless = (
+            not (update.predicates or has_any(update.expression, Invocation))
+            # So each reader sees an accumulator only when it is complete.
+            and all(variables(update.assignee) >= set(nest).intersection(update.loops) for nest, _ in readers)
+            and domain & needed & kernel.assumed <= update.domain
+            and all(_stays_inside(ref, storage.get(ref.name), domain) for ref in refs_of(update, kernel))
+        )
+        if is_harmless and not domain <= update.domain:
+            yield update.id, domain
 
 
 def widened_domains(plan: Plan, storage: Mapping[str, Storage]) -> dict[str, Region]:
@@ -63,11 +70,8 @@ def widened_domains(plan: Plan, storage: Mapping[str, Storage]) -> dict[str, Reg
         and kept.space is AddressSpace.PRIVATE
         and not kept.is_repeated
     }
-    chosen = (
-        i
-        for i in plan.kernel.instructions
-        if i.target in private
-        and (i.target in i.reads or plan.kernel.temporary_variables[i.target].is_accumulator)
-        and not plan.kernel.options.check_bounds
-    )
-    return {i.id: domain for i in chosen if (domain := _widened(plan, i, storage))}
+    updates = defaultdict(list)
+    for i in () if plan.kernel.options.check_bounds else plan.kernel.instructions:
+        if i.target in private and (i.target in i.reads or plan.kernel.temporary_variables[i.target].is_accumulator):
+            updates[i.target].append(i)
+    return dict(pair for name, own in updates.items() for pair in _widened(plan, storage[name], own, storage))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.pairs import FIRST, SECOND, Uses, commute, meeting, same
+from kernelgen.analysis.pairs import FIRST, SECOND, Uses, commute, kind_of, meeting, same
 from kernelgen.analysis.tree import Barrier, Loop, Node
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import region_of
@@ -75,6 +75,10 @@ class Lanes:
             apart.append(p.Comparison(position(one, FIRST, self.extents), "!=", position(other, SECOND, self.extents)))
         return not (met & region_of(p.LogicalOr(tuple(apart)))).is_empty
 
+    def distinct(self, refs: Iterable[Ref]) -> dict[object, Ref]:
+        """One of each kind that `exchange` can tell apart."""
+        return {(kind_of(ref), ref.instruction.loops, ref.instruction.target in self.repeated): ref for ref in refs}
+
     def can_keep(self, refs: Sequence[Ref]) -> bool:
         """Whether each lane could have a temporary to itself."""
         for axis in self.axes:
@@ -86,7 +90,8 @@ class Lanes:
             if others or loop is None:
                 return False
             alone = replace(self, axes=(axis,))
-            if any(alone.exchange(a, b, ()) for a, b in Uses(refs).conflicts(refs)):
+            kinds = alone.distinct(refs).values()
+            if any(alone.exchange(a, b, ()) for a, b in Uses(kinds).conflicts(kinds)):
                 return False
         return True
 
@@ -101,7 +106,9 @@ def insert_barriers(
 
     slabs = {name: kept.successor_of for name, kept in on_chip.items() if kept.successor_of}
 
-    def needed(earlier: Sequence[Ref], later: Sequence[Ref], outer: tuple[str, ...], uses: Uses | None = None) -> bool:
+    def needed(
+        earlier: Collection[Ref], later: Collection[Ref], outer: tuple[str, ...], uses: Uses | None = None
+    ) -> bool:
         """`uses` has the earlier ones already."""
         handed_over = {(slabs.get(r.name, r.name), r.name) for r in earlier} if slabs else set()
         pairs = (uses or Uses(earlier)).conflicts(later)
@@ -110,31 +117,31 @@ def insert_barriers(
         )
 
     # A barrier that fenced local memory alone would not stand in for a later one that needs more.
-    everything = refs.under(*body)
+    everything = lanes.distinct(refs.under(*body)).values()
     shared = [ref for ref in everything if ref.name not in on_chip]
     barrier = Barrier(fences_global=needed(shared, shared, outer))
 
     def visit(nodes: Sequence[Node], outer: tuple[str, ...], is_loop: bool) -> tuple[Node, ...]:
         placed: list[Node] = []
-        head: list[Ref] | None = None
-        tail, uses = list[Ref](), Uses()
+        head: dict[object, Ref] | None = None
+        tail, uses = dict[object, Ref](), Uses()
         for node in nodes:
-            own = refs.under(node)
-            if needed(tail, own, outer, uses):
+            own = lanes.distinct(refs.under(node))
+            if needed(tail.values(), own.values(), outer, uses):
                 placed.append(barrier)
-                head, tail, uses = head if head is not None else tail, [], Uses()
-            tail += own
-            uses.extend(own)
+                head, tail, uses = head if head is not None else tail, {}, Uses()
+            uses.extend(ref for kind, ref in own.items() if kind not in tail)
+            tail |= own
             if isinstance(node, Loop) and lanes.kernel.tag(node.name).kind != "l":
                 node = Loop(node.name, visit(node.body, (*outer, node.name), is_loop=True))
-            elif isinstance(node, Loop) and needed(own, own, outer):
+            elif isinstance(node, Loop) and needed(own.values(), own.values(), outer):
                 raise KernelgenError(
                     f"the lanes of loop {node.name!r} reuse each other's storage where no barrier can stand; "
                     "make the temporary global with set_temporary_address_space"
                 )
             placed.append(node)
         # The end of one iteration runs beside the start of the next.
-        if is_loop and needed(tail, tail if head is None else head, outer[:-1]):
+        if is_loop and needed(tail.values(), (tail if head is None else head).values(), outer[:-1]):
             placed.append(barrier)
         return tuple(placed)
 

@@ -40,6 +40,7 @@ from kernelgen.ir.linear import difference
 from kernelgen.polyhedra.region import Region
 from kernelgen.schedule.data_bounds import DataBounds
 from kernelgen.schedule.mending import RefIndex
+from kernelgen.schedule.representatives import representatives
 from kernelgen.schedule.sharing import check_aliases
 from kernelgen.schedule.tagged import Extent
 from kernelgen.schedule.violations import WRITTEN, Violation, describe_pair, origin_region, with_side
@@ -194,7 +195,11 @@ class _Checker:
             temporary, users = self.kernel.temporary_variables.get(name), {ref.instruction for ref in self.refs[name]}
             if (temporary and temporary.is_partial_result) or self._all_keep_their_places(users):
                 continue
-            for pair in conflicts(self.refs[name]):
+            refs = self.refs[name]
+            # Whether a read has a value to keep depends on its own rank.
+            if not self.unwritten(name):
+                refs = representatives(refs, self.order, self.written_order)
+            for pair in conflicts(refs):
                 if commute(*pair) or self._keeps_its_place(pair[0].instruction, pair[1].instruction):
                     continue
                 for first, second in dict.fromkeys((pair, pair[::-1])):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from kernelgen.frontend.dsl.make_kernel import build, checked_name, listed, read
 from kernelgen.frontend.dsl.statements import Rule
 from kernelgen.frontend.dsl.variables import split_declarations
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import Reduction, substitute, walk
+from kernelgen.ir.expr import Expr, Reduction, map_children, substitute, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
@@ -58,6 +58,25 @@ def _has_only_new_labels(old: Instruction, new: Any) -> bool:
     return is_alike and new.depends_on >= old.depends_on
 
 
+def _outside_its_old_loops(instruction: Instruction, known: Collection[str]) -> Instruction:
+    """The domains of its reductions may still name loops that it has left."""
+
+    def freed(node: Expr) -> Expr:
+        node = map_children(node, freed)
+        if not isinstance(node, Reduction):
+            return node
+        left = sorted(node.domain.names.intersection(known).difference(instruction.all_loops))
+        if left and not node.domain.without(left) & instruction.domain <= node.domain:
+            raise KernelgenError(
+                f"the range of a reduction in {instruction.id!r} depends on the loop {', '.join(map(repr, left))}, "
+                "so the instruction cannot leave it",
+                instruction.place,
+            )
+        return replace(node, domain=node.domain.without(left)) if left else node
+
+    return instruction.map_expressions(freed)
+
+
 def _with_body(kernel: Kernel, edit: str, changes: Mapping[str, Any]) -> Kernel:
     instructions = listed(changes.get("instructions", kernel.instructions))
     args = listed(changes.get("args", kernel.args))
@@ -72,7 +91,10 @@ def _with_body(kernel: Kernel, edit: str, changes: Mapping[str, Any]) -> Kernel:
         # Rebasing says anew which instructions share which loops.
         pieces = {key: instruction.pieces for key, instruction in base.id_to_insn.items()}
         instructions = [
-            replace(i, pieces=pieces.get(i.id, i.pieces)) if isinstance(i, Instruction) else i for i in instructions
+            _outside_its_old_loops(replace(i, pieces=pieces.get(i.id, i.pieces)), kernel.all_inames())
+            if isinstance(i, Instruction)
+            else i
+            for i in instructions
         ]
         return _rebuilt(base, instructions, [*base.domains, *added], [*args, *temporaries.values()])
     edited = {n: t for n, t in temporaries.items() if t is not kernel.temporary_variables.get(n)}
