@@ -2,11 +2,12 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
-from test_found_faults import kernel
 
 import kernelgen as kg
+from kernelgen.analysis.tree import flatten, tree_as_listed
 from kernelgen.schedule import legality, plan, representatives
 from kernelgen.schedule.violations import Violation
 
@@ -24,7 +25,7 @@ def random_step(rng, knl, count):
             lambda: kg.duplicate_inames(knl, loop, some),
             lambda: kg.split_iname(knl, loop, 2, within=rng.choice([None, some])),
             lambda: kg.prioritize_loops(knl, "j,i"),
-            lambda: kg.set_instruction_priority(knl, some, 5),
+            *[lambda: kg.skew(knl, "j", "i", 0, offset=rng.choice([-1, 1]), within=some)] * 4,
             lambda: kg.add_prefetch(knl, "a", loop, within=some, default_tag=None),
             lambda: kg.buffer_array(knl, "p", [], default_tag=None),
             lambda: kg.cut_iname(knl, loop, f"{loop} < 2"),
@@ -35,15 +36,26 @@ def random_step(rng, knl, count):
 def random_kernel(rng):
     lines = rng.choices(rng.sample(STATEMENTS, rng.choice([1, 2, 2, 3])), k=rng.randint(5, 9))
     body = "; ".join(f"{line} {{id=s{k}}}" for k, line in enumerate(lines))
-    knl = kernel(["i, j: 0<=i,j<n", "k: 0<=k<3"], f"for i; <>t = y[i]; for j; {body}; end; end")
+    text = f"for i; <>t = y[i]; for j; {body}; end; end"
+    knl = kg.make_kernel(["{[i,j]: 0<=i,j<n}", "{[k]: 0<=k<3}"], text, seq_dependencies=True)
     for _ in range(rng.randint(1, 2)):
         knl = random_step(rng, knl, len(lines))
     return knl
 
 
-def is_in_order(unchecked):
+def disturbed(rng, tree):
+    """Perhaps with two neighbours swapped, or with a loop cut in two, as no scheduler of ours would."""
+    listed, at, choice = flatten(tree), rng.randint(1, 4), rng.random()
+    if choice < 0.3:
+        listed[at : at + 2] = listed[at + 1], listed[at]
+    elif choice < 0.6:
+        listed[at:] = [replace(i, pieces={**i.pieces, "j": "cut"}) for i in listed[at:]]
+    return tree_as_listed(listed)
+
+
+def is_in_order(knl, tree):
     try:
-        legality._Checker(unchecked.kernel, unchecked.tree).check_order()
+        legality._Checker(knl, tree).check_order()
     except Violation:
         return False
     return True
@@ -59,20 +71,21 @@ def verdicts(monkeypatch, seeds):
 
     for seed in seeds:
         try:
-            unchecked = plan.unchecked_plan(random_kernel(random.Random(seed)))
+            unchecked = plan.unchecked_plan(random_kernel(rng := random.Random(seed)))
         except kg.KernelgenError:
             continue
         monkeypatch.setattr(legality, "representatives", lambda refs, *_: refs)
-        verdict = is_in_order(unchecked)
+        tree = disturbed(rng, unchecked.tree)
+        verdict = is_in_order(unchecked.kernel, tree)
         monkeypatch.setattr(legality, "representatives", counted)
-        assert is_in_order(unchecked) == verdict, seed
+        assert is_in_order(unchecked.kernel, tree) == verdict, seed
         found[verdict] += 1
     return found
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_representatives_change_no_verdict(monkeypatch):
-    found = verdicts(monkeypatch, range(30))
+    found = verdicts(monkeypatch, range(40))
     assert found[True] and found[False] and found["left out"]
 
 
@@ -81,7 +94,7 @@ def test_the_pairs_do_not_grow_with_the_instructions(monkeypatch):
     monkeypatch.setattr(legality._Checker, "requirements", lambda _, *pair: pairs.append(pair) or ())
     counts = []
     for length in (5, 50):
-        knl = kernel(["i: 0<=i<n"], "for i;" + "p[i] = p[i]*p[i] + 1;" * length + "end")
+        knl = kg.make_kernel("{[i]: 0<=i<n}", ["p[i] = p[i]*p[i] + 1"] * length, seq_dependencies=True)
         kg.check(kg.split_iname(knl, "i", 4))
         counts.append(len(pairs) - sum(counts))
     assert 0 < counts[0] == counts[1]

@@ -14,7 +14,7 @@ from kernelgen.frontend.dsl.make_kernel import build, checked_name, listed, read
 from kernelgen.frontend.dsl.statements import Rule
 from kernelgen.frontend.dsl.variables import split_declarations
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import Expr, Reduction, map_children, substitute, walk
+from kernelgen.ir.expr import Expr, Reduction, has_any, map_children, substitute, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Kernel
 from kernelgen.ir.match import select
@@ -74,7 +74,10 @@ def _outside_its_old_loops(instruction: Instruction, known: Collection[str]) -> 
             )
         return replace(node, domain=node.domain.without(left)) if left else node
 
-    return instruction.map_expressions(freed)
+    # An edit may have put text in its place.
+    if isinstance(instruction.expression, str) or not has_any(instruction.expression, Reduction):
+        return instruction
+    return replace(instruction, expression=freed(instruction.expression))
 
 
 def _with_body(kernel: Kernel, edit: str, changes: Mapping[str, Any]) -> Kernel:
