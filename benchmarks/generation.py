@@ -17,7 +17,7 @@ from types import ModuleType
 
 import numpy as np
 
-GROWING = ("one_loop", "many_loops", "one_array", "one_temporary", "many_launches")
+GROWING = ("one_loop", "many_loops", "one_array", "one_temporary", "split_updates", "many_launches")
 
 
 def one_loop(lp: ModuleType, count: int):
@@ -40,6 +40,10 @@ def one_array(lp: ModuleType, count: int):
 def one_temporary(lp: ModuleType, count: int):
     lines = ["for i", "<>t = x[i]", *(f"t = t*t + {k}" for k in range(count - 2)), "y[i] = t", "end"]
     return lp.add_dtypes(lp.make_kernel("{[i]: 0<=i<n}", lines, seq_dependencies=True), {"x": np.float64})
+
+
+def split_updates(lp: ModuleType, count: int):
+    return lp.split_iname(one_temporary(lp, count), "i", 32, outer_tag="g.0", inner_tag="l.0")
 
 
 def many_launches(lp: ModuleType, count: int):

@@ -98,8 +98,9 @@ class Order:
     def shared_path(self, ids: Iterable[str]) -> tuple[Loop, ...]:
         first, *others = map(self.path.__getitem__, ids)
         # The instructions of one loop have the same tuple.
-        for path in (path for path in others if path is not first):
-            first = tuple(loop for loop, other in zip(first, path, strict=False) if loop is other)
+        for path in others:
+            if path is not first:
+                first = tuple([loop for loop, other in zip(first, path, strict=False) if loop is other])
         return first
 
     def shared(self, *ids: str) -> tuple[str, ...]:

@@ -24,9 +24,8 @@ from kernelgen.codegen.nodes import (
     Var,
     const,
     guarded,
-    names_in,
+    names_used,
     scoped,
-    values_in,
 )
 from kernelgen.ir.affine import between
 from kernelgen.ir.data import AddressSpace
@@ -179,4 +178,4 @@ class DeviceLoopGenerator(LoopGenerator):
         body = self.body(loop, inside, self.full_tiles(loop, inside) if tag.kind == "g" else ())
         value = Let(Var(loop.name, INT64), Index(add(first, hardware_index(tag))), is_constant=True)
         body = guarded(guard, body)
-        yield from scoped((value, *body)) if loop.name in names_in(*values_in(body)) else body
+        yield from scoped((value, *body)) if loop.name in names_used(body) else body

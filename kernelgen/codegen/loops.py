@@ -31,9 +31,8 @@ from kernelgen.codegen.nodes import (
     condition,
     const,
     guarded,
-    names_in,
+    names_used,
     scoped,
-    values_in,
 )
 from kernelgen.codegen.tiles import FullTile, TileFinder, constant_span
 from kernelgen.errors import KernelgenError
@@ -278,7 +277,7 @@ class LoopGenerator:
         if found.first == found.last or not body:
             value = Let(Var(loop.name, INT64), Index(found.first), is_constant=True)
             body = bind(body, {loop.name: found.first}) if isinstance(found.first, int) else body
-            is_used = loop.name in names_in(*values_in(body))
+            is_used = loop.name in names_used(body)
             body = (value, *body) if is_used else body
             return scoped(body) if found.outer_guard == TRUE else guarded(found.outer_guard, body)
         is_reducing = any(instruction.target in instruction.reads for instruction in loop.instructions)

@@ -328,6 +328,10 @@ def values_in(body: Iterable[Statement]) -> Iterator[Value]:
     return subvalues(*(value for statement in statements_in(body) for value in own_values(statement)))
 
 
+def names_used(body: Iterable[Statement]) -> set[str]:
+    return names_in(*(value for statement in statements_in(body) for value in own_values(statement)))
+
+
 def map_statements(
     body: Iterable[Statement], edit: Callable[[Statement], Iterable[Statement]]
 ) -> tuple[Statement, ...]:

@@ -26,9 +26,9 @@ from kernelgen.codegen.nodes import (
     const,
     name_of,
     names_in,
+    names_used,
     rewrite_value,
     subvalues,
-    values_in,
 )
 from kernelgen.ir.expr import Expr, substitute
 from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, step_along
@@ -275,7 +275,7 @@ class Vectorizer:
         for statement in body:
             outer, self.pending = self.pending, []
             made = list(self.statement(statement, masks))
-            needed = names_in(*values_in(made))
+            needed = names_used(made)
             for let in reversed(self.pending):
                 if let.target.name in needed:
                     made.insert(0, let)

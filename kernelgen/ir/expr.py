@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, TypeAlias
@@ -339,7 +339,7 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def has_any(expr: Expr, kinds: type | tuple[type, ...]) -> bool:
-    return any(map(isinstance, walk(expr), repeat(kinds)))
+    return any(map(issubclass, set(map(type, walk(expr))), repeat(kinds)))
 
 
 def variables(*exprs: Expr) -> set[str]:
@@ -347,10 +347,19 @@ def variables(*exprs: Expr) -> set[str]:
     return {node.name for expr in exprs for node in walk(expr) if isinstance(node, p.Variable)}
 
 
+def _names(expr: Expr) -> Collection[str]:
+    if isinstance(expr, p.Variable):
+        return (expr.name,)
+    kept = getattr(expr, "__dict__", {})
+    if (found := kept.get("_names")) is None:
+        named = [node.aggregate if type(node) is p.Subscript else node for node in walk(expr)]
+        found = kept["_names"] = frozenset([node.name for node in named if isinstance(node, p.Variable)])
+    return found
+
+
 def mentioned(*exprs: Expr) -> set[str]:
     """The names of all variables and arrays."""
-    named = [node.aggregate if type(node) is p.Subscript else node for expr in exprs for node in walk(expr)]
-    return {node.name for node in named if isinstance(node, p.Variable)}
+    return set().union(*map(_names, exprs))
 
 
 def data_in(*exprs: Expr) -> list[Expr]:

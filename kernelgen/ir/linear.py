@@ -114,8 +114,13 @@ def simplify(expr: Expr) -> Expr:
     return expr if isinstance(expr, (int, p.Variable)) else from_terms(terms(expr))
 
 
+def _simplified(kind: type, operands: tuple[Expr, ...], neutral: int) -> Expr:
+    rest = tuple([operand for operand in operands if type(operand) is not int or operand != neutral])
+    return rest[0] if len(rest) == 1 and isinstance(rest[0], (int, p.Variable)) else simplify(kind(operands))
+
+
 def add(*operands: Expr) -> Expr:
-    return simplify(p.Sum(operands))
+    return _simplified(p.Sum, operands, 0)
 
 
 def difference(left: Expr, right: Expr) -> Expr:
@@ -123,7 +128,7 @@ def difference(left: Expr, right: Expr) -> Expr:
 
 
 def multiply(*operands: Expr) -> Expr:
-    return simplify(p.Product(operands))
+    return _simplified(p.Product, operands, 1)
 
 
 def compare(left: Expr, relation: str, right: Expr) -> Expr:

@@ -67,6 +67,10 @@ class _Requirement:
     is_certain: bool = True
 
 
+def _is_loop(value: Expr, loop: str) -> bool:
+    return isinstance(value, p.Variable) and value.name == loop
+
+
 class _Checker:
     def __init__(self, kernel: Kernel, tree: Sequence[Node]) -> None:
         self.kernel = kernel
@@ -166,7 +170,7 @@ class _Checker:
         shared = self.order.shared(first.id, second.id)
         return (
             shared == self.written_order.shared(first.id, second.id)
-            and all(i.origin[loop] == p.Variable(loop) for i in (first, second) for loop in shared)
+            and all(_is_loop(i.origin[loop], loop) for i in (first, second) for loop in shared)
             and (self.order.rank[first.id] < self.order.rank[second.id])
             == (self.written_order.rank[first.id] < self.written_order.rank[second.id])
         )

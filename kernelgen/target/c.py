@@ -22,7 +22,7 @@ from kernelgen.codegen.nodes import (
     Program,
     Statement,
     Var,
-    names_in,
+    names_used,
     statements_in,
     values_in,
 )
@@ -236,7 +236,7 @@ class CPrinter(SimdPrinter):
 
     def function_body(self) -> Iterator[str]:
         program = self.program
-        used = names_in(*values_in(program.body))
+        used = names_used(program.body)
         streamed = dict.fromkeys(store.buffer for store in streams_in(program.body))
         allocated = [buffer for a in program.allocations for buffer in (a.buffer, *a.followers)]
         for load in {value for value in values_in(program.body) if isinstance(value, Load)}:

@@ -27,7 +27,7 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     map_statements,
-    names_in,
+    names_used,
     statements_in,
     values_in,
 )
@@ -125,7 +125,7 @@ class DevicePrinter(AtomicPrinter):
     def function(self, call: DeviceCall, symbol: str) -> DeviceFunction:
         program = self.program
         inside = list(statements_in(call.body))
-        used = names_in(*values_in(call.body))
+        used = names_used(call.body)
         for buffer in {value.buffer for value in values_in(call.body) if isinstance(value, Load)}:
             used |= variables(*buffer.strides, buffer.offset)
         outside = (*program.arguments, *(allocation.buffer for allocation in program.allocations))

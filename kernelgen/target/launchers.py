@@ -16,8 +16,7 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
-    names_in,
-    values_in,
+    names_used,
 )
 from kernelgen.ir.expr import variables
 from kernelgen.target.c import CPrinter
@@ -89,7 +88,7 @@ class LaunchPrinter(CPrinter):
         program = self.program
         flag = [STATUS_BUFFER] * bool(program.checks)
         owned = [*program.allocations, *map(Allocation, (*self.results, *flag))]
-        used = names_in(*values_in(program.body)) | {result.name for result in self.results}
+        used = names_used(program.body) | {result.name for result in self.results}
         used |= {argument.name for function in self.functions.values() for argument in function.arguments}
         used |= variables(*(extent for a in owned for buffer in (a.buffer, *a.followers) for extent in buffer.shape))
         before, after = self.handles()
