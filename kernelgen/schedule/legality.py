@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pymbolic.primitives as p
 
@@ -44,6 +44,9 @@ from kernelgen.schedule.representatives import representatives
 from kernelgen.schedule.sharing import check_aliases
 from kernelgen.schedule.tagged import Extent
 from kernelgen.schedule.violations import WRITTEN, Violation, describe_pair, origin_region, with_side
+
+# So many references to a variable are paired without a search for a shorter way.
+_FEW_REFS = 12
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,11 @@ class _Checker:
         )
         return agree(first, one, second, other)
 
+    def _written_earlier(self, a: _Duty, b: _Duty) -> Region:
+        rank = self.written_order.rank
+        loops = [WRITTEN + loop for loop in self.written_order.shared(a.written.id, b.written.id)]
+        return precedes(loops, (rank[a.written.id], a.phase) < (rank[b.written.id], b.phase))
+
     def requirements(self, first: Ref, second: Ref) -> Iterator[_Requirement]:
         met = meeting(first, second) & self.kernel.assumed
         if met.is_empty:
@@ -145,9 +153,7 @@ class _Checker:
                 met &= self._has_value(first)
             for a in self.duties(first.instruction.id):
                 for b in self.duties(second.instruction.id):
-                    rank = self.written_order.rank
-                    loops = [WRITTEN + loop for loop in self.written_order.shared(a.written.id, b.written.id)]
-                    earlier = precedes(loops, (rank[a.written.id], a.phase) < (rank[b.written.id], b.phase))
+                    earlier = self._written_earlier(a, b)
                     region = met & with_side(a.region, first.instruction, a.written, FIRST)
                     region &= with_side(b.region, second.instruction, b.written, SECOND)
                     is_certain = a.is_certain and b.is_certain
@@ -192,6 +198,20 @@ class _Checker:
         is_earlier = self.order.rank[other.id] < self.order.rank[one.id]
         return precedes(self.order.shared(one.id, other.id), is_earlier, (SECOND, FIRST))
 
+    def _none_overtakes(self, name: str) -> bool:
+        """Whether all iterations that use a variable keep their order, so that its elements do not matter."""
+        refs = self.refs[name]
+        if any(ref.instruction.role is not Role.WRITTEN for ref in refs):
+            return False
+        chosen = representatives(refs, self.order, self.written_order, lambda ref: ref.instruction.domain)
+        for one, other in product(dict.fromkeys(ref.instruction for ref in chosen), repeat=2):
+            (a,), (b,) = self.duties(one.id), self.duties(other.id)
+            region = with_side(a.region & one.domain, one, a.written, FIRST)
+            region &= with_side(b.region & other.domain, other, b.written, SECOND)
+            if not (region & self._written_earlier(a, b) & self.overtaking(one, other)).is_empty:
+                return False
+        return True
+
     def check_order(self) -> None:
         if self._all_keep_their_places(self.kernel.instructions):
             return
@@ -203,6 +223,8 @@ class _Checker:
             # Whether a read has a value to keep depends on its own rank.
             if not self.unwritten(name):
                 refs = representatives(refs, self.order, self.written_order)
+            if len(refs) > _FEW_REFS and not (temporary and temporary.is_accumulator) and self._none_overtakes(name):
+                continue
             for pair in conflicts(refs):
                 if commute(*pair) or self._keeps_its_place(pair[0].instruction, pair[1].instruction):
                     continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import groupby
 
 from kernelgen.analysis.accesses import Ref
@@ -10,7 +11,9 @@ from kernelgen.analysis.tree import Order
 from kernelgen.ir.instruction import Instruction, Role
 
 
-def representatives(refs: list[Ref], present: Order, written: Order) -> list[Ref]:
+def representatives(
+    refs: list[Ref], present: Order, written: Order, kind: Callable[[Ref], object] = kind_of
+) -> list[Ref]:
     """Of like instructions in a block that no transform has broken up, those of the first and the last.
 
     Like instructions differ only in their ranks. Any other instruction is before or after one of them
@@ -31,7 +34,7 @@ def representatives(refs: list[Ref], present: Order, written: Order) -> list[Ref
             block += 1
         previous = position.get(user)
         nests = present.path[user.id], written.path.get(user.id)
-        key = block, nests, tuple(user.origin.items()), tuple(map(kind_of, by_user[user]))
+        key = block, nests, tuple(user.origin.items()), tuple(map(kind, by_user[user]))
         like.setdefault(key, []).append(user)
     kept = {user for users in like.values() for user in (users[0], users[-1])}
     return [ref for ref in refs if ref.instruction in kept]

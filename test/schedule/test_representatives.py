@@ -1,5 +1,6 @@
 """The check of order gives one verdict, whether it pairs all references or only their representatives."""
 
+import math
 import random
 from collections import Counter
 from dataclasses import replace
@@ -75,9 +76,11 @@ def verdicts(monkeypatch, seeds):
         except kg.KernelgenError:
             continue
         monkeypatch.setattr(legality, "representatives", lambda refs, *_: refs)
+        monkeypatch.setattr(legality, "_FEW_REFS", math.inf)
         tree = disturbed(rng, unchecked.tree)
         verdict = is_in_order(unchecked.kernel, tree)
         monkeypatch.setattr(legality, "representatives", counted)
+        monkeypatch.setattr(legality, "_FEW_REFS", 0)
         assert is_in_order(unchecked.kernel, tree) == verdict, seed
         found[verdict] += 1
     return found
@@ -98,3 +101,12 @@ def test_the_pairs_do_not_grow_with_the_instructions(monkeypatch):
         kg.check(kg.split_iname(knl, "i", 4))
         counts.append(len(pairs) - sum(counts))
     assert 0 < counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("line", ["p[at[i,{k}]] += 1", "p[i+{k}] = i"])
+def test_elements_are_not_compared_where_no_iteration_moves(monkeypatch, line):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", [line.format(k=k) for k in range(20)], seq_dependencies=True)
+    with pytest.raises(kg.IllegalTransformError):
+        kg.check(kg.reverse(knl, "i"))
+    monkeypatch.delattr(legality._Checker, "requirements")
+    kg.check(kg.split_iname(knl, "i", 4))
