@@ -257,3 +257,11 @@ def test_a_reduction_leaves_a_loop_only_if_its_range_is_the_same_throughout(leav
     for bound in ("0<=k<=j", "0<=k<n and j>0"):
         with pytest.raises(kg.KernelgenError, match="depends on the loop 'j'"):
             leave(kernel(["i: 0<=i<n", "j: 0<=j<3", f"k: {bound}"], text))
+
+
+def test_idle_lanes_do_not_read_a_bound_whose_condition_changes():
+    text = "for e; q[e] = y[e]; end; for i; p[i] = sum(k, y[k]) if p[i] > 0 else 1; end"
+    knl = kernel(["e: 0<=e<4", "i: 0<=i<n", "k: ends[i]<=k<n"], text)
+    tagged = kg.tag_inames(knl, "e:l.0")
+    assert re.search(r"get_local_id\(0\) == 0\) \{[^}]*k_bound = ", kg.emit(tagged, "opencl").code)
+    assert compare(knl, tagged, "opencl")

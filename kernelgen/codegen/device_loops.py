@@ -21,11 +21,13 @@ from kernelgen.codegen.nodes import (
     Index,
     Let,
     Statement,
+    Sync,
     Var,
     const,
     guarded,
     names_used,
     scoped,
+    statements_in,
 )
 from kernelgen.ir.affine import between
 from kernelgen.ir.data import AddressSpace
@@ -47,6 +49,10 @@ _FILLED_GROUP = 256
 def hardware_index(tag: Tag) -> Expr:
     """The number of the running group or lane. The printers know these names."""
     return p.Variable(f"'{tag}")
+
+
+def _is_first_lane(axes: Sequence[Tag]) -> Expr:
+    return all_of(compare(hardware_index(tag), "==", 0) for tag in axes)
 
 
 def sees_data(kernel: Kernel, order: Order, loop: Loop) -> bool:
@@ -144,13 +150,25 @@ class DeviceLoopGenerator(LoopGenerator):
                     else Let(Var(name, dtype), const(0, dtype))
                 )
 
-    def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
+    def idle_axes(self, instruction: Instruction) -> list[Tag]:
+        """Those on which only the first lane runs it."""
         storage = self.memory.storage.get(instruction.target)
         is_repeated = storage is not None and storage.is_repeated
         own = set(map(self.kernel.tag, instruction.loops))
-        idle = [tag for tag, count in self.lanes.items() if tag not in own and count > 1 and not is_repeated]
-        guard = all_of(compare(hardware_index(tag), "==", 0) for tag in idle)
-        return guarded(guard, super().instruction(instruction, site))
+        return [tag for tag, count in self.lanes.items() if tag not in own and count > 1 and not is_repeated]
+
+    def instruction(self, instruction: Instruction, site: Site) -> Sequence[Statement]:
+        return guarded(_is_first_lane(self.idle_axes(instruction)), super().instruction(instruction, site))
+
+    def with_readings(self, node: Loop, region: Region, site: Site) -> Sequence[Statement]:
+        """A lane that is idle throughout a loop must not read its bounds, which another lane may be changing."""
+        statements = super().with_readings(node, region, site)
+        if not self.data.readings[node] or self.is_on_host(node):
+            return statements
+        if any(isinstance(statement, Sync) for statement in statements_in(statements)):
+            return statements
+        idle = [tag for tag in self.lanes if all(tag in self.idle_axes(i) for i in node.instructions)]
+        return guarded(_is_first_lane(idle), statements)
 
     def loop(self, loop: Loop, region: Region, site: Site) -> Iterator[Statement]:
         tag = self.kernel.tag(loop.name)
