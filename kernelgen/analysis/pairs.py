@@ -173,10 +173,14 @@ def crossing(first: Ref, second: Ref, outer: Sequence[str], loops: Sequence[str]
     return region if region.is_empty else region & differ(loops)
 
 
+def is_loop_itself(value: Expr, loop: str) -> bool:
+    return isinstance(value, p.Variable) and value.name == loop
+
+
 def is_pinned(refs: Sequence[Ref], loop: str) -> bool:
     """Whether all index one axis by the loop itself. That settles most questions without isl."""
     axes = zip(*(ref.index for ref in refs), strict=True)
-    return any(all(isinstance(index, p.Variable) and index.name == loop for index in axis) for axis in axes)
+    return any(all(is_loop_itself(index, loop) for index in axis) for axis in axes)
 
 
 @functools.lru_cache(maxsize=4096)

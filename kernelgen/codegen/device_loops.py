@@ -9,6 +9,7 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.tree import Launch, Loop, Node, Order, instructions_in, loops_in
+from kernelgen.codegen.barriers import synchronises
 from kernelgen.codegen.bounds import range_of
 from kernelgen.codegen.branches import is_flag_test
 from kernelgen.codegen.loops import LoopGenerator, Site
@@ -21,13 +22,11 @@ from kernelgen.codegen.nodes import (
     Index,
     Let,
     Statement,
-    Sync,
     Var,
     const,
     guarded,
     names_used,
     scoped,
-    statements_in,
 )
 from kernelgen.ir.affine import between
 from kernelgen.ir.data import AddressSpace
@@ -163,9 +162,7 @@ class DeviceLoopGenerator(LoopGenerator):
     def with_readings(self, node: Loop, region: Region, site: Site) -> Sequence[Statement]:
         """A lane that is idle throughout a loop must not read its bounds, which another lane may be changing."""
         statements = super().with_readings(node, region, site)
-        if not self.data.readings[node] or self.is_on_host(node):
-            return statements
-        if any(isinstance(statement, Sync) for statement in statements_in(statements)):
+        if not self.data.readings[node] or self.is_on_host(node) or any(map(synchronises, statements)):
             return statements
         idle = [tag for tag in self.lanes if all(tag in self.idle_axes(i) for i in node.instructions)]
         return guarded(_is_first_lane(idle), statements)

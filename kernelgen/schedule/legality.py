@@ -26,6 +26,7 @@ from kernelgen.analysis.pairs import (
     crosses,
     crossing,
     distinct,
+    is_loop_itself,
     meeting,
     precedes,
 )
@@ -68,10 +69,6 @@ class _Requirement:
     region: Region
     written: tuple[Instruction, Instruction] | None = None
     is_certain: bool = True
-
-
-def _is_loop(value: Expr, loop: str) -> bool:
-    return isinstance(value, p.Variable) and value.name == loop
 
 
 class _Checker:
@@ -176,7 +173,7 @@ class _Checker:
         shared = self.order.shared(first.id, second.id)
         return (
             shared == self.written_order.shared(first.id, second.id)
-            and all(_is_loop(i.origin[loop], loop) for i in (first, second) for loop in shared)
+            and all(is_loop_itself(i.origin[loop], loop) for i in (first, second) for loop in shared)
             and (self.order.rank[first.id] < self.order.rank[second.id])
             == (self.written_order.rank[first.id] < self.written_order.rank[second.id])
         )
