@@ -109,14 +109,14 @@ def check(seed, **jit_options):
 
 
 def sanitizing_environment():
-    """Return the variables with which a new Python builds and runs its kernels under AddressSanitizer."""
+    """Return the variables with which a new Python builds and runs its kernels under the sanitizers."""
     # The C++ library must be there from the start, for the exceptions of islpy.
     asked = (["gcc", f"-print-file-name={name}"] for name in ("libasan.so", "libstdc++.so.6"))
     libraries = [subprocess.check_output(command, text=True).strip() for command in asked]
     return {
-        "CC": "env -u LD_PRELOAD gcc -fsanitize=address",
+        "CC": "env -u LD_PRELOAD gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
         "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0",
     }
 
 

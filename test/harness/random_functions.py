@@ -887,6 +887,10 @@ def same(actual, expected):
     return isinstance(actual, int | float | np.number) and actual == expected
 
 
+def _refuse(*args):
+    raise kg.KernelgenError("the search says so")
+
+
 @contextlib.contextmanager
 def jitted(text, seed, **jit_options):
     """Give a module's function `f`, and the same under `jit`.
@@ -898,8 +902,7 @@ def jitted(text, seed, **jit_options):
             stack.enter_context(mock.patch("kernelgen.frontend.host.regions._Estimate.work", return_value="1e30"))
         if jit_options.get("target") in ("host", "regions"):
             del jit_options["target"]
-            refusal = kg.KernelgenError("the search says so")
-            stack.enter_context(mock.patch.object(KernelVersions, "require_small", side_effect=refusal))
+            stack.enter_context(mock.patch.object(KernelVersions, "require_small", _refuse))
         warnings.simplefilter("ignore")
         path = Path(folder, f"random_function_{seed}.py")
         path.write_text(text)
