@@ -5,7 +5,7 @@ import numba.extending
 import numba.typed
 import numpy as np
 import pytest
-from support import assert_as_cpython, assert_same, error_of, random
+from support import assert_as_cpython, assert_hosted, assert_same, error_of, random
 
 import kernelgen as kg
 
@@ -235,3 +235,20 @@ def test_numbas_objects_work():
     assert_same(f(a), a * a + a.astype(np.float32) + 2)
     assert "threads" in f.annotate()
     assert kg.jit(numbas_square)(3) == 9
+
+
+@numba.extending.intrinsic
+def count_ones(context, x):
+    if isinstance(x, numba.types.Integer):
+        return x(x), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+def test_an_intrinsic_is_run_by_numba():
+    ones = numba.njit(lambda x: count_ones(x))
+
+    def total(a):
+        return sum(ones(x) + ones(k) for k, x in enumerate(a))
+
+    assert "count_ones is called in Python" in assert_hosted(total, (np.array([7, 0, -1, 2**40]),))
+    assert "count_ones does not take float64" in error_of(kg.jit(total), np.ones(3)).replace("np.", "")
+    assert "can only be given numbers and arrays" in error_of(kg.jit(lambda: count_ones((1, 2))))

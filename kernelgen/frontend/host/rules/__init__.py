@@ -15,6 +15,7 @@ from kernelgen.frontend.host.rules import (
     containers,
     language,
     matrices,
+    numba_intrinsics,
     numbers,
     python,
     random,
@@ -31,6 +32,7 @@ __all__ = ["LIBRARY", "as_passed", "resolve", "splits"]
 _RULES: tuple[Callable[[Call], Case | None], ...] = (
     language.intrinsic,
     language.user_function,
+    numba_intrinsics.rule,
     language.type_query,
     python.folded,
     language.iteration,
