@@ -22,6 +22,7 @@ from pathlib import Path
 from types import FunctionType
 
 import application_loops
+import irregular_loops
 import more_loops
 import numpy as np
 import polybench
@@ -138,10 +139,10 @@ def product(dtype: type[np.floating], transposed: str, settings: Settings) -> Re
 # PolyBench and the applications
 
 
-def parallel_numba(program: Program) -> Function:
+def parallel_numba(program: Program, fastmath: bool = True) -> Function:
     function = program.for_numba or program.function
     # numba warns of `parallel=True` where there is nothing to run in parallel.
-    return numba_jit(function, parallel="prange" in function.__code__.co_names, fastmath=True)
+    return numba_jit(function, parallel="prange" in function.__code__.co_names, fastmath=fastmath)
 
 
 def plain_c(program: Program) -> Function:
@@ -173,12 +174,14 @@ def plain_c(program: Program) -> Function:
     return call
 
 
-def loops(program: Program, makers: Mapping[str, Callable[[Program], Function]], settings: Settings) -> Result:
+def loops(
+    program: Program, makers: Mapping[str, Callable[[Program], Function]], settings: Settings, fastmath: bool
+) -> Result:
     # The sizes are in the key, so that a kept time is never compared with other work.
-    key = f"{program.function.__name__}{list(program.large)}"
+    key = f"{program.function.__name__}{list(program.large)}{'' if fastmath else ' without fastmath'}"
     kept = settings.kept_times().get(key, {})
     peers = {} if kept else {name: make(program) for name, make in makers.items()}
-    ours = kg.jit(without_prange(program.function), fastmath=True)
+    ours = kg.jit(without_prange(program.function), fastmath=fastmath)
     first, actual = first_call(ours, program)
     for reference in peers.values() or [unscheduled(program.function)]:
         assert_same(actual, first_call(reference, program)[1])
@@ -190,8 +193,10 @@ def loops(program: Program, makers: Mapping[str, Callable[[Program], Function]],
     return Result(time, kept or times, first - time, "(peers' times kept from another run)" if kept else "")
 
 
-def against(programs: Mapping[str, Program], **makers: Callable[[Program], Function]) -> dict[str, Callable]:
-    return {name: partial(loops, program, makers) for name, program in programs.items()}
+def against(
+    programs: Mapping[str, Program], fastmath: bool = True, **makers: Callable[[Program], Function]
+) -> dict[str, Callable]:
+    return {name: partial(loops, program, makers, fastmath=fastmath) for name, program in programs.items()}
 
 
 # Kernels that memory bounds
@@ -281,6 +286,11 @@ SECTIONS = {
     ),
     "applications": Section("parallel numba", against(application_loops.PROGRAMS, numba=parallel_numba)),
     "more": Section("parallel numba", against(more_loops.PROGRAMS, numba=parallel_numba)),
+    "irregular": Section("parallel numba", against(irregular_loops.PROGRAMS, numba=parallel_numba)),
+    "irregular-exact": Section(
+        "parallel numba, without fastmath on either side",
+        against(irregular_loops.PROGRAMS, fastmath=False, numba=partial(parallel_numba, fastmath=False)),
+    ),
     "memory": Section(
         "the bandwidth of a triad in C", {name: partial(bandwidth, program) for name, program in STREAMS.items()}
     ),

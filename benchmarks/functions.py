@@ -57,7 +57,7 @@ def assert_same(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) ->
         # Most arrays are inputs, and this is much cheaper than a comparison with tolerances.
         if np.array_equal(ours, theirs):
             continue
-        if theirs.dtype.kind == "f":
+        if theirs.dtype.kind in "fc":
             tolerance = 1e-4 if theirs.dtype == np.float32 else 1e-8
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * np.abs(theirs).mean())
         else:
