@@ -66,7 +66,7 @@ def deposit(x, y, charge, grid) -> None:
 
 
 def deposit_in_parts(x, y, charge, grid) -> None:
-    copies = np.zeros((PARTS, *grid.shape))
+    copies = np.zeros((PARTS, len(grid), grid.shape[1]))
     for part in prange(PARTS):
         start, stop = len(x) * part // PARTS, len(x) * (part + 1) // PARTS
         deposit(x[start:stop], y[start:stop], charge[start:stop], copies[part])

@@ -157,7 +157,16 @@ def kind_of(ref: Ref) -> object:
     scope = ref.scope
     if ref.is_indirect or ref.instruction.independence or (scope.conditions and data_in(*scope.conditions)):
         return ref
-    return ref.name, ref.index, ref.is_write, scope.loops, scope.domain, bool(scope.conditions), ref.update
+    return (
+        ref.name,
+        ref.index,
+        ref.is_write,
+        scope.loops,
+        scope.domain,
+        bool(scope.conditions),
+        ref.update,
+        bool(ref.instruction.accumulates),
+    )
 
 
 def distinct(refs: Iterable[Ref]) -> list[Ref]:

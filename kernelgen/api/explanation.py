@@ -24,7 +24,7 @@ from kernelgen.polyhedra.budget import budget
 from kernelgen.support.signatures import checked
 
 # What a loop becomes, by the kind of its tag.
-_ON_THE_CPU = {"g": "threads", "l": "inner loop", "vec": "SIMD", "unr": "unrolled", "ilp": "unrolled"}
+_ON_THE_CPU = {"g": "threads", "l": "inner loop", "vec": "SIMD", "simd": "SIMD", "unr": "unrolled", "ilp": "unrolled"}
 _ON_A_DEVICE = {"g": "groups", "l": "lanes", "unr": "unrolled", "ilp": "unrolled"}
 # The comments on the steps that the check takes on trust.
 _STEP_COMMENTS = {

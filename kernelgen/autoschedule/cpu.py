@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from kernelgen.autoschedule import loops, outer_loops, sums, triangles
+from kernelgen.autoschedule import loops, outer_loops, simd, sums, triangles, unproven
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
 from kernelgen.autoschedule.cpu_tiles import tile_contraction
 from kernelgen.autoschedule.distribution import distribute, isolating_groups, sccs
 from kernelgen.autoschedule.fusion import can_fuse, fuse
+from kernelgen.autoschedule.simd_costs import SimdCosts
 from kernelgen.autoschedule.stencils import tile_in_time
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
 from kernelgen.autoschedule.wavefronts import tile_in_wavefronts
@@ -153,10 +154,17 @@ class CpuScheduler:
         has_unbounded_reduction = not is_bounded and any(survey.is_reduction(key, loop) for key in ids)
         may_thread = not (is_threaded or has_unbounded_reduction)
         if self.ambition >= Ambition.LOOPS:
-            if all(survey.innermost(key) == loop for key in ids):
-                loops.schedule_innermost(bench, ids, loop, may_thread, loop in self.requested)
+            costs = SimdCosts(bench, ids, fixed)
+            is_innermost = all(survey.innermost(key) == loop for key in ids)
+            is_irregular = simd.is_irregular(costs, loop)
+            if not (is_irregular or is_innermost) and outer_loops.move_inwards(bench, ids, loop, fixed, may_thread):
                 return
-            if outer_loops.move_inwards(bench, ids, loop, fixed, may_thread):
+            is_regular_vector = is_innermost and not is_irregular and loops.should_vectorize(bench, ids, loop)
+            if not is_regular_vector and survey.is_instruction_loop(ids, loop) and simd.pays(costs, loop):
+                simd.vectorize(costs, loop, may_thread)
+                return
+            if is_innermost:
+                loops.schedule_innermost(bench, ids, loop, may_thread, loop in self.requested, is_regular_vector)
                 return
         around = loops.assign_threads(bench, ids, loop, fixed) if may_thread else (loop,)
         if self.ambition >= Ambition.LOOPS:
@@ -172,10 +180,34 @@ class CpuScheduler:
         )
         if self.ambition >= Ambition.TILES and any(rule(ids, loop, fixed, is_threaded) for rule in rules):
             return
+        if self.ambition >= Ambition.LOOPS and not is_threaded and self.try_unproven(ids, loop, fixed):
+            return
         self.bench.note_conflict(ids, loop, fixed)
         if self.ambition >= Ambition.LOOPS and not is_threaded and self.try_hoisting_parallel_loop(ids, loop, fixed):
             return
         self.schedule_body(ids, (*fixed, loop), is_threaded)
+
+    def try_unproven(self, ids: Ids, loop: str, fixed: Loops) -> bool:
+        """Give threads to a loop whose conflicts depend on data: by a test in front of it, or as a scatter reduction.
+
+        The test comes first where the loops inside have bounds from data, since those are mostly disjoint ranges.
+        """
+        bench, survey = self.bench, self.survey
+        is_bounded = survey.max_trips(ids[0], loop) is not None
+        if not is_bounded and any(survey.is_reduction(key, loop) for key in ids):
+            return False
+        is_testable = unproven.can_be_inspected(bench, ids, loop, fixed)
+        has_ranges = is_testable and unproven.walks_ranges(bench, ids, loop, fixed)
+        if not has_ranges and unproven.try_scatter_reduction(bench, ids, loop, fixed):
+            self.schedule_parallel(ids, loop, fixed, is_threaded=False)
+            return True
+        if not is_testable or not (
+            has_ranges or loop in self.requested or unproven.may_be_distinct(bench, ids, loop, fixed)
+        ):
+            return False
+        bench.tag(loop, "g.0")
+        self.schedule_body(ids, (*fixed, loop), is_threaded=True)
+        return True
 
     def try_time_tiles(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
         if around := tile_in_time(self.bench, ids, loop, fixed, not is_threaded):
@@ -207,7 +239,7 @@ class CpuScheduler:
             return False
         if not (loops.should_vectorize(bench, ids, loop) and sums.try_make_reductions(bench, ids, loop, fixed)):
             return False
-        loops.schedule_innermost(bench, ids, loop, not is_threaded, is_requested=False)
+        loops.schedule_innermost(bench, ids, loop, not is_threaded, is_requested=False, is_vector=True)
         return True
 
     def try_distributing_recurrence(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:

@@ -41,6 +41,7 @@ def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
     results = len(results_of(survey, nest.ids, (nest.rows, nest.columns, *nest.sums)))
     height, width = (survey.trip_count(nest.ids, loop) for loop in (nest.rows, nest.columns))
     registers = host.cpu().vector_registers if bench.vector_bytes == host.vector_bytes() else 16
+    parts = 2 if bench.is_complex(nest.ids) else 1
 
     def estimated_time(tile: tuple[int, int]) -> float:
         rows, vectors = tile
@@ -52,7 +53,7 @@ def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
         for rows in ([choices.rows] if choices.rows else (*range(1, 9), 12))
         for vectors in ([choices.vectors] if choices.vectors else range(1, 5))
         if vectors * lanes <= _WIDEST_TILE
-        and (rows * vectors * results + vectors * vector_loads + broadcasts + len(nest.ids) <= registers)
+        and parts * (rows * vectors * results + vectors * vector_loads + broadcasts) + len(nest.ids) <= registers
     ]
     return min(fitting, key=estimated_time, default=(choices.rows or 2, 1))
 

@@ -57,11 +57,13 @@ def _tuned_options(bench: Workbench, threads: Threads) -> dict[str, int]:
     kinds = {tag.kind for tag in kernel.iname_tags.values()}
     outputs = kernel.written_variables.intersection(kernel.arg_dict) - kernel.read_variables
     stores = (i for i in kernel.instructions if i.target in outputs and not i.reduction_inames())
-    has_vector_stores = any(kernel.tag(loop).kind is TagKind.VECTOR for store in stores for loop in store.loops)
+    has_vector_stores = any(kernel.tag(loop).is_vector for store in stores for loop in store.loops)
 
     options = {}
     if TagKind.GROUP in kinds and not (kernel.options.thread_threshold or threads.are_certain):
         options["thread_threshold"] = _THREAD_THRESHOLD
+    if any(instruction.is_atomic for instruction in kernel.instructions) and not kernel.options.reproducible:
+        options["reproducible"] = True
     if has_vector_stores and not kernel.options.stream_threshold:
         options["stream_threshold"] = host.cpu().l3_bytes
     if TagKind.VECTOR in kinds and bench.streams_memory and not kernel.options.prefetch_distance:

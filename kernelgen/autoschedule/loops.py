@@ -12,8 +12,9 @@ from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.strides import Stride
 from kernelgen.autoschedule.survey import Ids, Loops, Survey
 from kernelgen.autoschedule.workbench import Workbench
-from kernelgen.codegen.vector_values import SHORT_STEPS, VECTOR_MATH
-from kernelgen.ir.expr import Invocation, variables, walk
+from kernelgen.codegen.vectors.memory import SHORT_STEPS
+from kernelgen.codegen.vectors.values import VECTOR_MATH
+from kernelgen.ir.expr import Expr, Invocation, variables, walk
 from kernelgen.ir.printing import show
 
 # The elements that a thread takes at a time from a loop with nothing inside.
@@ -72,10 +73,15 @@ def reuse_of(survey: Survey, ref: Ref, loop: str) -> Reuse | None:
     return Reuse.STRIP if is_reused else None
 
 
+def is_math_call(node: Expr) -> bool:
+    """Return whether a node is a call of a math function that has a vector version, or a power that needs one."""
+    if isinstance(node, p.Power):
+        return not isinstance(node.exponent, int)
+    return isinstance(node, p.Call) and show(node.function) in VECTOR_MATH
+
+
 def has_library_calls(survey: Survey, ids: Ids) -> bool:
-    """Return whether the instructions call a math function that has a vector version."""
-    nodes = (node for key in ids for node in walk(survey.instruction(key).expression))
-    return any(isinstance(node, p.Call) and show(node.function) in VECTOR_MATH for node in nodes)
+    return any(is_math_call(node) for key in ids for node in walk(survey.instruction(key).expression))
 
 
 def strided_share(survey: Survey, ids: Ids, loop: str) -> float:
@@ -98,7 +104,7 @@ def can_vectorize(bench: Workbench, ids: Ids, loop: str) -> bool:
     for instruction in map(survey.instruction, ids):
         kinds = {bench.types[name].kind for name in instruction.dependency_names() if name in bench.types}
         calls = any(isinstance(node, Invocation) for node in walk(instruction.expression))
-        if instruction.is_atomic or calls or not instruction.target or not kinds.isdisjoint("cV"):
+        if instruction.is_atomic or calls or not instruction.target or "V" in kinds:
             return False
     return not survey.is_irregular(ids, loop) and survey.trip_count(ids, loop) >= bench.lanes(ids) // 2
 
@@ -136,12 +142,13 @@ def assign_threads(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Loops
     return tuple(chain)
 
 
-def schedule_innermost(bench: Workbench, ids: Ids, loop: str, may_thread: bool, is_requested: bool) -> None:
-    """Give vectors and threads to a parallel loop that has no other inside it, as far as they pay."""
+def schedule_innermost(
+    bench: Workbench, ids: Ids, loop: str, may_thread: bool, is_requested: bool, is_vector: bool
+) -> None:
+    """Give threads to a parallel loop that has no other inside it, as far as they pay, and vectors if `is_vector`."""
     survey = bench.survey
     is_short_reduction = survey.reduces_over(ids, loop) and survey.trip_count(ids, loop) < 4 * bench.lanes(ids)
-    is_bounded = survey.max_trips(ids[0], loop) is not None
-    is_vector = should_vectorize(bench, ids, loop) and is_bounded and not is_short_reduction
+    is_vector &= survey.max_trips(ids[0], loop) is not None and not is_short_reduction
     if may_thread and survey.trip_count(ids, loop) > 2 * _CHUNK:
         bench.split(loop, _CHUNK, outer_tag="g.0", inner_tag="vec" if is_vector else None)
     elif may_thread and (

@@ -200,11 +200,14 @@ class Survey:
         """Yield the pairs of references that may conflict, each in both orders."""
         return (pair for pair in conflicts_both_ways(self._refs_to_written_variables(ids)) if not _may_swap(*pair))
 
-    def _carried_conflict(self, ids: Ids, loop: str, outer: Loops) -> tuple[Ref, Ref] | None:
-        """Return two references that conflict across iterations of `loop`, within one iteration of `outer`."""
+    def carried_conflicts(self, ids: Ids, loop: str, outer: Loops) -> Iterator[tuple[Ref, Ref]]:
+        """Yield the references that conflict across iterations of `loop`, within one iteration of `outer`."""
         in_loop = [key for key in self.ids_in(ids, loop) if loop in self.instruction(key).loops]
         refs = self._refs_to_written_variables(in_loop)
-        return next(carried_conflicts(refs, [loop], outer, self.kernel.assumed, _may_swap), None)
+        return carried_conflicts(refs, [loop], outer, self.kernel.assumed, _may_swap)
+
+    def _carried_conflict(self, ids: Ids, loop: str, outer: Loops) -> tuple[Ref, Ref] | None:
+        return next(self.carried_conflicts(ids, loop, outer), None)
 
     def is_parallel(self, ids: Ids, loop: str, outer: Loops) -> bool:
         """Return whether a loop carries no conflict within one iteration of `outer`."""
@@ -240,16 +243,12 @@ class Survey:
         return (
             any(self.max_trips(*pair) is None for pair in inner)
             or any(node.bounds or node.combiner for key in ids for node in self.reductions(key))
-            or self._has_exit(ids, loop)
+            or self.has_exit(key for key in ids if self.instruction(key).loops[-1:] != (loop,))
         )
 
-    def _has_exit(self, ids: Ids, loop: str) -> bool:
-        """Return whether an instruction in a deeper loop writes its own predicate, as a `break` does."""
-        for key in ids:
-            instruction = self.instruction(key)
-            if instruction.target in mentioned(*instruction.predicates) and instruction.loops[-1:] != (loop,):
-                return True
-        return False
+    def has_exit(self, ids: Iterable[str]) -> bool:
+        """Return whether one of the instructions writes its own predicate, as a `break` does."""
+        return any(i.target in mentioned(*i.predicates) for i in map(self.instruction, ids))
 
 
 def _may_swap(first: Ref, second: Ref) -> bool:

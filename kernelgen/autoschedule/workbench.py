@@ -180,9 +180,14 @@ class Workbench:
         names = arrays or {survey.instruction(key).target for key in ids}
         return max(map(self._item_size, names), default=8)
 
+    def is_complex(self, ids: Ids) -> bool:
+        """Return whether one of these instructions assigns a complex number, whose parts take a vector each."""
+        targets = (self.survey.instruction(key).target for key in ids)
+        return any(name in self.types and self.types[name].kind == "c" for name in targets)
+
     def lanes(self, ids: Ids) -> int:
         """Return how many of these instructions' elements a CPU vector is taken to hold."""
-        return max(2, self.vector_bytes // max(4, self.item_bytes(ids)))
+        return max(2, self.vector_bytes // max(4, self.item_bytes(ids) >> self.is_complex(ids)))
 
     def note_conflict(self, ids: Ids, loop: str, outer: Loops) -> None:
         """Add a remark on the conflict that keeps a loop sequential, if there is one."""

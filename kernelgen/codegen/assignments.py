@@ -111,9 +111,9 @@ class StatementLowering:
             return is_shared and target.buffer.space is not AddressSpace.PRIVATE
         storage = self.memory.storage.get(instruction.target)
         private_to = {loop.name for loop in storage.home} if storage else set()
-        # An atomic statement also keeps a loop from becoming a vector, whose lanes could conflict.
+        # The lanes of a vector could conflict too. They make an atomic statement one after another.
         return any(
-            self.kernel.tag(loop).kind in (TagKind.GROUP, TagKind.VECTOR)
+            self.kernel.tag(loop).kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD)
             for loop in instruction.loops
             if loop not in private_to
         )

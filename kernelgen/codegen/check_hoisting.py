@@ -158,7 +158,7 @@ class _LoopAnalysis:
 
 def _made_sequential(statement: Statement) -> Iterable[Statement]:
     """Take threads and vectors from a loop, since only a sequential one can be left when a check has failed."""
-    if isinstance(statement, For) and statement.tag.kind in (TagKind.GROUP, TagKind.VECTOR):
+    if isinstance(statement, For) and statement.tag.kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD):
         return [replace(statement, tag=SEQUENTIAL)]
     return [statement]
 
@@ -210,9 +210,12 @@ def hoist_checks(program: Program, is_device: bool) -> Program:
             )
             if isinstance(statement, For) and may_version and (versions := _versioned(statement, data)):
                 test, fast = versions
-                fast = replace(fast, body=tuple(visit(fast.body)))
+                fast = fast if fast.tag.is_vector else replace(fast, body=tuple(visit(fast.body)))
                 notes[f"indices that are affine in {statement.name} are checked once, in front of that loop"] = None
                 yield If(test, (fast,), map_statements([statement], _made_sequential)) if test else fast
+            elif isinstance(statement, For) and statement.tag.is_vector:
+                # Its lanes would need different versions of the loops inside it.
+                yield statement
             elif isinstance(statement, If):
                 yield If(statement.condition, tuple(visit(statement.body)), tuple(visit(statement.otherwise)))
             elif isinstance(statement, (For, CompoundStatement, DeviceCall)):

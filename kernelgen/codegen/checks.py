@@ -15,6 +15,7 @@ from kernelgen.codegen.nodes import (
     BOOL,
     FIRST_CHECK,
     INT64,
+    SHORT_CIRCUIT,
     STATUS,
     Assign,
     Atomic,
@@ -82,6 +83,8 @@ class Checking:
     reports_index: bool = False
     # The written arguments that a failing run must leave unchanged. The program then gets a probe, if it can.
     kept: frozenset[str] = frozenset()
+    # The written loops that the caller runs again after a failure, each iteration in order, up to the one that fails.
+    repeated_loops: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,18 @@ def is_check(value: Value) -> bool:
 
 def has_checks(*values: Value) -> bool:
     return any(map(is_check, subvalues(*values)))
+
+
+def outermost_checks(value: Value) -> Iterator[Value]:
+    """Yield the parts of a value that must be evaluated for all its checks to be made."""
+    if isinstance(value, Op) and value.name in SHORT_CIRCUIT and has_checks(*value.args[1:]):
+        # Whether these are made depends on the first operand.
+        yield value
+    elif is_check(value):
+        yield value
+    else:
+        for operand in operands(value):
+            yield from outermost_checks(operand)
 
 
 def checks_in(body: Iterable[Statement]) -> list[Op]:
@@ -166,8 +181,10 @@ def check_notes(program: Program, checking: Checking, has_probe: bool) -> list[s
             line = f", in line {fault.place.line}" if fault.place else ""
             exception = f"{fault.exception}, " if fault.exception else ""
             notes.append(f"checks as it runs{line}: {exception}{fault.message}")
-    if program.checks and checking.kept:
-        saved = ", ".join(sorted(checking.kept))
+    saved = ", ".join(sorted(checking.kept))
+    if program.undoes_failures:
+        notes.append(f"each strip of iterations saves its rows of {saved}, to restore after a failed check")
+    elif program.checks and checking.kept:
         alternative = ", or makes all checks first where that is cheaper" if has_probe else ""
         notes.append(f"a call saves {saved}, to restore after a failed check{alternative}")
     return list(dict.fromkeys(notes))

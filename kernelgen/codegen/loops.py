@@ -45,6 +45,8 @@ from kernelgen.ir.tags import SEQUENTIAL, TagKind
 from kernelgen.legality.data_bounds import DataBounds, Reading
 from kernelgen.legality.distribution import RefIndex
 from kernelgen.legality.plan import Plan
+from kernelgen.legality.races import racing_pairs
+from kernelgen.legality.tagged import updates_across
 from kernelgen.polyhedra.region import Region
 
 
@@ -289,7 +291,7 @@ class LoopGenerator:
         first, *others = loop.body
         # A test between two group loops would keep them from running as one.
         holds_groups = not others and isinstance(first, LoopNode) and self.kernel.tag(first.name).kind is TagKind.GROUP
-        if holds_groups or tag.is_unrolled or tag.kind is TagKind.VECTOR:
+        if holds_groups or tag.is_unrolled or tag.is_vector:
             return []
         return self.tiles.find(loop.body, len(site.loops), site.context, site.at_edge)
 
@@ -340,8 +342,16 @@ class LoopGenerator:
             is_never_empty=has_updates and _is_never_empty(bounds, site.context),
             is_independent=not self.is_device and is_independent(self.memory, self.refs, loop, site.loops[:-1]),
             disjoint_buffers=disjoint_buffers(self.kernel, self.refs, loop, site.loops[:-1]),
+            inspected=self._unproven_arrays(loop, site.loops[:-1]),
+            accumulators=frozenset(i.target for i in loop.instructions if updates_across(self.kernel, i, loop.name)),
         )
         return guarded(bounds.outer_guard, [statement])
+
+    def _unproven_arrays(self, loop: LoopNode, outer: tuple[str, ...]) -> frozenset[str]:
+        """Return the arrays for which the check has left a group loop to an inspector."""
+        if not self.plan.unproven or self.kernel.tag(loop.name).kind is not TagKind.GROUP:
+            return frozenset()
+        return frozenset(first.name for first, _ in racing_pairs(self.kernel, self.refs.under(loop), loop.name, outer))
 
     def _exits(self, loop: LoopNode, bounds: Scan, site: Site) -> list[Expr]:
         """Return the predicates whose failure ends a loop. Raise if a `while` loop cannot test all its conditions."""
@@ -351,8 +361,8 @@ class LoopGenerator:
         exits = [predicate for predicate in shared if predicate not in site.tested]
         if is_endless(loop) and not self.branches.while_conditions(loop) <= set(exits):
             raise KernelgenError(
-                f"the while loop {loop.name!r} cannot be unrolled or have a vec or ilp loop around it, "
-                "nor a lane loop inside it, since each iteration of those would end it at its own time"
+                f"the while loop {loop.name!r} cannot be unrolled or have a parallel loop inside it whose iterations "
+                "would each end it at their own time"
             )
         return exits
 

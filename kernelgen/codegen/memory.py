@@ -13,11 +13,15 @@ from kernelgen.codegen.values import ValueLowering
 from kernelgen.errors import Place
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Temporary, dense_strides, strides_of
-from kernelgen.ir.expr import Anything, Expr, access, data_in, variables
+from kernelgen.ir.expr import Anything, Expr, access, data_in, substitute, variables
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.ir.linear import difference
+from kernelgen.ir.linear import difference, simplify
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.printing import show
+
+
+def _with_fixed_sizes(expr: Expr, kernel: KernelIR) -> Expr:
+    return simplify(substitute(expr, kernel.fixed_parameters)) if kernel.fixed_parameters else expr
 
 
 class Memory:
@@ -46,7 +50,7 @@ class Memory:
                 types[array.name].dtype,
                 # The arguments of a program have all their extents.
                 cast("tuple[Expr, ...]", array.shape or ()),
-                strides_of(array),
+                tuple(_with_fixed_sizes(stride, kernel) for stride in strides_of(array)),
                 array.offset,
                 is_written=array.name in kernel.written_variables,
             )

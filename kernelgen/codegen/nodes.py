@@ -79,7 +79,7 @@ class Load:
     dtype: DType
     lanes: int = 1
     mask: Value | None = None
-    # The path to a field of a struct.
+    # The path to a field of a struct, or the part "re" or "im" of a complex number.
     fields: tuple[str, ...] = ()
     # Whether a store to it may be non-temporal, and so bypass the caches.
     is_streamed: bool = False
@@ -140,10 +140,14 @@ class Let:
 
 @dataclass(frozen=True)
 class Declare:
-    """The declaration of an array. With a `pool`, the array is the running thread's part of that allocation."""
+    """The declaration of an array. With a `pool`, the array is the running thread's part of that allocation.
+
+    With `at`, it is the memory at that address.
+    """
 
     buffer: Buffer
     pool: str | None = None
+    at: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,14 @@ class For:
     is_independent: bool = False
     # The buffers in which no element written at a loop-invariant index is read at an index that varies with the loop.
     disjoint_buffers: frozenset[str] = frozenset()
+    # For a `simd` loop, the variables and buffers that all its iterations update, in any order.
+    accumulators: frozenset[str] = frozenset()
+    # For a group loop, the buffers in which only a test of the data can show its iterations to be independent.
+    inspected: frozenset[str] = frozenset()
+    # For such a loop, the result of that test. It runs in order unless this holds.
+    is_parallel_if: Value | None = None
+    # If the loop around it only cuts a longer loop into pieces such as this, the bounds of the longer one.
+    share_of: tuple[Expr, Expr] | None = None
 
     @property
     def lower_bounds(self) -> tuple[Expr, ...]:
@@ -258,6 +270,8 @@ class Program:
     probe: Program | None = None
     # This program without its checks, to run once the probe has passed.
     after_probe: Program | None = None
+    # Whether it undoes by itself what a run in written order would not overwrite; see `undo.py`.
+    undoes_failures: bool = False
     # What `explain` says of the choices made here.
     notes: tuple[str, ...] = ()
     tables: tuple[tuple[Buffer, Table], ...] = ()
@@ -269,6 +283,8 @@ class Program:
 # A run-time check that fails puts its number in the variable STATUS. Lower numbers have other meanings.
 FIRST_CHECK = 2
 STATUS = "'status"
+# On the CPU, the integer that holds the number of threads.
+THREADS = "'threads"
 
 
 # The start of the name of an Op that calls a user's function.
@@ -371,8 +387,10 @@ def own_values(statement: Statement) -> tuple[Value, ...]:
             return statement.values
         case If(test):
             return (test,)
-        case For():
-            return Index(statement.first), Index(statement.last)
+        case Declare(at=address) if address:
+            return (address,)
+        case For(is_parallel_if=test):
+            return Index(statement.first), Index(statement.last), *([test] if test else [])
         case DeviceCall():
             return tuple(map(Index, statement.groups))
     return ()

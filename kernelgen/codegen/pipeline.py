@@ -20,6 +20,7 @@ from kernelgen.codegen.check_exits import add_exits
 from kernelgen.codegen.check_hoisting import hoist_checks
 from kernelgen.codegen.checks import Checking, check_notes, guard_empty_arrays, number_checks, without_checks
 from kernelgen.codegen.device_loops import DeviceLoopGenerator, can_read_data_bounds
+from kernelgen.codegen.inspectors import add_inspectors
 from kernelgen.codegen.long_sums import block_long_sums, sum_accumulators
 from kernelgen.codegen.loops import LoopGenerator
 from kernelgen.codegen.memory import Memory
@@ -34,8 +35,10 @@ from kernelgen.codegen.prefetches import add_prefetches
 from kernelgen.codegen.probe import probe_of
 from kernelgen.codegen.registers import keep_in_registers
 from kernelgen.codegen.reuse import reuse_storage
+from kernelgen.codegen.scatters import privatise_updates
+from kernelgen.codegen.undo import with_undo
 from kernelgen.codegen.unroll import unroll
-from kernelgen.codegen.vectors import vectorize
+from kernelgen.codegen.vectors.loops import vectorize
 from kernelgen.codegen.verifier import verify
 from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar
@@ -56,6 +59,7 @@ _MOST_ON_STACK = 32 * 1024
 _MOST_ON_STACK_IN_ALL = 64 * 1024
 # A longer program keeps its checks after its probe. They are a small part of it, and a copy takes long to compile.
 _MOST_STATEMENTS_COPIED = 60
+_ONLY_FOR_THE_CPU = ("privatise_updates", "add_prefetches")
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,11 @@ def arrange(plan: Plan, machine: Machine, types: Mapping[str, NumType] | None) -
 
     Without `types`, the steps that need them are skipped.
     """
+    if machine.is_device and plan.unproven:
+        raise IllegalTransformError(
+            f"on a device, nothing tests the data that keeps these iterations of kernel {plan.kernel.name!r} apart\n"
+            f"{plan.unproven}\nIf they share no element, say so with assume_independent."
+        )
     if types:
         plan = accumulate_in_place(plan, types, machine.is_device)
     if machine.is_device:
@@ -198,7 +207,12 @@ def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: 
         program = replace(without_checks(program), unchecked=(*program.unchecked, *dropped))
     _verify(program, "generate_loops")
 
-    probe = _probe(plan, program, checking.kept) if program.checks and checking.kept else None
+    if program.checks and checking.kept and checking.repeated_loops:
+        with budget("code generation"), timed("with_undo"):
+            program = with_undo(program, plan, checking) or program
+        _verify(program, "with_undo")
+    is_guarded = program.checks and checking.kept and not program.undoes_failures
+    probe = _probe(plan, program, checking.kept) if is_guarded else None
     program = replace(program, notes=(*program.notes, *check_notes(program, checking, has_probe=probe is not None)))
     after_probe = None
     if probe and len(list(statements_in(program.body))) <= _MOST_STATEMENTS_COPIED:
@@ -252,7 +266,11 @@ def _verify(program: Program, after_pass: str) -> None:
 
 def _optimised(program: Program, machine: Machine, memory: Memory) -> Program:
     """Run the passes on the statement tree, in order."""
+    has_all_extents = memory.buffers.keys() - {name for name, _ in memory.checking.unknown}
     passes: dict[str, Callable[[Program], Program]] = {
+        # First, while each array is accessed as it was written.
+        "add_inspectors": functools.partial(add_inspectors, has_all_extents=has_all_extents),
+        "privatise_updates": functools.partial(privatise_updates, has_all_extents=has_all_extents),
         # Before vectorize, which can then load neighbouring elements as one vector.
         "hoist_checks": functools.partial(hoist_checks, is_device=machine.is_device),
         # After hoist_checks, so that only the checks that are left get guards.
@@ -263,7 +281,7 @@ def _optimised(program: Program, machine: Machine, memory: Memory) -> Program:
         # After unroll, which gives the elements of a tile constant offsets.
         "keep_in_registers": functools.partial(keep_in_registers, is_device=machine.is_device),
         # After keep_in_registers, which takes loads out of loops.
-        "add_prefetches": (lambda program: program) if machine.is_device else add_prefetches,
+        "add_prefetches": add_prefetches,
         # After keep_in_registers, so that the accumulators are variables.
         "block_long_sums": functools.partial(block_long_sums, names=sum_accumulators(memory.kernel, memory.types)),
         # After keep_in_registers, which leaves a loop with an exit alone.
@@ -272,6 +290,8 @@ def _optimised(program: Program, machine: Machine, memory: Memory) -> Program:
         "reuse_storage": functools.partial(reuse_storage, storage=memory.storage, buffers=memory.buffers),
     }
     for name, step in passes.items():
+        if machine.is_device and name in _ONLY_FOR_THE_CPU:
+            continue
         with timed(name):
             program = step(program)
         _verify(program, name)

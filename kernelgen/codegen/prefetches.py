@@ -32,7 +32,7 @@ from kernelgen.codegen.nodes import (
     statements_in,
     subvalues,
 )
-from kernelgen.codegen.vector_values import memory_step
+from kernelgen.codegen.vectors.memory import memory_step
 from kernelgen.ir.linear import add, compare, difference, multiply
 
 _MOST_PREFETCHES = 16

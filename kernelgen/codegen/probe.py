@@ -8,10 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from kernelgen.codegen.checks import evaluated, has_checks, is_check
+from kernelgen.codegen.checks import evaluated, has_checks, outermost_checks
 from kernelgen.codegen.nodes import (
     FOREIGN,
-    SHORT_CIRCUIT,
     Assign,
     Atomic,
     Break,
@@ -23,31 +22,17 @@ from kernelgen.codegen.nodes import (
     Op,
     Program,
     Statement,
-    Value,
     Verbatim,
     declared_in,
     map_statements,
     name_of,
     names_used,
-    operands,
     own_values,
     statements_in,
     values_in,
 )
 from kernelgen.codegen.polls import is_while_loop
 from kernelgen.ir.tags import SEQUENTIAL, Tag, TagKind
-
-
-def _outermost_checks(value: Value) -> Iterator[Value]:
-    """Yield the parts of a value that must be evaluated for all its checks to be made."""
-    if isinstance(value, Op) and value.name in SHORT_CIRCUIT and has_checks(*value.args[1:]):
-        # Whether these are made depends on the first operand.
-        yield value
-    elif is_check(value):
-        yield value
-    else:
-        for operand in operands(value):
-            yield from _outermost_checks(operand)
 
 
 def _does_nothing(body: Iterable[Statement]) -> bool:
@@ -74,14 +59,14 @@ def _sliced(body: Iterable[Statement], needed: Collection[str]) -> Iterator[Stat
                 if branch.body or branch.otherwise:
                     yield branch
                 else:
-                    yield from map(evaluated, _outermost_checks(test))
+                    yield from map(evaluated, outermost_checks(test))
             case For() | CompoundStatement():
                 inside = tuple(_sliced(statement.body, needed))
                 is_idle = _does_nothing(inside) if isinstance(statement, For) else not inside
                 if not is_idle:
                     yield replace(statement, body=inside)
             case _:
-                checks = (check for value in own_values(statement) for check in _outermost_checks(value))
+                checks = (check for value in own_values(statement) for check in outermost_checks(value))
                 yield from map(evaluated, dict.fromkeys(checks))
 
 

@@ -89,6 +89,10 @@ def _accesses(body: Iterable[Statement], changing: set[str], guards: _Guards = (
 
 def _are_disjoint(one: Load, other: Load) -> bool:
     """Return whether two accesses to one buffer are a constant distance apart on some axis, and cannot overlap."""
+    if one.buffer != other.buffer:
+        return False
+    if one.fields and other.fields and one.fields != other.fields:
+        return True
     for a, b, stride in zip(one.index, other.index, one.buffer.strides, strict=True):
         gap = difference(b.expr, a.expr) if isinstance(a, Index) and isinstance(b, Index) else None
         first_lanes, second_lanes = (one.lanes, other.lanes) if stride == 1 else (1, 1)
@@ -128,7 +132,9 @@ def _prefetch_next_tile(cells: Mapping[Load, Expr], program: Program) -> list[Pr
     """
     vectors = [c for c, guard in cells.items() if c.lanes > 1 and guard == TRUE and c.buffer in program.arguments]
     rows = Counter((cell.buffer, cell.index[:-1]) for cell in vectors)
-    if len(vectors) < _FEWEST_PREFETCHED or any(cell.mask or cell.buffer.strides[-1] != 1 for cell in vectors):
+    if len(vectors) < _FEWEST_PREFETCHED or any(
+        cell.mask or cell.fields or cell.buffer.strides[-1] != 1 for cell in vectors
+    ):
         return []
     return [Prefetch(cell, rows[cell.buffer, cell.index[:-1]] * cell.lanes, level=1) for cell in vectors]
 

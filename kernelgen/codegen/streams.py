@@ -29,17 +29,17 @@ def outputs_to_stream(program: Program) -> frozenset[Buffer]:
     """Return the array arguments that nothing reads, and whose size can be computed from the arguments."""
     if not program.options.stream_threshold:
         return frozenset()
-    read: set[Buffer] = set()
+    read: set[str] = set()
     for statement in statements_in(program.body):
         values = own_values(statement)
         if isinstance(statement, Assign):
             values = (*operands(statement.target), statement.value)
-        read.update(value.buffer for value in subvalues(*values) if isinstance(value, Load))
+        read.update(value.buffer.name for value in subvalues(*values) if isinstance(value, Load))
     given = {argument.name for argument in program.arguments}
     return frozenset(
         argument
         for argument in program.arguments
-        if isinstance(argument, Buffer) and argument not in read and variables(*argument.shape) <= given
+        if isinstance(argument, Buffer) and argument.name not in read and variables(*argument.shape) <= given
     )
 
 
@@ -50,7 +50,7 @@ def _whole_stores(body: Sequence[Statement]) -> list[Load]:
     return [
         store
         for store in targets
-        if isinstance(store, Load) and store.lanes > 1 and not store.mask
+        if isinstance(store, Load) and store.lanes > 1 and not (store.mask or store.fields)
         if all(isinstance(axis, Index) for axis in store.index) and declared.isdisjoint(names_in(store))
     ]
 

@@ -104,6 +104,16 @@ def neutral(reduction: str, dtype: DType) -> Value:
     return const(math.inf if reduction == "min" else -math.inf, dtype)
 
 
+def identity(operator: str, dtype: DType) -> Value:
+    """Return the value that leaves any other as it is, when an operator such as "+" or "min" combines the two."""
+    if operator == "&" and dtype != BOOL:
+        return Const(str(~dtype.type(0)), dtype)
+    if operator == "+" and dtype.kind in "fc":
+        # A positive zero would change a negative one.
+        return const(complex(-0.0, -0.0) if dtype.kind == "c" else -0.0, dtype)
+    return neutral({"*": "product", "&": "all", "min": "min", "max": "max"}.get(operator, "sum"), dtype)
+
+
 def accumulate(reduction: str, accumulator: Value, value: Value) -> Value:
     """Return the accumulator of a reduction combined with one more term."""
     return operation(

@@ -22,6 +22,7 @@ from kernelgen.codegen.checks import FaultCode
 from kernelgen.codegen.nodes import (
     BOOL,
     STATUS,
+    THREADS,
     Assign,
     Atomic,
     Break,
@@ -77,7 +78,7 @@ _HARDWARE_INDICES = {
 
 def verify(program: Program, after_pass: str) -> None:
     """Raise an AssertionError that names the pass and the invariant, if a program breaks one."""
-    names = [STATUS, *(argument.name for argument in program.arguments)]
+    names = [STATUS, THREADS, *(argument.name for argument in program.arguments)]
     names += [buffer.name for buffer, _ in program.tables]
     # A thread's part of a pool has a Declare of its own.
     names += [allocation.buffer.name for allocation in program.allocations if not allocation.per_thread]
@@ -136,7 +137,7 @@ def _verify_statement(statement: Statement, around: _Surroundings) -> None:
         case Break():
             if around.loop is None:
                 raise _BrokenInvariant("a break is outside all loops")
-            if around.loop.tag.kind in (TagKind.GROUP, TagKind.VECTOR):
+            if around.loop.tag.kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD):
                 raise _BrokenInvariant(f"a break leaves the parallel loop {around.loop.name}")
 
 

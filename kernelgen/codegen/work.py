@@ -25,7 +25,7 @@ from kernelgen.codegen.nodes import (
 from kernelgen.ir.expr import Expr, substitute, variables, walk
 from kernelgen.ir.functions import FUNCTIONS
 from kernelgen.ir.instruction import ENDLESS
-from kernelgen.ir.linear import add, difference, simplify
+from kernelgen.ir.linear import add, difference, multiply, simplify
 
 # The trip count that is assumed for a loop whose bounds come from data.
 UNKNOWN_TRIPS = 16
@@ -80,7 +80,10 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
 
     for statement in body:
         if isinstance(statement, For):
-            first, last = _typical(statement.first, values), _typical(statement.last, values)
+            if any(isinstance(inner, For) and inner.share_of for inner in statement.body):
+                count(work_of([inner for inner in statement.body if isinstance(inner, For) and inner.share_of], values))
+                continue
+            first, last = (_typical(bound, values) for bound in statement.share_of or (statement.first, statement.last))
             if first is None or last is None or last == ENDLESS - 1:
                 count(work_of(statement.body, {**values, statement.name: None}), UNKNOWN_TRIPS)
                 continue
@@ -98,3 +101,8 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
             # Of a branch, only the first arm counts.
             count(work_of(statement.body, values))
     return [(cost, factors) for factors, cost in costs.items()]
+
+
+def total_work(body: Iterable[Statement]) -> Expr:
+    """Return the estimate of `work_of` as one expression, in the variables from outside the statements."""
+    return add(0, *(multiply(cost, *factors) for cost, factors in work_of(body, {})))

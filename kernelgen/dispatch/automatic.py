@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+import pymbolic.primitives as p
+
 from kernelgen.api.kernel import Kernel
 from kernelgen.autoschedule.entry import Threads, scheduled
+from kernelgen.autoschedule.loops import is_math_call
 from kernelgen.autoschedule.workbench import Choices
+from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import NestKind
-from kernelgen.ir.expr import Reduction, walk
+from kernelgen.ir.expr import Literal, Reduction, walk
+from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.legality.tagged import span_of
+from kernelgen.polyhedra.region import Region
 from kernelgen.runtime import host
 from kernelgen.runtime.c_compiler import can_use_threads
 from kernelgen.support.cache import cached
@@ -19,27 +28,57 @@ from kernelgen.support.config import is_reproducible
 
 # A call with fewer iterations than this takes a millisecond or so, and scheduling would only delay it.
 _LITTLE_WORK = 2**20
+# That is for a body of up to this many operations.
+_PLAIN_BODY, _COST_OF_A_FUNCTION = 32, 30
+# A loop of constant length counts for at most this many iterations, since it may end early, as a `while` loop does.
+_LONGEST_COUNTED = 64
+_NEVER_LARGE, _LONGEST_PINNED = 8, 16
 # A schedule serves sizes up to this many times those that it was made for, and any size from _LARGE on.
 _GROWTH, _LARGE = 8, 256
 
 
+def _operations(instruction: Instruction) -> int:
+    """Estimate the operations of one run of an instruction."""
+    nodes = [node for node in walk(instruction.expression) if not isinstance(node, (int, p.Variable, Literal))]
+    return 1 + len(nodes) + _COST_OF_A_FUNCTION * sum(is_math_call(node) for node in nodes)
+
+
 def _loop_sizes(kernel: KernelIR) -> tuple[set[str], int]:
-    """Return the parameters that bound loops, and the greatest number of such loops around one instruction."""
-    names, deepest = set[str](), 1
+    """Return the parameters that bound loops, and a value up to which they leave every nest with little work."""
+    names = set[str]()
+    # By the loops of a nest: how many of them the sizes bound, the trips of the others, and its operations.
+    nests: dict[tuple[str, ...], tuple[int, int]] = {}
+    operations: Counter[tuple[str, ...]] = Counter()
     for instruction in kernel.instructions:
         reductions = [node for node in walk(instruction.expression) if isinstance(node, Reduction)]
-        domains = [instruction.domain, *(reduction.domain for reduction in reductions)]
+        domain = Region.intersection([instruction.domain, *(reduction.domain for reduction in reductions)])
         loops = set(instruction.all_loops)
         # The loops that a constraint relates to a parameter or to another loop.
         bounded: set[str] = set()
-        for domain in domains:
-            for constraint in domain.constraints:
-                variables = constraint.coefficients.keys()
-                if len(variables) > 1 and variables & loops:
-                    names |= variables - loops
-                    bounded |= variables & loops
-        deepest = max(deepest, len(bounded))
-    return names, deepest
+        for constraint in domain.constraints:
+            related = constraint.coefficients.keys()
+            if len(related) > 1 and related & loops:
+                names |= related - loops
+                bounded |= related & loops
+        if instruction.all_loops not in nests:
+            trips = (min(span_of(domain, loop) or UNKNOWN_TRIPS, _LONGEST_COUNTED) for loop in loops - bounded)
+            nests[instruction.all_loops] = len(bounded), math.prod(trips)
+        operations[instruction.all_loops] += _operations(instruction)
+    longest = (
+        (_LITTLE_WORK / trips / max(1, operations[loops] / _PLAIN_BODY)) ** (1 / depth)
+        for loops, (depth, trips) in nests.items()
+        if depth
+    )
+    return names, max(_NEVER_LARGE, round(min(longest, default=_LITTLE_WORK)))
+
+
+def short_extents(lowered: Lowered, sizes: Mapping[str, int]) -> frozenset[str]:
+    """Return the extents that are worth a version of their own for a large call, such as the 3 of an (n, 3) array.
+
+    As constants, they let loops unroll and make the distance between rows known.
+    """
+    extents = (name for name, (_, axis) in lowered.measured.items() if axis is not None and axis >= 0)
+    return frozenset(name for name in extents if 2 <= sizes[name] <= _LONGEST_PINNED)
 
 
 def rounded(size: int) -> int:
@@ -50,11 +89,15 @@ def rounded(size: int) -> int:
 
 def sizes_to_schedule_for(kernel: KernelIR, sizes: Mapping[str, int]) -> tuple[dict[str, int] | None, dict[str, int]]:
     """Return the sizes to schedule for, or None for a small call; and the most that each may be in a later call."""
-    names, depth = _loop_sizes(kernel)
-    longest = round(_LITTLE_WORK ** (1 / depth))
+    names, longest = _loop_sizes(kernel)
     if all(sizes[name] <= longest for name in names):
         return None, dict.fromkeys(sorted(names), longest)
-    hints = {name: rounded(sizes[name]) for name in sorted(names)}
+    return hints_for(kernel, sizes)
+
+
+def hints_for(kernel: KernelIR, sizes: Mapping[str, int]) -> tuple[dict[str, int], dict[str, int]]:
+    """Do what `sizes_to_schedule_for` does, for a call that is known to be large."""
+    hints = {name: rounded(sizes[name]) for name in sorted(_loop_sizes(kernel)[0])}
     return hints, {name: _GROWTH * max(size, 2) for name, size in hints.items() if size < _LARGE}
 
 
@@ -65,7 +108,7 @@ def schedule_automatically(
     prange_loops = frozenset(loop for nest in lowered.nests if nest.is_outer_prange for loop in nest.loops)
     has_unknown_work = bool(lowered.open_loops) or any(nest.kind is NestKind.WHILE for nest in lowered.nests)
     threads = Threads(parallel is not False, prange_loops, bool(prange_loops) and has_unknown_work)
-    sizes = dict.fromkeys(kernel.ir.parameters, 1) | dict(hints)
+    sizes = dict.fromkeys(kernel.ir.parameters, 1) | {**kernel.ir.fixed_parameters, **hints}
     has_threads = target == "c" and threads.are_allowed and can_use_threads()
     facts = hints, sorted(prange_loops), parallel, has_threads, host.cpu(), is_reproducible.get()
     key = ("schedule", kernel.ir.fingerprint(), target, repr(facts))

@@ -32,7 +32,8 @@ def _identity(declaration: JitDeclaration) -> tuple[object, ...]:
 
 def _description(version: Version) -> str:
     tags = {tag.kind for tag in version.kernel.iname_tags.values()}
-    features = [word for kind, word in ((TagKind.GROUP, "threads"), (TagKind.VECTOR, "vectors")) if kind in tags]
+    words = {TagKind.GROUP: "threads", TagKind.VECTOR: "vectors", TagKind.SIMD: "vectors"}
+    features = dict.fromkeys(word for kind, word in words.items() if kind in tags)
     return f"runs as a kernel{' with ' * bool(features)}{' and '.join(features)} where its work is large"
 
 

@@ -14,7 +14,13 @@ from kernelgen.api.compilation import compile as compile_kernel
 from kernelgen.api.kernel import Kernel
 from kernelgen.autoschedule.quick import with_array_schedules, with_parallel_loops
 from kernelgen.dispatch.arguments import whole_memory
-from kernelgen.dispatch.automatic import rounded, schedule_automatically, sizes_to_schedule_for
+from kernelgen.dispatch.automatic import (
+    hints_for,
+    rounded,
+    schedule_automatically,
+    short_extents,
+    sizes_to_schedule_for,
+)
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.frontend.python.graph import Graph
 from kernelgen.frontend.python.inputs import Input
@@ -22,8 +28,8 @@ from kernelgen.frontend.python.lowering.exits import FIRST_CAPACITY, Exit, TooSm
 from kernelgen.frontend.python.lowering.function import Lowered, lower
 from kernelgen.frontend.python.lowering.recipes import FromOutput, Recipe, RuntimeValues, Switch
 from kernelgen.frontend.python.lowering.sizes import derived_value
-from kernelgen.frontend.python.lowering.writer import LoweringSettings
-from kernelgen.frontend.python.races import check_races, lower_without_races
+from kernelgen.frontend.python.lowering.writer import LoweringSettings, NestKind
+from kernelgen.frontend.python.races import check_races, lower_without_races, with_array_reductions
 from kernelgen.ir.expr import variables
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.isl_ast import condition_of
@@ -79,40 +85,58 @@ class Version:
         self._fallbacks: list[Version] = []
         self.preferred_fallbacks: list[Version] = []
         settings = replace(version_options.settings, defers_errors=not in_order)
+        self._lower_with(settings)
+        # The sizes to schedule for automatically, if any, and the largest sizes that this version takes.
+        self.hints: dict[str, int] | None = None
+        self.limits: dict[str, int] = {}
+        if not (in_order or version_options.schedule or target == "reference" or self.has_overlaps):
+            self._choose_hints(settings)
+        passed = self.lowered.passed
+        # The positions of the inputs that the kernel writes.
+        self.written = {passed[name] for name in self.lowered.kernel.written_variables if name in passed}
+        # The parameters that the schedule has fixed.
+        self.fixed: dict[str, int] = {}
+        if self.lowered.checks_all_indices:
+            self.notes.append("checks its indices despite boundscheck=False, since its loops run on after an error")
+
+    def _lower_with(self, settings: LoweringSettings) -> None:
+        graph, options = self.graph, self.version_options
         # A user's schedule may vouch for a loop, and a device or an emitted file would hide that one runs in order.
-        if target == "c" and not (in_order or version_options.schedule or settings.is_emitted):
+        if self.target == "c" and not (self.in_order or options.schedule or settings.is_emitted):
             self.lowered, ordered, self._is_race_free = lower_without_races(graph, settings, self._lower)
             # For the `in_order` versions that it falls back on.
-            settings = replace(version_options.settings, ordered_pranges=ordered)
-            self.version_options = replace(version_options, settings=settings)
+            self.version_options = replace(options, settings=replace(options.settings, ordered_pranges=ordered))
         else:
             self.lowered, self._is_race_free = self._lower(settings), False
         with budget(f"jit of {graph.name!r}"):
             self.condition = formula(condition_of(self.lowered.kernel.assumed))
         # The room for each array whose size depends on data. It grows when a call needs more.
         self.capacities = dict.fromkeys(self.lowered.capacities, FIRST_CAPACITY)
-        passed = self.lowered.passed
-        # The positions of the inputs that the kernel writes.
-        self.written = {passed[name] for name in self.lowered.kernel.written_variables if name in passed}
-        # The parameters that the schedule has fixed.
-        self.fixed: dict[str, int] = {}
-        # The sizes to schedule for automatically, if any, and the largest sizes that this version takes.
-        self.hints: dict[str, int] | None = None
-        self.limits: dict[str, int] = {}
-        if self.lowered.checks_all_indices:
-            self.notes.append("checks its indices despite boundscheck=False, since its loops run on after an error")
-        if not (in_order or version_options.schedule or target == "reference" or self.has_overlaps):
-            with budget(f"jit of {graph.name!r}"):
-                self.hints, self.limits = sizes_to_schedule_for(self.lowered.kernel, self.sizes(inputs) or {})
+
+    def _choose_hints(self, settings: LoweringSettings) -> None:
+        """Decide whether to schedule the kernel. If so, lower it again with its short extents as constants."""
+        sizes = self.sizes(self.inputs) or {}
+        with budget(f"jit of {self.graph.name!r}"):
+            self.hints, self.limits = sizes_to_schedule_for(self.lowered.kernel, sizes)
+        if self.hints is None or not settings.pins_steps or not (pinned := short_extents(self.lowered, sizes)):
+            return
+        self._lower_with(replace(settings, pinned_extents=pinned))
+        self.limits = {}
+        sizes = self.sizes(self.inputs) or {}
+        with budget(f"jit of {self.graph.name!r}"):
+            self.hints, self.limits = hints_for(self.lowered.kernel, sizes)
 
     def _lower(self, settings: LoweringSettings) -> Lowered:
         with budget(f"jit of {self.graph.name!r}"), timed("lower"):
-            return lower(self.graph, self.inputs, settings)
+            lowered = lower(self.graph, self.inputs, settings)
+        return with_array_reductions(lowered)
 
     @functools.cached_property
     def kernel(self) -> Kernel:
         """The kernel with its schedule. A schedule that is illegal because arguments overlap is dropped."""
-        written = Kernel(replace(self.lowered.kernel, options=self.version_options.options))
+        has_updates = any(instruction.is_atomic for instruction in self.lowered.kernel.instructions)
+        options = replace(self.version_options.options, reproducible=has_updates)
+        written = Kernel(replace(self.lowered.kernel, options=options))
         if self.in_order:
             return with_array_schedules(written, self.lowered) if self.target == "c" else written
         if self.has_overlaps:
@@ -139,7 +163,7 @@ class Version:
 
         if not any(tag.kind in (TagKind.GROUP, TagKind.LANE) for tag in kernel.iname_tags.values()):
             if not (self._is_race_free or any(step.name == "assume_independent" for step in kernel.history)):
-                check_races(lowered)
+                check_races(lowered, may_inspect=self.target == "c")
             parallel, is_device = self.version_options.settings.parallel, self.target in ("opencl", "cuda")
             if self.hints is not None and not (is_device and parallel is False):
                 automatic = schedule_automatically(kernel, lowered, self.target, self.hints, parallel)
@@ -164,7 +188,9 @@ class Version:
     def compiled(self) -> Executable:
         if self.target == "c":
             with blaming_steps(self.kernel):
-                return CFunction(self.kernel.ir, self.lowered.outputs, self.lowered.numbers, self.limits)
+                nests = (nest for nest in self.lowered.nests if nest.kind in (NestKind.FOR, NestKind.PRANGE))
+                loops = frozenset(() if self.in_order else (loop for nest in nests for loop in nest.loops))
+                return CFunction(self.kernel.ir, self.lowered.outputs, self.lowered.numbers, self.limits, loops)
         compiled = compile_kernel(self.kernel, self.target).executable
         compiled.restores_device_arrays = True
         return compiled

@@ -41,6 +41,7 @@ class Options:
     return_dict: bool = False
     stream_threshold: int = 0
     prefetch_distance: int = 0
+    reproducible: bool = False
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,14 @@ class KernelIR:
     def assumed(self) -> Region:
         """The set of parameter values that satisfy all assumptions."""
         return Region.intersection(assumption.region for assumption in self.assumptions)
+
+    @functools.cached_property
+    def fixed_parameters(self) -> Mapping[str, int]:
+        """The parameters of which an assumption says the value."""
+        equalities = (c for each in self.assumptions for c in each.region.constraints if c.is_equality)
+        names = {name for c in equalities if len(c.coefficients) == 1 for name in c.coefficients}
+        extremes = {name: self.assumed.extremes(name) for name in sorted(names)}
+        return {name: low for name, (low, high) in extremes.items() if low is not None and low == high}
 
     @functools.cached_property
     def written_variables(self) -> frozenset[str]:

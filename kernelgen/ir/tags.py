@@ -15,6 +15,7 @@ class TagKind(enum.StrEnum):
     SEQUENTIAL = "for"
     IN_ORDER = "ord"
     VECTOR = "vec"
+    SIMD = "simd"
     UNROLL = "unr"
     UNROLL_HINT = "unr_hint"
     ILP = "ilp"
@@ -38,7 +39,12 @@ class Tag:
     @property
     def is_parallel(self) -> bool:
         """Whether the iterations may run in any order, or at once."""
-        return self.kind in (TagKind.GROUP, TagKind.LANE, TagKind.AUTO_LANE) or self.is_innermost
+        return self.kind in (TagKind.GROUP, TagKind.LANE, TagKind.AUTO_LANE, TagKind.SIMD) or self.is_innermost
+
+    @property
+    def is_vector(self) -> bool:
+        """Whether the iterations run in the lanes of a CPU's vectors."""
+        return self.kind in (TagKind.VECTOR, TagKind.SIMD)
 
     @property
     def is_innermost(self) -> bool:

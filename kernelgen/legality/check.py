@@ -25,6 +25,7 @@ from kernelgen.legality.aliases import check_aliases
 from kernelgen.legality.data_bounds import DataBounds
 from kernelgen.legality.dependences import DependenceAnalysis
 from kernelgen.legality.distribution import RefIndex
+from kernelgen.legality.inspection import can_inspect
 from kernelgen.legality.ordering import check_order
 from kernelgen.legality.races import racing_pairs
 from kernelgen.legality.tagged import LoopExtent
@@ -32,10 +33,15 @@ from kernelgen.legality.violations import Violation, describe_pair
 from kernelgen.polyhedra.region import Region
 
 
-def check_tree(kernel: KernelIR, tree: Sequence[Node], extents: Mapping[str, LoopExtent]) -> None:
-    """Raise a Violation unless the tree computes what the written kernel does."""
+def check_tree(
+    kernel: KernelIR, tree: Sequence[Node], extents: Mapping[str, LoopExtent], may_inspect: bool = False
+) -> None:
+    """Raise a Violation unless the tree computes what the written kernel does.
+
+    With `may_inspect`, a group loop may have the conflicts that `inspection.py` allows. It may then run in order.
+    """
     analysis = DependenceAnalysis(kernel, tree)
-    check_races(analysis)
+    check_races(analysis, may_inspect)
     check_order(analysis)
     check_values_exist(analysis)
     check_address_spaces(analysis, extents)
@@ -49,7 +55,7 @@ def check_order_alone(kernel: KernelIR, tree: Sequence[Node]) -> None:
     check_order(DependenceAnalysis(kernel, tree))
 
 
-def check_races(analysis: DependenceAnalysis) -> None:
+def check_races(analysis: DependenceAnalysis, may_inspect: bool) -> None:
     """Raise a Violation if two iterations of a parallel loop conflict."""
     kernel, order = analysis.kernel, analysis.order
     index = RefIndex.of(kernel)
@@ -59,6 +65,8 @@ def check_races(analysis: DependenceAnalysis) -> None:
         path = order.path[loop.instructions[0].id]
         outer = tuple(around.name for around in path[: path.index(loop)])
         races = racing_pairs(kernel, index.under(loop), loop.name, outer)
+        if may_inspect and kernel.tag(loop.name).kind is TagKind.GROUP:
+            races = [pair for pair in races if not can_inspect(kernel, loop.instructions, loop.name, *pair)]
         if not races:
             continue
 

@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.analysis.conflicts import Uses, commute, crosses, distinct
+from kernelgen.analysis.conflicts import Uses, crosses, distinct
 from kernelgen.analysis.tree import LoopNode, Node, instructions_in
 from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.kernel import KernelIR, remembered
+from kernelgen.ir.tags import TagKind
+from kernelgen.legality.tagged import may_swap
 
 # (first, second, outer, loops) -> whether the two conflict in one iteration of `outer` but different ones of `loops`
 Exchanges = Callable[[Ref, Ref, tuple[str, ...], tuple[str, ...]], bool]
@@ -96,14 +98,17 @@ def distribute_loops(
     return tuple(visit(tree, outer))
 
 
-def distribute_parallel_loops(kernel: KernelIR, tree: Sequence[Node]) -> tuple[Node, ...]:
+def distribute_parallel_loops(kernel: KernelIR, tree: Sequence[Node], may_inspect: bool) -> tuple[Node, ...]:
     """Distribute the parallel loops of a tree wherever that removes a conflict between their iterations."""
 
     def is_parallel(loop: str) -> bool:
         return kernel.tag(loop).is_parallel
 
     def exchanges(first: Ref, second: Ref, outer: tuple[str, ...], loops: tuple[str, ...]) -> bool:
-        return not commute(first, second) and crosses(first, second, outer, loops, kernel.assumed)
+        is_for_inspector = may_inspect and (first.depends_on_data or second.depends_on_data)
+        if is_for_inspector and all(kernel.tag(loop).kind is TagKind.GROUP for loop in loops):
+            return False
+        return not may_swap(kernel, first, second, loops) and crosses(first, second, outer, loops, kernel.assumed)
 
     if not any(map(is_parallel, kernel.iname_tags)):
         return tuple(tree)

@@ -19,7 +19,7 @@ from kernelgen.ir.linear import add, multiply
 from kernelgen.ir.reindex import Reindexing, reindex_instruction
 from kernelgen.ir.tags import Tag, TagKind
 from kernelgen.legality.nesting import sunk
-from kernelgen.legality.tagged import STRIP_LENGTH, LoopExtent, reduction_loops
+from kernelgen.legality.tagged import STRIP_LENGTH, LoopExtent, reduction_loops, updates_across
 from kernelgen.polyhedra.region import Region
 
 
@@ -53,6 +53,7 @@ class _Splitter:
         """Return the instructions that replace an update over parallel loops. The last one updates the accumulator."""
         reduced = reduction_loops(self.kernel, update)
         parallel = [loop for loop in reduced if self.kernel.tag(loop).is_parallel]
+        parallel = [loop for loop in parallel if not updates_across(self.kernel, update, loop)]
         if not parallel:
             return [update]
         assert update.accumulates

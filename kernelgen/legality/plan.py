@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.graphs import conflict_edges, stable_order
 from kernelgen.analysis.tree import Node, build_tree
 from kernelgen.ir.expr import expand_rules, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR, remembered
+from kernelgen.ir.tags import TagKind
 from kernelgen.ir.verifier import verified
 from kernelgen.legality.aliases import alias_edges
 from kernelgen.legality.calls import inline_calls
@@ -30,9 +32,11 @@ from kernelgen.legality.tagged import (
     LoopExtent,
     assign_automatic_lanes,
     fix_extents,
+    keep_around_irregular_loops,
     shorten_reduction_loops,
     shorten_vector_loops,
 )
+from kernelgen.legality.violations import Violation
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.config import timed
 
@@ -44,6 +48,8 @@ class Plan:
     kernel: KernelIR
     tree: tuple[Node, ...]
     extents: Mapping[str, LoopExtent]
+    # If some group loops need an inspector, the conflict that only that can rule out.
+    unproven: str | None = None
 
 
 def expand_all_rules(kernel: KernelIR) -> KernelIR:
@@ -118,8 +124,11 @@ def _apply_barriers(kernel: KernelIR, tree: tuple[Node, ...]) -> tuple[KernelIR,
     return kernel.with_instructions(i for i in kernel.instructions if not i.marker), cut_at_barriers(tree, cut_loops)
 
 
-def unchecked_plan(kernel: KernelIR) -> Plan:
-    """Run all passes. The plan is proven to do the written work, but its order is not checked yet."""
+def unchecked_plan(kernel: KernelIR, may_inspect: bool = False) -> Plan:
+    """Run all passes. The plan is proven to do the written work, but its order is not checked yet.
+
+    With `may_inspect`, a group loop is not distributed for a conflict that an inspector can rule out.
+    """
     kernel = verified(completed(kernel), "completed").with_meaning()
     kernel = _run(expand_all_rules, kernel)
     # Before folds, since a fold that can be a scan would else be expanded as a plain loop.
@@ -129,6 +138,7 @@ def unchecked_plan(kernel: KernelIR) -> Plan:
     kernel = _run(privatize, kernel)
     # After privatize, whose instance axes decide which accesses conflict.
     kernel = _run(drop_privatized_axes, kernel)
+    kernel = _run(keep_around_irregular_loops, kernel)
     # Before nesting, so that the loop over the strips stays where the long loop was.
     kernel = _run(shorten_vector_loops, kernel)
     kernel = _run(nest_loops, kernel)
@@ -151,7 +161,7 @@ def unchecked_plan(kernel: KernelIR) -> Plan:
     kernel, tree = _apply_barriers(kernel, tree)
     # After the explicit barriers, so that it adds cuts only for the conflicts that those leave.
     with timed("distribute_parallel_loops"):
-        tree = distribute_parallel_loops(kernel, tree)
+        tree = distribute_parallel_loops(kernel, tree, may_inspect)
     return Plan(kernel, tree, extents)
 
 
@@ -159,6 +169,14 @@ def unchecked_plan(kernel: KernelIR) -> Plan:
 def checked_plan(kernel: KernelIR) -> Plan:
     """Return a kernel's plan, or raise a Violation if that would change the result."""
     plan = unchecked_plan(kernel)
-    with timed("check_tree"):
-        check_tree(plan.kernel, plan.tree, plan.extents)
+    try:
+        with timed("check_tree"):
+            check_tree(plan.kernel, plan.tree, plan.extents)
+    except Violation as violation:
+        refs = (ref for name in plan.kernel.written_variables for ref in refs_by_variable(plan.kernel)[name])
+        has_groups = any(tag.kind is TagKind.GROUP for tag in kernel.iname_tags.values())
+        if not (has_groups and any(ref.depends_on_data for ref in refs)):
+            raise
+        plan = replace(unchecked_plan(kernel, may_inspect=True), unproven=str(violation))
+        check_tree(plan.kernel, plan.tree, plan.extents, may_inspect=True)
     return plan

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import refs_of
+from kernelgen.analysis.accesses import Ref, refs_of
 from kernelgen.analysis.boxes import Unbounded, Window, window
+from kernelgen.analysis.conflicts import commute
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.expr import Anything, variables
-from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.expr import Anything, Reduction, data_in, variables, walk
+from kernelgen.ir.instruction import Instruction, is_endless_in
 from kernelgen.ir.kernel import KernelIR, remembered
 from kernelgen.ir.linear import add
 from kernelgen.ir.reindex import Reindexing, reindex, split_loop
@@ -82,6 +83,42 @@ def reduction_loops(kernel: KernelIR, instruction: Instruction) -> tuple[str, ..
         return ()
     indexing = variables(instruction.assignee)
     return tuple(loop for loop in instruction.loops if loop not in indexing)
+
+
+def updates_across(kernel: KernelIR, instruction: Instruction, loop: str) -> bool:
+    """Return whether all iterations of a `simd` loop update the same accumulator in an instruction.
+
+    That is no race, since the vectoriser gives each lane a copy.
+    """
+    is_simd = kernel.tag(loop).kind is TagKind.SIMD and loop in instruction.loops
+    return is_simd and bool(instruction.accumulates) and loop not in variables(instruction.assignee)
+
+
+def may_swap(kernel: KernelIR, first: Ref, second: Ref, loops: Iterable[str]) -> bool:
+    """Return whether two conflicting references may run in either order in the iterations of some parallel loops."""
+    instructions = (first.instruction, second.instruction)
+    return commute(first, second) or all(
+        first.name == each.target and updates_across(kernel, each, loop) for each in instructions for loop in loops
+    )
+
+
+def _is_irregular(instruction: Instruction, inner: set[str]) -> bool:
+    """Return whether data bounds or ends one of the loops `inner` of an instruction."""
+    reductions = (node for node in walk(instruction.expression) if isinstance(node, Reduction))
+    bounds = (*instruction.predicates, *(bound for node in reductions for bound in node.bounds))
+    has_data_bound = any(data_in(bound) and inner & variables(bound) for bound in bounds)
+    return has_data_bound or any(is_endless_in(instruction.domain, name) for name in inner)
+
+
+def keep_around_irregular_loops(kernel: KernelIR) -> KernelIR:
+    """Retag as `simd` the vec and ilp loops around a loop that data bounds or ends. They cannot move inside that."""
+    for loop in _loops_tagged(kernel, TagKind.VECTOR, TagKind.ILP, TagKind.LOOPED_ILP):
+        for user in (user for user in _users(kernel, loop) if _is_irregular(user, set(user.all_loops))):
+            nest = nesting_rules(kernel).sort(user.all_loops)
+            if _is_irregular(user, set(nest[nest.index(loop) + 1 :])):
+                kernel = _retagged(kernel, {loop: Tag(TagKind.SIMD)})
+                break
+    return kernel
 
 
 def _loops_tagged(kernel: KernelIR, *kinds: TagKind) -> list[str]:

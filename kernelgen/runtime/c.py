@@ -79,6 +79,7 @@ class CExecutable(Executable):
     target = "c"
     # What the entry returns. None stands for all outputs.
     _returned: Returned | None = None
+    _repeated_loops: frozenset[str] = frozenset()
 
     def __init__(self, kernel: KernelIR) -> None:
         super().__init__(kernel)
@@ -92,10 +93,11 @@ class CExecutable(Executable):
         """Generate the kernel and its entry, for the types of all arguments."""
         args = self._typed_args(types)
         protected = self._protected_arrays()
-        program = generate(self.kernel, args, cpu_machine(self.kernel), replace(self._checking(), kept=protected))
+        checking = replace(self._checking(), kept=protected, repeated_loops=self._repeated_loops)
+        program = generate(self.kernel, args, cpu_machine(self.kernel), checking)
         printer = InterruptiblePrinter(program)
         narrowed = sorted(narrowings(self.kernel.written, infer_types(self.kernel.written, types)), key=repr)
-        positions = [k for k, arg in enumerate(args) if arg.name in protected]
+        positions = [k for k, arg in enumerate(args) if arg.name in protected and not program.undoes_failures]
         guard = GuardedCall(printer, positions, may_decline=self._returned is not None) if program.checks else None
         entry = EntryWriter(printer, self.contract, args[: len(types)], narrowed, self._returned, guard).text()
         # Inlined into the entry, the kernel's `restrict` would count for less.
@@ -112,7 +114,7 @@ class CExecutable(Executable):
         if key not in self._libraries:
             machine = cpu_machine(self.kernel)
             generated = cached(
-                ("c", self._fingerprint, key, machine.vector_bytes, repr(self._returned)),
+                ("c", self._fingerprint, key, machine.vector_bytes, repr(self._returned), sorted(self._repeated_loops)),
                 lambda: self.generate_source(types),
             )
             self._record_version(types, generated.notes, generated.code)

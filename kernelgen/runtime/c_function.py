@@ -19,12 +19,19 @@ class CFunction(CExecutable):
     """Its entry returns only `outputs`, and those among them that are in `numbers` as Python numbers.
 
     The entry declines a call in which a parameter is past its value in `limits`. All dtypes must be declared.
+    For `repeated_loops`, see `Checking`.
     """
 
     def __init__(
-        self, kernel: KernelIR, outputs: Sequence[str], numbers: Collection[str], limits: Mapping[str, int]
+        self,
+        kernel: KernelIR,
+        outputs: Sequence[str],
+        numbers: Collection[str],
+        limits: Mapping[str, int],
+        repeated_loops: frozenset[str],
     ) -> None:
         self._returned = Returned(tuple(outputs), tuple(sorted(numbers)), tuple(limits.items()))
+        self._repeated_loops = repeated_loops
         super().__init__(kernel)
         # The only entry, for callers that need no binder.
         ((self.direct, self.recipe),) = self._entries.values()

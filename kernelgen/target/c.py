@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from kernelgen.codegen.checks import BLANK, checks_in, is_check
@@ -10,6 +11,7 @@ from kernelgen.codegen.nodes import (
     FIRST_CHECK,
     INT64,
     STATUS,
+    THREADS,
     Assign,
     Buffer,
     Declare,
@@ -23,6 +25,7 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
+    Verbatim,
     names_used,
     values_in,
 )
@@ -35,7 +38,14 @@ from kernelgen.target import heap, openmp, simd
 from kernelgen.target.checks import REPORT, CpuCheckPrinter
 from kernelgen.target.fragments import ATOM, UNARY, Fragment, type_suffix
 from kernelgen.target.gcc_faults import ROUNDED_PRODUCT, TRUNCATED_FLOAT, OptimizationBarrier, gcc_workarounds
-from kernelgen.target.simd_memory import IS_LARGE, define_vector_type, vector_load, vector_store
+from kernelgen.target.simd_memory import (
+    IS_LARGE,
+    complex_store,
+    define_any_lane,
+    define_vector_type,
+    vector_load,
+    vector_store,
+)
 from kernelgen.target.statements import Printer, Source, indented
 
 # The status that a function returns if it cannot allocate its temporaries.
@@ -63,6 +73,13 @@ __asm__ __volatile__("sfence" ::: "memory");
 #endif"""
 
 
+class Line(Verbatim):
+    """A line of a printer's own C, to be put among the statements of a block."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, (), (), 0)
+
+
 def uses_threads(program: Program) -> bool:
     return openmp.has_group_loops(program.body)
 
@@ -83,7 +100,6 @@ class CPrinter(Printer):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self.allows_vector_math = program.options.fastmath
         # Whether the statements being printed are in a parallel region, and in a loop that a store fence follows.
         self.in_parallel_region = False
         self.in_fenced_loop = False
@@ -99,6 +115,9 @@ class CPrinter(Printer):
         if "__has_builtin" in body:
             self.add_definition("__has_builtin", _HAS_BUILTIN)
         return super().define(name, result, parameters, body)
+
+    def index_variable(self, name: str) -> str:
+        return "omp_get_max_threads()" if name == THREADS else super().index_variable(name)
 
     def product_barrier(self) -> OptimizationBarrier | None:
         return None if self.program.options.fma or self.program.options.fastmath else ROUNDED_PRODUCT
@@ -135,9 +154,14 @@ class CPrinter(Printer):
             return vector_load(self, value), ATOM
         return super().value(value)
 
+    def element(self, load: Load) -> str:
+        if load.fields and load.buffer.dtype.kind == "c":
+            return self.complex_part(super().element(replace(load, fields=())), load.fields[0])
+        return super().element(load)
+
     def operation(self, op: Op) -> Fragment:
         if is_check(op) and op.lanes > 1:
-            return CpuCheckPrinter(self).vector_operation(op, simd.define_any_lane(self, op.dtype, op.lanes))
+            return CpuCheckPrinter(self).vector_operation(op, define_any_lane(self, op.dtype, op.lanes))
         if is_check(op) or op.name == BLANK:
             return CpuCheckPrinter(self).operation(op)
         text, level = simd.operation(self, op)
@@ -157,12 +181,26 @@ class CPrinter(Printer):
 
     # Statements.
 
+    def statements(self, body: Iterable[Statement]) -> Iterator[str]:
+        merged: list[Statement] = []
+        for statement in body:
+            if line := merged and complex_store(self, merged[-1], statement):
+                merged[-1] = Line(line)
+            else:
+                merged.append(statement)
+        return super().statements(merged)
+
+    def verbatim(self, code: Verbatim) -> Iterator[str]:
+        return iter([code.text]) if isinstance(code, Line) else super().verbatim(code)
+
     def statement(self, statement: Statement) -> Iterator[str]:
         match statement:
             case Assign(Load() as target, value) if target.lanes > 1:
                 yield f"{vector_store(self, target, value)};"
             case Declare(buffer, str(pool)):
                 yield self._declaration_in_pool(buffer, pool)
+            case Declare(buffer, at=address) if address:
+                yield f"{self.parameter(buffer)} = {self.text(address)};"
             case Prefetch():
                 yield self._prefetch(statement)
             case _:

@@ -31,7 +31,7 @@ from kernelgen.codegen.nodes import (
     subvalues,
     values_in,
 )
-from kernelgen.codegen.vector_values import memory_step
+from kernelgen.codegen.vectors.memory import memory_step
 from kernelgen.ir.linear import difference
 
 T = TypeVar("T")

@@ -13,14 +13,14 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import INT64, For, If, Index, Op, Program, Verbatim
+from kernelgen.codegen.nodes import INT64, For, If, Index, Op, Program
 from kernelgen.codegen.polls import FUEL, Polling, PollPlanner, is_exit_test, is_while_loop, most_iterations
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.instruction import ENDLESS
 from kernelgen.ir.linear import add, difference
 from kernelgen.ir.tags import TagKind
 from kernelgen.target import openmp
-from kernelgen.target.c import CPrinter
+from kernelgen.target.c import CPrinter, Line
 from kernelgen.target.fragments import ATOM, SUM, Fragment
 from kernelgen.target.statements import indented
 
@@ -45,13 +45,6 @@ _REGION_COST = 2**12
 _PARALLEL_STRIP_COST = 8 * FUEL
 # OpenMP has no way out of a loop, so after a stop each iteration that is left in the strip polls and does nothing.
 _SKIP_COST = 2
-
-
-class _Line(Verbatim):
-    """A line of this printer's own C, to be put among a loop's statements."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text, (), (), 0)
 
 
 def _one_strip(loop: For) -> For:
@@ -89,9 +82,6 @@ class InterruptiblePrinter(CPrinter):
         yield from super().computation()
         if self.has_polls:
             yield f"{self.stop_label}:;"
-
-    def verbatim(self, code: Verbatim) -> Iterator[str]:
-        return iter([code.text]) if isinstance(code, _Line) else super().verbatim(code)
 
     def loop(self, loop: For) -> Iterator[str]:
         is_nested = self.loop_depth > 0
@@ -153,7 +143,7 @@ class InterruptiblePrinter(CPrinter):
     def _polling_each_iteration(self, loop: For, cost: int) -> Iterator[str]:
         """Yield a loop whose body starts with a poll, unless the poll of a row in it counts the body's work too."""
         if cost > _ENTRY_COST or not self.planner.rows(loop):
-            loop = replace(loop, body=(_Line(self._poll(cost)), *loop.body))
+            loop = replace(loop, body=(Line(self._poll(cost)), *loop.body))
         if is_while_loop(loop) and loop.step == 1:
             # It never reaches its bound, so the poll takes the place of that test.
             name = self.names[loop.name]
@@ -165,7 +155,7 @@ class InterruptiblePrinter(CPrinter):
         strip = _one_strip(loop)
         exit_label = f"kg_left_{next(self.label_numbers)}"
         iterations_run = replace(strip, last=p.Variable(loop.name))
-        early_exit = (_Line(self._poll(self._work(iterations_run, at_least=None))), _Line(f"goto {exit_label};"))
+        early_exit = (Line(self._poll(self._work(iterations_run, at_least=None))), Line(f"goto {exit_label};"))
         body = tuple(replace(s, body=early_exit) if isinstance(s, If) and is_exit_test(s) else s for s in loop.body)
         lines = [*super().loop(replace(strip, body=body)), self._poll(self._work(strip, at_least=None))]
         yield from self._strip_loop(loop, str(max(1, FUEL // cost) * loop.step), lines)
@@ -229,7 +219,7 @@ class InterruptiblePrinter(CPrinter):
         outer_label = self.stop_label
         self.stop_label = f"kg_skipped_{next(self.label_numbers)}"
         inner = nest[-1]
-        body = (_Line(self._poll(self.planner.cost(inner.body))), *inner.body, _Line(f"{self.stop_label}:;"))
+        body = (Line(self._poll(self.planner.cost(inner.body))), *inner.body, Line(f"{self.stop_label}:;"))
         region = self._region(
             [*nest[:-1], replace(inner, body=body)],
             clauses,

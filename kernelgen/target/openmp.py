@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import CompoundStatement, For, If, Index, Let, Statement, statements_in
+from kernelgen.codegen.polls import is_while_loop
 from kernelgen.codegen.work import is_from_data, work_of
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import add, difference, multiply
@@ -48,15 +49,15 @@ def collapsed_loops(loop: For) -> list[For]:
 
 
 def if_clause(printer: Printer, loop: For) -> str:
-    """Print the clause that starts threads only if a loop's estimated work is past the option `thread_threshold`."""
-    threshold = printer.program.options.thread_threshold
-    if not threshold:
-        return ""
-    terms = []
-    for cost, trip_counts in work_of([loop], {}):
-        factors = [f"({printer.text(Index(count))})" for count in trip_counts]
-        terms.append(" * ".join([f"{cost}.0", *factors]))
-    return f" if({' + '.join(terms) or 0} > {threshold})"
+    """Print the clause that starts threads only if a loop's inspector agrees, and its work is past the threshold."""
+    tests = [printer.text(loop.is_parallel_if)] if loop.is_parallel_if else []
+    if threshold := printer.program.options.thread_threshold:
+        terms = []
+        for cost, trip_counts in work_of([loop], {}):
+            factors = [f"({printer.text(Index(count))})" for count in trip_counts]
+            terms.append(" * ".join([f"{cost}.0", *factors]))
+        tests.append(f"{' + '.join(terms) or 0} > {threshold}")
+    return f" if({' && '.join(tests)})" if tests else ""
 
 
 def schedule(printer: Printer, nest: Sequence[For]) -> str:
@@ -65,12 +66,16 @@ def schedule(printer: Printer, nest: Sequence[For]) -> str:
         return "static"
     chunk = printer.add_definition("kg_chunk", _CHUNK)
     count = multiply(*(add(difference(loop.last, loop.first), 1) for loop in nest))
-    return f"dynamic, {chunk}({printer.text(Index(count))})"
+    # If its inspector objects, one thread must take the chunks in order.
+    order = "monotonic: " if nest[0].is_parallel_if else ""
+    return f"{order}dynamic, {chunk}({printer.text(Index(count))})"
 
 
 def _has_uneven_iterations(nest: Sequence[For]) -> bool:
     """Return whether an inner loop's length differs between the nest's iterations, other than in a partial tile."""
     inside = list(statements_in(nest[-1].body))
+    if any(isinstance(loop, For) and is_while_loop(loop) for loop in inside):
+        return True
     varying = {loop.name for loop in nest}
     varying |= {let.target.name for let in inside if isinstance(let, Let) and is_from_data(let)}
     lengths = (difference(loop.last, loop.first) for loop in inside if isinstance(loop, For) and not loop.span)

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernelgen.codegen.nodes import DType, Load, Op, Var
-from kernelgen.codegen.vector_values import VECTOR_MATH
+from kernelgen.codegen.vectors.values import VECTOR_MATH, mask_dtype
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.target import expressions
 from kernelgen.target.fragments import ATOM, UNARY, Fragment, type_suffix
 from kernelgen.target.helper_bodies import OPERATOR_NAMES
+from kernelgen.target.simd_conversions import converted
 from kernelgen.target.simd_memory import (
-    X86_VECTORS,
     address,
+    define_any_lane,
     define_vector_helper,
-    has_x86_masks,
+    interleaving_body,
     lanes_to_alignment,
     strided_load_body,
 )
+from kernelgen.target.vector_math.printing import define_math_function
 
 if TYPE_CHECKING:
     from kernelgen.target.c import CPrinter
 
 # The operations that are spelled on vectors as they are on scalars.
 _OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
-# For each function that glibc has for vectors, the x of the first version 2.x that has it. They are within 4 ulp.
-_FIRST_GLIBC_MINOR = dict.fromkeys(VECTOR_MATH, 35) | dict.fromkeys(("exp", "log", "sin", "cos", "**"), 22)
 
 
 def operation(printer: CPrinter, op: Op) -> Fragment:
@@ -48,33 +49,10 @@ def operation(printer: CPrinter, op: Op) -> Fragment:
     if name in COMPARISONS:
         return printer.cast(dtype, expressions.operation(printer, op), lanes)
     if name == "cast":
-        source = args[0]
-        if expressions.converts_through_int64(source.dtype, dtype):
-            return printer.call(_define_lane_by_lane(printer, op, f"cast_{type_suffix(source.dtype)}"), args)
-        return f"__builtin_convertvector({printer.text(source)}, {printer.type(dtype, lanes)})", ATOM
+        return converted(printer, printer.text(args[0]), args[0].dtype, dtype, lanes), ATOM
     if name == "pack":
         return f"({printer.type(dtype, lanes)}){{{', '.join(map(printer.text, args))}}}", UNARY
     return printer.call(_define_operation(printer, op), args)
-
-
-def define_any_lane(printer: CPrinter, dtype: DType, lanes: int) -> str:
-    """Define the test whether any lane of a mask is set. x86 gathers the lanes' sign bits in one instruction."""
-    body = "$T found = 0;\n$each found |= mask[k];\nreturn found != 0;"
-    if has_x86_masks(dtype, lanes):
-        size = dtype.itemsize * lanes
-        if size != 64:
-            feature, element, builtin = "__AVX__", "float", "movmskps256" if size == 32 else "movmskps"
-        elif dtype.itemsize == 8:
-            feature, element, builtin = "__AVX512DQ__", "long long", "cvtq2mask512"
-        else:
-            feature, element, builtin = "__AVX512DQ__", "int", "cvtd2mask512"
-        body = f"""#ifdef {feature}
-typedef {element} bits __attribute__((vector_size({size})));
-return __builtin_ia32_{builtin}((bits)mask) != 0;
-#else
-{body}
-#endif"""
-    return define_vector_helper(printer, "any", dtype, lanes, "int", "$V mask", body)
 
 
 def _define_operation(printer: CPrinter, op: Op) -> str:
@@ -95,7 +73,22 @@ def _define_operation(printer: CPrinter, op: Op) -> str:
             elements = ", ".join(f"v[{k}]" for k in reversed(range(lanes)))
             return define("$V v", f"return ($V){{{elements}}};")
         case "blend":
-            return define("$M mask, $V a, $V b", "return ($V)((mask & ($M)a) | (~mask & ($M)b));")
+            return define("$M mask, $V a, $V b", _blend_body(dtype, lanes))
+        case "fabs":
+            return define("$V v", f"return ($V)(($M)v & {np.iinfo(mask_dtype(dtype)).max});")
+        case "// constant" | "% constant":
+            # The quotient of a negative number is the complement of that of its complement.
+            unsigned = printer.type(np.dtype(f"u{dtype.itemsize}"), lanes)
+            sign = f"x >> {8 * dtype.itemsize - 1}" if dtype.kind == "i" else "{0}"
+            quotient = f"({unsigned})(x ^ sign) / ({printer.type(np.dtype(f'u{dtype.itemsize}'))})divisor"
+            rest = f"($V)(({unsigned})x - ({unsigned})quotient * ({unsigned})(($V){{0}} + divisor))"
+            result = "quotient" if name[0] == "/" else rest
+            body = f"const $V sign = {sign}, quotient = ($V)({quotient}) ^ sign;\nreturn {result};"
+            return define("$V x, $T divisor", body, f"{OPERATOR_NAMES[name.split()[0]]}_by")
+        case "interleave_0" | "interleave_1" | "interleave_2" | "interleave_3":
+            count = len(op.args)
+            parameters = ", ".join(f"$V v{k}" for k in range(count))
+            return define(parameters, interleaving_body(lanes, count, int(name[-1])), f"{name}_of_{count}")
         case "min" | "max":
             blend = _define_operation(printer, replace(op, name="blend"))
             takes_a = "(a < b)" if name == "min" else "(a > b)"
@@ -109,19 +102,54 @@ def _define_operation(printer: CPrinter, op: Op) -> str:
             return define(f"$V {printer.text(base)}", f"return {printer.text(Op('*', factors, dtype, lanes))};")
         case "load_every_2" | "load_every_3" | "load_every_4":
             return define("const $T *p", strided_load_body(printer, dtype, lanes, step=int(name[-1])))
+        case "load_every" if len(op.args) == 2:
+            return define("const $T *p, int64_t step", f"return ($V){{{_each_lane('p[{} * step]', lanes)}}};")
         case "load_every":
             body = "$V v = {0};\n$each\n  if (mask[k]) v[k] = p[k * step];\nreturn v;"
-            return define("const $T *p, int64_t step, $M mask", body)
+            return define("const $T *p, int64_t step, $M mask", body, "load_every_if")
         case "gather":
-            index_dtype = op.args[1].dtype
-            parameters = f"const $T *p, {printer.type(index_dtype, lanes)} index, int64_t step, $M mask"
-            body = "$V v = {0};\n$each\n  if (mask[k]) v[k] = p[(int64_t)index[k] * step];\nreturn v;"
-            return define(parameters, body, f"gather_by_{type_suffix(index_dtype)}")
+            return _define_gather(printer, op)
+    if name in VECTOR_MATH and dtype.kind == "f":
+        return define_math_function(printer, op, functools.partial(_define_operation, printer))
     return _define_lane_by_lane(printer, op, OPERATOR_NAMES.get(name, name))
 
 
+def _each_lane(template: str, lanes: int) -> str:
+    return ", ".join(map(template.format, range(lanes)))
+
+
+def _blend_body(dtype: DType, lanes: int) -> str:
+    portable = "return ($V)((mask & ($M)a) | (~mask & ($M)b));"
+    if dtype.itemsize * lanes != 32:
+        return portable
+    element, builtin = {8: ("double", "blendvpd256"), 4: ("float", "blendvps256")}.get(
+        dtype.itemsize, ("char", "pblendvb256")
+    )
+    return f"""#if defined(__AVX2__) && __has_builtin(__builtin_ia32_{builtin})
+typedef {element} bits __attribute__((vector_size(32)));
+return ($V)__builtin_ia32_{builtin}((bits)b, (bits)a, (bits)mask);
+#else
+{portable}
+#endif"""
+
+
+def _define_gather(printer: CPrinter, op: Op) -> str:
+    """Define a load of one element for each lane. Under a mask, the idle lanes load element 0, which needs no branch."""
+    dtype, lanes, index_dtype = op.dtype, op.lanes, op.args[1].dtype
+    stem, indices = f"gather_by_{type_suffix(index_dtype)}", printer.type(index_dtype, lanes)
+    parameters = f"const $T *p, {indices} index, int64_t step"
+    body = f"return ($V){{{_each_lane('p[(int64_t)index[{}] * step]', lanes)}}};"
+    name = define_vector_helper(printer, stem, dtype, lanes, "$V", parameters, body)
+    if len(op.args) == 3:
+        return name
+    mask = converted(printer, "mask", mask_dtype(dtype), mask_dtype(index_dtype), lanes)
+    has_lane = f"{define_any_lane(printer, mask_dtype(dtype), lanes)}(mask)"
+    body = f"return {has_lane} ? {name}(p, index & ({indices}){mask}, step) : ($V){{0}};"
+    return define_vector_helper(printer, f"{stem}_if", dtype, lanes, "$V", f"{parameters}, $M mask", body)
+
+
 def _define_lane_by_lane(printer: CPrinter, op: Op, stem: str) -> str:
-    """Define a helper that does a scalar operation on each lane. With `fastmath` it prefers glibc's vector function."""
+    """Define a helper that does a scalar operation on each lane."""
     vectors = [Var(f"'{letter}", arg.dtype, op.lanes) for letter, arg in zip("abc", op.args, strict=False)]
     lane = Var("'lane", np.dtype(int))
     scalar = Op(op.name, tuple(Op("lane", (vector, lane), vector.dtype) for vector in vectors), op.dtype)
@@ -131,25 +159,4 @@ def _define_lane_by_lane(printer: CPrinter, op: Op, stem: str) -> str:
 for (int {k} = 0; {k} < {op.lanes}; ++{k})
   result[{k}] = {printer.text(scalar)};
 return result;"""
-
-    size = op.dtype.itemsize * op.lanes
-    if printer.allows_vector_math and op.name in _FIRST_GLIBC_MINOR and op.dtype.kind == "f" and size in X86_VECTORS:
-        stem = f"fast_{stem}"
-        body = _with_glibc_call(op, parameters, [printer.text(vector) for vector in vectors], body)
     return define_vector_helper(printer, stem, op.dtype, op.lanes, "$V", parameters, body)
-
-
-def _with_glibc_call(op: Op, parameters: str, arguments: list[str], portable: str) -> str:
-    """Return a body that calls glibc's vector form of a math function where that exists, and else runs `portable`."""
-    abi_letter, feature = X86_VECTORS[op.dtype.itemsize * op.lanes]
-    function = "pow" if op.name == "**" else op.name
-    if op.dtype.itemsize == 4:
-        function += "f"
-    symbol = f"_ZGV{abi_letter}N{op.lanes}{'v' * len(arguments)}_{function}"
-    is_recent = f"__GLIBC_MINOR__ >= {_FIRST_GLIBC_MINOR[op.name]}"
-    return f"""#if defined(__x86_64__) && defined(__GLIBC__) && defined({feature}) && {is_recent}
-extern $V {symbol}({parameters}) __attribute__((const));
-return {symbol}({", ".join(arguments)});
-#else
-{portable}
-#endif"""

@@ -6,12 +6,14 @@ Those are called as builtins, since immintrin.h takes long to compile.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from kernelgen.codegen.nodes import DType, Load, Op, Value
-from kernelgen.codegen.vector_values import mask_dtype
+from kernelgen.codegen.nodes import Assign, DType, Load, Op, Statement, Value, Var
+from kernelgen.codegen.vectors.complex_parts import PARTS
+from kernelgen.codegen.vectors.values import mask_dtype
 from kernelgen.target.fragments import SUM, type_suffix
 from kernelgen.target.indices import element_offset
 from kernelgen.target.statements import Printer
@@ -20,17 +22,8 @@ from kernelgen.target.statements import Printer
 IS_LARGE = "'is_large"
 # In a loop of fewer vectors than this, one more masked vector costs more than aligned stores save.
 _FEWEST_VECTORS_TO_ALIGN = 24
-
-
-class X86Vectors(NamedTuple):
-    """The letter of a vector size in the x86-64 vector function ABI, and the macro of the instruction set it needs."""
-
-    abi_letter: str
-    feature: str
-
-
-# By the size of a vector in bytes.
-X86_VECTORS = {16: X86Vectors("b", "__SSE2__"), 32: X86Vectors("d", "__AVX2__"), 64: X86Vectors("e", "__AVX512F__")}
+# By the size of a vector in bytes, the macro of the x86 instruction set that has it.
+X86_VECTORS = {16: "__SSE2__", 32: "__AVX2__", 64: "__AVX512F__"}
 
 
 def define_vector_type(printer: Printer, dtype: DType, lanes: int) -> str:
@@ -62,15 +55,84 @@ def address(printer: Printer, load: Load, may_be_outside: bool = False) -> str:
     If that lane may be masked out, it may lie outside the array. C allows no pointer arithmetic that leaves an array,
     so the address is then computed in integers.
     """
-    pointer = f"&{printer.element(load)}"
-    if may_be_outside and not load.fields:
+    pointer = f"&{printer.element(replace(load, fields=()))}"
+    if may_be_outside:
         body = "return ($T *)((uintptr_t)p + (uintptr_t)k * sizeof *p);"
         helper = define_vector_helper(printer, "at", load.buffer.dtype, 1, "$T *", "const $T *p, int64_t k", body)
         pointer = f"{helper}({printer.names[load.buffer.name]}, {element_offset(printer, load)})"
+    if load.fields == PARTS[1:]:
+        return f"({printer.type(load.dtype)} *)((uintptr_t){pointer} + {load.dtype.itemsize})"
     return pointer if load.dtype == load.buffer.dtype else f"({printer.type(load.dtype)} *){pointer}"
 
 
+def _load_of_parts(printer: Printer, load: Load) -> str:
+    """Print a load of the real or the imaginary parts of adjacent complex numbers."""
+    dtype, lanes, (part,) = load.dtype, load.lanes, load.fields
+    start, offset = address(printer, replace(load, fields=()), load.mask is not None), PARTS.index(part)
+    if load.mask:
+        body = f"$V v = {{0}};\n$each\n  if (mask[k]) v[k] = p[2*k + {offset}];\nreturn v;"
+        helper = define_vector_helper(printer, f"load_{part}_if", dtype, lanes, "$V", "const $T *p, $M mask", body)
+        return f"{helper}({start}, {printer.text(load.mask)})"
+    whole = _define_load(printer, dtype, lanes)
+    picked = _shuffled("v0", "v1", range(offset, 2 * lanes, 2))
+    body = f"const $V v0 = {whole}(p), v1 = {whole}(p + {lanes});\n{picked}"
+    return f"{define_vector_helper(printer, f'load_{part}', dtype, lanes, '$V', 'const $T *p', body)}({start})"
+
+
+def _shuffled(first: str, second: str, picks: Sequence[int]) -> str:
+    """Return the lines that return some lanes of two vectors, counted through both."""
+    elements = (f"{first}[{k}]" if k < len(picks) else f"{second}[{k - len(picks)}]" for k in picks)
+    return f"""#if __has_builtin(__builtin_shufflevector)
+return __builtin_shufflevector({first}, {second}, {", ".join(map(str, picks))});
+#else
+return ($V){{{", ".join(elements)}}};
+#endif"""
+
+
+def interleaving_body(lanes: int, count: int, position: int) -> str:
+    """Return a body that gives one vector of the sequence v0[0], v1[0], ..., v0[1], v1[1], ... of `count` vectors."""
+    sources = [divmod(position * lanes + k, count) for k in range(lanes)]
+    first = [lane + lanes * (field == 1) for lane, field in sources]
+    if count == 2:
+        return _shuffled("v0", "v1", first)
+    lines = [f"$V v = __builtin_shufflevector(v0, v1, {', '.join(map(str, first))});"]
+    for later in range(2, count):
+        picks = (lanes + lane if field == later else k for k, (lane, field) in enumerate(sources))
+        lines.append(f"v = __builtin_shufflevector(v, v{later}, {', '.join(map(str, picks))});")
+    portable = f"return ($V){{{', '.join(f'v{field}[{lane}]' for lane, field in sources)}}};"
+    return "\n".join(["#if __has_builtin(__builtin_shufflevector)", *lines, "return v;", "#else", portable, "#endif"])
+
+
+def complex_store(printer: Printer, real: Statement, imaginary: Statement) -> str | None:
+    """Print as one two statements that store the parts of the same adjacent complex numbers, if they do."""
+    match real, imaginary:
+        case Assign(Load(mask=None) as target, Var() as re), Assign(other, Var() as im) if target.lanes > 1:
+            if (target.fields, other) != (PARTS[:1], replace(target, fields=PARTS[1:])):
+                return None
+        case _:
+            return None
+    dtype, lanes, whole = target.dtype, target.lanes, replace(target, fields=())
+    store, lines = _define_store(printer, whole), []
+    for k in (0, 1):
+        body = interleaving_body(lanes, 2, k)
+        half = define_vector_helper(printer, f"interleave_{k}_of_2", dtype, lanes, "$V", "$V v0, $V v1", body)
+        lines.append(f"{store}(p + {k * lanes}, {half}(re, im));")
+    helper = define_vector_helper(printer, "store_parts", dtype, lanes, "void", "$T *p, $V re, $V im", "\n".join(lines))
+    return f"{helper}({address(printer, whole)}, {printer.text(re)}, {printer.text(im)});"
+
+
+def define_keep(printer: Printer, dtype: DType, lanes: int) -> str:
+    """Define the barrier that keeps the compiler from fusing or regrouping an operation with the next."""
+    size, body = dtype.itemsize * lanes, '__asm__("" : "+m"(x));'
+    if size in X86_VECTORS:
+        on_arm = '#elif defined(__aarch64__)\n__asm__("" : "+w"(x));\n' if size == 16 else ""
+        body = f'#if defined({X86_VECTORS[size]})\n__asm__("" : "+v"(x));\n{on_arm}#else\n{body}\n#endif'
+    return define_vector_helper(printer, "keep", dtype, lanes, "$V", "$V x", f"{body}\nreturn x;")
+
+
 def vector_load(printer: Printer, load: Load) -> str:
+    if load.fields:
+        return _load_of_parts(printer, load)
     if load.mask is None:
         return f"{_define_load(printer, load.dtype, load.lanes)}({address(printer, load)})"
     body = _masked_load_body(printer, load.dtype, load.lanes)
@@ -100,6 +162,11 @@ def _define_load(printer: Printer, dtype: DType, lanes: int) -> str:
 
 def _define_store(printer: Printer, target: Load) -> str:
     dtype, lanes = target.dtype, target.lanes
+    if target.fields and target.mask is None:
+        return define_vector_helper(printer, "store_part", dtype, lanes, "void", "$T *p, $V v", "$each p[2*k] = v[k];")
+    if target.fields:
+        body = "$each\n  if (mask[k]) p[2*k] = v[k];"
+        return define_vector_helper(printer, "store_part_if", dtype, lanes, "void", "$T *p, $V v, $M mask", body)
     if target.mask is None:
         body = f"{_unaligned_type(dtype, lanes)}\n*(unaligned *)p = v;"
         return define_vector_helper(printer, "store", dtype, lanes, "void", "$T *p, $V v", body)
@@ -110,6 +177,29 @@ def _define_store(printer: Printer, target: Load) -> str:
 def has_x86_masks(dtype: DType, lanes: int) -> bool:
     """Return whether AVX or AVX-512 has the instructions for masks of this shape that the helpers use."""
     return dtype.itemsize >= 4 and dtype.itemsize * lanes >= 16
+
+
+def define_any_lane(printer: Printer, dtype: DType, lanes: int) -> str:
+    """Define the test whether any lane of a mask is set. x86 gathers the lanes' sign bits in one instruction."""
+    body = "$T found = 0;\n$each found |= mask[k];\nreturn found != 0;"
+    size = dtype.itemsize * lanes
+    if size in X86_VECTORS:
+        if dtype.itemsize < 4:
+            feature = "__AVX512BW__" if size == 64 else X86_VECTORS[size]
+            element, builtin = "char", "cvtb2mask512" if size == 64 else f"pmovmskb{8 * size}"
+        elif size != 64:
+            feature, element, builtin = "__AVX__", "float", "movmskps256" if size == 32 else "movmskps"
+        elif dtype.itemsize == 8:
+            feature, element, builtin = "__AVX512DQ__", "long long", "cvtq2mask512"
+        else:
+            feature, element, builtin = "__AVX512DQ__", "int", "cvtd2mask512"
+        body = f"""#ifdef {feature}
+typedef {element} bits __attribute__((vector_size({size})));
+return __builtin_ia32_{builtin}((bits)mask) != 0;
+#else
+{body}
+#endif"""
+    return define_vector_helper(printer, "any", dtype, lanes, "int", "$V mask", body)
 
 
 class _MaskedMove:
@@ -165,7 +255,7 @@ def _streaming_store(printer: Printer, target: Load, value: Value) -> str:
     """Print a store that bypasses the caches on x86, if the array is large and the address is aligned."""
     size = target.dtype.itemsize * target.lanes
     plain_store = _define_store(printer, target)
-    body = f"""#if defined(__x86_64__) && defined({X86_VECTORS[size].feature})
+    body = f"""#if defined(__x86_64__) && defined({X86_VECTORS[size]})
 if (is_large && (uintptr_t)p % {size} == 0) {{
 #ifdef __clang__
   __builtin_nontemporal_store(v, ($V *)p);

@@ -196,3 +196,48 @@ def make_reduction(kernel: KernelIR, iname: str, within: str | None = None) -> K
     for key in chosen:
         kernel = _as_reduction(kernel, kernel.id_to_insn[key], iname)
     return kernel
+
+
+def why_not_to_commute(kernel: KernelIR, update: Instruction, types: Mapping[str, NumType]) -> str | None:
+    """Return why the order of an update's runs matters by more than the options allow, or None."""
+    if not replace(update, is_atomic=True).update or update.accumulates or update.role is not Role.WRITTEN:
+        return "It is no update such as h[k] = h[k] + x."
+    expression = expand_rules(update.expression)
+    try:
+        target, value = types.get(update.target), type_of(expression, types)
+    except TypeMismatch as mismatch:
+        raise KernelgenError(str(mismatch), update.place) from mismatch
+    if not (target and value and types.keys() >= mentioned(expression)):
+        return "Its dtypes must be known."
+    if target.dtype != value.dtype or target.kind not in "iufc":
+        return f"Each step converts a {value.dtype} to {target.dtype}."
+    if target.kind == "c" and not isinstance(expression, p.Sum):
+        return "Only sums of complex numbers can be regrouped."
+    if target.kind in "fc" and not (kernel.options.fastmath or isinstance(expression, (p.Min, p.Max))):
+        return "Floating-point numbers are regrouped only under fastmath."
+    return None
+
+
+@declaration
+def make_atomic(kernel: KernelIR, within: str) -> KernelIR:
+    """Let the selected updates of array elements run in any order, as if they had been written with `{atomic}`.
+
+    for i: h[ix[i]] = h[ix[i]] + w[i]   ->   for i: h[ix[i]] += w[i] {atomic}
+
+    Their loops can then be parallel. It needs dtypes, and `fastmath` for sums and products of floating-point numbers.
+    """
+    form, chosen = kernel.written, {kernel.id_to_insn[key].written_id for key in select(kernel, within)}
+    types = infer_types(form, {}, partial=True)
+    for key in sorted(chosen):
+        update = form.id_to_insn.get(key) or kernel.id_to_insn[key]
+        if reason := why_not_to_commute(kernel, update, types):
+            raise IllegalTransformError(
+                f"make_atomic changes the result of kernel {kernel.name!r}\n  {form.shown(update)}\n{reason}"
+            )
+
+    def marked(each: KernelIR) -> KernelIR:
+        return each.with_instructions(
+            replace(i, is_atomic=True) if i.written_id in chosen else i for i in each.instructions
+        )
+
+    return kernel.edited(marked)

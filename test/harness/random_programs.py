@@ -49,7 +49,7 @@ KINDS = {
                        "int(rng.integers(0, 5))", "int(table[{i} % 3]['count'])", "sum(e % 3 for e in {s})"]),
     "x": (["x", "y"], ["0.5", "{i}", "{v}[{i} % 3]", "{l}[{i} % 2]", "({x} + {x})", "({x} / 4)", "{v}.sum()",
                        "sum({l})", "d.get({i}, 1.5)", "grid.get(({i}, {i}), 0.5)", "point.weight", "{m}[{i} % 2, -1]",
-                       "max({x}, {x})", "({x} if {c} else {x})", "(o if o is not None else 0)", "{m}.flat[{i}]",
+                       "max({x}, {x})", "({x} if {c} else {x})", "(o if o is not None else 0)", "{m}.flat[{i} + 0]",
                        "pair[1]", "{l}.pop()", "max({l}, default=0)", "np.trace({m})", "np.median({v})",
                        "table['mass'][{i} % 3]", "rng.random()"]),
     "v": (["a", "b", "u"], ["{v}[1:]", "{v}[::-1]", "{v}[{i}:]", "({v} * {x} + 1)", "(a[:2] - {v}[:2])", "{v}.copy()",

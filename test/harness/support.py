@@ -131,7 +131,9 @@ def _assert_alike(actual, expected):
     elif isinstance(expected, (np.ndarray, np.generic, float, complex)):
         actual, expected = np.asarray(actual), np.asarray(expected)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        if expected.dtype.kind in "fc":
+        if expected.dtype.names:
+            _assert_alike(*([array[name] for name in expected.dtype.names] for array in (actual, expected)))
+        elif expected.dtype.kind in "fc":
             tolerance = 200 * np.finfo(expected.dtype).eps
             np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
         else:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernelgen.analysis.accesses import Ref
+from kernelgen.analysis.accesses import Ref, refs_of
+from kernelgen.analysis.types import infer_types
 from kernelgen.errors import IllegalTransformError, Place
 from kernelgen.frontend.python.graph import Graph
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import LoweringSettings, Nest, NestKind
+from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.legality.races import Race, find_race_as_written
+from kernelgen.legality.races import Race, find_race_as_written, racing_pairs
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.config import timed
+from kernelgen.transform.regrouping import why_not_to_commute
 
 Lower = Callable[[LoweringSettings], Lowered]
 _ADVICE = "Use range for this loop, or make its iterations independent."
@@ -40,19 +43,52 @@ def _is_exempt(kernel: KernelIR, ref: Ref, is_inner: bool) -> bool:
     return bool(temporary and (temporary.is_accumulator or (is_inner and not temporary.shape)))
 
 
-def _first_race(lowered: Lowered) -> tuple[Race, Nest] | None:
+def _first_race(lowered: Lowered, may_inspect: bool) -> tuple[Race, Nest] | None:
     kernel = lowered.kernel
     nests = {loop: nest for nest in lowered.nests if nest.kind is NestKind.PRANGE for loop in nest.loops}
     if not nests:
         return None
     with budget("the check of prange", IllegalTransformError), timed("check_races"):
-        race = find_race_as_written(kernel, nests, lambda loop, ref: _is_exempt(kernel, ref, nests[loop].is_inner))
+        race = find_race_as_written(
+            kernel, nests, lambda loop, ref: _is_exempt(kernel, ref, nests[loop].is_inner), may_inspect
+        )
     return (race, nests[race.loop]) if race else None
 
 
-def check_races(lowered: Lowered) -> None:
-    """Raise IllegalTransformError if two iterations of a `prange` loop may conflict."""
-    if not (found := _first_race(lowered)):
+def with_array_reductions(lowered: Lowered) -> Lowered:
+    """Free the order of the updates of each array that a `prange` loop only updates, if its iterations share elements.
+
+    That covers `y[0] += x[i]` and `h[ix[i]] += 1`.
+    """
+    kernel, atomic = lowered.kernel, set[str]()
+    for loop in (loop for nest in lowered.nests if nest.is_outer_prange for loop in nest.loops):
+        body = [instruction for instruction in kernel.instructions if loop in instruction.loops]
+        for name in sorted({instruction.target for instruction in body if kernel.arrays[instruction.target].shape}):
+            users = [instruction for instruction in body if name in instruction.dependency_names()]
+            updates = [replace(user, is_atomic=True).update if user.target == name else None for user in users]
+            operations = {update and update[0] for update in updates}
+            if len(operations) > 1 or None in operations or not _keep_their_type(kernel, users):
+                continue
+            refs = [ref for user in users for ref in refs_of(user, kernel) if ref.name == name]
+            with budget("the check of prange", IllegalTransformError):
+                if racing_pairs(kernel, refs, loop, users[0].loops[: users[0].loops.index(loop)]):
+                    atomic.update(user.id for user in users)
+    if not atomic:
+        return lowered
+    marked = (replace(i, is_atomic=True) if i.id in atomic else i for i in kernel.instructions)
+    return replace(lowered, kernel=kernel.with_instructions(marked))
+
+
+def _keep_their_type(kernel: KernelIR, updates: Sequence[Instruction]) -> bool:
+    """Return whether some updates could be regrouped under `fastmath`, whose leave `prange` gives for its reductions."""
+    loose = replace(kernel, options=replace(kernel.options, fastmath=True))
+    types = infer_types(kernel, {}, partial=True)
+    return not any(why_not_to_commute(loose, update, types) for update in updates)
+
+
+def check_races(lowered: Lowered, may_inspect: bool) -> None:
+    """Raise IllegalTransformError if two iterations of a `prange` loop may conflict, and no inspector will test that."""
+    if not (found := _first_race(lowered, may_inspect)):
         return
     (race, nest), kernel = found, lowered.kernel
     is_scalar = race.variable in kernel.temporary_variables and not kernel.arrays[race.variable].shape
@@ -73,7 +109,7 @@ def lower_without_races(graph: Graph, settings: LoweringSettings, lower: Lower) 
     A proven race is left for `check_races` to report, unless numba would run that loop in order too.
     """
     lowered = lower(settings)
-    while found := _first_race(lowered):
+    while found := _first_race(lowered, may_inspect=True):
         race, nest = found
         is_ordered_in_numba = nest.place in graph.numba_pranges and (nest.is_inner or not settings.parallel)
         if race.is_proven and not is_ordered_in_numba:

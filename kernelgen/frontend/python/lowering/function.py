@@ -18,6 +18,7 @@ from kernelgen.frontend.python.lowering.exits import Exit
 from kernelgen.frontend.python.lowering.loops import lower_body
 from kernelgen.frontend.python.lowering.paths import Path
 from kernelgen.frontend.python.lowering.pending import LoweredVariable, PendingInstruction, needed_for
+from kernelgen.frontend.python.lowering.redundancy import without_repeats
 from kernelgen.frontend.python.lowering.values import ArrayValue, Number, Opaque, Value, axes
 from kernelgen.frontend.python.lowering.writer import LoweringSettings, Nest, Writer
 from kernelgen.frontend.python.ranges import holds_python_int
@@ -110,6 +111,7 @@ class _Parameters:
         if not shared or shared.strides is None:
             self._array_argument(name, position, kind.type, shape, given.order)
             element = access(name, axes(kind.rank))
+            shape = tuple(writer.sizes.pinned(n) if show(n) in writer.settings.pinned_extents else n for n in shape)
         else:
             memory = f"{self._names[shared.first]}_memory"
             if shared.first == position:
@@ -256,6 +258,7 @@ def _build_kernel(writer: Writer, kernel_name: str, parameters: _Parameters) -> 
     """Return the IR of what has been emitted, without the instructions whose values nothing reads."""
     arguments = {*parameters.passed, *writer.results.outputs}
     instructions = needed_for(writer.instructions, arguments | writer.exits.deferred_checks)
+    instructions = without_repeats(instructions, writer.buffers, arguments)
     instance_loops = _instance_loops(writer, instructions, arguments)
     fresh_id = UniqueNameGenerator()
     return KernelIR(

@@ -323,7 +323,10 @@ class _LoopLowering:
         runs_to_end = loop.is_counted and all(loop.holds(successor) for block in body for successor in block.successors)
         if not runs_to_end or self.is_rerun:
             return False
-        is_regrouped = self.writer.settings.regroups and not loop.parent and may_regroup(graph, name)
+        # The scheduler regroups the other inner loops itself, where that pays.
+        has_data_bounds = self.items is not None and not all(map(self.writer.sizes.is_affine, self.items.lengths))
+        is_wanted = not loop.parent or (has_data_bounds and not restarts_at_nan(graph, name))
+        is_regrouped = self.writer.settings.regroups and is_wanted and may_regroup(graph, name)
         if is_regrouped and restarts_at_nan(graph, name):
             # `_rerun_after_nan` must be able to run the loop again.
             writes_arrays = any(op.detail is operator.setitem for block in body for op in block.ops)

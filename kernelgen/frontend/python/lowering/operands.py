@@ -56,7 +56,9 @@ def _input_fact(writer: Writer, assumed: Mapping[str, Interval], value: Value) -
     if isinstance(value, tuple):
         return tuple(_input_fact(writer, assumed, item) for item in value)
     if isinstance(value, ArrayValue):
-        return Extents(tuple(size(_name_of(extent), ANY_EXTENT) for extent in value.shape))
+        return Extents(
+            tuple(Interval(n, n) if isinstance(n, int) else size(_name_of(n), ANY_EXTENT) for n in value.shape)
+        )
     if not (isinstance(value, Number) and value.type.kind in "biu"):
         return None
     name, limits = _name_of(value.expr), range_of(value.type)

@@ -1,8 +1,9 @@
-"""Vectorise the body of a `vec` loop, with masks in place of the branches that differ from lane to lane."""
+"""Vectorise values: numbers become vectors, and truth values masks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -14,38 +15,33 @@ from kernelgen.codegen.nodes import (
     BOOL,
     INT64,
     SHORT_CIRCUIT,
-    Assign,
-    CompoundStatement,
+    Const,
     DType,
-    If,
     Index,
     Let,
     Load,
     Op,
-    Statement,
     Value,
     Var,
     const,
-    name_of,
-    names_in,
-    names_used,
     rewrite_value,
     subvalues,
 )
-from kernelgen.ir.expr import Expr, substitute
-from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify, step_along
+from kernelgen.codegen.values import OPERATOR_NAMES, operation
+from kernelgen.codegen.vectors.divergence import Divergence
+from kernelgen.ir.expr import Expr, Minus, children_of, substitute, variables
+from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify
 
-# Elements this far apart are loaded as whole vectors, and then shuffled together.
-SHORT_STEPS = (2, 3, 4)
 BYTE: DType = np.dtype(np.uint8)
+_LOGICAL = {p.LogicalAnd: "and", p.LogicalOr: "or", p.LogicalNot: "not"}
 # The operations that the printers have a vector form for. The others are done lane by lane.
 WHOLE_VECTOR = {"+", "minus", "*", "/", "neg", "&", "|", "^", "~", "power2", "power3", "power4", "shift<<", "shift>>"}
 # These are printed lane by lane, but compilers make one instruction of that where the machine has one.
 COMPILER_VECTORISES = {"sqrt", "fabs", "fma", "copysign", "floor", "ceil", "trunc", "rint", "abs"}
-# Under fastmath, these are calls of the C library's vector functions where it has them.
+# On floats, these have algorithms for whole vectors, in `target/vector_math`.
 VECTOR_MATH = {
     "exp", "log", "sin", "cos", "**", "tan", "tanh", "sinh", "cosh", "asin", "acos", "atan", "atan2", "erf", "erfc",
-    "exp2", "expm1", "log2", "log10", "log1p", "cbrt", "hypot",
+    "exp2", "expm1", "log2", "log10", "log1p", "cbrt", "hypot", "asinh", "acosh", "atanh",
 }  # fmt: skip
 
 
@@ -54,21 +50,7 @@ def mask_dtype(dtype: DType) -> DType:
     return np.dtype(f"i{dtype.itemsize}")
 
 
-def memory_step(load: Load, loop: str) -> Expr | None:
-    """Return the distance in elements between the accesses of two successive iterations, or None if it varies.
-
-    Only the axes whose index is an Index are counted.
-    """
-    steps = []
-    for axis, stride in zip(load.index, load.buffer.strides, strict=True):
-        if isinstance(axis, Index):
-            if (step := step_along(axis.expr, loop)) is None:
-                return None
-            steps.append(multiply(step, stride))
-    return add(0, *steps)
-
-
-def _is_proven_in_bounds(load: Load) -> bool:
+def is_proven_in_bounds(load: Load) -> bool:
     return load.is_affine and all(isinstance(axis, Index) for axis in load.index)
 
 
@@ -81,20 +63,36 @@ class Masks:
     # The same without the conditions on data. Affine indices were proven in bounds whatever those say,
     # so loads at such indices need only this mask.
     in_bounds: Value | None = None
-    # The lanes that are iterations of the loop, without any condition.
-    tail: Value | None = None
+    # A mask that is known to have an active lane.
+    nonempty: Value | None = None
 
 
-class Vectorizer:
-    """Rewrites the body of one loop so that lane `k` runs the iteration `loop + k`. `statements` is the entry point."""
+def _as_operation(index: Index) -> Op:
+    """Return the outermost operation of an index expression, on the Index values of its operands."""
+    expr = index.expr
+    args = tuple(Op("minus", (Index(c.child),), INT64) if isinstance(c, Minus) else Index(c) for c in children_of(expr))
+    if isinstance(expr, p.If):
+        return Op("select", (Index(expr.condition, BOOL), *args[1:]), INT64)
+    if isinstance(expr, p.Comparison):
+        return Op(expr.operator, args, BOOL)
+    if index.dtype == BOOL:
+        return Op(_LOGICAL[type(expr)], tuple(Index(child, BOOL) for child in children_of(expr)), BOOL)
+    if isinstance(expr, (p.FloorDiv, p.Remainder)) and isinstance(expr.denominator, int):
+        args = (args[0], const(expr.denominator, INT64))
+    name = OPERATOR_NAMES[type(expr)]
+    if name in ("min", "max"):
+        return functools.reduce(lambda a, b: Op(name, (a, b), INT64), args[2:], Op(name, args[:2], INT64))
+    return operation(name, args, INT64)
 
-    def __init__(self, loop: str, lanes: int, mask_type: DType) -> None:
-        self.loop = loop
+
+class ValueVectorizer(ABC):
+    """Rewrites values so that lane `k` has the value of the iteration `loop + k`."""
+
+    def __init__(self, divergence: Divergence, lanes: int, mask_type: DType) -> None:
+        self.divergence = divergence
         self.lanes = lanes
         # The type of the masks that are kept in variables.
         self.mask_type = mask_type
-        # The variables that differ from lane to lane.
-        self.varying = {loop}
         # For `explain`, what has no vector form.
         self.lane_by_lane: set[str] = set()
         self.numbers = count()
@@ -105,7 +103,11 @@ class Vectorizer:
         return Op(name, args, dtype, self.lanes)
 
     def varies(self, value: Value) -> bool:
-        return not self.varying.isdisjoint(names_in(value))
+        return self.divergence.differs(value)
+
+    @abstractmethod
+    def load(self, load: Load, masks: Masks) -> Value:
+        """Vectorise a load whose index is not uniform."""
 
     def resized(self, vector: Value, dtype: DType) -> Value:
         """Convert the lanes of a vector or a mask to a dtype."""
@@ -126,7 +128,7 @@ class Vectorizer:
 
     def named_mask(self, mask: Value) -> Value:
         """Return a variable that holds a mask. A new one is declared in front of the current statement."""
-        if isinstance(mask, Var) and mask.name not in self.varying:
+        if isinstance(mask, Var) and mask.name not in self.divergence.varying:
             return mask
         self.pending_masks.append(
             Let(Var(f"mask'{next(self.numbers)}", self.mask_type, self.lanes), mask, is_constant=True)
@@ -138,7 +140,7 @@ class Vectorizer:
         active = self.named_mask(self.intersect(masks.active, truth))
         tests = (part for part in subvalues(test) if part.dtype == BOOL)
         may_bound_indices = any(not any(isinstance(v, (Load, Var)) for v in subvalues(part)) for part in tests)
-        return Masks(active, active if may_bound_indices else masks.in_bounds, masks.tail)
+        return Masks(active, active if may_bound_indices else masks.in_bounds, masks.nonempty)
 
     def masks_unless(self, masks: Masks, test: Value, truth: Value) -> Masks:
         """Return the masks for what is evaluated only if `test` fails. `truth` is the mask of `test`."""
@@ -147,9 +149,9 @@ class Vectorizer:
     def uniform(self, value: Value, masks: Masks) -> Value:
         """Return a scalar that all lanes share. Its loads and checks may fail, so they run only if a lane needs it."""
         loads = [part for part in subvalues(value) if isinstance(part, Load)]
-        is_unproven = has_checks(value) or not all(map(_is_proven_in_bounds, loads))
+        is_unproven = has_checks(value) or not all(map(is_proven_in_bounds, loads))
         mask = masks.active if is_unproven else masks.in_bounds
-        if not (loads or is_unproven) or mask is None or mask is masks.tail:
+        if not (loads or is_unproven) or mask is None or masks.nonempty in (mask, masks.active):
             return value
         return Op("select", (Op("any", (mask,), BOOL), value, const(0, value.dtype)), value.dtype)
 
@@ -200,7 +202,7 @@ class Vectorizer:
         """Return the mask of an inequality that is a bound on the lane's number, or None for any other comparison."""
         if relation not in ("<", "<=", ">", ">="):
             return None
-        step = step_along(difference(left, right), self.loop)
+        step = self.divergence.step_of(Index(difference(left, right)))
         if step is None or abs(step) != 1:
             return None
         gap = multiply(step, difference(right, left))
@@ -233,14 +235,18 @@ class Vectorizer:
         dtype = value.dtype
         if not self.varies(value):
             return self.op("splat", dtype, self.uniform(value, masks))
+        if (step := self.divergence.step_of(value)) is not None:
+            offsets = self.op("pack", dtype, *(Index(step * lane) for lane in range(self.lanes)))
+            return self.op("+", dtype, self.op("splat", dtype, self.uniform(value, masks)), offsets)
         match value:
             case Var():
                 return replace(value, lanes=self.lanes)
-            case Index(expr):
-                if (step := step_along(expr, self.loop)) is not None:
-                    offsets = self.op("pack", dtype, *(Index(step * lane) for lane in range(self.lanes)))
-                    return self.op("+", dtype, self.op("splat", dtype, value), offsets)
+            case Index(p.Variable(name)):
+                return Var(name, dtype, self.lanes)
+            case Index(expr) if variables(expr).isdisjoint(self.divergence.varying):
                 return self.op("pack", dtype, *(Index(self.on_lane(expr, lane)) for lane in range(self.lanes)))
+            case Index():
+                return self.vector(_as_operation(value), masks)
             case Load():
                 return self.load(value, masks)
             case Op("select"):
@@ -260,9 +266,22 @@ class Vectorizer:
                 for a in value.args
             )
             return self.op("+", dtype, *signed)
+        args = [self.vector(arg, masks) for arg in value.args]
+        if value.name in VECTOR_MATH and dtype.kind == "f":
+            return self.op(value.name, dtype, *(self.with_plain_idle_lanes(arg, masks) for arg in args))
+        divisor = value.args[-1]
+        if value.name in ("//", "%") and dtype.kind in "iu" and isinstance(divisor, Const) and int(divisor.text) > 0:
+            return self.op(f"{value.name} constant", dtype, args[0], divisor)
         if value.name not in WHOLE_VECTOR | COMPILER_VECTORISES | {"min", "max"}:
             self.lane_by_lane.add(value.name)
-        return self.op(value.name, dtype, *(self.vector(arg, masks) for arg in value.args))
+        return self.op(value.name, dtype, *args)
+
+    def with_plain_idle_lanes(self, argument: Value, masks: Masks) -> Value:
+        """Put an ordinary number in the lanes that do not run, since a special one costs a math function much time."""
+        dtype = argument.dtype
+        if not (mask := self.mask_for(masks.active, dtype)):
+            return argument
+        return self.op("blend", dtype, mask, argument, self.op("splat", dtype, const(0.5, dtype)))
 
     def active_lanes(self, masks: Masks, dtype: DType) -> Value:
         return self.resized(masks.active or self.lanes_below(self.lanes), mask_dtype(dtype))
@@ -282,127 +301,29 @@ class Vectorizer:
 
     def on_lane(self, expr: Expr, lane: int) -> Expr:
         """Return an index expression at the iteration that a lane runs."""
-        return simplify(substitute(expr, {self.loop: add(p.Variable(self.loop), lane)}))
-
-    def at_last_lane(self, index: tuple[Value, ...]) -> tuple[Value, ...]:
-        return tuple(
-            Index(self.on_lane(axis.expr, self.lanes - 1)) if isinstance(axis, Index) else axis for axis in index
-        )
-
-    def reversed(self, vector: Value) -> Value:
-        return self.op("reversed", vector.dtype, vector)
-
-    def lane_step(self, load: Load) -> Expr | None:
-        """Return the distance in elements between the accesses of neighbouring lanes, or None if it varies."""
-        if any(not isinstance(axis, Index) and self.varies(axis) for axis in load.index):
-            return None
-        return memory_step(load, self.loop)
-
-    def first_lane_index(self, load: Load, masks: Masks) -> tuple[Value, ...]:
-        """Return the index of an access, with the axes that all lanes share guarded by `uniform`."""
-        return tuple(axis if self.varies(axis) else self.uniform(axis, masks) for axis in load.index)
-
-    def load(self, load: Load, masks: Masks) -> Value:
-        """Vectorise a load as a contiguous, reversed, strided or gathering one."""
-        mask = self.mask_for(masks.in_bounds if _is_proven_in_bounds(load) else masks.active, load.dtype)
-        step, index = self.lane_step(load), self.first_lane_index(load, masks)
-        if step == 1:
-            return Load(load.buffer, index, load.dtype, self.lanes, mask)
-        if step == -1:
-            backwards = Load(
-                load.buffer, self.at_last_lane(index), load.dtype, self.lanes, mask and self.reversed(mask)
-            )
-            return self.reversed(backwards)
-        first = Op("address", (replace(load, index=index),), load.dtype)
-        if step in SHORT_STEPS and not mask and self.lanes >= 4:
-            return self.op(f"load_every_{step}", load.dtype, first)
-        if step not in SHORT_STEPS:
-            self.lane_by_lane.add(f"loads of {load.buffer.name}")
-        mask = mask or self.resized(self.lanes_below(self.lanes), mask_dtype(load.dtype))
-        if step is not None:
-            return self.op("load_every", load.dtype, first, Index(step), mask)
-        moving = [
-            (axis, stride) for axis, stride in zip(load.index, load.buffer.strides, strict=True) if self.varies(axis)
-        ]
-        start = replace(load, index=tuple(Index(0) if self.varies(axis) else axis for axis in index))
-        offsets, stride = self.vector(moving[0][0], masks), moving[0][1]
-        if len(moving) > 1:
-            scaled = (Op("*", (Op("cast", (axis,), INT64), Index(stride)), INT64) for axis, stride in moving)
-            offsets, stride = self.vector(Op("+", tuple(scaled), INT64), masks), 1
-        return self.op("gather", load.dtype, Op("address", (start,), load.dtype), offsets, Index(stride), mask)
-
-    def statements(self, body: Iterable[Statement], masks: Masks) -> Iterator[Statement]:
-        """Vectorise some statements, and declare in front of each the mask variables that it uses."""
-        for statement in body:
-            outer, self.pending_masks = self.pending_masks, []
-            vectorised = list(self.statement(statement, masks))
-            needed = names_used(vectorised)
-            for let in reversed(self.pending_masks):
-                if let.target.name in needed:
-                    vectorised.insert(0, let)
-                    needed |= names_in(let.value)
-            self.pending_masks = outer
-            yield from vectorised
-
-    def statement(self, statement: Statement, masks: Masks) -> Iterator[Statement]:
-        match statement:
-            case Let(Var(name, dtype), value):
-                self.varying.add(name)
-                vector = self.mask_of(value, masks) if dtype == BOOL else self.vector(value, masks)
-                yield Let(Var(name, vector.dtype, self.lanes), vector)
-            case Assign():
-                yield self.assign(statement, masks)
-            case If(test, then, otherwise) if not self.varies(test):
-                yield If(self.uniform(test, masks), *(tuple(self.statements(arm, masks)) for arm in (then, otherwise)))
-            case If(test, then, otherwise):
-                truth = self.mask_of(test, masks)
-                truth = self.named_mask(truth) if otherwise else truth
-                yield from self.statements(then, self.masks_if(masks, test, truth))
-                if otherwise:
-                    yield from self.statements(otherwise, self.masks_unless(masks, test, truth))
-            case _:
-                assert isinstance(statement, CompoundStatement)
-                yield CompoundStatement(tuple(self.statements(statement.body, masks)))
-
-    def assign(self, statement: Assign, masks: Masks) -> Statement:
-        """Vectorise an assignment to a vector variable, to adjacent elements, or else lane by lane."""
-        target, value = statement.target, statement.value
-        if isinstance(target, Var) and target.name in self.varying:
-            vector = self.mask_of(value, masks) if target.dtype == BOOL else self.vector(value, masks)
-            variable = Var(target.name, vector.dtype, self.lanes)
-            if (mask := self.mask_for(masks.active, vector.dtype)) and masks.active is not masks.tail:
-                vector = self.op("blend", vector.dtype, mask, vector, variable)
-            return Assign(variable, vector)
-        vector = self.vector(Op("cast", (value,), BYTE) if target.dtype == BOOL else value, masks)
-        if isinstance(target, Load) and (step := self.lane_step(target)) in (1, -1):
-            index = self.first_lane_index(target, masks)
-            mask = self.mask_for(masks.active, vector.dtype)
-            if step == -1:
-                index, mask, vector = self.at_last_lane(index), mask and self.reversed(mask), self.reversed(vector)
-            return Assign(Load(target.buffer, index, vector.dtype, self.lanes, mask), vector)
-        return self.scatter(target, vector, masks)
-
-    def scatter(self, target: Var | Load, vector: Value, masks: Masks) -> Statement:
-        """Return a block that stores each active lane of a vector on its own."""
-        self.lane_by_lane.add(f"stores to {name_of(target)}")
-        variable = Var(f"lanes'{next(self.numbers)}", vector.dtype, self.lanes)
-        statements: list[Statement] = [Let(variable, vector, is_constant=True)]
-        for lane in range(self.lanes):
-            place = self.scalar_on_lane(target, lane)
-            assert isinstance(place, (Var, Load))
-            store: Statement = Assign(place, Op("lane", (variable, Index(lane)), variable.dtype))
-            if masks.active:
-                store = If(Op("lane", (masks.active, Index(lane)), self.mask_type), (store,))
-            statements.append(store)
-        return CompoundStatement(tuple(statements))
+        steps = self.divergence.steps
+        return simplify(substitute(expr, {name: add(p.Variable(name), lane * steps[name]) for name in steps}))
 
     def scalar_on_lane(self, value: Value, lane: int) -> Value:
         """Return scalar code for the value that one lane has."""
+        divergence = self.divergence
 
         def replacement(part: Value) -> Value | None:
-            if isinstance(part, Var) and part.name in self.varying:
-                picked = Op("lane", (replace(part, lanes=self.lanes), Index(lane)), part.dtype)
-                return Op("!=", (picked, const(0, self.mask_type)), BOOL) if part.dtype == BOOL else picked
-            return Index(self.on_lane(part.expr, lane), part.dtype) if isinstance(part, Index) else None
+            match part:
+                case Var(name) | Index(p.Variable(name)) if name in divergence.varying:
+                    return self.lane_of(Var(name, part.dtype), lane)
+                case Var(name) if name in divergence.steps:
+                    return Op("+", (part, const(lane * divergence.steps[name], INT64)), INT64)
+                case Index(expr) if variables(expr).isdisjoint(divergence.varying):
+                    return Index(self.on_lane(expr, lane), part.dtype)
+                case Index():
+                    return rewrite_value(_as_operation(part), replacement)
+            return None
 
         return rewrite_value(value, replacement)
+
+    def lane_of(self, variable: Var, lane: int) -> Value:
+        """Return the number or the truth value in one lane of a varying variable."""
+        dtype = self.mask_type if variable.dtype == BOOL else variable.dtype
+        picked = Op("lane", (Var(variable.name, dtype, self.lanes), Index(lane)), dtype)
+        return Op("!=", (picked, const(0, dtype)), BOOL) if variable.dtype == BOOL else picked

@@ -1,0 +1,62 @@
+"""The rule for irregular nests: run one parallel loop in the lanes of vectors, with all that is inside it."""
+
+from __future__ import annotations
+
+from kernelgen.autoschedule.simd_costs import SimdCosts
+from kernelgen.autoschedule.survey import Ids, Loops
+from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.legality.tagged import span_of
+
+# Vectors must be estimated to be this many times as fast.
+_LEAST_GAIN = 1.25
+# The operations that a thread takes at a time, and the fewest such chunks, so that the threads end together.
+_CHUNK_COST, _FEWEST_CHUNKS = 100_000, 64
+# The most instructions that unrolling may make, and the longest loop that it takes.
+_MOST_UNROLLED, _LONGEST_UNROLLED = 200, 9
+
+
+def is_irregular(costs: SimdCosts, loop: str) -> bool:
+    """Return whether a nest has what the rules for regular loops cannot judge."""
+    survey, ids = costs.survey, costs.ids
+    is_bounded = survey.max_trips(ids[0], loop) is not None
+    return not is_bounded or survey.is_irregular(ids, loop) or costs.has_irregular_accesses()
+
+
+def pays(costs: SimdCosts, loop: str) -> bool:
+    """Return whether a nest is fastest with its outermost loop, which must be parallel, in the lanes."""
+    ids = costs.ids
+    return _LEAST_GAIN * costs.vectorised(ids, loop) < costs.without_vectors_on(ids, (*costs.fixed, loop))
+
+
+def unroll_short_loops(bench: Workbench, ids: Ids, fixed: Loops) -> None:
+    """Unroll the loops inside `fixed` that have a few iterations, as far as that leaves the code short."""
+    survey = bench.survey
+    for loop, nest in survey.nests(ids, fixed):
+        if not loop:
+            continue
+        inner = {(key, name) for key in nest for name in survey.loops_inside(key, fixed)}
+        spans = [span_of(survey.domain(key), name) for key, name in inner]
+        is_short = all(span and span <= _LONGEST_UNROLLED for span in spans)
+        is_regular = not (survey.is_irregular(nest, loop) or survey.has_exit(nest))
+        if is_short and is_regular and sum(survey.work(key, fixed) for key in nest) <= _MOST_UNROLLED:
+            for name in sorted({name for _, name in inner}):
+                bench.tag(name, "unr")
+        else:
+            unroll_short_loops(bench, nest, (*fixed, loop))
+
+
+def vectorize(costs: SimdCosts, loop: str, may_thread: bool) -> None:
+    """Put a nest's outermost loop in the lanes, and with `may_thread` share it among the threads too."""
+    bench, survey, ids = costs.bench, costs.survey, costs.ids
+    is_innermost = all(survey.innermost(key) == loop for key in ids)
+    # A `vec` loop of constant length is written out, so that its elements can stay in registers.
+    is_plain = is_innermost and span_of(survey.domain(ids[0]), loop) and not survey.reduces_over(ids, loop)
+    unroll_short_loops(bench, ids, (*costs.fixed, loop))
+    if not may_thread:
+        bench.tag(loop, "vec" if is_plain else "simd")
+        return
+    trips = survey.trip_count(ids, loop)
+    wanted = min(_CHUNK_COST * trips / costs.vectorised(ids, loop), trips / _FEWEST_CHUNKS)
+    # A multiple of any number of lanes, in any number of interleaved vectors.
+    unit = bench.lanes(ids) * (8 if wanted >= 8 * bench.lanes(ids) else 2)
+    bench.split(loop, unit * max(1, round(wanted / unit)), "g.0", "simd")

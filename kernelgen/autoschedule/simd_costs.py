@@ -1,0 +1,234 @@
+"""Estimate what a nest costs as scalar code, and with one of its loops in the lanes of vectors.
+
+The unit is one simple scalar operation. Indices are followed through the scalars that hold them, so an index that
+comes from data, is checked, or wraps around is seen for what it is.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.types import TypeMismatch, type_of
+from kernelgen.autoschedule.survey import Ids, Loops
+from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.codegen.vectors.complex_parts import SPLIT_OPERATIONS
+from kernelgen.codegen.vectors.interior import SHORTEST_PERIOD
+from kernelgen.codegen.vectors.memory import SHORT_STEPS
+from kernelgen.codegen.vectors.values import COMPILER_VECTORISES, VECTOR_MATH
+from kernelgen.ir.data import Temporary, dense_strides
+from kernelgen.ir.expr import (
+    Checked,
+    Expr,
+    InBounds,
+    Invocation,
+    Literal,
+    Minus,
+    Negative,
+    TypeCast,
+    children_of,
+    data_in,
+    mentioned,
+    parts,
+    variables,
+    walk,
+)
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.printing import show
+
+_FUNCTION, _DIVISION, _COMPLEX_FACTOR = 40.0, 4.0, 3.0
+# For each lane.
+_STRIDED_LOAD, _GATHER, _SCATTER, _MASKED_LANE = 1.5, 2.0, 2.5, 2.0
+# The lanes wait for the one that stays longest in a loop.
+_WAITING_FACTOR = 1.5
+# Masks, shuffles and a slower clock make an operation on vectors dearer than one on scalars.
+_VECTOR_FACTOR = 1.3
+# To enter a vector loop and to mask its remainder.
+_ENTRY = 8.0
+_CHEAP_FUNCTIONS = COMPILER_VECTORISES | {"isnan", "isinf", "isfinite", "real", "imag", "conj", "from_parts", "rsqrt"}
+
+
+class SimdCosts:
+    """The costs of the instructions `ids`, which form a nest inside the loops `fixed`."""
+
+    def __init__(self, bench: Workbench, ids: Ids, fixed: Loops) -> None:
+        self.bench, self.survey, self.ids, self.fixed = bench, bench.survey, ids, fixed
+        kernel = self.survey.kernel
+        # Without the instance axes of temporaries.
+        self.plain = {key: kernel.shown(self.survey.instruction(key)) for key in ids}
+        writes = Counter(instruction.target for instruction in kernel.instructions)
+        scalars = (i for i in self.plain.values() if isinstance(i.assignee, p.Variable) and writes[i.target] == 1)
+        self.definitions = {i.target: i.expression for i in scalars if i.target not in i.reads}
+        self.varying = functools.cache(self._varying)
+
+    def _varying(self, loop: str) -> set[str]:
+        """Return the names that differ between the lanes of `loop`."""
+        names, count = {loop}, 0
+        inside = [self.plain[key] for key in self.survey.ids_in(self.ids, loop)]
+        while len(names) > count:
+            count = len(names)
+            for instruction in inside:
+                is_constant = instruction.target in self.definitions
+                if mentioned(instruction.expression, *() if is_constant else instruction.predicates) & names:
+                    names.update(name for name in instruction.targets if self._is_private(name, loop))
+                for bound in (test for test in instruction.predicates if mentioned(*data_in(test)) & names):
+                    if variables(bound) & names:
+                        names.update(self._starts_from_data(instruction, bound))
+        return names
+
+    def _starts_from_data(self, instruction: Instruction, bound: Expr) -> set[str]:
+        """Return the loops that a data bound bounds from below."""
+        loops = variables(bound).intersection(instruction.all_loops) - mentioned(*data_in(bound))
+        return {loop for loop in loops if instruction.domain.extremes(loop)[0] is None}
+
+    def _is_private(self, name: str, loop: str) -> bool:
+        refs = (ref for key in self.ids for ref in self.survey.refs(key) if ref.name == name)
+        array = self.survey.kernel.arrays[name]
+        return isinstance(array, Temporary) and loop in variables(*next(refs).index[: array.instance_axes])
+
+    def step(self, expr: Expr, loop: str) -> int | None:
+        """Return an integer's step from lane to lane, away from the borders of a loop. It is None if it varies."""
+        varying = self.varying(loop)
+        if varying.isdisjoint(mentioned(expr)):
+            return 0
+        match expr:
+            case p.Variable(name) if name in self.definitions:
+                return self.step(self.definitions[name], loop)
+            case p.Variable(name):
+                return 1 if name == loop else None
+            case InBounds(child) | Checked(child) | TypeCast(_, child):
+                return self.step(child, loop)
+            case Minus(child) | Negative(child):
+                return None if (inner := self.step(child, loop)) is None else -inner
+            case p.Remainder(child, period) if not isinstance(period, int) or period >= SHORTEST_PERIOD:
+                return self.step(child, loop) if self.step(period, loop) == 0 else None
+            case p.Product((int(factor), child) | (child, int(factor))):
+                return None if (inner := self.step(child, loop)) is None else factor * inner
+            case p.Sum() | p.Min() | p.Max() | p.If():
+                children = children_of(expr)[isinstance(expr, p.If) :]
+                steps = [step for child in children if (step := self.step(child, loop)) is not None]
+                if len(steps) == len(children) and (isinstance(expr, p.Sum) or any(steps)):
+                    return sum(steps) if isinstance(expr, p.Sum) else max(steps, key=abs)
+        return None
+
+    def memory_step(self, access: p.Subscript, loop: str) -> float | None:
+        """Return the distance in elements between the lanes of an access. It is infinite if the sizes decide it."""
+        name, index = parts(access)
+        steps = [step for axis in index if (step := self.step(axis, loop)) is not None]
+        if len(steps) < len(index):
+            return None
+        if name in self.varying(loop):
+            return None if any(steps) else 1
+        array = self.survey.kernel.arrays[name]
+        if len(array.shape or ()) != len(index):
+            return math.inf if any(steps[:-1]) else steps[-1]
+        fixed = self.survey.kernel.fixed_parameters
+        shape = [
+            fixed.get(show(extent), extent) if extent is not None else p.Variable("'any")
+            for extent in array.shape or ()
+        ]
+        strides = dense_strides(shape, array.axis_order(len(index)))
+        return sum(
+            step * stride if isinstance(stride, int) else math.inf
+            for step, stride in zip(steps, strides, strict=True)
+            if step
+        )
+
+    def _nodes(self, key: str) -> Iterator[Expr]:
+        instruction = self.plain[key]
+        for expr in (instruction.assignee, instruction.expression):
+            yield from (node for node in walk(expr) if not isinstance(node, (int, p.Variable, Literal, Minus)))
+
+    def _kind(self, expr: Expr) -> str:
+        try:
+            found = type_of(expr, self.bench.types)
+        except TypeMismatch:
+            found = None
+        return found.kind if found else "f"
+
+    def _operation(self, node: Expr) -> tuple[float, bool]:
+        """Return the cost of one node that is no access, and whether it has a form for whole vectors."""
+        if isinstance(node, p.Call):
+            name, is_complex = show(node.function), self._kind(node.parameters[0]) == "c"
+            if is_complex and name not in SPLIT_OPERATIONS:
+                return math.inf, False
+            if name in _CHEAP_FUNCTIONS:
+                return _DIVISION if "sqrt" in name else 1, True
+            return _FUNCTION * (2 if is_complex else 1), name in VECTOR_MATH or is_complex
+        if isinstance(node, p.Power) and not isinstance(node.exponent, int):
+            return math.inf if self._kind(node) == "c" else 2 * _FUNCTION, self._kind(node) == "f"
+        if isinstance(node, (p.FloorDiv, p.Remainder)):
+            return 2 * _DIVISION, isinstance(node.denominator, int) and self._kind(node) in "iu"
+        if isinstance(node, (p.Sum, p.Product, p.Quotient)):
+            cost = _DIVISION if isinstance(node, p.Quotient) else len(node.children) - 1
+            return cost * (_COMPLEX_FACTOR if self._kind(node) == "c" else 1), True
+        return (math.inf, False) if isinstance(node, Invocation) else (1, True)
+
+    def scalar(self, key: str) -> float:
+        """Return the cost of one run of an instruction."""
+        costs = (1 if isinstance(node, p.Subscript) else self._operation(node)[0] for node in self._nodes(key))
+        return sum(min(cost, _FUNCTION) if math.isinf(cost) else cost for cost in costs)
+
+    def _in_lanes(self, key: str, loop: str, lanes: int, is_masked: bool) -> float:
+        """Return the cost of one run of an instruction for a whole vector."""
+        instruction, varying, total = self.plain[key], self.varying(loop), 0.0
+        if not instruction.target or (instruction.is_atomic and self._kind(instruction.assignee) == "c"):
+            return math.inf
+        for node in self._nodes(key):
+            if isinstance(node, p.Subscript):
+                step, is_store = self.memory_step(node, loop), node is instruction.assignee
+                if self._kind(node) == "V":
+                    return math.inf
+                if step in (0, 1, -1, *SHORT_STEPS):
+                    total += _VECTOR_FACTOR * max(1, abs(step or 0))
+                else:
+                    each = _SCATTER if is_store else _GATHER if step is None else _STRIDED_LOAD
+                    total += lanes * (each + _MASKED_LANE * is_masked)
+                continue
+            cost, has_vector_form = self._operation(node)
+            if varying.isdisjoint(mentioned(node)) or self.step(node, loop) is not None:
+                total += min(cost, 1) if math.isfinite(cost) else cost
+            else:
+                total += cost * _VECTOR_FACTOR if has_vector_form else lanes * (cost + 2)
+        return total
+
+    def vectorised(self, ids: Ids, loop: str) -> float:
+        """Return the cost of some instructions in one iteration of `fixed`, with `loop` in the lanes."""
+        survey, lanes = self.survey, self.bench.lanes(ids)
+        trips, total = survey.trip_count(ids, loop), 0.0
+        is_exact = survey.max_trips(ids[0], loop) is not None and not any(
+            loop in survey.coupled_loops(key, self.fixed) for key in ids
+        )
+        vectors = math.ceil(trips / lanes) if is_exact else trips / lanes + 1
+        for key in ids:
+            inner = survey.loops(key)[survey.loops(key).index(loop) + 1 :]
+            tests = mentioned(*self.plain[key].predicates)
+            is_waiting = bool(tests & self.varying(loop)) and any(survey.max_trips(key, name) is None for name in inner)
+            runs = survey.work(key, self.fixed) / trips * vectors
+            total += runs * self._in_lanes(key, loop, lanes, is_waiting) * (_WAITING_FACTOR if is_waiting else 1)
+        outer = survey.loops_inside(ids[0], self.fixed)
+        return total + _ENTRY * math.prod(survey.trip_count(ids, name) for name in outer[: outer.index(loop)])
+
+    def without_vectors_on(self, ids: Ids, around: Loops) -> float:
+        """Return the least cost of some instructions if none of the loops `around` them is in the lanes."""
+        total = 0.0
+        for loop, nest in self.survey.nests(ids, around):
+            if loop is None:
+                total += sum(self.survey.work(key, self.fixed) * self.scalar(key) for key in nest)
+                continue
+            cost = self.without_vectors_on(nest, (*around, loop))
+            total += min(cost, self.vectorised(nest, loop)) if self.survey.is_parallel(nest, loop, around) else cost
+        return total
+
+    def has_irregular_accesses(self) -> bool:
+        """Return whether some index comes from data, or is made of pieces."""
+        refs = (ref for key in self.ids for ref in self.survey.refs(key))
+        pieces = (p.Min, p.Max, p.Remainder, p.If)
+        return any(
+            ref.is_indirect or any(isinstance(node, pieces) for axis in ref.index for node in walk(axis))
+            for ref in refs
+        )

@@ -1,0 +1,276 @@
+"""Turn a `vec` or `simd` loop into a loop over whole vectors, and masked vectors for the remainder."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pymbolic.primitives as p
+
+from kernelgen.codegen.nodes import (
+    INT64,
+    Assign,
+    Atomic,
+    Buffer,
+    CompoundStatement,
+    Declare,
+    DeviceCall,
+    For,
+    If,
+    Index,
+    Let,
+    Op,
+    Program,
+    Statement,
+    Value,
+    Var,
+    bind,
+    changed_in,
+    declared_in,
+    guarded,
+    scoped,
+    statements_in,
+    values_in,
+)
+from kernelgen.codegen.streams import outputs_to_stream, streams_in, with_streams
+from kernelgen.codegen.unroll import reaches, unrolled
+from kernelgen.codegen.values import identity
+from kernelgen.codegen.vectors import preparation
+from kernelgen.codegen.vectors.accumulators import LaneAccumulator, with_lane_accumulators
+from kernelgen.codegen.vectors.complex_parts import (
+    Parts,
+    complex_obstacle,
+    joined,
+    parts_of,
+    with_split_complex_numbers,
+)
+from kernelgen.codegen.vectors.device_moves import with_vector_moves
+from kernelgen.codegen.vectors.divergence import LANE, Divergence
+from kernelgen.codegen.vectors.exits import with_threaded_exits
+from kernelgen.codegen.vectors.interior import split_at_borders
+from kernelgen.codegen.vectors.interleaving import interleaved
+from kernelgen.codegen.vectors.narrowing import narrowed
+from kernelgen.codegen.vectors.preparation import MOST_PRIVATE_BYTES, obstacle, private_bytes, widest_element
+from kernelgen.codegen.vectors.single_assignment import with_constants
+from kernelgen.codegen.vectors.statements import Vectorizer
+from kernelgen.codegen.vectors.values import Masks
+from kernelgen.ir.expr import Expr
+from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify
+from kernelgen.ir.tags import SEQUENTIAL, TagKind
+
+# A loop of up to this many vectors is written out, so that its elements can stay in registers.
+_MOST_VECTORS_UNROLLED = 16
+# On a device, a `vec` loop with nothing to move as a vector is unrolled if it has at most this many iterations.
+_MOST_SCALARS_UNROLLED = 64
+# So many vectors run side by side through an inner loop that is shorter than this. More would run out of registers.
+_INTERLEAVED, _MOST_OPERATIONS_INTERLEAVED = 2, 250
+
+
+def _inner_loops(body: Iterable[Statement]) -> list[For]:
+    return [statement for statement in statements_in(body) if isinstance(statement, For)]
+
+
+def _vector_body(loop: For, vectorizer: Vectorizer, mask: Value | None) -> tuple[Statement, ...]:
+    """Return the body of a loop for one vector of iterations, of which `mask` selects those that exist."""
+    body = vectorizer.block(loop.body, Masks(mask, mask, mask))
+    return bind(body, {LANE: 0}) if private_bytes(loop) else body
+
+
+def _unrolled_vectors(loop: For, span: tuple[int, int], vectorizer: Vectorizer) -> Iterator[Statement]:
+    """Yield a copy of the vector body for each vector in a loop's span, masked where the bounds may cut it."""
+    lanes, start = vectorizer.lanes, p.Variable(loop.name)
+    tail = vectorizer.lanes_below(add(difference(loop.last, start), 1))
+    low, high = span
+    for chunk in range(low, high + 1, lanes):
+        mask: Value | None = None if compare(loop.last, ">=", chunk + lanes - 1) == TRUE else tail
+        if compare(loop.first, "<=", chunk) != TRUE:
+            head = vectorizer.lanes_below(difference(loop.first, start))
+            mask = vectorizer.intersect(mask, vectorizer.op("~", head.dtype, head))
+        # Some lane must be active, since values that are the same on all are computed regardless.
+        is_ordered = TRUE if isinstance(loop.first, int) else compare(loop.first, "<=", loop.last)
+        guard = all_of([reaches(loop, chunk, chunk + lanes - 1), is_ordered])
+        yield from scoped(guarded(guard, bind(_vector_body(loop, vectorizer, mask), {loop.name: chunk})))
+
+
+def _waits_for_a_recurrence(body: Sequence[Statement]) -> bool:
+    """Return whether a vector body has an inner loop that carries a variable, and too little else for the CPU to do."""
+    for loop in _inner_loops(body):
+        targets = (statement.target for statement in statements_in(loop.body) if isinstance(statement, Assign))
+        local = declared_in(loop.body)
+        if any(isinstance(target, Var) and target.lanes > 1 and target.name not in local for target in targets):
+            operations = [value.name for value in values_in(loop.body) if isinstance(value, Op)]
+            return len(operations) < _MOST_OPERATIONS_INTERLEAVED and "gather" not in operations
+    return False
+
+
+def _vector_loop(
+    loop: For, vectorizer: Vectorizer, streamed: frozenset[Buffer], vector_bytes: int
+) -> tuple[Statement, ...]:
+    """Return a loop over whole vectors, and a masked remainder. Stores to `streamed` may be non-temporal."""
+    lanes = vectorizer.lanes
+    prologue: list[Statement] = []
+
+    def named(bound: Expr, suffix: str) -> Expr:
+        """Put a long bound in a variable, since it is used several times."""
+        if not isinstance(bound, (p.Min, p.Max)):
+            return bound
+        prologue.append(Let(Var(f"{loop.name}'{suffix}", INT64), Index(bound), is_constant=True))
+        return p.Variable(f"{loop.name}'{suffix}")
+
+    def masked_body(count: Expr) -> tuple[Statement, ...]:
+        mask = Var(f"{loop.name}'mask", vectorizer.mask_type, lanes)
+        return Let(mask, vectorizer.lanes_below(count), is_constant=True), *_vector_body(loop, vectorizer, mask)
+
+    def masked_vector(start: Expr, count: Expr, guard: Expr) -> tuple[Statement, ...]:
+        position = Let(Var(loop.name, INT64), Index(start), is_constant=True)
+        return scoped(guarded(guard, (position, *masked_body(count))))
+
+    first, stop = named(loop.first, "first"), add(named(loop.last, "last"), 1)
+    whole = _vector_body(loop, vectorizer, None)
+    count = _INTERLEAVED
+    if _waits_for_a_recurrence(whole) and count * private_bytes(replace(loop, body=whole)) <= MOST_PRIVATE_BYTES:
+        inside = list(statements_in(whole))
+        own = {s.target.name for s in inside if isinstance(s, Let) and s.target.lanes > 1}
+        own |= {s.buffer.name for s in inside if isinstance(s, Declare)}
+        own |= vectorizer.divergence.steps.keys() - {loop.name}
+        main = For(
+            loop.name, first, add(stop, -count * lanes), count * lanes, interleaved(whole, loop.name, lanes, count, own)
+        )
+        rest = difference(stop, simplify(p.Remainder(difference(stop, first), count * lanes)))
+        remainder = For(loop.name, rest, add(stop, -1), lanes, masked_body(difference(stop, p.Variable(loop.name))))
+        return scoped((*prologue, main, *guarded(compare(first, "<", stop), [remainder])))
+
+    whole = whole if _inner_loops(whole) else with_streams(whole, streamed, vector_bytes)
+    if stores := streams_in(whole):
+        # Non-temporal stores must be aligned, so a masked vector is peeled off the front.
+        peeled = p.Variable(f"{loop.name}'head")
+        length = Op("lanes_to_alignment", (stores[0], Index(difference(stop, first))), INT64)
+        prologue += bind([Let(Var(peeled.name, INT64), length, is_constant=True)], {loop.name: first})
+        prologue += masked_vector(first, peeled, compare(peeled, ">", 0))
+        first = add(first, peeled)
+    left_over = simplify(p.Remainder(difference(stop, first), lanes))
+    has_remainder = all_of([compare(first, "<", stop), compare(left_over, "!=", 0)])
+    last_vector = masked_vector(difference(stop, left_over), left_over, has_remainder)
+    return scoped((*prologue, For(loop.name, first, add(stop, -lanes), lanes, whole), *last_vector))
+
+
+def _has_complex_numbers_or_atomics(loop: For) -> bool:
+    has_atomics = any(isinstance(statement, Atomic) for statement in statements_in(loop.body))
+    return has_atomics or any(value.dtype.kind == "c" for value in values_in(loop.body))
+
+
+def _for_device(loop: For, notes: list[str]) -> Sequence[Statement]:
+    """Lower a loop for a device. `notes` are those of the loops of its name, and may get one more."""
+    is_plain = loop.tag.kind is TagKind.VECTOR and not (obstacle(loop) or _has_complex_numbers_or_atomics(loop))
+    if is_plain and (moved := with_vector_moves(loop)):
+        notes.append(f"{loop.name} loads and stores vectors")
+        return moved
+    if not notes:
+        notes.append(f"{loop.name} is scalar code, with nothing to move as a vector")
+    if loop.tag.kind is TagKind.VECTOR and loop.span and loop.span[1] - loop.span[0] < _MOST_SCALARS_UNROLLED:
+        return unrolled(loop)
+    return [replace(loop, tag=SEQUENTIAL)]
+
+
+def _real_variables(accumulator: LaneAccumulator) -> tuple[Var, ...]:
+    return parts_of(accumulator.variable) if accumulator.variable.dtype.kind == "c" else (accumulator.variable,)
+
+
+def _around_accumulators(
+    accumulators: Sequence[LaneAccumulator], vectorizer: Vectorizer, body: Sequence[Statement]
+) -> list[Statement]:
+    """Return some statements between the start of the lanes' accumulators and the sums of their lanes."""
+    starts, totals = list[Statement](), list[Statement]()
+    for accumulator in accumulators:
+        variables, dtype = _real_variables(accumulator), accumulator.variable.dtype
+        neutrals = [identity(accumulator.operation, variables[0].dtype), identity("+", variables[0].dtype)]
+        starts += vectorizer.block(list(map(Let, variables, neutrals)), Masks())
+        parts = ([vectorizer.lane_of(each, lane) for each in variables] for lane in range(vectorizer.lanes))
+        totals.append(accumulator.total([joined(Parts(*each), dtype) if each[1:] else each[0] for each in parts]))
+    return [*starts, *body, *totals]
+
+
+class _CpuLowering:
+    """Lowers the loops of one program for a CPU."""
+
+    def __init__(self, program: Program, vector_bytes: int) -> None:
+        self.program, self.vector_bytes = program, vector_bytes
+        self.streamed = outputs_to_stream(program)
+        lets = (statement for statement in statements_in(program.body) if isinstance(statement, Let))
+        self.data = {let.target.name for let in lets if not (let.is_constant and isinstance(let.value, Index))}
+
+    def lower(self, written: For, notes: list[str]) -> Sequence[Statement]:
+        """`notes` are those of the loops of its name, and may get one more."""
+        loop, accumulators = with_lane_accumulators(with_threaded_exits(preparation.with_unrolled_inner_loops(written)))
+        private = declared_in(loop.body) | {each.variable.name for each in accumulators}
+        if reason := obstacle(loop) or complex_obstacle(loop, private):
+            notes.append(f"{loop.name} is scalar code, because {reason}")
+            return [replace(written, tag=SEQUENTIAL)]
+        loop = with_split_complex_numbers(loop, private, self.program.options.fastmath)
+        loop = replace(loop, body=with_constants(loop.body, changed_in(loop.body) - declared_in(loop.body)))
+        borders = split_at_borders(loop, self.program.integers, self.data)
+        if not borders:
+            return self._vectors(loop, accumulators, notes, "")
+        before, interior, after = borders
+        first, last = (replace(border, body=written.body) for border in (before, after))
+        return [first, *self._vectors(interior, accumulators, notes, " between its borders"), last]
+
+    def _vectors(
+        self, loop: For, accumulators: Sequence[LaneAccumulator], notes: list[str], where: str
+    ) -> Sequence[Statement]:
+        invariants, loop = preparation.without_invariants(loop)
+        own = {variable.name for each in accumulators for variable in _real_variables(each)}
+        sums = {each.variable.name for each in accumulators if each.operation == "+"}
+        divergence = Divergence(loop, own)
+        loop = narrowed(loop, divergence, widest_element(loop, divergence, sums), sums)
+        size = widest_element(loop, divergence, sums)
+
+        lanes = self.vector_bytes // size
+        if loop.span:
+            lanes = max(2, min(lanes, 1 << (loop.span[1] - loop.span[0]).bit_length()))
+        while lanes > 2 and lanes * private_bytes(loop) > MOST_PRIVATE_BYTES:
+            lanes //= 2
+        loop = replace(loop, body=preparation.with_array_for_each_lane(loop.body, lanes))
+        vectorizer = Vectorizer(Divergence(loop, own), lanes, np.dtype(f"i{size}"), loop.accumulators)
+        is_short = loop.span and loop.span[1] - loop.span[0] < _MOST_VECTORS_UNROLLED * lanes
+        if loop.span and is_short and loop.tag.kind is TagKind.VECTOR:
+            statements = list(_unrolled_vectors(loop, loop.span, vectorizer))
+        else:
+            statements = list(_vector_loop(loop, vectorizer, self.streamed, self.vector_bytes))
+
+        special_cases = {
+            "lane by lane": vectorizer.lane_by_lane,
+            "past the caches when large": {store.buffer.name for store in streams_in(statements)},
+        }
+        remarks = "".join(f"; {case}: {', '.join(sorted(names))}" for case, names in special_cases.items() if names)
+        # Later copies of a loop are its edges and the steps of its reductions, which are narrower and need no note.
+        if remarks or not notes:
+            notes.append(f"{loop.name} runs as vectors of {lanes} lanes{where}{remarks}")
+        if not (invariants or accumulators):
+            return statements
+        runs = TRUE if loop.is_never_empty else compare(loop.first, "<=", loop.last)
+        return scoped(guarded(runs, (*invariants, *_around_accumulators(accumulators, vectorizer, statements))))
+
+
+def vectorize(program: Program, vector_bytes: int | None) -> Program:
+    """Lower all vector loops. On a device, where `vector_bytes` is None, only loads and stores become vectors."""
+    notes: dict[str, list[str]] = defaultdict(list)
+    lower = _CpuLowering(program, vector_bytes).lower if vector_bytes else _for_device
+
+    def visit(body: Iterable[Statement]) -> Iterator[Statement]:
+        for statement in body:
+            if isinstance(statement, For) and statement.tag.is_vector:
+                # If it stays scalar, a loop inside it may still become vectors.
+                yield from visit(lower(statement, notes[statement.name]))
+            elif isinstance(statement, If):
+                yield If(statement.condition, tuple(visit(statement.body)), tuple(visit(statement.otherwise)))
+            elif isinstance(statement, (For, CompoundStatement, DeviceCall)):
+                yield replace(statement, body=tuple(visit(statement.body)))
+            else:
+                yield statement
+
+    body = tuple(visit(program.body))
+    distinct_notes = dict.fromkeys(note for of_loop in notes.values() for note in of_loop)
+    return replace(program, body=body, notes=(*program.notes, *distinct_notes))

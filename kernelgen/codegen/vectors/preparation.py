@@ -1,0 +1,156 @@
+"""Simplify a loop as scalar code, so that more of it can be done on whole vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.codegen.checks import has_checks
+from kernelgen.codegen.nodes import (
+    BOOL,
+    FOREIGN,
+    INT64,
+    Buffer,
+    Const,
+    Declare,
+    For,
+    Index,
+    Let,
+    Load,
+    Op,
+    Statement,
+    Value,
+    Var,
+    Verbatim,
+    changed_in,
+    map_statements,
+    map_values,
+    names_in,
+    operands,
+    own_values,
+    rewrite_value,
+    statements_in,
+    subvalues,
+    values_in,
+)
+from kernelgen.codegen.unroll import unrolled
+from kernelgen.codegen.vectors.divergence import LANE, Divergence
+from kernelgen.ir.linear import multiply
+from kernelgen.ir.tags import TagKind
+
+# In bytes, for all lanes' copies of a loop's private arrays. They are on the stack.
+MOST_PRIVATE_BYTES = 16 * 1024
+
+
+def private_bytes(loop: For) -> float:
+    """Return the size of the arrays that each iteration of a loop has to itself. It is infinite unless constant."""
+    arrays = [statement for statement in statements_in(loop.body) if isinstance(statement, Declare)]
+    sizes = ((each.buffer.dtype.itemsize, *each.buffer.shape) for each in arrays)
+    if any(each.pool for each in arrays):
+        return math.inf
+    return sum(math.prod(n for n in size if isinstance(n, int)) for size in sizes)
+
+
+def obstacle(loop: For) -> str | None:
+    """Return the reason why a loop cannot be vectorised, if there is one."""
+    statements, values = list(statements_in(loop.body)), list(values_in(loop.body))
+    if loop.step != 1:
+        return "its domain has a stride"
+    if any(isinstance(statement, Verbatim) for statement in statements) or any(
+        isinstance(value, Op) and value.name.startswith(FOREIGN) for value in values
+    ):
+        return "it has C code of the user's"
+    if any(isinstance(value, Load) and value.buffer.dtype.kind == "V" for value in values):
+        return "it has structs"
+    if any(isinstance(statement, For) and statement.tag.kind is TagKind.GROUP for statement in statements):
+        return "it has threads inside"
+    return "its private arrays are large" if 2 * private_bytes(loop) > MOST_PRIVATE_BYTES else None
+
+
+def with_unrolled_inner_loops(loop: For) -> For:
+    def edit(inner: Statement) -> Iterable[Statement]:
+        return unrolled(inner) if isinstance(inner, For) and inner.tag.is_unrolled and inner.span else [inner]
+
+    return replace(loop, body=map_statements(loop.body, edit))
+
+
+def without_invariants(loop: For) -> tuple[list[Statement], For]:
+    """Move in front of a loop the constants and divisions that are the same in all its iterations.
+
+    Those with loads or checks move only from the top of the body, and the caller must see that the loop is not empty.
+    """
+    changing = changed_in([loop])
+    hoisted: dict[Value, Let] = {}
+
+    def division(value: Value) -> Value | None:
+        if not (isinstance(value, Op) and value.name in ("//", "%") and changing.isdisjoint(names_in(value))):
+            return None
+        if has_checks(value) or any(isinstance(part, Load) for part in subvalues(value)):
+            return None
+        variable = Var(f"{loop.name}'fixed{len(hoisted)}", value.dtype)
+        return hoisted.setdefault(value, Let(variable, value, is_constant=True)).target
+
+    body: list[Statement] = []
+    for statement in loop.body:
+        if isinstance(statement, Let) and statement.is_constant and changing.isdisjoint(names_in(statement.value)):
+            changing.remove(statement.target.name)
+            hoisted[statement.target] = statement
+        else:
+            body += map_values([statement], division)
+    return list(hoisted.values()), replace(loop, body=tuple(body))
+
+
+def with_array_for_each_lane(body: Sequence[Statement], lanes: int) -> tuple[Statement, ...]:
+    """Give the arrays that a body declares a last axis for the lanes."""
+    widened: dict[str, Buffer] = {}
+
+    def declare(statement: Statement) -> Iterable[Statement]:
+        if not isinstance(statement, Declare):
+            return [statement]
+        buffer = statement.buffer
+        strides = (*(multiply(stride, lanes) for stride in buffer.strides), 1)
+        widened[buffer.name] = replace(buffer, shape=(*buffer.shape, lanes), strides=strides)
+        return [Declare(widened[buffer.name])]
+
+    def access(value: Value) -> Value | None:
+        if not (isinstance(value, Load) and value.buffer.name in widened):
+            return None
+        index = (*(rewrite_value(axis, access) for axis in value.index), Index(p.Variable(LANE)))
+        return replace(value, buffer=widened[value.buffer.name], index=index)
+
+    body = map_statements(body, declare)
+    return map_values(body, access) if widened else body
+
+
+def widest_element(loop: For, divergence: Divergence, sums: Set[str]) -> int:
+    """Return the size in bytes of the largest element that a loop would hold in a vector.
+
+    The accumulators `sums` do not count, since a sum of wide vectors is as quick as one of their parts.
+    """
+
+    def sizes(value: Value, is_index: bool) -> Iterator[int]:
+        if not (divergence.differs(value) or isinstance(value, Const)):
+            return
+        if is_index and divergence.step_of(value) is not None:
+            return
+        if isinstance(value, Index):
+            yield INT64.itemsize if value.dtype != BOOL or names_in(value) & divergence.varying else 1
+            return
+        yield value.dtype.itemsize
+        for part in operands(value):
+            yield from sizes(part, isinstance(value, Load))
+
+    def sizes_in(statement: Statement) -> Iterator[int]:
+        values = own_values(statement)
+        if isinstance(statement, Let) and statement.target.name not in divergence.varying:
+            return
+        if values and isinstance(values[0], Var) and values[0].name in sums:
+            term = operands(values[1])[1]
+            values = (term.args[0] if isinstance(term, Op) and term.name == "cast" else term,)
+        for value in values:
+            yield from sizes(value, is_index=False)
+
+    return max((size for statement in statements_in(loop.body) for size in sizes_in(statement)), default=1)
