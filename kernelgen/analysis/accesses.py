@@ -12,6 +12,7 @@ from itertools import islice
 import pymbolic.primitives as p
 
 from kernelgen.analysis.indices import affine_equivalent
+from kernelgen.analysis.offsets import Offset, offset_form
 from kernelgen.ir.affine import between, equal, is_affine, try_region
 from kernelgen.ir.expr import (
     SWEPT,
@@ -189,6 +190,8 @@ class Ref:
     integers: frozenset[str]
     # By axis, an affine expression with the value of an index that is not affine. Only `cells` uses it.
     equivalents: Mapping[int, Expr] = field(default_factory=dict)
+    # By axis, the form of an index that is affine but for one integer from data.
+    offsets: Mapping[int, Offset] = field(default_factory=dict)
 
     @property
     def expr(self) -> Expr:
@@ -264,13 +267,16 @@ def _new_ref(
     instruction: Instruction, name: str, index: tuple[Expr, ...], is_write: bool, scope: AccessScope, kernel: KernelIR
 ) -> Ref:
     affine = tuple(is_affine(value, kernel.integers) for value in index)
-    equivalents = {}
+    equivalents, offsets = {}, {}
     for axis, value in enumerate(index):
         if not affine[axis] and name in kernel.arg_dict:
             equivalent = affine_equivalent(value, instruction, scope.domain, kernel)
             if equivalent is not None:
                 equivalents[axis] = equivalent
-    return Ref(instruction, name, index, is_write, scope, affine, kernel.integers, equivalents)
+        is_written = not affine[axis] and axis not in equivalents and name in kernel.written_variables
+        if is_written and (offset := offset_form(value, instruction, kernel)):
+            offsets[axis] = offset
+    return Ref(instruction, name, index, is_write, scope, affine, kernel.integers, equivalents, offsets)
 
 
 def _collect_refs(instruction: Instruction, kernel: KernelIR) -> list[Ref]:

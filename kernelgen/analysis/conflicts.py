@@ -133,11 +133,18 @@ def _non_affine_constraints(first: Ref, second: Ref) -> Iterator[Region]:
         if key in second_dividends:
             yield agree(first, [dividend], second, [second_dividends[key]])
 
+    # With one value of `start`, equal indices `start + q` have equal `q`.
+    for axis, offset in first.offsets.items():
+        if (other := second.offsets.get(axis)) and other.base == offset.base:
+            is_other_start = Region.everything() - agree(first, offset.instance, second, other.instance)
+            yield agree(first, [offset.rest], second, [other.rest]) | is_other_start
+
     # `assume_independent` says that only equal iterations of some loops share an element.
     second_facts = {(fact.declaration, fact.array): fact for fact in second.instruction.independence}
     for fact in first.instruction.independence:
-        if fact.array == first.name and (other := second_facts.get((fact.declaration, fact.array))):
-            yield agree(first, fact.values, second, other.values) | _in_different_calls(first, fact, second, other)
+        if fact.array == first.name and (same_fact := second_facts.get((fact.declaration, fact.array))):
+            elsewhere = _in_different_calls(first, fact, second, same_fact)
+            yield agree(first, fact.values, second, same_fact.values) | elsewhere
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,7 +1,7 @@
 """The quick schedule of a compiled Python function, for the versions that the automatic scheduler does not take.
 
-It does no analysis of dependences, but follows the loop nests that the lowering recorded. It is made of public
-transforms, so it is checked like any other schedule.
+It follows the loop nests that the lowering recorded, and analyses only the loops with math functions. It is made of
+public transforms, so it is checked like any other schedule.
 """
 
 from __future__ import annotations
@@ -13,18 +13,24 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import refs_of
 from kernelgen.analysis.strides import fits_a_vector
 from kernelgen.api.kernel import Kernel
-from kernelgen.api.transforms import prioritize_loops, split_iname, tag_inames
+from kernelgen.api.transforms import prioritize_loops, split_iname, tag_inames, untag_inames
+from kernelgen.autoschedule import simd
+from kernelgen.autoschedule.loops import is_math_call
+from kernelgen.autoschedule.simd_costs import SimdCosts
+from kernelgen.autoschedule.workbench import Budget, Choices, Workbench
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import Nest, NestKind
 from kernelgen.ir.expr import Expr, Reduction, variables, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.tags import SEQUENTIAL
 from kernelgen.legality.tagged import span_of
 from kernelgen.runtime.c_compiler import NO_OPENMP, can_use_threads
 
 _LANES = 64
 _HARDWARE_AXES = 3
 _SHORTEST_VECTOR_LOOP = 16
+_TYPICAL_LENGTH, _CHUNK = 256, 64
 
 
 def _instructions_in(kernel: KernelIR, loop: str) -> list[Instruction]:
@@ -152,4 +158,24 @@ def with_array_schedules(kernel: Kernel, lowered: Lowered) -> Kernel:
     for nest in lowered.nests:
         if nest.is_unordered_reduction and nest.loops[-1] in kernel.all_inames():
             kernel = _schedule_reduction(kernel, lowered, nest)
+    return kernel
+
+
+def with_vector_math(kernel: Kernel) -> Kernel:
+    """Vectorise the innermost loops that call math functions, so that small calls get the bits and the speed of large."""
+    with_math = [i for i in kernel.ir.instructions if any(map(is_math_call, walk(i.expression)))]
+    candidates = dict.fromkeys(i.loops[-1] for i in with_math if i.loops and i.loops == i.all_loops)
+    for loop in candidates:
+        bench = Workbench(kernel, dict.fromkeys(kernel.ir.parameters, _TYPICAL_LENGTH), Choices(), Budget())
+        survey, ids = bench.survey, bench.ids_in(loop)
+        *outer, _ = survey.loops(ids[0])
+        tags = [kernel.ir.tag(name) for name in (*outer, loop)]
+        if any(survey.loops(key) != (*outer, loop) for key in ids) or any(tag.is_vector for tag in tags):
+            continue
+        if not survey.is_parallel(ids, loop, tuple(outer)) or not simd.pays(SimdCosts(bench, ids, tuple(outer)), loop):
+            continue
+        if tags[-1] == SEQUENTIAL:
+            kernel = tag_inames(kernel, {loop: "simd"})
+        elif survey.max_trips(ids[0], loop) is not None:
+            kernel = split_iname(untag_inames(kernel, loop), loop, _CHUNK, outer_tag=str(tags[-1]), inner_tag="simd")
     return kernel

@@ -47,8 +47,8 @@ _STRIDED_LOAD, _GATHER, _SCATTER, _MASKED_LANE = 1.5, 2.0, 2.5, 2.0
 _WAITING_FACTOR = 1.5
 # Masks, shuffles and a slower clock make an operation on vectors dearer than one on scalars.
 _VECTOR_FACTOR = 1.3
-# To enter a vector loop and to mask its remainder.
-_ENTRY = 8.0
+# To enter a vector loop; and if its length varies, to mask its remainder, which the CPU cannot predict.
+_ENTRY, _RAGGED_ENTRY = 8.0, 40.0
 _CHEAP_FUNCTIONS = COMPILER_VECTORISES | {"isnan", "isinf", "isfinite", "real", "imag", "conj", "from_parts", "rsqrt"}
 
 
@@ -152,6 +152,9 @@ class SimdCosts:
 
     def _operation(self, node: Expr) -> tuple[float, bool]:
         """Return the cost of one node that is no access, and whether it has a form for whole vectors."""
+        if isinstance(node, (TypeCast, InBounds)):
+            # Most of these are free, or are moved out of their loops.
+            return 0.3, True
         if isinstance(node, p.Call):
             name, is_complex = show(node.function), self._kind(node.parameters[0]) == "c"
             if is_complex and name not in SPLIT_OPERATIONS:
@@ -211,7 +214,8 @@ class SimdCosts:
             runs = survey.work(key, self.fixed) / trips * vectors
             total += runs * self._in_lanes(key, loop, lanes, is_waiting) * (_WAITING_FACTOR if is_waiting else 1)
         outer = survey.loops_inside(ids[0], self.fixed)
-        return total + _ENTRY * math.prod(survey.trip_count(ids, name) for name in outer[: outer.index(loop)])
+        entry = _ENTRY if is_exact else _RAGGED_ENTRY
+        return total + entry * math.prod(survey.trip_count(ids, name) for name in outer[: outer.index(loop)])
 
     def without_vectors_on(self, ids: Ids, around: Loops) -> float:
         """Return the least cost of some instructions if none of the loops `around` them is in the lanes."""

@@ -54,6 +54,7 @@ FAILS = "fails"
 # An Op that evaluates an integer for its checks, and gives a struct or a complex number that is zero.
 BLANK = "blank"
 INDEX_CHECKS = (IN_BOUNDS, WRAPPED_IN_BOUNDS)
+AFTER_A_FAILURE = "to restore after a failed check"
 # On the CPU the status is the least number of a check that failed, so this stands for none.
 NO_FAULT = 2**63 - 1
 # On a device it is the number of the first check that failed, or 0.
@@ -183,10 +184,10 @@ def check_notes(program: Program, checking: Checking, has_probe: bool) -> list[s
             notes.append(f"checks as it runs{line}: {exception}{fault.message}")
     saved = ", ".join(sorted(checking.kept))
     if program.undoes_failures:
-        notes.append(f"each strip of iterations saves its rows of {saved}, to restore after a failed check")
+        notes.append(f"each strip of iterations saves its rows of {saved}, {AFTER_A_FAILURE}")
     elif program.checks and checking.kept:
         alternative = ", or makes all checks first where that is cheaper" if has_probe else ""
-        notes.append(f"a call saves {saved}, to restore after a failed check{alternative}")
+        notes.append(f"a call saves {saved}, {AFTER_A_FAILURE}{alternative}")
     return list(dict.fromkeys(notes))
 
 

@@ -109,7 +109,9 @@ class LoopGenerator:
     def wants_full_tiles(self, loop: LoopNode) -> bool:
         """Return whether a loop gains from a version with constant bounds."""
         kind = self.kernel.tag(loop.name).kind
-        is_innermost = kind is not TagKind.GROUP and not any(isinstance(node, LoopNode) for node in loop.body)
+        is_innermost = kind not in (TagKind.GROUP, TagKind.SIMD) and not any(
+            isinstance(node, LoopNode) for node in loop.body
+        )
         return (
             is_innermost
             or kind is TagKind.UNROLL_HINT

@@ -173,7 +173,8 @@ class For:
     inspected: frozenset[str] = frozenset()
     # For such a loop, the result of that test. It runs in order unless this holds.
     is_parallel_if: Value | None = None
-    # If the loop around it only cuts a longer loop into pieces such as this, the bounds of the longer one.
+    # For estimates of work: whether it only cuts a longer loop into pieces; and for a piece, that loop's bounds.
+    is_over_pieces: bool = False
     share_of: tuple[Expr, Expr] | None = None
 
     @property

@@ -24,7 +24,7 @@ from kernelgen.codegen.inspectors import add_inspectors
 from kernelgen.codegen.long_sums import block_long_sums, sum_accumulators
 from kernelgen.codegen.loops import LoopGenerator
 from kernelgen.codegen.memory import Memory
-from kernelgen.codegen.nodes import Allocation, Declare, Let, Program, Statement, Var, const, statements_in
+from kernelgen.codegen.nodes import Allocation, Declare, Let, Program, Statement, Var, const, values_in
 from kernelgen.codegen.placement.device import arrange_for_device
 from kernelgen.codegen.placement.in_place import accumulate_in_place
 from kernelgen.codegen.placement.run_time_checks import with_run_time_checks
@@ -58,7 +58,7 @@ from kernelgen.support.config import timed, verifies_passes
 _MOST_ON_STACK = 32 * 1024
 _MOST_ON_STACK_IN_ALL = 64 * 1024
 # A longer program keeps its checks after its probe. They are a small part of it, and a copy takes long to compile.
-_MOST_STATEMENTS_COPIED = 60
+_MOST_VALUES_COPIED = 250
 _ONLY_FOR_THE_CPU = ("privatise_updates", "add_prefetches")
 
 
@@ -215,7 +215,7 @@ def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: 
     probe = _probe(plan, program, checking.kept) if is_guarded else None
     program = replace(program, notes=(*program.notes, *check_notes(program, checking, has_probe=probe is not None)))
     after_probe = None
-    if probe and len(list(statements_in(program.body))) <= _MOST_STATEMENTS_COPIED:
+    if probe and len(list(values_in(program.body))) <= _MOST_VALUES_COPIED:
         unchecked = replace(program, body=without_checks(program).body)
         _verify(unchecked, "without_checks")
         after_probe = _optimised(unchecked, machine, memory)

@@ -123,7 +123,7 @@ class _Privatiser:
         yield Declare(own, at=Op("select", (condition(compare(part, "==", 0)), *addresses), buffer.dtype))
         clear = Assign(Load(flattened(own), (Index(element),), buffer.dtype), identity(operation, buffer.dtype))
         last = add(flattened(buffer).shape[0], -1)
-        yield from guarded(compare(part, ">", 0), [For(element.name, 0, last, 1, (clear,))])
+        yield from guarded(compare(part, ">", 0), [For(element.name, 0, last, 1, (clear,), is_independent=True)])
 
     def combination(self, buffer: Buffer, operation: str, parts: Expr) -> Statement:
         """Return the parallel loop that combines the copies into the array."""
@@ -132,7 +132,9 @@ class _Privatiser:
         term: Value = Load(self.copies_of(buffer), (Index(copy), Index(element)), buffer.dtype)
         update = Assign(total, Op(operation, (total, term), buffer.dtype))
         last, first = add(flattened(buffer).shape[0], -1), multiply(_COMBINED_AT_ONCE, block)
-        row = For(element.name, first, p.Min((last, add(first, _COMBINED_AT_ONCE - 1))), 1, (update,))
+        row = For(
+            element.name, first, p.Min((last, add(first, _COMBINED_AT_ONCE - 1))), 1, (update,), is_independent=True
+        )
         rows = For(copy.name, 0, add(parts, -2), 1, (row,))
         return For(block.name, 0, simplify(p.FloorDiv(last, _COMBINED_AT_ONCE)), 1, (rows,), Tag(TagKind.GROUP, 0))
 
@@ -159,7 +161,7 @@ class _Privatiser:
         starts = (statement for buffer in updated for statement in self.start_of_part(buffer, updated[buffer], part))
         combinations = (self.combination(buffer, operation, parts) for buffer, operation in updated.items())
         body: tuple[Statement, ...] = (
-            For(part.name, 0, add(parts, -1), 1, (*starts, iterations), loop.tag),
+            For(part.name, 0, add(parts, -1), 1, (*starts, iterations), loop.tag, is_over_pieces=True),
             *guarded(compare(parts, ">", 1), combinations),
         )
         if not self.program.options.reproducible:

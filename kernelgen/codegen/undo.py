@@ -128,14 +128,16 @@ def _in_strips(loop: For, rows: Mapping[Buffer, _Slabs]) -> tuple[For, list[Allo
         strip_start, start, stop, strip_stop = (p.Max((0, p.Min((each, whole.shape[0])))) for each in starts)
         original = Load(whole, (Index(element),), buffer.dtype)
         copy = Load(saved, (Index(difference(element, strip_start)),), buffer.dtype)
-        saves.append(For(element.name, start, add(stop, -1), 1, (Assign(copy, original),)))
+        saves.append(For(element.name, start, add(stop, -1), 1, (Assign(copy, original),), is_independent=True))
         restores.append(For(element.name, strip_start, add(strip_stop, -1), 1, (Assign(original, copy),)))
 
     inner = replace(
         loop, first=first, last=last, span=None, body=(*saves, *loop.body), share_of=(loop.first, loop.last)
     )
     body = (inner, If(failure_test(is_device=False), (*restores, Break())))
-    return For(strip.name, 0, p.FloorDiv(difference(loop.last, loop.first), length), 1, body), allocations
+    return For(
+        strip.name, 0, p.FloorDiv(difference(loop.last, loop.first), length), 1, body, is_over_pieces=True
+    ), allocations
 
 
 def with_undo(program: Program, plan: Plan, checking: Checking) -> Program | None:

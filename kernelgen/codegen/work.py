@@ -80,8 +80,8 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
 
     for statement in body:
         if isinstance(statement, For):
-            if any(isinstance(inner, For) and inner.share_of for inner in statement.body):
-                count(work_of([inner for inner in statement.body if isinstance(inner, For) and inner.share_of], values))
+            if statement.is_over_pieces:
+                count(work_of(statement.body, {**values, statement.name: None}))
                 continue
             first, last = (_typical(bound, values) for bound in statement.share_of or (statement.first, statement.last))
             if first is None or last is None or last == ENDLESS - 1:

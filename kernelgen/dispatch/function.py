@@ -357,7 +357,7 @@ class JitFunction(Jitted):
         with caching(version):
             text = explain(version.kernel, version.target)
         loops = (f"{nest.loops[0]} {note}" for nest in version.lowered.nests for note in nest.notes if nest.loops)
-        return "\n".join([text, *version.notes, *dict.fromkeys(loops)])
+        return "\n".join([text, *version.notes_on_failures, *version.notes, *dict.fromkeys(loops)])
 
     def passes(self, /, *args: object, **kwargs: object) -> dict[str, str]:
         """Return the function as each pass leaves it, by the name of the pass."""

@@ -12,7 +12,8 @@ import numpy as np
 from kernelgen.api.blame import blaming_steps, require_legal
 from kernelgen.api.compilation import compile as compile_kernel
 from kernelgen.api.kernel import Kernel
-from kernelgen.autoschedule.quick import with_array_schedules, with_parallel_loops
+from kernelgen.autoschedule.quick import with_array_schedules, with_parallel_loops, with_vector_math
+from kernelgen.codegen.checks import AFTER_A_FAILURE
 from kernelgen.dispatch.arguments import whole_memory
 from kernelgen.dispatch.automatic import (
     hints_for,
@@ -171,7 +172,10 @@ class Version:
                 if automatic.history or not any(nest.is_outer_prange for nest in lowered.nests):
                     return automatic
             kernel = with_parallel_loops(kernel, lowered, is_device, is_device if parallel is None else parallel)
-        return kernel if schedule or self.target != "c" else with_array_schedules(kernel, lowered)
+        if schedule or self.target != "c":
+            return kernel
+        with budget(f"jit of {self.graph.name!r}"):
+            return with_vector_math(with_array_schedules(kernel, lowered))
 
     def _check_arguments(self, kernel: Kernel) -> None:
         """Record the parameters that the schedule has fixed, and refuse any other change to the kernel's arguments."""
@@ -194,6 +198,13 @@ class Version:
         compiled = compile_kernel(self.kernel, self.target).executable
         compiled.restores_device_arrays = True
         return compiled
+
+    @property
+    def notes_on_failures(self) -> list[str]:
+        """How the compiled code, if there is any yet, keeps the arguments for the run in order after a failed check."""
+        compiled: Executable | None = vars(self).get("compiled")
+        notes = (note for notes in compiled.notes_by_dtypes.values() for note in notes) if compiled else ()
+        return [note for note in notes if AFTER_A_FAILURE in note]
 
     def sizes(self, inputs: Sequence[Input]) -> dict[str, int] | None:
         """Return the values of the kernel's size parameters for a call, or None if this version is not for them."""

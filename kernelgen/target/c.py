@@ -111,13 +111,10 @@ class CPrinter(Printer):
             return f"{self.real_type(dtype)} _Complex"
         return super().type(dtype) if lanes == 1 else define_vector_type(self, dtype, lanes)
 
-    def define(self, name: str, result: str, parameters: str, body: str) -> str:
+    def define(self, name: str, result: str, parameters: str, body: str, attributes: str = "") -> str:
         if "__has_builtin" in body:
             self.add_definition("__has_builtin", _HAS_BUILTIN)
-        return super().define(name, result, parameters, body)
-
-    def index_variable(self, name: str) -> str:
-        return "omp_get_max_threads()" if name == THREADS else super().index_variable(name)
+        return super().define(name, result, parameters, body, attributes)
 
     def product_barrier(self) -> OptimizationBarrier | None:
         return None if self.program.options.fma or self.program.options.fastmath else ROUNDED_PRODUCT
@@ -277,6 +274,8 @@ class CPrinter(Printer):
             size = " * ".join([f"{buffer.dtype.itemsize}.0", *(self.text(Index(n), UNARY) for n in buffer.shape)])
             yield f"const bool {self.names[buffer.name + IS_LARGE]} = {size} > {program.options.stream_threshold};"
         yield from self.entry_checks()
+        if THREADS in _names_needed(program, ()):
+            yield f"const int64_t {self.names[THREADS]} = omp_get_max_threads();"
 
         result = "0"
         if checks_in(program.body):

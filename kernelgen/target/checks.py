@@ -128,12 +128,11 @@ return condition;"""
             parameters = self._parameters(f"{vector} index", f"{unsigned} extent", "int check", f"{vector} mask")
             any_is_outside = self.unlikely(f"{any_lane}(({vector})(({unsigned})index >= extent) & mask)")
             checked_lane = f"{self._define_index_check(op.name)}(index[k], (int64_t)extent[k], check, {status})"
-            body = f"""if ({any_is_outside}) {{
-  {element} lanes[{op.lanes}];
-  for (int k = 0; k < {op.lanes}; ++k)
-    lanes[k] = mask[k] ? ({element}){checked_lane} : 0;
-  __builtin_memcpy(&index, lanes, sizeof lanes);
-}}
+            by_lane = f"""for (int k = 0; k < {op.lanes}; ++k)
+  index[k] = mask[k] ? ({element}){checked_lane} : 0;
 return index;"""
+            name = f"kg_{op.name}_by_lane_{type_suffix(op.dtype, op.lanes)}"
+            printer.define(name, vector, parameters, by_lane, attributes="cold, noinline")
+            body = f"return {any_is_outside} ? {name}(index, extent, check, mask, {status}) : index;"
         name = f"kg_{op.name}_{type_suffix(op.dtype, op.lanes)}"
         return self._call(printer.define(name, vector, parameters, body), op)

@@ -33,7 +33,7 @@ def define_vector_type(printer: Printer, dtype: DType, lanes: int) -> str:
 
 
 def define_vector_helper(
-    printer: Printer, stem: str, dtype: DType, lanes: int, result: str, parameters: str, body: str
+    printer: Printer, stem: str, dtype: DType, lanes: int, result: str, parameters: str, body: str, attributes: str = ""
 ) -> str:
     """Define a helper for one vector type, and return its name.
 
@@ -46,7 +46,9 @@ def define_vector_helper(
             text = text.replace("$M", printer.type(mask_dtype(dtype), lanes))
         return text.replace("$V", printer.type(dtype, lanes))
 
-    return printer.define(f"kg_{stem}_{type_suffix(dtype, lanes)}", expand(result), expand(parameters), expand(body))
+    return printer.define(
+        f"kg_{stem}_{type_suffix(dtype, lanes)}", expand(result), expand(parameters), expand(body), attributes
+    )
 
 
 def address(printer: Printer, load: Load, may_be_outside: bool = False) -> str:

@@ -301,11 +301,16 @@ class Printer(ABC):
         self.definitions.setdefault(name, text)
         return name
 
-    def define(self, name: str, result: str, parameters: str, body: str) -> str:
-        """Add a helper function to the file unless it has one of this name, and return the name."""
+    def define(self, name: str, result: str, parameters: str, body: str, attributes: str = "") -> str:
+        """Add a helper function to the file unless it has one of this name, and return the name.
+
+        With `attributes`, such as "noinline", it is not declared inline.
+        """
         lines = "".join(f"{line}\n" if line.startswith("#") else f"  {line}\n" for line in body.splitlines())
-        signature = f"{self.helper_qualifier}{self.helper_attributes} {result} {name}({parameters})"
-        return self.add_definition(name, f"{signature}\n{{\n{lines}}}")
+        qualifier = f"static __attribute__((unused, {attributes}))" if attributes else self.helper_qualifier
+        return self.add_definition(
+            name, f"{qualifier}{self.helper_attributes} {result} {name}({parameters})\n{{\n{lines}}}"
+        )
 
     # Expressions.
 

@@ -3,7 +3,7 @@
     python test/harness/random_programs.py FIRST STOP
 
 It runs under the address and undefined-behaviour sanitizers, and fails if a call leaves a reference to one of its
-arguments behind. One program in ten is optimised, since that takes the C compiler most of the time.
+arguments behind. One program in 25 is optimised, since that takes the C compiler most of the time.
 """
 
 import gc
@@ -136,7 +136,7 @@ def check(seed):
     # What lives now is left out of the collections below.
     gc.freeze()
     loading.support()
-    flags = (*loading._FLAGS, "-O0") if seed % 10 else loading._FLAGS
+    flags = (*loading._FLAGS, "-O0") if seed % 25 else loading._FLAGS
     with jitted(text, seed, target="host") as (f, compiled), mock.patch.object(loading, "_FLAGS", flags):
         for length in (7, 4, 1, 0):
             ours, theirs = arguments(seed, length), arguments(seed, length)

@@ -55,13 +55,13 @@ from kernelgen.codegen.vectors.narrowing import narrowed
 from kernelgen.codegen.vectors.preparation import MOST_PRIVATE_BYTES, obstacle, private_bytes, widest_element
 from kernelgen.codegen.vectors.single_assignment import with_constants
 from kernelgen.codegen.vectors.statements import Vectorizer
-from kernelgen.codegen.vectors.values import Masks
+from kernelgen.codegen.vectors.values import VECTOR_MATH, Masks
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, simplify
 from kernelgen.ir.tags import SEQUENTIAL, TagKind
 
 # A loop of up to this many vectors is written out, so that its elements can stay in registers.
-_MOST_VECTORS_UNROLLED = 16
+_MOST_VECTORS_UNROLLED, _MOST_VALUES_UNROLLED = 16, 1200
 # On a device, a `vec` loop with nothing to move as a vector is unrolled if it has at most this many iterations.
 _MOST_SCALARS_UNROLLED = 64
 # So many vectors run side by side through an inner loop that is shorter than this. More would run out of registers.
@@ -105,10 +105,17 @@ def _waits_for_a_recurrence(body: Sequence[Statement]) -> bool:
     return False
 
 
+def _has_math(loop: For) -> bool:
+    return any(isinstance(value, Op) and value.name in VECTOR_MATH for value in values_in(loop.body))
+
+
 def _vector_loop(
-    loop: For, vectorizer: Vectorizer, streamed: frozenset[Buffer], vector_bytes: int
+    loop: For, written: For, vectorizer: Vectorizer, streamed: frozenset[Buffer], vector_bytes: int
 ) -> tuple[Statement, ...]:
-    """Return a loop over whole vectors, and a masked remainder. Stores to `streamed` may be non-temporal."""
+    """Return a loop over whole vectors, and its remainder. Stores to `streamed` may be non-temporal.
+
+    The remainder is masked, unless masks would cost more than the scalar code of the loop as it was `written`.
+    """
     lanes = vectorizer.lanes
     prologue: list[Statement] = []
 
@@ -124,11 +131,16 @@ def _vector_loop(
         return Let(mask, vectorizer.lanes_below(count), is_constant=True), *_vector_body(loop, vectorizer, mask)
 
     def masked_vector(start: Expr, count: Expr, guard: Expr) -> tuple[Statement, ...]:
+        if has_scalar_remainder:
+            return guarded(guard, [For(loop.name, start, add(start, count, -1), 1, written.body)])
         position = Let(Var(loop.name, INT64), Index(start), is_constant=True)
         return scoped(guarded(guard, (position, *masked_body(count))))
 
     first, stop = named(loop.first, "first"), add(named(loop.last, "last"), 1)
     whole = _vector_body(loop, vectorizer, None)
+    # Math functions have other last bits in scalar code.
+    has_costly_masks = bool(vectorizer.lane_by_lane) or vectorizer.mask_type.itemsize < 4
+    has_scalar_remainder = loop.tag.kind is TagKind.SIMD and has_costly_masks and not _has_math(loop)
     count = _INTERLEAVED
     if _waits_for_a_recurrence(whole) and count * private_bytes(replace(loop, body=whole)) <= MOST_PRIVATE_BYTES:
         inside = list(statements_in(whole))
@@ -212,15 +224,15 @@ class _CpuLowering:
         loop = replace(loop, body=with_constants(loop.body, changed_in(loop.body) - declared_in(loop.body)))
         borders = split_at_borders(loop, self.program.integers, self.data)
         if not borders:
-            return self._vectors(loop, accumulators, notes, "")
+            return self._vectors(loop, written, accumulators, notes, "")
         before, interior, after = borders
         first, last = (replace(border, body=written.body) for border in (before, after))
-        return [first, *self._vectors(interior, accumulators, notes, " between its borders"), last]
+        return [first, *self._vectors(interior, written, accumulators, notes, " between its borders"), last]
 
     def _vectors(
-        self, loop: For, accumulators: Sequence[LaneAccumulator], notes: list[str], where: str
+        self, loop: For, written: For, accumulators: Sequence[LaneAccumulator], notes: list[str], where: str
     ) -> Sequence[Statement]:
-        invariants, loop = preparation.without_invariants(loop)
+        invariants, loop = preparation.without_invariants(preparation.with_shared_calls(loop))
         own = {variable.name for each in accumulators for variable in _real_variables(each)}
         sums = {each.variable.name for each in accumulators if each.operation == "+"}
         divergence = Divergence(loop, own)
@@ -234,11 +246,12 @@ class _CpuLowering:
             lanes //= 2
         loop = replace(loop, body=preparation.with_array_for_each_lane(loop.body, lanes))
         vectorizer = Vectorizer(Divergence(loop, own), lanes, np.dtype(f"i{size}"), loop.accumulators)
-        is_short = loop.span and loop.span[1] - loop.span[0] < _MOST_VECTORS_UNROLLED * lanes
+        most_copies = min(_MOST_VECTORS_UNROLLED, max(2, _MOST_VALUES_UNROLLED // len([None, *values_in(loop.body)])))
+        is_short = loop.span and loop.span[1] - loop.span[0] < most_copies * lanes
         if loop.span and is_short and loop.tag.kind is TagKind.VECTOR:
             statements = list(_unrolled_vectors(loop, loop.span, vectorizer))
         else:
-            statements = list(_vector_loop(loop, vectorizer, self.streamed, self.vector_bytes))
+            statements = list(_vector_loop(loop, written, vectorizer, self.streamed, self.vector_bytes))
 
         special_cases = {
             "lane by lane": vectorizer.lane_by_lane,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
@@ -13,10 +15,13 @@ from kernelgen.codegen.nodes import (
     BOOL,
     FOREIGN,
     INT64,
+    SHORT_CIRCUIT,
+    Assign,
     Buffer,
     Const,
     Declare,
     For,
+    If,
     Index,
     Let,
     Load,
@@ -38,6 +43,7 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.codegen.unroll import unrolled
 from kernelgen.codegen.vectors.divergence import LANE, Divergence
+from kernelgen.codegen.vectors.values import VECTOR_MATH
 from kernelgen.ir.linear import multiply
 from kernelgen.ir.tags import TagKind
 
@@ -75,6 +81,39 @@ def with_unrolled_inner_loops(loop: For) -> For:
         return unrolled(inner) if isinstance(inner, For) and inner.tag.is_unrolled and inner.span else [inner]
 
     return replace(loop, body=map_statements(loop.body, edit))
+
+
+def with_shared_calls(loop: For) -> For:
+    """Compute each call of a math function once where a block repeats it. The C compiler would not, once it inlines."""
+    numbers = itertools.count()
+
+    def block(body: Sequence[Statement], known: dict[Value, Value]) -> Iterator[Statement]:
+        repeats = Counter(value for value in values_in(body) if isinstance(value, Op) and value.name in VECTOR_MATH)
+        for statement in body:
+            if isinstance(statement, (Let, Assign)):
+                for call in (
+                    call for call in _certain_parts(statement.value) if repeats[call] > 1 and call not in known
+                ):
+                    known[call] = variable = Var(f"{call.name.replace('**', 'pow')}'{next(numbers)}", call.dtype)
+                    yield Let(variable, call, is_constant=True)
+                statement = replace(statement, value=rewrite_value(statement.value, known.get))
+            changed = changed_in([statement])
+            known = {call: variable for call, variable in known.items() if changed.isdisjoint(names_in(call))}
+            if isinstance(statement, If):
+                statement = replace(statement, otherwise=tuple(block(statement.otherwise, dict(known))))
+            if isinstance(statement, (If, For)):
+                statement = replace(statement, body=tuple(block(statement.body, dict(known))))
+            yield statement
+
+    return replace(loop, body=tuple(block(loop.body, {})))
+
+
+def _certain_parts(value: Value) -> Iterator[Op]:
+    """Yield the operations that each evaluation of a value makes."""
+    if isinstance(value, Op):
+        yield value
+        for operand in value.args[:1] if value.name in SHORT_CIRCUIT else value.args:
+            yield from _certain_parts(operand)
 
 
 def without_invariants(loop: For) -> tuple[list[Statement], For]:

@@ -21,7 +21,7 @@ from kernelgen.frontend.python.lowering.function import lower
 from kernelgen.frontend.python.lowering.writer import LoweringSettings
 from kernelgen.frontend.python.markers import Jitted
 from kernelgen.frontend.python.options import kernel_options
-from kernelgen.frontend.python.rewrites import fold_constants, remove_dead_code
+from kernelgen.frontend.python.rewrites import expose_updates, fold_constants, remove_dead_code
 from kernelgen.frontend.python.source import Definition
 from kernelgen.frontend.python.ssa import find_dominators, guard_unassigned, to_ssa
 from kernelgen.frontend.python.variables import find_reductions, leave_ssa
@@ -44,6 +44,7 @@ PASSES: tuple[Callable[[Graph], None], ...] = (
     note_assumptions,
     check_list_updates,
     fold_constants,
+    expose_updates,
     remove_dead_code,
     find_last_uses,
     leave_ssa,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelgen.codegen.nodes import DType, Op
+from kernelgen.codegen.nodes import DType, Op, values_in
 from kernelgen.codegen.vectors.values import mask_dtype
 from kernelgen.target.fragments import type_suffix
 from kernelgen.target.helper_bodies import OPERATOR_NAMES
@@ -20,6 +20,8 @@ from kernelgen.target.vector_math.functions import ALGORITHMS
 from kernelgen.target.vector_math.terms import Bits, Format, Real, Term
 
 _HAS_FMA = "defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)"
+# A call costs a fifth more time than inlined code, which the C compiler takes long over.
+_MOST_INLINED = 6
 
 
 @functools.cache
@@ -65,7 +67,7 @@ class _Helpers:
 
     def define(self, stem: str, parameters: str, body: str, attributes: str = "") -> str:
         body = re.sub(rf"\$({'|'.join(self.makers)})\b", lambda match: self._made(match[1]), body)
-        return define_vector_helper(self.printer, stem, self.dtype, self.lanes, f"{attributes}$V", parameters, body)
+        return define_vector_helper(self.printer, stem, self.dtype, self.lanes, "$V", parameters, body, attributes)
 
     def _mul_add(self) -> str:
         lines = [f"#if {_HAS_FMA}"]
@@ -105,7 +107,11 @@ def define_math_function(printer: Printer, op: Op, define_operation: Callable[[O
         f"special_{stem}",
         f"$V result, $M is_valid, {parameters}",
         f"$each\n  if (!is_valid[k]) result[k] = {scalar};\nreturn result;",
-        attributes="__attribute__((cold)) ",
+        attributes="cold, noinline",
     )
+    calls = sum(isinstance(v, Op) and v.name in ALGORITHMS and v.lanes > 1 for v in values_in(printer.program.body))
+    attributes = "const, noinline" if calls > _MOST_INLINED else ""
     ending = f"return $any(~is_valid) ? {special}(result, is_valid, {', '.join(arguments)}) : result;"
-    return helpers.define(stem, parameters, f"{_straight_code(op.name, op.dtype, len(arguments))}\n{ending}")
+    return helpers.define(
+        stem, parameters, f"{_straight_code(op.name, op.dtype, len(arguments))}\n{ending}", attributes=attributes
+    )

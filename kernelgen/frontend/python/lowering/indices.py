@@ -12,7 +12,7 @@ from kernelgen.frontend.python.lowering.signs import is_nonnegative
 from kernelgen.frontend.python.lowering.values import ArrayValue, Number
 from kernelgen.frontend.python.lowering.writer import Writer
 from kernelgen.ir.expr import Expr, InBounds, mentioned, substitute, variables
-from kernelgen.ir.linear import add, compare, difference, step_along
+from kernelgen.ir.linear import add, compare, difference, step_along, terms
 from kernelgen.polyhedra.region import Region
 
 
@@ -60,6 +60,22 @@ def _is_inside_by_its_loop(writer: Writer, position: Expr, extent: Expr) -> bool
     return isinstance(room, int) and room >= 0 and is_nonnegative(writer, position)
 
 
+def _walks_from_data(writer: Writer, position: Expr) -> bool:
+    """Return whether an index is `q` in `for q in range(start[r], stop)`, and may be taken not to be negative.
+
+    Its iterations then have different elements. A negative one fails its deferred check, and the run in written order
+    that follows counts it from the end.
+    """
+    if writer.settings.is_emitted or not (writer.settings.boundscheck and writer.exits.may_defer_errors):
+        return False
+    while isinstance(position, p.Variable) and (variable := writer.buffers.get(position.name)) and variable.definition:
+        position = variable.definition
+    form = terms(position)
+    loops = [term for term in form if isinstance(term, p.Variable) and term.name in writer.open_loops]
+    starts = [term for term in form if isinstance(term, p.Variable) and term.name in writer.buffers]
+    return len(loops) == len(starts) == 1 and list(form.values()) == [1, 1]
+
+
 def _check_at_once(writer: Writer, index: Number, position: Expr, array: ArrayValue, axis: int) -> None:
     """Emit a bounds check that raises where it stands. `index` is what the message shows."""
     fails = p.LogicalOr((compare(position, "<", 0), compare(position, ">=", array.shape[axis])))
@@ -78,9 +94,8 @@ def checked_position(writer: Writer, index: Number, array: ArrayValue, axis: int
     # Loops and sizes alone decide the values of a static index.
     is_static = writer.sizes.is_affine(given) and variables(given).isdisjoint(writer.open_loops)
     is_from_data = not writer.sizes.is_index(given)
-    check = InBounds(
-        given, extent, not is_nonnegative(writer, given), writer.exits.fault(IndexError, "an index is out of bounds")
-    )
+    wraps = not (is_nonnegative(writer, given) or _walks_from_data(writer, given))
+    check = InBounds(given, extent, wraps, writer.exits.fault(IndexError, "an index is out of bounds"))
     may_wait = must_check and writer.exits.may_defer_errors and not is_static
     if may_wait and is_from_data and writer.holds(extent, ">", 0):
         return writer.exits.defer(check, "index")

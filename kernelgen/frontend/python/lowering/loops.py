@@ -17,6 +17,7 @@ from kernelgen.frontend.python.kinds import INT64
 from kernelgen.frontend.python.lowering.blocks import Blocks, Edge
 from kernelgen.frontend.python.lowering.carried import CarriedValues
 from kernelgen.frontend.python.lowering.conditions import any_of
+from kernelgen.frontend.python.lowering.flags import free_the_order
 from kernelgen.frontend.python.lowering.folds import (
     Fold,
     is_repeatable,
@@ -145,6 +146,9 @@ class _LoopLowering:
                 body = writer.instructions[start:]
                 self._find_final_tags(body)
                 self._emit_control_variables(nest, start)
+                runs_to_end = self.items and not self.early_exits and len(self.carried.states) == 1
+                if self.is_parallel or (runs_to_end and not (loop.parent or self.is_rerun)):
+                    free_the_order(writer, start, self.carried.outer_buffers, self.is_parallel)
                 for failure in failures:
                     writer.start_accumulator(start, failure, "max")
                     writer.exits.propagate(failure)
