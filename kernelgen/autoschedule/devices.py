@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from kernelgen.api.transforms import skew
-from kernelgen.autoschedule import device_tiles, sums, triangles
+from kernelgen.autoschedule import device_tiles, sums, triangles, unproven
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
 from kernelgen.autoschedule.device_lanes import (
     HARDWARE_AXES,
@@ -189,11 +189,40 @@ class DeviceScheduler:
         rules = (self.try_reduction, self.try_cut_at_pivot, self.try_distribution, self.try_wavefronts)
         if is_regular and self.ambition >= Ambition.TILES and any(rule(ids, loop, fixed) for rule in rules):
             return
+        if self.ambition >= Ambition.TILES and self.try_unproven(ids, loop, fixed):
+            return
         bench.note_conflict(ids, loop, fixed)
         if is_regular and self.ambition >= Ambition.LOOPS and self.is_for_one_group(ids, (*fixed, loop)):
             assign_inner_lanes(bench, ids, (*fixed, loop), is_needed=True)
         elif is_bounded or any(is_endless_in(survey.domain(key), loop) for key in ids):
             self.schedule_body(ids, (*fixed, loop))
+
+    def try_unproven(self, ids: Ids, loop: str, fixed: Loops) -> bool:
+        """Spread a loop over groups although data bounds it, or decides whether its iterations conflict."""
+        bench, survey = self.bench, self.survey
+        inside = (*fixed, loop)
+        is_bounded = survey.max_trips(ids[0], loop) is not None
+        if survey.has_exit(key for key in ids if survey.innermost(key) == loop) or survey.reduces_over(ids, loop):
+            return False
+        if not is_bounded and any(survey.is_reduction(key, loop) for key in ids):
+            return False
+        is_testable = unproven.can_be_inspected(bench, ids, loop, fixed)
+        has_ranges = is_testable and unproven.walks_ranges(bench, ids, loop, fixed)
+        is_parallel = survey.is_parallel(ids, loop, fixed)
+        if is_parallel or (not has_ranges and unproven.try_scatter_reduction(bench, ids, loop, fixed)):
+            if is_bounded:
+                self.schedule_nest(ids, loop, fixed)
+            else:
+                bench.split(loop, bench.choices.lanes, "g.0", "l.0")
+            return True
+        is_worth_a_test = has_ranges or (is_testable and unproven.may_be_distinct(bench, ids, loop, fixed))
+        if not is_worth_a_test:
+            return False
+        bench.tag(loop, "g.0")
+        for inner, nest in survey.nests(ids, inside):
+            if inner and survey.is_parallel(nest, inner, inside) and not survey.reduces_over(nest, inner):
+                bench.split(inner, 2 * WARP, inner_tag="l.0")
+        return True
 
     def is_for_one_group(self, ids: Ids, fixed: Loops) -> bool:
         """Return whether one iteration of `fixed` has too little work for a launch of its own."""
@@ -227,7 +256,8 @@ class DeviceScheduler:
         if survey.trip_count(ids, loop) < 2 * WARP or not (inner_and_slope := wavefront_skew(survey, ids, loop, fixed)):
             return False
         inner, slope = inner_and_slope
-        if self.parallel_loops(ids, (*fixed, loop, inner)):
+        is_unknown = any(ref.depends_on_data for pair in survey.carried_conflicts(ids, loop, fixed) for ref in pair)
+        if is_unknown or self.parallel_loops(ids, (*fixed, loop, inner)):
             return False
         is_small = self.is_for_one_group(ids, (*fixed, inner))
         bench.apply(skew, inner, loop, slope + 1)

@@ -66,7 +66,7 @@ def _tuned_options(bench: Workbench, threads: Threads) -> dict[str, int]:
         options["reproducible"] = True
     if has_vector_stores and not kernel.options.stream_threshold:
         options["stream_threshold"] = host.cpu().l3_bytes
-    if TagKind.VECTOR in kinds and bench.streams_memory and not kernel.options.prefetch_distance:
+    if kinds & {TagKind.VECTOR, TagKind.SIMD} and bench.streams_memory and not kernel.options.prefetch_distance:
         options["prefetch_distance"] = _PREFETCH_DISTANCE
     return options
 

@@ -162,7 +162,7 @@ def with_array_schedules(kernel: Kernel, lowered: Lowered) -> Kernel:
 
 
 def with_vector_math(kernel: Kernel) -> Kernel:
-    """Vectorise the innermost loops that call math functions, so that small calls get the bits and the speed of large."""
+    """Vectorise the innermost loops that call math functions, so that small calls get the same bits as large."""
     with_math = [i for i in kernel.ir.instructions if any(map(is_math_call, walk(i.expression)))]
     candidates = dict.fromkeys(i.loops[-1] for i in with_math if i.loops and i.loops == i.all_loops)
     for loop in candidates:

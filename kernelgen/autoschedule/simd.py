@@ -10,7 +10,7 @@ from kernelgen.legality.tagged import span_of
 # Vectors must be estimated to be this many times as fast.
 _LEAST_GAIN = 1.25
 # The operations that a thread takes at a time, and the fewest such chunks, so that the threads end together.
-_CHUNK_COST, _FEWEST_CHUNKS = 100_000, 64
+_CHUNK_COST, _FEWEST_CHUNKS = 100_000, 32
 # The most instructions that unrolling may make, and the longest loop that it takes.
 _MOST_UNROLLED, _LONGEST_UNROLLED = 200, 9
 
@@ -39,7 +39,7 @@ def unroll_short_loops(bench: Workbench, ids: Ids, fixed: Loops) -> None:
         is_short = all(span and span <= _LONGEST_UNROLLED for span in spans)
         is_regular = not (survey.is_irregular(nest, loop) or survey.has_exit(nest))
         if is_short and is_regular and sum(survey.work(key, fixed) for key in nest) <= _MOST_UNROLLED:
-            for name in sorted({name for _, name in inner}):
+            for name in sorted({name for _, name in inner if not bench.kernel.tag(name).is_unrolled}):
                 bench.tag(name, "unr")
         else:
             unroll_short_loops(bench, nest, (*fixed, loop))

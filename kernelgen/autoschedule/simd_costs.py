@@ -49,6 +49,8 @@ _WAITING_FACTOR = 1.5
 _VECTOR_FACTOR = 1.3
 # To enter a vector loop; and if its length varies, to mask its remainder, which the CPU cannot predict.
 _ENTRY, _RAGGED_ENTRY = 8.0, 40.0
+# The most iterations over which a loaded value is taken to stay in a register.
+_MOST_KEPT = 4
 _CHEAP_FUNCTIONS = COMPILER_VECTORISES | {"isnan", "isinf", "isfinite", "real", "imag", "conj", "from_parts", "rsqrt"}
 
 
@@ -127,10 +129,7 @@ class SimdCosts:
         if len(array.shape or ()) != len(index):
             return math.inf if any(steps[:-1]) else steps[-1]
         fixed = self.survey.kernel.fixed_parameters
-        shape = [
-            fixed.get(show(extent), extent) if extent is not None else p.Variable("'any")
-            for extent in array.shape or ()
-        ]
+        shape = tuple(p.Variable("'any") if n is None else fixed.get(show(n), n) for n in array.shape or ())
         strides = dense_strides(shape, array.axis_order(len(index)))
         return sum(
             step * stride if isinstance(stride, int) else math.inf
@@ -142,6 +141,15 @@ class SimdCosts:
         instruction = self.plain[key]
         for expr in (instruction.assignee, instruction.expression):
             yield from (node for node in walk(expr) if not isinstance(node, (int, p.Variable, Literal, Minus)))
+
+    def _share(self, key: str, node: Expr) -> float:
+        """Return the share of an instruction's runs in which an access is made anew, and not kept from an earlier."""
+        names = variables(node)
+        loops = (
+            [] if names & self.survey.kernel.temporary_variables.keys() else self.survey.loops_inside(key, self.fixed)
+        )
+        idle = (loop for loop in loops[1:] if loop not in names and self.survey.max_trips(key, loop))
+        return 1 / math.prod(min(self.survey.trip_count([key], loop), _MOST_KEPT) for loop in idle)
 
     def _kind(self, expr: Expr) -> str:
         try:
@@ -173,7 +181,12 @@ class SimdCosts:
 
     def scalar(self, key: str) -> float:
         """Return the cost of one run of an instruction."""
-        costs = (1 if isinstance(node, p.Subscript) else self._operation(node)[0] for node in self._nodes(key))
+        costs = (
+            self._share(key, node) * (2 if self._kind(node) == "c" else 1)
+            if isinstance(node, p.Subscript)
+            else self._operation(node)[0]
+            for node in self._nodes(key)
+        )
         return sum(min(cost, _FUNCTION) if math.isinf(cost) else cost for cost in costs)
 
     def _in_lanes(self, key: str, loop: str, lanes: int, is_masked: bool) -> float:
@@ -186,11 +199,11 @@ class SimdCosts:
                 step, is_store = self.memory_step(node, loop), node is instruction.assignee
                 if self._kind(node) == "V":
                     return math.inf
-                if step in (0, 1, -1, *SHORT_STEPS):
-                    total += _VECTOR_FACTOR * max(1, abs(step or 0))
+                if step in (0, 1, -1) or (step in SHORT_STEPS and self._kind(node) != "c"):
+                    total += self._share(key, node) * _VECTOR_FACTOR * max(1, abs(step or 0))
                 else:
                     each = _SCATTER if is_store else _GATHER if step is None else _STRIDED_LOAD
-                    total += lanes * (each + _MASKED_LANE * is_masked)
+                    total += self._share(key, node) * lanes * (each + _MASKED_LANE * is_masked)
                 continue
             cost, has_vector_form = self._operation(node)
             if varying.isdisjoint(mentioned(node)) or self.step(node, loop) is not None:
@@ -212,7 +225,8 @@ class SimdCosts:
             tests = mentioned(*self.plain[key].predicates)
             is_waiting = bool(tests & self.varying(loop)) and any(survey.max_trips(key, name) is None for name in inner)
             runs = survey.work(key, self.fixed) / trips * vectors
-            total += runs * self._in_lanes(key, loop, lanes, is_waiting) * (_WAITING_FACTOR if is_waiting else 1)
+            each = self._in_lanes(key, loop, lanes, is_masked=is_waiting or trips < lanes)
+            total += runs * each * (_WAITING_FACTOR if is_waiting else 1)
         outer = survey.loops_inside(ids[0], self.fixed)
         entry = _ENTRY if is_exact else _RAGGED_ENTRY
         return total + entry * math.prod(survey.trip_count(ids, name) for name in outer[: outer.index(loop)])
@@ -225,7 +239,10 @@ class SimdCosts:
                 total += sum(self.survey.work(key, self.fixed) * self.scalar(key) for key in nest)
                 continue
             cost = self.without_vectors_on(nest, (*around, loop))
-            total += min(cost, self.vectorised(nest, loop)) if self.survey.is_parallel(nest, loop, around) else cost
+            is_short_sum = not self.survey.is_instruction_loop(nest, loop) and self.survey.trip_count(nest, loop) < 32
+            if self.survey.is_parallel(nest, loop, around) and not is_short_sum:
+                cost = min(cost, self.vectorised(nest, loop))
+            total += cost
         return total
 
     def has_irregular_accesses(self) -> bool:

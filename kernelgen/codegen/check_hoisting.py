@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.codegen.checks import INDEX_CHECKS
+from kernelgen.codegen.checks import INDEX_CHECKS, made_sequential
 from kernelgen.codegen.nodes import (
     BOOL,
     INT64,
@@ -45,7 +45,6 @@ from kernelgen.ir.affine import try_region
 from kernelgen.ir.expr import Expr, Negative, variables
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import add, compare, multiply
-from kernelgen.ir.tags import SEQUENTIAL, TagKind
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 
@@ -156,13 +155,6 @@ class _LoopAnalysis:
         }
 
 
-def _made_sequential(statement: Statement) -> Iterable[Statement]:
-    """Take threads and vectors from a loop, since only a sequential one can be left when a check has failed."""
-    if isinstance(statement, For) and statement.tag.kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD):
-        return [replace(statement, tag=SEQUENTIAL)]
-    return [statement]
-
-
 def _versioned(loop: For, data: frozenset[str]) -> tuple[Value | None, For] | None:
     """Return a test under which some of a loop's checks cannot fail, and the loop without those checks.
 
@@ -212,7 +204,7 @@ def hoist_checks(program: Program, is_device: bool) -> Program:
                 test, fast = versions
                 fast = fast if fast.tag.is_vector else replace(fast, body=tuple(visit(fast.body)))
                 notes[f"indices that are affine in {statement.name} are checked once, in front of that loop"] = None
-                yield If(test, (fast,), map_statements([statement], _made_sequential)) if test else fast
+                yield If(test, (fast,), map_statements([statement], made_sequential)) if test else fast
             elif isinstance(statement, For) and statement.tag.is_vector:
                 # Its lanes would need different versions of the loops inside it.
                 yield statement

@@ -23,6 +23,7 @@ from kernelgen.codegen.nodes import (
     CompoundStatement,
     Const,
     DType,
+    For,
     If,
     Index,
     Let,
@@ -32,10 +33,12 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
+    changed_in,
     condition,
     const,
     map_statements,
     map_values,
+    names_in,
     operands,
     own_values,
     rewrite_value,
@@ -46,6 +49,7 @@ from kernelgen.codegen.nodes import (
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.faults import Fault
 from kernelgen.ir.linear import TRUE, all_of, compare
+from kernelgen.ir.tags import SEQUENTIAL, TagKind
 
 # Ops on (index, extent, fault). The second counts a negative index from the end.
 IN_BOUNDS, WRAPPED_IN_BOUNDS = "in_bounds", "wrapped_in_bounds"
@@ -249,6 +253,10 @@ def _with_guarded_index(place: Load) -> Load:
     return replace(place, index=tuple(rewrite_value(axis, _guarded_load) for axis in place.index))
 
 
+def _rolled(loop: Statement) -> Iterable[Statement]:
+    return [replace(loop, tag=SEQUENTIAL) if isinstance(loop, For) and loop.tag.is_unrolled else loop]
+
+
 def guard_empty_arrays(program: Program) -> Program:
     """Skip the checked accesses to an array without elements, which has no index 0 to fall back on."""
 
@@ -267,7 +275,35 @@ def guard_empty_arrays(program: Program) -> Program:
             return [store]
         return [If(has_elements, (store,), tuple(evaluated(check) for check in _checked_axes(stored)))]
 
-    return replace(program, body=map_statements(program.body, edit)) if program.checks else program
+    def visit(body: Iterable[Statement]) -> Iterator[Statement]:
+        for statement in body:
+            if isinstance(statement, For) and statement.tag.is_vector:
+                # Its guards would be in the way of the vectors, so they go to a scalar copy.
+                loads = (value for value in values_in(statement.body) if isinstance(value, Load))
+                test = _has_elements([check for load in loads for check in _checked_axes(load)])
+                scalar = map_statements(map_statements([statement], made_sequential), _rolled)
+                is_known_in_front = changed_in([statement]).isdisjoint(names_in(test))
+                if test == condition(TRUE) or not is_known_in_front:
+                    yield from map_statements([statement], edit)
+                else:
+                    yield If(test, (statement,), map_statements(scalar, edit))
+            elif isinstance(statement, If):
+                yield from edit(
+                    If(statement.condition, tuple(visit(statement.body)), tuple(visit(statement.otherwise)))
+                )
+            elif isinstance(statement, (For, CompoundStatement)):
+                yield from edit(replace(statement, body=tuple(visit(statement.body))))
+            else:
+                yield from map_statements([statement], edit)
+
+    return replace(program, body=tuple(visit(program.body))) if program.checks else program
+
+
+def made_sequential(statement: Statement) -> Iterable[Statement]:
+    """Make a loop a plain one, for a copy that seldom runs. Only a sequential loop can be left when a check fails."""
+    if isinstance(statement, For) and (statement.tag.is_vector or statement.tag.kind is TagKind.GROUP):
+        return [replace(statement, tag=SEQUENTIAL)]
+    return [statement]
 
 
 def evaluated(value: Value) -> Statement:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pymbolic.primitives as p
 
@@ -11,6 +11,7 @@ from kernelgen.analysis.tree import Launch, LoopNode, Node, Order, instructions_
 from kernelgen.codegen.barriers import synchronises
 from kernelgen.codegen.bounds import range_of
 from kernelgen.codegen.branches import is_flag_test
+from kernelgen.codegen.device_inspectors import DeviceInspector
 from kernelgen.codegen.loops import LoopGenerator, Site
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import (
@@ -21,6 +22,7 @@ from kernelgen.codegen.nodes import (
     Index,
     Let,
     Statement,
+    Sync,
     Var,
     const,
     guarded,
@@ -30,19 +32,22 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.codegen.placement.edges import widened_domains
 from kernelgen.codegen.placement.launches import group_loops
+from kernelgen.codegen.values import convert
 from kernelgen.ir.affine import between
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.ir.linear import add, all_of, compare, difference
+from kernelgen.ir.linear import add, all_of, compare, difference, multiply
 from kernelgen.ir.tags import Tag, TagKind
 from kernelgen.legality.plan import Plan
 from kernelgen.polyhedra.region import Region
 
 # A lane loop with no constant length strides over the lanes. It gets as many as keep the group within this size.
 _FILLED_GROUP = 256
+# A group loop that data bounds strides over this many groups, since the host cannot count its iterations.
+_STRIDING_GROUPS = 1024
 
 
 def _is_first_lane(axes: Sequence[Tag]) -> Expr:
@@ -55,10 +60,13 @@ def _runs_on_host(node: Node) -> bool:
 
 
 def can_read_data_bounds(kernel: KernelIR, order: Order, loop: LoopNode) -> bool:
-    """Return whether a loop's bounds may come from arrays. The host, which also counts groups, cannot read those."""
-    if kernel.tag(loop.name).kind is TagKind.GROUP:
-        return False
-    return loop in loops_in(order.launch[loop.instructions[0].id].body)
+    """Return whether a loop's bounds may come from arrays. The host cannot read those, so the loop must be in a launch.
+
+    Of a launch's group loops, only the innermost can have such bounds.
+    """
+    launch = order.launch[loop.instructions[0].id]
+    is_outer_group = kernel.tag(loop.name).kind is TagKind.GROUP and loop.name in group_loops(kernel, launch)[0][:-1]
+    return loop in loops_in(launch.body) and not is_outer_group
 
 
 class DeviceLoopGenerator(LoopGenerator):
@@ -66,8 +74,15 @@ class DeviceLoopGenerator(LoopGenerator):
 
     is_device = True
 
-    def __init__(self, plan: Plan, memory: Memory, loops_over_lanes: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        memory: Memory,
+        loops_over_lanes: bool = False,
+        inspectors: Mapping[str, DeviceInspector] | None = None,
+    ) -> None:
         super().__init__(plan, memory, {})
+        self.inspectors = inspectors or {}
         self.loops_over_lanes = loops_over_lanes
         self.widened_domains = widened_domains(plan, memory.storage)
         self.launch_count = 0
@@ -120,6 +135,8 @@ class DeviceLoopGenerator(LoopGenerator):
     def lower_loop(self, loop: LoopNode, region: Region, site: Site) -> Sequence[Statement]:
         """Replace a group or lane loop by the number of the running group or lane."""
         tag = self.kernel.tag(loop.name)
+        if tag.kind is TagKind.GROUP and (self.data_bounds.readings[loop] or loop.name in self.inspectors):
+            return self._lower_several_iterations(loop, region, site.where(self.grid))
         if tag.kind is TagKind.GROUP:
             inside = site.inside(loop).where(self.grid)
             return self._lower_one_iteration(loop, region, inside, self.first_group[loop.name])
@@ -161,8 +178,12 @@ class DeviceLoopGenerator(LoopGenerator):
             region = self.iterations(innermost, depth)
             if (region & site.context).is_empty:
                 return ()
-            for loop in groups:
-                bounds, _ = range_of(region.shadow(set(groups) - {loop}).relaxed().simplified(), loop, site.context)
+            read = {reading.name for reading in self.data_bounds.readings[innermost].values()}
+            if read:
+                group_counts[self.kernel.tag(groups[-1])] = _STRIDING_GROUPS
+            for loop in groups[:-1] if read else groups:
+                others = read.union(groups) - {loop}
+                bounds, _ = range_of(region.shadow(others).relaxed().simplified(), loop, site.context)
                 guards.append(bounds.outer_guard)
                 group_counts[self.kernel.tag(loop)] = add(difference(bounds.last, bounds.first), 1)
                 self.first_group[loop] = bounds.first
@@ -177,7 +198,8 @@ class DeviceLoopGenerator(LoopGenerator):
             tuple(self.lanes.get(Tag(TagKind.LANE, axis), 1) for axis in range(3)),
             (*self._declarations(launch), *body),
         )
-        return guarded(all_of(guards), [call])
+        inspections = (self.inspectors[loop].launch(f"{call.name}'test") for loop in groups if loop in self.inspectors)
+        return guarded(all_of(guards), [*inspections, call])
 
     def _declarations(self, launch: Launch) -> Iterator[Statement]:
         """Yield the declarations of the private and local temporaries that a launch writes."""
@@ -210,6 +232,33 @@ class DeviceLoopGenerator(LoopGenerator):
             return body
         variable = Let(Var(loop.name, INT64), Index(add(first, hardware_index(tag))), is_constant=True)
         return scoped((variable, *body))
+
+    def _lower_several_iterations(self, loop: LoopNode, region: Region, site: Site) -> Sequence[Statement]:
+        """Lower a group loop of which one group may run several iterations.
+
+        If data bounds it, each group steps by the number of groups. If its inspector objects, the first group runs all.
+        """
+        group = hardware_index(self.kernel.tag(loop.name))
+        bounds, context = range_of(region.relaxed().simplified(), loop.name, site.context)
+        guard = condition_of(region.given(context))
+        body = guarded(guard, self.lower_body(loop, site.inside(loop).where(context & region.hull())))
+        inspector = self.inspectors.get(loop.name)
+        if (inspector and math.prod(self.lanes.values()) > 1) or any(map(synchronises, body)):
+            body = (*scoped(body), Sync(fences_global=inspector is not None))
+
+        step = _STRIDING_GROUPS if self.data_bounds.readings[loop] else None
+        if not inspector:
+            return guarded(bounds.outer_guard, [For(loop.name, add(bounds.first, group), bounds.last, step or 1, body)])
+        # Each group takes one run of iterations: an equal share, or else all or none.
+        is_parallel = Var(f"{loop.name}'is_shared_out", INT64)
+        trips = add(difference(bounds.last, bounds.first), 1)
+        share = p.FloorDiv(add(trips, step - 1), step) if step else 1
+        length = p.If(compare(p.Variable(is_parallel.name), "!=", 0), share, p.If(compare(group, "==", 0), trips, 0))
+        count = Var(f"{loop.name}'count", INT64)
+        first = add(bounds.first, multiply(group, share))
+        last = p.Min((bounds.last, add(first, p.Variable(count.name), -1)))
+        lets = (Let(is_parallel, convert(inspector.verdict, INT64), True), Let(count, Index(length), True))
+        return scoped(guarded(bounds.outer_guard, [*lets, For(loop.name, first, last, 1, body)]))
 
     def _lower_striding_loop(self, loop: LoopNode, region: Region, site: Site) -> Sequence[Statement]:
         """Lower a lane loop with no constant length to one in which each lane steps by the number of lanes."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymbolic.primitives as p
@@ -49,14 +49,16 @@ from kernelgen.codegen.nodes import (
     names_used,
     operands,
     own_values,
+    scoped,
     statements_in,
     values_in,
 )
 from kernelgen.codegen.values import convert
+from kernelgen.codegen.vectors.divergence import exit_test
 from kernelgen.codegen.vectors.single_assignment import constants_of, with_constants
 from kernelgen.codegen.work import total_work
 from kernelgen.ir.expr import Expr, Minus, Negative, children_of, variables
-from kernelgen.ir.linear import add, all_of, compare, difference, multiply
+from kernelgen.ir.linear import TRUE, add, all_of, compare, difference, multiply
 from kernelgen.ir.tags import SEQUENTIAL, TagKind
 
 # Gives the statements that an inspector runs for one access, given whether it writes.
@@ -139,7 +141,7 @@ def _degree(value: Value | Expr, loop: str, constants: Mapping[str, Value]) -> f
         else ()
     )
     degrees = [inner(part) for part in parts]
-    name = value.name if isinstance(value, Op) and value.dtype == INT64 else None
+    name = value.name if isinstance(value, Op) and value.dtype == INT64 else ""
     if name == "*" or isinstance(value, p.Product):
         return sum(degrees)
     is_sum = name in ("+", "minus", "neg") or isinstance(value, (p.Sum, Minus, Negative))
@@ -261,9 +263,9 @@ class _Inspector:
             (For(element.name, 0, add(self.mark_count, -1), 1, (clear,)), self.pass_over_loop(body))
         )
 
-    def statements(self, may_mark: bool) -> list[Statement]:
+    def statements(self, may_mark: bool, must_pay: bool) -> list[Statement]:
         def run(test: Statement, times: int, *needs: Expr) -> list[Statement]:
-            pays = compare(total_work([self.loop]), ">", multiply(times, total_work([test])))
+            pays = compare(total_work([self.loop]), ">", multiply(times, total_work([test]))) if must_pay else TRUE
             return [Assign(self.verdict, condition(all_of([*needs, pays]))), If(self.verdict, (test,))]
 
         first = run(self.ascending(), _TIMES_THE_FIRST)
@@ -276,46 +278,61 @@ class _Inspector:
         return [*first, If(_op("not", self.verdict), tuple(run(self.without_repeats(), _TIMES_THE_SECOND, *fits)))]
 
 
+@dataclass(frozen=True)
+class Inspection:
+    """The inspectors of one loop. `verdict` holds after them if it is parallel, and is None if none can show that."""
+
+    statements: tuple[Statement, ...] = ()
+    verdict: Value | None = None
+    allocations: tuple[Allocation, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def inspection_of(loop: For, has_all_extents: Set[str], sizes: Set[str], must_pay: bool) -> Inspection:
+    """Return the inspectors of the arrays that a loop stores into. With `must_pay`, a costly one gives up at once."""
+    stores = (s.target for s in statements_in(loop.body) if isinstance(s, (Assign, Atomic)))
+    arrays = dict.fromkeys(s.buffer for s in stores if isinstance(s, Load) and s.buffer.name in loop.inspected)
+    statements: list[Statement] = []
+    verdicts: list[Value] = []
+    allocations = []
+    for array in arrays:
+        verdict = Var(f"{array.name}'{loop.name}'is_unshared", BOOL)
+        inspector = _Inspector(loop, array, verdict)
+        if not inspector.axes:
+            return Inspection()
+        may_mark = array.name in has_all_extents and variables(*array.shape) <= sizes
+        allocations += [Allocation(inspector.marks)] * may_mark
+        statements += [Let(verdict, const(False, BOOL)), *inspector.statements(may_mark, must_pay)]
+        verdicts.append(verdict)
+    pays = " pays, and" * must_pay
+    notes = (
+        f"{loop.name} is parallel if a test in front of it{pays} finds no element of {a.name} shared" for a in arrays
+    )
+    return Inspection(tuple(statements), _op("and", *verdicts or [const(True, BOOL)]), tuple(allocations), tuple(notes))
+
+
 class _Placement:
     def __init__(self, program: Program, has_all_extents: Set[str]) -> None:
         self.program, self.has_all_extents = program, has_all_extents
         self.allocations: dict[str, Allocation] = {}
         self.notes: dict[str, None] = {}
-        self.count = 0
 
-    def inspected(self, loop: For) -> tuple[list[Statement], For]:
-        """Return the inspectors of a loop, and the loop as it runs after them."""
-        stores = (s.target for s in statements_in(loop.body) if isinstance(s, (Assign, Atomic)))
-        arrays = dict.fromkeys(
-            store.buffer for store in stores if isinstance(store, Load) and store.buffer.name in loop.inspected
+    def inspected(self, loop: For) -> tuple[Sequence[Statement], For]:
+        """Return the inspectors of a group loop, and the loop as it runs after them."""
+        if not loop.inspected:
+            return (), loop
+        found = inspection_of(loop, self.has_all_extents, self.program.integers, must_pay=True)
+        self.allocations |= {allocation.buffer.name: allocation for allocation in found.allocations}
+        self.notes |= dict.fromkeys(found.notes)
+        return found.statements, replace(
+            loop, is_parallel_if=found.verdict, tag=loop.tag if found.verdict else SEQUENTIAL
         )
-        tests: list[Statement] = []
-        verdicts: list[Value] = []
-        for array in arrays:
-            self.count += 1
-            verdict = Var(f"{array.name}'is_unshared{self.count - 1 or ''}", BOOL)
-            inspector = _Inspector(loop, array, verdict)
-            if not inspector.axes:
-                return [], replace(loop, tag=SEQUENTIAL)
-            may_mark = array.name in self.has_all_extents and variables(*array.shape) <= self.program.integers
-            if may_mark:
-                self.allocations[inspector.marks.name] = Allocation(inspector.marks)
-            tests += [Let(verdict, const(False, BOOL)), *inspector.statements(may_mark)]
-            verdicts.append(verdict)
-            self.notes[
-                f"{loop.name} runs on threads if a test in front of it pays, "
-                f"and shows that its iterations share no element of {array.name}"
-            ] = None
-        return tests, replace(loop, is_parallel_if=_op("and", *verdicts) if verdicts else None)
 
-    def block(self, body: Iterable[Statement], movable: list[list[Statement]] | None = None) -> Iterator[Statement]:
-        """Add inspectors to some statements. `movable` collects those that stand directly among them."""
+    def block(self, body: Iterable[Statement]) -> Iterator[Statement]:
         for statement in body:
             if isinstance(statement, For) and statement.tag.kind is TagKind.GROUP:
                 tests, loop = self.inspected(replace(statement, body=map_statements(statement.body, _in_order)))
-                if movable is not None:
-                    movable.append(tests)
-                yield from (*tests, loop)
+                yield CompoundStatement((*tests, loop)) if tests else loop
             elif isinstance(statement, For):
                 yield from self.outside_if_invariant(statement)
             elif isinstance(statement, If):
@@ -327,15 +344,25 @@ class _Placement:
 
     def outside_if_invariant(self, loop: For) -> Sequence[Statement]:
         """Move the inspectors out of a loop, such as one over time steps, that leaves their indices alone."""
-        inside: list[list[Statement]] = []
-        body = tuple(self.block(loop.body, inside))
-        may_be_left = any(isinstance(each, If) and Break() in each.body for each in loop.body)
-        changed = changed_in([loop])
-        moved = [s for tests in inside if changed.isdisjoint(names_used(tests) - changed_in(tests)) for s in tests]
-        if may_be_left or not moved:
-            return [replace(loop, body=body)]
-        rest = tuple(statement for statement in body if not any(statement is each for each in moved))
-        return guarded(compare(loop.first, "<=", loop.last), (*moved, replace(loop, body=rest)))
+        changed, may_be_left = changed_in([loop]), any(map(exit_test, loop.body))
+        moved: list[Statement] = []
+        body: list[Statement] = []
+        for statement in self.block(loop.body):
+            *tests, last = (
+                statement.body if isinstance(statement, CompoundStatement) and statement.body else [statement]
+            )
+            is_invariant = changed.isdisjoint(names_used(tests) - changed_in(tests))
+            is_new = _verdicts(tests).isdisjoint(_verdicts(moved))
+            if isinstance(last, For) and last.is_parallel_if and is_invariant and is_new and not may_be_left:
+                moved, statement = [*moved, *tests], last
+            body.append(statement)
+        if not moved:
+            return [replace(loop, body=tuple(body))]
+        return scoped(guarded(compare(loop.first, "<=", loop.last), (*moved, replace(loop, body=tuple(body)))))
+
+
+def _verdicts(tests: Iterable[Statement]) -> set[str]:
+    return {statement.target.name for statement in tests if isinstance(statement, Let)}
 
 
 def _in_order(loop: Statement) -> Iterable[Statement]:

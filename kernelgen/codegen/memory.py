@@ -109,6 +109,11 @@ class Memory:
         fault = IndexFault(f"{what} is out of bounds", self.place, array=name, axis=axis - hidden, shape=shape)
         return index_check(value, Index(extent), fault)
 
+    @property
+    def with_all_extents(self) -> set[str]:
+        """The buffers whose shapes the program is told."""
+        return self.buffers.keys() - {name for name, _ in self.checking.unknown}
+
     @functools.cached_property
     def data_bounded_loops(self) -> frozenset[str]:
         """The loops that have no bound but one that is read from data."""

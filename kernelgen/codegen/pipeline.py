@@ -19,6 +19,7 @@ from kernelgen.analysis.types import infer_types, type_of
 from kernelgen.codegen.check_exits import add_exits
 from kernelgen.codegen.check_hoisting import hoist_checks
 from kernelgen.codegen.checks import Checking, check_notes, guard_empty_arrays, number_checks, without_checks
+from kernelgen.codegen.device_inspectors import DeviceInspector, device_inspectors
 from kernelgen.codegen.device_loops import DeviceLoopGenerator, can_read_data_bounds
 from kernelgen.codegen.inspectors import add_inspectors
 from kernelgen.codegen.long_sums import block_long_sums, sum_accumulators
@@ -99,11 +100,6 @@ def arrange(plan: Plan, machine: Machine, types: Mapping[str, NumType] | None) -
 
     Without `types`, the steps that need them are skipped.
     """
-    if machine.is_device and plan.unproven:
-        raise IllegalTransformError(
-            f"on a device, nothing tests the data that keeps these iterations of kernel {plan.kernel.name!r} apart\n"
-            f"{plan.unproven}\nIf they share no element, say so with assume_independent."
-        )
     if types:
         plan = accumulate_in_place(plan, types, machine.is_device)
     if machine.is_device:
@@ -163,11 +159,26 @@ def _cpu_statements(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], 
     return LoopGenerator(plan, memory, declarations).generate(), allocations
 
 
-def _device_statements(plan: Plan, memory: Memory, machine: Machine) -> tuple[tuple[Statement, ...], list[Allocation]]:
+def _device_statements(
+    plan: Plan, memory: Memory, machine: Machine, inspectors: Mapping[str, DeviceInspector]
+) -> tuple[tuple[Statement, ...], list[Allocation]]:
     """Return the statements for a device, and the allocations of the temporaries in global memory."""
-    body = DeviceLoopGenerator(plan, memory, machine.loops_over_lanes).generate()
+    body = DeviceLoopGenerator(plan, memory, machine.loops_over_lanes, inspectors).generate()
     in_global = (name for name, storage in memory.storage.items() if storage.space is AddressSpace.GLOBAL)
-    return body, [Allocation(memory.buffers[name]) for name in in_global]
+    for_inspectors = (allocation for inspector in inspectors.values() for allocation in inspector.allocations)
+    return body, [*(Allocation(memory.buffers[name]) for name in in_global), *for_inspectors]
+
+
+def _inspectors(
+    checked: Plan, arranged: Plan, memory: Memory, arrays: Sequence[ArrayArgument]
+) -> dict[str, DeviceInspector]:
+    """Return the inspectors for a device. They are cut from the scalar code that a CPU would run."""
+    if not checked.unproven:
+        return {}
+    scalar = Memory(
+        checked.kernel, arrays, host_storage(checked.kernel, Order(checked.tree)), memory.types, memory.checking
+    )
+    return device_inspectors(arranged, _cpu_statements(checked, scalar)[0], memory.with_all_extents)
 
 
 def _subroutines(called: Iterable[object]) -> tuple[Program, ...]:
@@ -192,15 +203,17 @@ def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: 
         with timed("with_run_time_checks"):
             plan, types = with_run_time_checks(plan, types, machine.is_device)
         with timed("arrange"):
-            plan, storage = arrange(plan, machine, types)
+            checked, (plan, storage) = plan, arrange(plan, machine, types)
         with timed("generate_loops"):
             arrays = [arg for arg in args if isinstance(arg, ArrayArgument)]
             memory = Memory(plan.kernel, arrays, storage, types, checking)
+            inspectors = _inspectors(checked, plan, memory, arrays) if machine.is_device else {}
             if machine.is_device:
-                body, allocations = _device_statements(plan, memory, machine)
+                body, allocations = _device_statements(plan, memory, machine, inspectors)
             else:
                 body, allocations = _cpu_statements(plan, memory)
     program = number_checks(_assemble(kernel, args, memory, body, allocations))
+    program = replace(program, notes=tuple(note for inspector in inspectors.values() for note in inspector.notes))
     if program.checks and not checking.has_status:
         # The caller could not be told of a fault.
         dropped = [f"whether {fault.summary()}" for fault in program.checks]
@@ -266,11 +279,10 @@ def _verify(program: Program, after_pass: str) -> None:
 
 def _optimised(program: Program, machine: Machine, memory: Memory) -> Program:
     """Run the passes on the statement tree, in order."""
-    has_all_extents = memory.buffers.keys() - {name for name, _ in memory.checking.unknown}
     passes: dict[str, Callable[[Program], Program]] = {
         # First, while each array is accessed as it was written.
-        "add_inspectors": functools.partial(add_inspectors, has_all_extents=has_all_extents),
-        "privatise_updates": functools.partial(privatise_updates, has_all_extents=has_all_extents),
+        "add_inspectors": functools.partial(add_inspectors, has_all_extents=memory.with_all_extents),
+        "privatise_updates": functools.partial(privatise_updates, has_all_extents=memory.with_all_extents),
         # Before vectorize, which can then load neighbouring elements as one vector.
         "hoist_checks": functools.partial(hoist_checks, is_device=machine.is_device),
         # After hoist_checks, so that only the checks that are left get guards.

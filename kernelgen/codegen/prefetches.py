@@ -31,14 +31,19 @@ from kernelgen.codegen.nodes import (
     scoped,
     statements_in,
     subvalues,
+    values_in,
 )
 from kernelgen.codegen.vectors.memory import memory_step
+from kernelgen.ir.expr import substitute
 from kernelgen.ir.linear import add, compare, difference, multiply
 
 _MOST_PREFETCHES = 16
 # A loop that covers this many prefetch distances prefetches its own elements. A shorter one prefetches those that
 # it will load in the next iteration of the loop around it.
 _LONG_RUN = 4
+_RECORD_LOADS = ("load_every", "load_every re", "load_every im")
+# In bytes.
+_CACHE_LINE, _LARGEST_RECORD = 64, 1024
 
 
 def _vector_loads(body: Iterable[Statement]) -> Iterator[Load]:
@@ -108,6 +113,31 @@ def _forward_steps(loop: For, can_prefetch: Callable[[Buffer], bool]) -> dict[Lo
     return steps
 
 
+def _record_prefetches(loop: For, program: Program) -> Iterator[Prefetch]:
+    """Yield prefetches for a vector loop whose lanes each read a record, such as a small matrix, element by element.
+
+    The lanes take turns in memory, and a core's prefetcher sees no stream in that.
+    """
+    inner = dict.fromkeys((each.name for each in statements_in(loop.body) if isinstance(each, For)), 0)
+    starts: dict[Buffer, tuple[Load, int]] = {}
+    for value in values_in(loop.body):
+        first = operands(value.args[0])[0] if isinstance(value, Op) and value.name in _RECORD_LOADS else None
+        if not isinstance(first, Load) or first.buffer not in program.arguments:
+            continue
+        if all(isinstance(axis, Index) for axis in first.index) and isinstance(
+            step := memory_step(first, loop.name), int
+        ):
+            start = Load(
+                first.buffer, tuple(Index(substitute(index_expr(a), inner)) for a in first.index), first.buffer.dtype
+            )
+            if declared_in(loop.body).isdisjoint(names_in(start)):
+                starts.setdefault(first.buffer, (start, step))
+    for buffer, (start, step) in starts.items():
+        if 0 < step * buffer.dtype.itemsize <= _LARGEST_RECORD:
+            covered, line = step * loop.step, max(1, _CACHE_LINE // buffer.dtype.itemsize)
+            yield from (Prefetch(start, 2 * covered + k, level=1) for k in range(0, covered, line))
+
+
 def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iterable[Statement]:
     """Return an innermost loop with prefetches at the top of its body. `around` are the loops that enclose it."""
     shared = {allocation.buffer for allocation in program.allocations if not allocation.per_thread}
@@ -142,10 +172,12 @@ def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iter
 
 
 def add_prefetches(program: Program) -> Program:
-    """Prefetch for the vector loads of each innermost loop, unless the option `prefetch_distance` is 0."""
+    """Prefetch records, and the vector loads of each innermost loop, unless the option `prefetch_distance` is 0."""
 
     def visit(body: Iterable[Statement], around: tuple[For, ...]) -> Iterator[Statement]:
         for statement in body:
+            if isinstance(statement, For) and statement.step > 1:
+                statement = replace(statement, body=(*_record_prefetches(statement, program), *statement.body))
             if isinstance(statement, For) and not any(isinstance(s, For) for s in statements_in(statement.body)):
                 yield from _with_prefetches(statement, around, program)
             elif isinstance(statement, If):

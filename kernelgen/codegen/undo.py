@@ -55,7 +55,8 @@ class _Slabs:
 
 def _slabs(values: Iterable[tuple[Expr, Region]], loop: str) -> _Slabs | None:
     """Return the slabs that hold some expressions, each on its domain, if there are such."""
-    lengths, offsets = set(), set()
+    lengths: set[int | None] = set()
+    offsets: set[int | None] = set()
     for value, domain in values:
         lengths.add(length := step_along(value, loop))
         offset = difference(value, multiply(length or 0, p.Variable(loop)))

@@ -164,7 +164,7 @@ class Version:
 
         if not any(tag.kind in (TagKind.GROUP, TagKind.LANE) for tag in kernel.iname_tags.values()):
             if not (self._is_race_free or any(step.name == "assume_independent" for step in kernel.history)):
-                check_races(lowered, may_inspect=self.target == "c")
+                check_races(lowered)
             parallel, is_device = self.version_options.settings.parallel, self.target in ("opencl", "cuda")
             if self.hints is not None and not (is_device and parallel is False):
                 automatic = schedule_automatically(kernel, lowered, self.target, self.hints, parallel)

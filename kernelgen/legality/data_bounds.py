@@ -113,7 +113,7 @@ class DataBounds:
                 raise Violation(
                     f"  {self.kernel.shown(instruction)}\nLoop {loop.name!r} is bounded by data that cannot be read "
                     "in front of it. It must stay inside the loops that this data depends on, and on a device it "
-                    "can be neither a group loop nor around one."
+                    "cannot be around a group loop."
                 )
         self.domains[instruction.id], self.predicates[instruction.id] = domain, tuple(pending)
 

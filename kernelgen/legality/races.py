@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -29,19 +30,19 @@ class Race:
 def racing_pairs(kernel: KernelIR, refs: Sequence[Ref], loop: str, outer: Sequence[str]) -> list[tuple[Ref, Ref]]:
     """Return the ordered pairs that race in a loop, those that would make the clearest message first."""
     pairs = carried_conflicts(
-        distinct(refs), [loop], outer, kernel.assumed, lambda *pair: may_swap(kernel, *pair, [loop])
+        distinct(refs), [loop], outer, kernel.assumed, functools.partial(may_swap, kernel, loops=[loop])
     )
     # A read after a write comes first: a value that does not arrive is easier to understand than an overwritten one.
     return sorted(pairs, key=lambda pair: (not pair[0].is_write, pair[1].is_write))
 
 
 def find_race_as_written(
-    kernel: KernelIR, loops: Collection[str], is_exempt: Callable[[str, Ref], bool], may_inspect: bool = False
+    kernel: KernelIR, loops: Collection[str], is_exempt: Callable[[str, Ref], bool]
 ) -> Race | None:
     """Return a race in one of these loops of a kernel without a schedule, if there is one.
 
-    `is_exempt(loop, ref)` picks the references that are not judged in a loop. With `may_inspect`, neither are the
-    conflicts that an inspector can rule out.
+    `is_exempt(loop, ref)` picks the references that are not judged in a loop. Neither are the conflicts
+    that an inspector can rule out.
     """
     index = RefIndex.of(kernel)
     for loop in loops_in(tree_as_listed(kernel.instructions)):
@@ -51,7 +52,7 @@ def find_race_as_written(
         outer = around[: around.index(loop.name)]
         refs = [ref for ref in index.under(loop) if not is_exempt(loop.name, ref)]
         for first, second in racing_pairs(kernel, refs, loop.name, outer):
-            if may_inspect and can_inspect(kernel, loop.instructions, loop.name, first, second):
+            if can_inspect(kernel, loop.instructions, loop.name, first, second):
                 continue
             # The pairs of iterations in which `first` is the earlier one.
             region = conflict_region(first, second) & same(outer) & precedes([loop.name], False) & kernel.assumed

@@ -19,6 +19,7 @@ from kernelgen.target.simd_memory import (
     address,
     define_any_lane,
     define_vector_helper,
+    gathered_parts_body,
     interleaving_body,
     lanes_to_alignment,
     strided_load_body,
@@ -107,7 +108,10 @@ def _define_operation(printer: CPrinter, op: Op) -> str:
         case "load_every":
             body = "$V v = {0};\n$each\n  if (mask[k]) v[k] = p[k * step];\nreturn v;"
             return define("const $T *p, int64_t step, $M mask", body, "load_every_if")
-        case "gather":
+        case "load_every re" | "load_every im":
+            body = gathered_parts_body(printer, dtype, [f"{k} * step" for k in range(lanes)], name[-2:])
+            return define("const $T *p, int64_t step", body, name.replace(" ", "_"))
+        case "gather" | "gather re" | "gather im":
             return _define_gather(printer, op)
     if name in VECTOR_MATH and dtype.kind == "f":
         return define_math_function(printer, op, functools.partial(_define_operation, printer))
@@ -134,11 +138,14 @@ return ($V)__builtin_ia32_{builtin}((bits)b, (bits)a, (bits)mask);
 
 
 def _define_gather(printer: CPrinter, op: Op) -> str:
-    """Define a load of one element for each lane. Under a mask, the idle lanes load element 0, which needs no branch."""
+    """Define a load of one element for each lane. Under a mask the idle lanes load element 0, so it has no branch."""
     dtype, lanes, index_dtype = op.dtype, op.lanes, op.args[1].dtype
-    stem, indices = f"gather_by_{type_suffix(index_dtype)}", printer.type(index_dtype, lanes)
+    stem, indices = f"{op.name.replace(' ', '_')}_by_{type_suffix(index_dtype)}", printer.type(index_dtype, lanes)
     parameters = f"const $T *p, {indices} index, int64_t step"
-    body = f"return ($V){{{_each_lane('p[(int64_t)index[{}] * step]', lanes)}}};"
+    offsets = [f"(int64_t)index[{k}] * step" for k in range(lanes)]
+    body = f"return ($V){{{', '.join(f'p[{offset}]' for offset in offsets)}}};"
+    if op.name != "gather":
+        body = gathered_parts_body(printer, dtype, offsets, op.name[-2:])
     name = define_vector_helper(printer, stem, dtype, lanes, "$V", parameters, body)
     if len(op.args) == 3:
         return name

@@ -29,7 +29,7 @@ def converted(printer: Printer, text: str, source: DType, target: DType, lanes: 
     vector = printer.type(target, lanes)
     if source.kind == "f" and (target == INT64 or converts_through_int64(source, target)):
         body = _float_to_integer(printer, source, target, lanes)
-    elif (source, target) == (INT64, np.float64):
+    elif (source, target) == (INT64, np.dtype(np.float64)):
         body = _int64_to_float64(printer, lanes)
     elif source.itemsize < target.itemsize:
         body = f"return ($V){{{', '.join(f'v[{k}]' for k in range(lanes))}}};"

@@ -91,6 +91,26 @@ return ($V){{{", ".join(elements)}}};
 #endif"""
 
 
+def gathered_parts_body(printer: Printer, dtype: DType, offsets: Sequence[str], part: str) -> str:
+    """Return a body that gives one part of the complex numbers at some offsets from `p`, by loading them whole."""
+    lanes, place, load = len(offsets), PARTS.index(part), _define_load(printer, dtype, 2)
+
+    def joined(pairs: Sequence[str]) -> str:
+        if len(pairs) == 1:
+            return f"{load}(p + {pairs[0]})"
+        halves = joined(pairs[: len(pairs) // 2]), joined(pairs[len(pairs) // 2 :])
+        return f"__builtin_shufflevector({', '.join((*halves, *map(str, range(2 * len(pairs)))))})"
+
+    picks = (k - k % 2 + place + lanes * (k % 2) for k in range(lanes))
+    return f"""#if __has_builtin(__builtin_shufflevector)
+const $V even = {joined(offsets[::2])};
+const $V odd = {joined(offsets[1::2])};
+return __builtin_shufflevector(even, odd, {", ".join(map(str, picks))});
+#else
+return ($V){{{", ".join(f"p[{offset} + {place}]" for offset in offsets)}}};
+#endif"""
+
+
 def interleaving_body(lanes: int, count: int, position: int) -> str:
     """Return a body that gives one vector of the sequence v0[0], v1[0], ..., v0[1], v1[1], ... of `count` vectors."""
     sources = [divmod(position * lanes + k, count) for k in range(lanes)]

@@ -191,7 +191,7 @@ def set_options(kernel: KernelIR, /, *switches: Names | Options | Mapping[str, o
     thread_threshold  on the CPU, a `g` loop with fewer operations than about this runs on one thread (0)
     stream_threshold  on x86-64, `vec` loops write an output of more bytes than this past the caches (0: never)
     prefetch_distance  on the CPU, `vec` loops ask for their arguments about this many bytes ahead (0: not)
-    reproducible    on the CPU, atomic updates always go to private copies, which give the same bits on every run (False)
+    reproducible    on the CPU, atomic updates always go to private copies, for the same bits on every run (False)
     check_bounds    check the indices and values that are not proven (on); True adds emitted arguments for that
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
     build_options   more flags for the target's compiler

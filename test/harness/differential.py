@@ -1,13 +1,14 @@
 """The search for wrong results: random kernels under random schedules, on every way of running them.
 
-    python test/harness/differential.py FIRST_SEED STOP [c] [sanitized] [opencl] [cuda] [--gpu] [--asan]
+    python test/harness/differential.py FIRST_SEED STOP [c] [sanitized] [opencl] [cuda] [--gpu] [--asan] [--scatters]
 
 Each case takes the next of the ways in turn. What is accepted must compile, equal the interpreter's result, and have no
 race on physical addresses (physical.py). What is refused must have a true witness. The last verdict must be the same
 without the check's shortcuts (shortcuts.py).
 
-Of six cases, two have indices that may be out of bounds, and must fail exactly when the interpreter does. One gets
-bugs planted in it (random_bugs.py), and the check must refuse each that changes the result.
+Of seven cases, two have indices that may be out of bounds, and must fail exactly when the interpreter does. One gets
+bugs planted in it (random_bugs.py), and the check must refuse each that changes the result. One is
+full of index arrays, with and without repeats; `--scatters` makes all cases so.
 
 With OCLGRIND_LOG set, a case also fails if Oclgrind reports a fault in that file.
 CUDA runs on the CPU, unless `--gpu` is given. The way `sanitized` runs emitted C; `--asan` also puts the way `c`, and
@@ -33,12 +34,13 @@ import numpy as np
 from physical import TooLong, run_watched, scalar_program
 from random_bugs import with_random_bug
 from random_faults import sanitizing_environment
-from random_kernels import arguments, random_indexing_kernel, random_kernel, spoil
+from random_kernels import arguments, random_indexing_kernel, random_kernel, random_scattering_kernel, spoil
 from random_schedules import USUAL_SIZE, random_step
 from shortcuts import assert_same_verdict
 from witnesses import verdict_on
 
 import kernelgen as kg
+from kernelgen.legality.verdict import legal_plan
 from kernelgen.legality.violations import Mismatch
 from kernelgen.tools.offline.exports import Export
 from kernelgen.tools.offline.loading import Definition
@@ -220,6 +222,21 @@ def try_case(rng, way, counts):
     return outcome
 
 
+@mock.patch.object(Mismatch, "__init__", _fail_on_mismatch)
+def try_scatters(rng, way, counts):
+    """Like `try_case`, for a kernel full of index arrays. Each loop in turn is offered a parallel tag."""
+    written = knl = random_scattering_kernel(rng)
+    if rng.random() < 0.25:
+        knl = kg.auto_schedule(written, target_of(way), {"n": 3000}, budget=600)
+    else:
+        for loop in sorted(written.all_inames()):
+            with contextlib.suppress(kg.KernelgenError):
+                kg.check(candidate := kg.tag_inames(knl, {loop: rng.choice(["g.0", "g.0", "simd"])}), target_of(way))
+                knl = candidate
+    counts["with inspectors"] += bool(legal_plan(knl.ir).unproven)
+    return judge(written, knl, way, counts, rng.randrange(1000))
+
+
 def _fails(function, values):
     try:
         function(**values)
@@ -294,7 +311,7 @@ def oclgrind_findings(log):
     return [entry for entry in entries if not re.match(STATUS_POLL, entry)]
 
 
-ATTEMPTS = (try_case, try_bad_indices, try_case, try_bad_indices, try_case, try_bugs)
+ATTEMPTS = (try_case, try_bad_indices, try_case, try_bad_indices, try_case, try_bugs, try_scatters)
 
 
 def search(seeds, ways):
@@ -320,6 +337,9 @@ if __name__ == "__main__":
     if "--asan" in sys.argv:
         sys.argv.remove("--asan")
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | sanitizing_environment())
+    if "--scatters" in sys.argv:
+        sys.argv.remove("--scatters")
+        ATTEMPTS = (try_scatters,)
     if "--gpu" in sys.argv:
         sys.argv.remove("--gpu")
     else:

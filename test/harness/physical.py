@@ -164,7 +164,12 @@ class Machine:
                 raise NotImplementedError(statement)
 
     def loop(self, loop, scope, thread):
-        is_parallel = not self.is_device and loop.tag.kind in ("g", "vec")
+        is_parallel = not self.is_device and loop.tag.kind in ("g", "vec", "simd")
+        if loop.is_parallel_if is not None:
+            is_parallel = self.value(loop.is_parallel_if, scope, thread[0])
+        if loop.accumulators:
+            # Each lane has its own copy of those.
+            is_parallel = False
         kind, run = loop.tag.kind if is_parallel else "independent" * loop.is_independent, next(self.runs)
         for position in range(formula(loop.first)(scope), formula(loop.last)(scope) + 1, loop.step):
             own = [(*thread[0], (kind, run, position, (0, 0)))] if kind else thread
@@ -212,6 +217,7 @@ def scalar_program(knl, target):
         pipeline,
         vectorize=lambda program, **_: program,
         keep_in_registers=lambda program, **_: program,
+        privatise_updates=lambda program, **_: program,
         add_prefetches=lambda program: program,
     ):
         unchecked = knl.ir.edited(lambda form: replace(form, options=replace(form.options, check_bounds=False)))

@@ -176,6 +176,23 @@ class IndexWriter(FeatureWriter):
         self.open_loops = around
 
 
+class ScatterWriter(FeatureWriter):
+    """Mostly indices and bounds from data, so that only the data can show a loop to be parallel."""
+
+    def index(self, loop):
+        return f"at[{loop}]" if loop and self.rng.random() < 0.45 else super().index(loop)
+
+    def value(self, loops, scalars, depth=2):
+        if depth == 2 and self.rng.random() < 0.6:
+            # It reads nothing that is written.
+            return f"({self.access('x', loops)} {self.rng.choice('+-*')} {self.access('y', loops)})"
+        return super().value(loops, scalars, depth)
+
+
+def random_scattering_kernel(rng):
+    return kernel_by(ScatterWriter(rng, "features"), rng.choices(INDEX_DTYPES, k=2))
+
+
 def random_kernel(rng):
     kind = rng.choice(["signed"] * 3 + ["unsigned"] * 2 + ["features"] * 3 + ["floats"] * 2)
     return kernel_by((FeatureWriter if kind == "features" else Writer)(rng, kind), ("int64", "int64"))
@@ -220,6 +237,11 @@ def arguments(knl, n, seed):
         low, high = {"at": (0, eval(EXTENT)), "ends": (0, n + 1)}.get(arg.name, (-9, 10))
         shape = [formula(extent)({"n": n}) for extent in arg.shape]
         values[arg.name] = generator.integers(low, high, shape).astype(arg.dtype.numpy_dtype)
+        # Half the time the indices have no repeats, and the bounds ascend.
+        if arg.name == "at" and len(shape) == 1 and (seed + n) % 2:
+            values["at"][...] = generator.permutation(high) if seed % 3 else np.arange(high)
+        if arg.name == "ends" and (seed + n) % 4 < 2:
+            values["ends"].sort()
     return values
 
 

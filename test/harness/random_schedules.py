@@ -9,7 +9,7 @@ from kernelgen.ir.expr import variables
 
 # The size that every assumption allows.
 USUAL_SIZE = 7
-TAGS = ["g.0", "g.0", "g.1", "l.0", "l.0", "l.1", "vec", "vec", "ilp", "unr"]
+TAGS = ["g.0", "g.0", "g.1", "l.0", "l.0", "l.1", "vec", "vec", "simd", "simd", "ilp", "unr"]
 
 
 class Picks:
@@ -120,6 +120,7 @@ DECLARATIONS = [
     ("add_inames_to_insn", 1, lambda k, p: kg.add_inames_to_insn(k, p.far, p.own)),
     ("remove_inames_from_insn", 1, lambda k, p: kg.remove_inames_from_insn(k, frozenset([p.loop]), p.own)),
     ("map_instructions", 1, lambda k, p: kg.map_instructions(k, p.own, _with_true_predicate)),
+    ("make_atomic", 2, lambda k, p: kg.tag_inames(kg.make_atomic(k, p.own), {p.loop: p.any(["g.0", "simd"])})),
     ("add_dependency", 1, lambda k, p: kg.add_dependency(k, p.own, p.other)),
     ("set_instruction_priority", 1, lambda k, p: kg.set_instruction_priority(k, p.own, 3)),
     ("remove_instructions", 1, lambda k, p: kg.remove_instructions(k, {p.id})),

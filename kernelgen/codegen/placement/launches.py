@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from kernelgen.analysis.conflicts import carried_conflicts, commute
-from kernelgen.analysis.tree import Launch, LoopNode, Node, is_endless, loops_in
+from kernelgen.analysis.tree import Launch, LoopNode, Node, instructions_in, is_endless, loops_in
+from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
 from kernelgen.legality.distribution import RefIndex, wrap
@@ -56,7 +57,11 @@ def form_launches(kernel: KernelIR, tree: Sequence[Node]) -> tuple[Node, ...]:
         """Return a sequential loop around launches. Move it into a single launch if no groups conflict across it."""
         if len(body) == 1 and isinstance(body[0], Launch):
             groups, inside = group_loops(kernel, body[0])
-            if not any(carried_conflicts(refs.under(*inside), groups, host_loops, kernel.assumed, commute)):
+            bounds = (variables(test) for i in instructions_in(inside) for test in i.predicates if data_in(test))
+            has_data_bounds = any(not names.isdisjoint(groups) for names in bounds if loop in names)
+            if not has_data_bounds and not any(
+                carried_conflicts(refs.under(*inside), groups, host_loops, kernel.assumed, commute)
+            ):
                 return Launch((wrap((*groups, loop), inside),))
         return LoopNode(loop, body)
 

@@ -275,7 +275,11 @@ class _Splitter:
         return Parts(*results)
 
     def block(self, body: Iterable[Statement]) -> tuple[Statement, ...]:
-        return self.collected(lambda: [self.statement(statement) for statement in body])
+        def add_all() -> None:
+            for statement in body:
+                self.statement(statement)
+
+        return self.collected(add_all)
 
     def statement(self, statement: Statement) -> None:
         match statement:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 
 from kernelgen.codegen.nodes import (
     BOOL,
@@ -126,9 +126,7 @@ def _threaded(loop: Statement) -> Iterable[Statement]:
     body = tuple(_Threader(loop, tests).block(rest, facts))
 
     # A test stays in the loop if a path that goes on may still change it.
-    is_leaving = (
-        isinstance(s, If) and exit_test(after) == s.condition for s, after in zip(body, body[1:], strict=False)
-    )
+    is_leaving = (isinstance(s, If) and exit_test(after) == s.condition for s, after in pairwise(body))
     staying = [s for s, leaves in zip(body, (*is_leaving, False), strict=False) if not leaves]
     changing = changed_in(staying) | declared_in(body) | {loop.name}
     inside = [each for each, test in zip(top, tests, strict=True) if not changing.isdisjoint(names_in(test))]

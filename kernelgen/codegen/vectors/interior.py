@@ -6,7 +6,7 @@ The interior then loads whole vectors. The borders run as scalar code.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -35,7 +35,14 @@ from kernelgen.ir.tags import SEQUENTIAL
 
 # A shorter period is a pattern within the loop, such as `j % 2`, and no border.
 SHORTEST_PERIOD = 64
-_NODES = {"+": p.Sum, "*": p.Product, "min": p.Min, "max": p.Max, "and": p.LogicalAnd, "or": p.LogicalOr}
+_NODES: dict[str, Callable[[tuple[Expr, ...]], Expr]] = {
+    "+": p.Sum,
+    "*": p.Product,
+    "min": p.Min,
+    "max": p.Max,
+    "and": p.LogicalAnd,
+    "or": p.LogicalOr,
+}
 
 
 class _Interior:

@@ -101,7 +101,7 @@ def _waits_for_a_recurrence(body: Sequence[Statement]) -> bool:
         local = declared_in(loop.body)
         if any(isinstance(target, Var) and target.lanes > 1 and target.name not in local for target in targets):
             operations = [value.name for value in values_in(loop.body) if isinstance(value, Op)]
-            return len(operations) < _MOST_OPERATIONS_INTERLEAVED and "gather" not in operations
+            return len(operations) < _MOST_OPERATIONS_INTERLEAVED and not any("gather" in name for name in operations)
     return False
 
 
@@ -232,7 +232,7 @@ class _CpuLowering:
     def _vectors(
         self, loop: For, written: For, accumulators: Sequence[LaneAccumulator], notes: list[str], where: str
     ) -> Sequence[Statement]:
-        invariants, loop = preparation.without_invariants(preparation.with_shared_calls(loop))
+        invariants, loop = preparation.without_invariants(preparation.with_shared_values(loop))
         own = {variable.name for each in accumulators for variable in _real_variables(each)}
         sums = {each.variable.name for each in accumulators if each.operation == "+"}
         divergence = Divergence(loop, own)

@@ -23,6 +23,7 @@ from kernelgen.codegen.nodes import (
     name_of,
     names_in,
 )
+from kernelgen.codegen.vectors.complex_parts import PARTS
 from kernelgen.codegen.vectors.values import BYTE, Masks, ValueVectorizer, is_proven_in_bounds
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add, difference, multiply, step_along
@@ -85,17 +86,23 @@ class MemoryVectorizer(ValueVectorizer):
             return whole if step == 1 else self.reversed(whole)
         unit = load.buffer.dtype.itemsize // load.dtype.itemsize
         last_operands = (mask,) if mask else ()
+        # Both parts of a complex number come in one load, which the C compiler shares if both name the same address.
+        part = f" {load.fields[0]}" if load.fields and load.dtype.itemsize == 8 and (not mask or step is None) else ""
+        whole = replace(load, fields=PARTS[:1]) if part else load
         if step is not None:
-            step, first = multiply(step, unit), Op("address", (replace(load, index=index),), load.dtype)
+            step = multiply(step, unit)
             if step in SHORT_STEPS and not mask and self.lanes >= 4:
-                return self.op(f"load_every_{step}", load.dtype, first)
+                return self.op(
+                    f"load_every_{step}", load.dtype, Op("address", (replace(load, index=index),), load.dtype)
+                )
             if step not in SHORT_STEPS:
                 self.lane_by_lane.add(f"loads of {load.buffer.name}")
-            return self.op("load_every", load.dtype, first, Index(step), *last_operands)
+            first = Op("address", (replace(whole, index=index),), load.dtype)
+            return self.op(f"load_every{part}", load.dtype, first, Index(step), *last_operands)
 
         self.lane_by_lane.add(f"loads of {load.buffer.name}")
         moving = [pair for pair in zip(load.index, load.buffer.strides, strict=True) if self.varies(pair[0])]
-        start = replace(load, index=tuple(Index(0) if self.varies(axis) else axis for axis in index))
+        start = replace(whole, index=tuple(Index(0) if self.varies(axis) else axis for axis in index))
         if len(moving) == 1:
             offsets, stride = self.vector(moving[0][0], masks), moving[0][1]
         else:
@@ -103,7 +110,7 @@ class MemoryVectorizer(ValueVectorizer):
             scaled = (axis if stride == 1 else Op("*", (axis, Index(stride)), INT64) for axis, stride in wide)
             offsets, stride = self.vector(Op("+", tuple(scaled), INT64), masks), 1
         address = Op("address", (start,), load.dtype)
-        return self.op("gather", load.dtype, address, offsets, Index(multiply(stride, unit)), *last_operands)
+        return self.op(f"gather{part}", load.dtype, address, offsets, Index(multiply(stride, unit)), *last_operands)
 
     def stored_vector(self, value: Value, masks: Masks) -> Value:
         """Vectorise a value as memory holds it, where a truth value is a byte."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.checks import has_checks
+from kernelgen.codegen.checks import INDEX_CHECKS, has_checks
 from kernelgen.codegen.nodes import (
     BOOL,
     FOREIGN,
@@ -83,22 +83,28 @@ def with_unrolled_inner_loops(loop: For) -> For:
     return replace(loop, body=map_statements(loop.body, edit))
 
 
-def with_shared_calls(loop: For) -> For:
-    """Compute each call of a math function once where a block repeats it. The C compiler would not, once it inlines."""
+def _is_costly(value: Value) -> bool:
+    if isinstance(value, Load):
+        return not all(isinstance(axis, Index) for axis in value.index)
+    return isinstance(value, Op) and value.name in (*VECTOR_MATH, *INDEX_CHECKS)
+
+
+def with_shared_values(loop: For) -> For:
+    """Compute each math function, index check and gather once where a block repeats it. The C compiler would not."""
     numbers = itertools.count()
 
     def block(body: Sequence[Statement], known: dict[Value, Value]) -> Iterator[Statement]:
-        repeats = Counter(value for value in values_in(body) if isinstance(value, Op) and value.name in VECTOR_MATH)
+        repeats = Counter(filter(_is_costly, values_in(body)))
         for statement in body:
             if isinstance(statement, (Let, Assign)):
-                for call in (
-                    call for call in _certain_parts(statement.value) if repeats[call] > 1 and call not in known
-                ):
-                    known[call] = variable = Var(f"{call.name.replace('**', 'pow')}'{next(numbers)}", call.dtype)
-                    yield Let(variable, call, is_constant=True)
+                for part in _certain_parts(statement.value):
+                    if repeats[part] > 1 and part not in known:
+                        variable = Var(f"shared'{next(numbers)}", part.dtype)
+                        yield Let(variable, rewrite_value(part, known.get), is_constant=True)
+                        known[part] = variable
                 statement = replace(statement, value=rewrite_value(statement.value, known.get))
             changed = changed_in([statement])
-            known = {call: variable for call, variable in known.items() if changed.isdisjoint(names_in(call))}
+            known = {part: variable for part, variable in known.items() if changed.isdisjoint(names_in(part))}
             if isinstance(statement, If):
                 statement = replace(statement, otherwise=tuple(block(statement.otherwise, dict(known))))
             if isinstance(statement, (If, For)):
@@ -108,12 +114,13 @@ def with_shared_calls(loop: For) -> For:
     return replace(loop, body=tuple(block(loop.body, {})))
 
 
-def _certain_parts(value: Value) -> Iterator[Op]:
-    """Yield the operations that each evaluation of a value makes."""
-    if isinstance(value, Op):
+def _certain_parts(value: Value) -> Iterator[Value]:
+    """Yield the costly values that each evaluation of a value computes, each after its operands."""
+    is_choice = isinstance(value, Op) and value.name in SHORT_CIRCUIT
+    for operand in operands(value)[:1] if is_choice else operands(value):
+        yield from _certain_parts(operand)
+    if _is_costly(value):
         yield value
-        for operand in value.args[:1] if value.name in SHORT_CIRCUIT else value.args:
-            yield from _certain_parts(operand)
 
 
 def without_invariants(loop: For) -> tuple[list[Statement], For]:

@@ -70,7 +70,9 @@ class Masks:
 def _as_operation(index: Index) -> Op:
     """Return the outermost operation of an index expression, on the Index values of its operands."""
     expr = index.expr
-    args = tuple(Op("minus", (Index(c.child),), INT64) if isinstance(c, Minus) else Index(c) for c in children_of(expr))
+    args: tuple[Value, ...] = tuple(
+        Op("minus", (Index(c.child),), INT64) if isinstance(c, Minus) else Index(c) for c in children_of(expr)
+    )
     if isinstance(expr, p.If):
         return Op("select", (Index(expr.condition, BOOL), *args[1:]), INT64)
     if isinstance(expr, p.Comparison):

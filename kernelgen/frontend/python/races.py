@@ -43,15 +43,13 @@ def _is_exempt(kernel: KernelIR, ref: Ref, is_inner: bool) -> bool:
     return bool(temporary and (temporary.is_accumulator or (is_inner and not temporary.shape)))
 
 
-def _first_race(lowered: Lowered, may_inspect: bool) -> tuple[Race, Nest] | None:
+def _first_race(lowered: Lowered) -> tuple[Race, Nest] | None:
     kernel = lowered.kernel
     nests = {loop: nest for nest in lowered.nests if nest.kind is NestKind.PRANGE for loop in nest.loops}
     if not nests:
         return None
     with budget("the check of prange", IllegalTransformError), timed("check_races"):
-        race = find_race_as_written(
-            kernel, nests, lambda loop, ref: _is_exempt(kernel, ref, nests[loop].is_inner), may_inspect
-        )
+        race = find_race_as_written(kernel, nests, lambda loop, ref: _is_exempt(kernel, ref, nests[loop].is_inner))
     return (race, nests[race.loop]) if race else None
 
 
@@ -80,15 +78,15 @@ def with_array_reductions(lowered: Lowered) -> Lowered:
 
 
 def _keep_their_type(kernel: KernelIR, updates: Sequence[Instruction]) -> bool:
-    """Return whether some updates could be regrouped under `fastmath`, whose leave `prange` gives for its reductions."""
+    """Return whether `fastmath` would let some updates be regrouped. `prange` lets its reductions be so too."""
     loose = replace(kernel, options=replace(kernel.options, fastmath=True))
     types = infer_types(kernel, {}, partial=True)
     return not any(why_not_to_commute(loose, update, types) for update in updates)
 
 
-def check_races(lowered: Lowered, may_inspect: bool) -> None:
-    """Raise IllegalTransformError if two iterations of a `prange` loop may conflict, and no inspector will test that."""
-    if not (found := _first_race(lowered, may_inspect)):
+def check_races(lowered: Lowered) -> None:
+    """Raise IllegalTransformError if two iterations of a `prange` loop may conflict, and no inspector can tell."""
+    if not (found := _first_race(lowered)):
         return
     (race, nest), kernel = found, lowered.kernel
     is_scalar = race.variable in kernel.temporary_variables and not kernel.arrays[race.variable].shape
@@ -109,7 +107,7 @@ def lower_without_races(graph: Graph, settings: LoweringSettings, lower: Lower) 
     A proven race is left for `check_races` to report, unless numba would run that loop in order too.
     """
     lowered = lower(settings)
-    while found := _first_race(lowered, may_inspect=True):
+    while found := _first_race(lowered):
         race, nest = found
         is_ordered_in_numba = nest.place in graph.numba_pranges and (nest.is_inner or not settings.parallel)
         if race.is_proven and not is_ordered_in_numba:

@@ -32,7 +32,7 @@ def _straight_code(name: str, dtype: DType, arity: int) -> str:
         result = ALGORITHMS[name](*arguments)
     # From the text of each operation to its variable, so that equal ones are computed once.
     variables: dict[str, str] = {}
-    lines = []
+    lines: list[str] = []
 
     @functools.cache
     def variable(term: Term) -> str:

@@ -1,4 +1,4 @@
-"""Loops whose indices, bounds and exits come from data, under `jit`: their reductions, their threads and their vectors."""
+"""Loops whose indices, bounds and exits come from data, under `jit`: their reductions, threads and vectors."""
 
 import cmath
 import copy
@@ -73,7 +73,7 @@ ORDERS = ([], [2], np.random.default_rng(0).permutation(301), np.arange(301) % 7
 )
 def test_a_prange_that_only_the_data_shows_to_be_independent(function, calls):
     compiled = assert_as_cpython(function, *calls[:-1])
-    assert "runs on threads if a test in front of it" in compiled.explain(*calls[2 % len(calls)])
+    assert "is parallel if a test in front of it" in compiled.explain(*calls[2 % len(calls)])
     ours = copy.deepcopy(calls[-1])
     if function in (ragged_copy, permuted, cube):
         with pytest.raises(IndexError):

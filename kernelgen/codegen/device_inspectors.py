@@ -1,0 +1,78 @@
+"""Inspectors on a device. One lane runs the inspector in a launch of its own, and leaves the verdict in memory.
+
+If the iterations are independent, each group then runs one of them. If not, the first group runs them all in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelgen.analysis.tree import Launch, Node, loops_in
+from kernelgen.codegen.inspectors import inspection_of
+from kernelgen.codegen.nodes import (
+    Allocation,
+    Assign,
+    Buffer,
+    DeviceCall,
+    For,
+    Load,
+    Statement,
+    changed_in,
+    names_used,
+    statements_in,
+)
+from kernelgen.codegen.placement.launches import group_loops
+from kernelgen.codegen.values import convert
+from kernelgen.errors import IllegalTransformError
+from kernelgen.legality.plan import Plan
+
+_VERDICT = np.dtype(np.int32)
+
+
+@dataclass(frozen=True)
+class DeviceInspector:
+    statements: tuple[Statement, ...]
+    # It is not zero if the iterations are independent.
+    verdict: Load
+    allocations: tuple[Allocation, ...]
+    notes: tuple[str, ...]
+
+    def launch(self, name: str) -> DeviceCall:
+        return DeviceCall(name, (1, 1, 1), (1, 1, 1), self.statements)
+
+
+def cannot_inspect(plan: Plan, reason: str) -> IllegalTransformError:
+    return IllegalTransformError(
+        f"a device cannot test the data that keeps these iterations of kernel {plan.kernel.name!r} apart, because "
+        f"{reason}\n{plan.unproven}\nIf they share no element, say so with assume_independent."
+    )
+
+
+def _launches(nodes: Sequence[Node]) -> list[Launch]:
+    return [
+        node for body in (nodes, *(loop.body for loop in loops_in(nodes))) for node in body if isinstance(node, Launch)
+    ]
+
+
+def device_inspectors(
+    plan: Plan, as_on_a_cpu: Sequence[Statement], has_all_extents: Set[str]
+) -> dict[str, DeviceInspector]:
+    """Return the inspectors by their loops' names. `plan` has its launches, and `as_on_a_cpu` is its scalar code."""
+    kernel, found = plan.kernel, {}
+    for loop in (each for each in statements_in(as_on_a_cpu) if isinstance(each, For) and each.inspected):
+        grids = [group_loops(kernel, launch)[0] for launch in _launches(plan.tree)]
+        if [grid for grid in grids if loop.name in grid] != [(loop.name,)] or loop.name in found:
+            raise cannot_inspect(plan, f"{loop.name} is not the only group loop of one launch")
+        inspection = inspection_of(loop, has_all_extents, kernel.parameters, must_pay=False)
+        scratch = {allocation.buffer.name for allocation in inspection.allocations}
+        read = names_used(inspection.statements) - changed_in(inspection.statements) - scratch
+        if inspection.verdict is None or not read.isdisjoint(kernel.temporary_variables.keys() - kernel.tables.keys()):
+            raise cannot_inspect(plan, "that data is not in the arguments alone")
+        verdict = Load(Buffer(f"{loop.name}'is_parallel", _VERDICT, (), ()), (), _VERDICT)
+        statements = (*inspection.statements, Assign(verdict, convert(inspection.verdict, _VERDICT)))
+        allocations = (*inspection.allocations, Allocation(verdict.buffer))
+        found[loop.name] = DeviceInspector(statements, verdict, allocations, inspection.notes)
+    return found
