@@ -49,7 +49,7 @@ class Memory:
                 array.name,
                 types[array.name].dtype,
                 # The arguments of a program have all their extents.
-                cast("tuple[Expr, ...]", array.shape or ()),
+                tuple(_with_fixed_sizes(extent, kernel) for extent in cast("tuple[Expr, ...]", array.shape or ())),
                 tuple(_with_fixed_sizes(stride, kernel) for stride in strides_of(array)),
                 array.offset,
                 is_written=array.name in kernel.written_variables,

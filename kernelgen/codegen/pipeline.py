@@ -40,6 +40,7 @@ from kernelgen.codegen.scatters import privatise_updates
 from kernelgen.codegen.undo import with_undo
 from kernelgen.codegen.unroll import unroll
 from kernelgen.codegen.vectors.loops import vectorize
+from kernelgen.codegen.vectors.searches import skip_blocks_of_searches
 from kernelgen.codegen.verifier import verify
 from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar
@@ -60,7 +61,7 @@ _MOST_ON_STACK = 32 * 1024
 _MOST_ON_STACK_IN_ALL = 64 * 1024
 # A longer program keeps its checks after its probe. They are a small part of it, and a copy takes long to compile.
 _MOST_VALUES_COPIED = 250
-_ONLY_FOR_THE_CPU = ("privatise_updates", "add_prefetches")
+_ONLY_FOR_THE_CPU = ("privatise_updates", "skip_blocks_of_searches", "add_prefetches")
 
 
 @dataclass(frozen=True)
@@ -287,6 +288,8 @@ def _optimised(program: Program, machine: Machine, memory: Memory) -> Program:
         "hoist_checks": functools.partial(hoist_checks, is_device=machine.is_device),
         # After hoist_checks, so that only the checks that are left get guards.
         "guard_empty_arrays": guard_empty_arrays,
+        # After hoist_checks, since a search may have no checks left. Before vectorize, for which it makes loops.
+        "skip_blocks_of_searches": functools.partial(skip_blocks_of_searches, has_all_extents=memory.with_all_extents),
         "vectorize": functools.partial(vectorize, vector_bytes=machine.vector_bytes),
         # After vectorize, so that each vector body is made once and then copied.
         "unroll": unroll,

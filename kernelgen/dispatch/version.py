@@ -30,7 +30,7 @@ from kernelgen.frontend.python.lowering.function import Lowered, lower
 from kernelgen.frontend.python.lowering.recipes import FromOutput, Recipe, RuntimeValues, Switch
 from kernelgen.frontend.python.lowering.sizes import derived_value
 from kernelgen.frontend.python.lowering.writer import LoweringSettings, NestKind
-from kernelgen.frontend.python.races import check_races, lower_without_races, with_array_reductions
+from kernelgen.frontend.python.races import check_races, lower_without_races, with_array_reductions, with_promises
 from kernelgen.ir.expr import variables
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.isl_ast import condition_of
@@ -115,13 +115,15 @@ class Version:
         self.capacities = dict.fromkeys(self.lowered.capacities, FIRST_CAPACITY)
 
     def _choose_hints(self, settings: LoweringSettings) -> None:
-        """Decide whether to schedule the kernel. If so, lower it again with its short extents as constants."""
+        """Decide whether to schedule the kernel. If so, lower it again with what only pays for a large call."""
         sizes = self.sizes(self.inputs) or {}
         with budget(f"jit of {self.graph.name!r}"):
             self.hints, self.limits = sizes_to_schedule_for(self.lowered.kernel, sizes)
-        if self.hints is None or not settings.pins_steps or not (pinned := short_extents(self.lowered, sizes)):
+        pinned = short_extents(self.lowered, sizes) if settings.pins_steps else frozenset()
+        defers_raises = self.lowered.could_defer_raises and not settings.is_emitted
+        if self.hints is None or not (pinned or defers_raises):
             return
-        self._lower_with(replace(settings, pinned_extents=pinned))
+        self._lower_with(replace(settings, pinned_extents=pinned, defers_raises=defers_raises))
         self.limits = {}
         sizes = self.sizes(self.inputs) or {}
         with budget(f"jit of {self.graph.name!r}"):
@@ -130,7 +132,7 @@ class Version:
     def _lower(self, settings: LoweringSettings) -> Lowered:
         with budget(f"jit of {self.graph.name!r}"), timed("lower"):
             lowered = lower(self.graph, self.inputs, settings)
-        return with_array_reductions(lowered)
+        return with_array_reductions(with_promises(lowered, self.graph))
 
     @functools.cached_property
     def kernel(self) -> Kernel:

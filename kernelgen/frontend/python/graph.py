@@ -223,6 +223,8 @@ class Graph:
     class_attributes: list[tuple[object, str]] = field(default_factory=list)
     # The loops that are written with numba's `prange`, which asks for threads only under `parallel=True`.
     numba_pranges: set[Place] = field(default_factory=set)
+    # The loops that are written with `assume_independent=True`.
+    vouched_pranges: set[Place] = field(default_factory=set)
     dtype_tests: list[Place] = field(default_factory=list)
     # From `find_last_uses`: the values that are live on entry to each block, the values of which each operation is
     # the last use, and all uses of each value.

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from kernelgen.frontend.python.signatures import Signature
 
 
-def prange(*bounds: int) -> range:
-    """`range` for a loop whose iterations may run at once. `jit` checks that they can."""
+def prange(*bounds: int, assume_independent: bool = False) -> range:
+    """`range` for a loop whose iterations may run at once. `jit` checks that they can.
+
+    `assume_independent=True` vouches that indices and bounds from data keep the iterations apart. Nothing checks it.
+    """
     return range(*bounds)
 
 

@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import pymbolic.primitives as p
+
 from kernelgen.analysis.accesses import Ref, refs_of
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import IllegalTransformError, Place
 from kernelgen.frontend.python.graph import Graph
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import LoweringSettings, Nest, NestKind
-from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.instruction import Independence, Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.races import Race, find_race_as_written, racing_pairs
 from kernelgen.polyhedra.budget import budget
@@ -51,6 +53,21 @@ def _first_race(lowered: Lowered) -> tuple[Race, Nest] | None:
     with budget("the check of prange", IllegalTransformError), timed("check_races"):
         race = find_race_as_written(kernel, nests, lambda loop, ref: _is_exempt(kernel, ref, nests[loop].is_inner))
     return (race, nests[race.loop]) if race else None
+
+
+def with_promises(lowered: Lowered, graph: Graph) -> Lowered:
+    """Record for the arrays that each loop with `assume_independent=True` writes that its iterations share none."""
+    kernel = lowered.kernel
+    for nest in (nest for nest in lowered.nests if nest.place in graph.vouched_pranges):
+        loops = tuple(map(p.Variable, nest.loops))
+        body = {i.id: i for i in kernel.instructions if set(nest.loops) <= set(i.loops)}
+        arrays = sorted({i.target for i in body.values() if kernel.arrays[i.target].shape})
+        facts = tuple(Independence(kernel.new_independence_label(), name, loops) for name in arrays)
+        kernel = kernel.with_instructions(
+            replace(i, independence=i.independence + facts) if i.id in body else i for i in kernel.instructions
+        )
+        nest.notes.append("its independence is vouched for, not proven")
+    return replace(lowered, kernel=kernel)
 
 
 def with_array_reductions(lowered: Lowered) -> Lowered:

@@ -1,6 +1,7 @@
 """Loops whose indices, bounds and exits come from data, under `jit`: their reductions, threads and vectors."""
 
 import cmath
+import contextlib
 import copy
 import functools
 import math
@@ -9,7 +10,7 @@ from types import FunctionType
 import irregular_loops
 import numpy as np
 import pytest
-from support import assert_as_cpython, random
+from support import assert_as_cpython, assert_hosted, error_of, random
 
 import kernelgen as kg
 from kernelgen import prange
@@ -221,3 +222,55 @@ def test_the_irregular_workloads(name):
     for actual, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-12)
     assert "threads" in compiled.explain() and WORKLOADS.get(name, "") in compiled.explain()
+
+
+@pytest.mark.parametrize("bad", [[], [0], [900_000, 70_001]])
+def test_a_raise_leaves_a_loop_its_threads(bad):
+    def halved(x, out):
+        for i in range(len(x)):
+            if x[i] < 0:
+                raise ValueError(f"element {i} is negative")
+            out[i] = x[i] / 2
+
+    x, out = np.ones(1_100_003), np.zeros(1_100_003)
+    x[bad] = -1
+    compiled, stop = kg.jit(halved), min(bad, default=len(x))
+    with pytest.raises(ValueError, match=f"element {stop} is") if bad else contextlib.nullcontext():
+        compiled(x, out)
+    assert (out[:stop] == 0.5).all() and not out[stop:].any()
+    assert "threads" in compiled.explain(x, out)
+
+
+@kg.jit
+def vouched(order, x, out):
+    for i in prange(len(order), assume_independent=True):
+        out[order[i]] = out[order[i]] / 2 + x[i]
+
+
+def test_a_promise_at_the_loop_survives_a_call(target):
+    def caller(order, x, out):
+        vouched(order, x, out[1:])
+
+    arguments = np.random.default_rng(0).permutation(37), random(37), random(38)
+    said = assert_as_cpython(caller, arguments, target=target).explain()
+    assert "vouched for" in said and "repeats" not in said
+
+
+def test_a_promise_at_a_loop_of_a_host_program():
+    def listed(order):
+        out, sizes = np.zeros(len(order)), [0]
+        for i in prange(len(order), assume_independent=True):
+            out[order[i]] = i
+        while sizes[-1] < len(order):
+            sizes.append(sizes[-1] + 2)
+        return out, sizes
+
+    assert_hosted(listed, (np.arange(9)[::-1].copy(),))
+
+
+def test_a_promise_does_not_cover_a_proven_race():
+    def shifted(a):
+        for i in prange(1, len(a), assume_independent=True):
+            a[i] = a[i - 1]
+
+    assert "race" in error_of(kg.jit(shifted), np.ones(5))

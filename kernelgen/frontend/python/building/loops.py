@@ -10,6 +10,7 @@ from kernelgen.frontend.python.building import calls, comprehensions, expression
 from kernelgen.frontend.python.building.builder import GraphBuilder
 from kernelgen.frontend.python.callees import Callee, JumpTargets
 from kernelgen.frontend.python.graph import BasicBlock, GraphOp, OpKind, Unsupported
+from kernelgen.frontend.python.markers import prange
 from kernelgen.frontend.python.numba_objects import is_numbas_prange
 from kernelgen.frontend.python.source import is_generator
 
@@ -70,10 +71,23 @@ def _for(builder: GraphBuilder, node: ast.For, end: BasicBlock) -> None:
     indices = None if builder.is_for_host else _indices_to_unroll(builder, node)
     if indices is None:
         names = [inner.id for inner in ast.walk(node.target) if isinstance(inner, ast.Name)]
-        iterate(builder, node.iter, names[0] if names else "item", body, statement=node)
+        iterate(builder, _without_promise(builder, node.iter), names[0] if names else "item", body, statement=node)
     else:
         for index in indices:
             _iteration(builder, builder.constant(index, node.iter), body)
+
+
+def _without_promise(builder: GraphBuilder, node: ast.expr) -> ast.expr:
+    """Return a call of `prange` without its `assume_independent`, which the graph records. Others stay as they are."""
+    match node:
+        case ast.Call(function, args, [ast.keyword("assume_independent", value)]):
+            if expressions.static_value(builder, function) is prange:
+                if not (isinstance(value, ast.Constant) and isinstance(value.value, bool)):
+                    raise Unsupported("assume_independent must be written as True or False")
+                if value.value:
+                    builder.graph.vouched_pranges.add(builder.frame.source.place(node))
+                return ast.copy_location(ast.Call(function, args, []), node)
+    return node
 
 
 def _indices_to_unroll(builder: GraphBuilder, node: ast.For) -> range | None:

@@ -28,7 +28,7 @@ from kernelgen.frontend.python.lowering.values import (
     parts_of,
 )
 from kernelgen.frontend.python.lowering.writer import Writer
-from kernelgen.ir.expr import Expr, walk
+from kernelgen.ir.expr import Checked, Expr, walk
 from kernelgen.ir.linear import FALSE, TRUE, compare
 from kernelgen.ir.numtype import BOOL
 
@@ -152,7 +152,7 @@ class Blocks:
             case OpKind.RETURN:
                 writer.exits.leave(calls.as_result(calls.operands(op, args)[0]))
             case OpKind.RAISE:
-                writer.exits.leave(calls.as_result(tuple(calls.operands(op, args))), op.detail)
+                self._raise(op, args)
             case OpKind.CALL if any(isinstance(arg, Reducing) for arg in args):
                 position = 1 if isinstance(args[1], Reducing) else 0
                 variable = expect(Reducing, args[position])
@@ -161,6 +161,19 @@ class Blocks:
             case OpKind.CALL | OpKind.CONVERT:
                 return calls.lower(op, args)
         return UNDEFINED
+
+    def _raise(self, op: GraphOp, args: list[Value]) -> None:
+        """Emit a `raise`. The loops around it may run on after it, if they carry nothing but reductions."""
+        writer, exits = self.writer, self.writer.exits
+        loops = [frame.loop for frame in self.paths.frames if frame.loop]
+        carried = {phi.result for loop in loops for phi in loop.header.phis}
+        may_run_on = all(loop.is_counted for loop in loops) and carried <= self.graph.reductions.keys()
+        if may_run_on and exits.may_defer_errors and not writer.parallel_loops:
+            exits.could_defer_raises = True
+            if writer.settings.defers_raises:
+                exits.defer(Checked(0, TRUE, exits.fault(op.detail, "an exception is raised")), "check")
+                return
+        exits.leave(self.calls.as_result(tuple(self.calls.operands(op, args))), op.detail)
 
     def _unpack_array(self, array: ArrayValue, count: int) -> Value:
         array = self.writer.materialise(array)

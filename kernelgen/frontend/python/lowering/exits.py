@@ -71,6 +71,7 @@ class Exits:
         self.deferred_checks: set[str] = set()
         # Sets of iterations and sizes at which a check fails whatever the data.
         self.failures: list[Region] = []
+        self.could_defer_raises = False
         self._status_writes = 0
         # In a prange loop that runs in order: the status of the first iteration that failed.
         self._first_failure: p.Variable | None = None

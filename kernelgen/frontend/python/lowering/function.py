@@ -53,6 +53,8 @@ class Lowered:
     # The returns and exceptions, by the value of the status.
     exits: Mapping[int, Exit]
     has_status: bool
+    # Whether the setting `defers_raises` applies to one of its `raise` statements.
+    could_defer_raises: bool
     nests: tuple[Nest, ...]
     # The loops whose trip count depends on data.
     open_loops: frozenset[str]
@@ -291,6 +293,7 @@ def lower(graph: Graph, inputs: Sequence[Input], settings: LoweringSettings) -> 
         numbers=frozenset(writer.results.numbers),
         exits=writer.exits.by_status,
         has_status=writer.exits.status is not None,
+        could_defer_raises=writer.exits.could_defer_raises,
         nests=tuple(writer.nests),
         open_loops=frozenset(writer.open_loops),
         failures=tuple(writer.exits.failures),

@@ -55,6 +55,8 @@ class LoweringSettings:
     keeps_result_types: bool = False
     # Whether errors in loops are only flagged, so that the loops keep threads and vectors; see `Exits`.
     defers_errors: bool = False
+    # Whether that also goes for the `raise` and `assert` statements of loops that could be parallel without them.
+    defers_raises: bool = False
     # "C" or "F" for an emitted function, whose results have one order. None leaves each in NumPy's.
     result_order: str | None = None
     # The `prange` loops that are lowered as `range`, since they may race.
