@@ -47,6 +47,7 @@ fuzz: $(VENV)/with-test
 	mkdir -p build && KERNELGEN_NO_CACHE=1 PYOPENCL_CTX=oclgrind OCLGRIND_LOG=build/oclgrind.log \
 		oclgrind --data-races --uniform-writes --max-errors 1000000 $(BIN)/python test/harness/differential.py 18000 20000 opencl
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 20000 22000 c --asan
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 22000 32000 --scatters
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 0 10000
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 10000 11000 c automatic
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_faults.py 0 2000
@@ -62,6 +63,7 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/packages/draw.py --numba
 	$(BIN)/python benchmarks/checks.py
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/automatic.py --chart doc/automatic.svg
+	PYTHONPATH=examples $(BIN)/python benchmarks/irregular.py
 	PYTHONPATH=$(CURDIR)/examples $(BIN)/python benchmarks/emitted.py
 	$(BIN)/python benchmarks/generation.py
 

@@ -17,25 +17,10 @@ from timing import best_times
 
 import kernelgen as kg
 
-FUNCTIONS = [
-    "exp",
-    "expm1",
-    "log",
-    "log10",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "arcsin",
-    "arccos",
-    "arctan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "arcsinh",
-    "arctanh",
-    "cbrt",
-]
+FUNCTIONS = (
+    np.exp, np.expm1, np.log, np.log10, np.log1p, np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.sinh,
+    np.cosh, np.tanh, np.arcsinh, np.arctanh, np.cbrt, np.power, scipy.special.erf,
+)  # fmt: skip
 LENGTHS = (10_000, 1_000_000)
 
 
@@ -47,7 +32,7 @@ def math_functions() -> None:
     """On one thread, with default options. Both sides allocate the result."""
     for dtype in (np.float64, np.float32):
         ratios = {}
-        for function in (*(getattr(np, name) for name in FUNCTIONS), np.power, scipy.special.erf):
+        for function in FUNCTIONS:
             plain = applying(function)
             ours = kg.jit(plain, parallel=False)
             for length in LENGTHS:

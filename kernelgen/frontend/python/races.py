@@ -25,7 +25,7 @@ Lower = Callable[[LoweringSettings], Lowered]
 _ADVICE = "Use range for this loop, or make its iterations independent."
 _ADVICE_FOR_SCALARS = (
     "A variable can pass from one iteration to another, or out of the loop, only as a reduction that nothing "
-    "else in the loop reads: by + and -, by *, by min, by max, or by | or & of booleans."
+    "else in the loop reads: by + and -, by *, by min, by max, by |, & or ^, or by setting it to one constant."
 )
 
 
