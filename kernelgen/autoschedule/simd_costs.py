@@ -14,6 +14,7 @@ from collections.abc import Iterator
 import pymbolic.primitives as p
 
 from kernelgen.analysis.types import TypeMismatch, type_of
+from kernelgen.autoschedule.sums import updates_over
 from kernelgen.autoschedule.survey import Ids, Loops
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.codegen.vectors.complex_parts import SPLIT_OPERATIONS
@@ -51,6 +52,8 @@ _VECTOR_FACTOR = 1.3
 _ENTRY, _RAGGED_ENTRY = 8.0, 40.0
 # The most iterations over which a loaded value is taken to stay in a register.
 _MOST_KEPT = 4
+# With fewer terms, the sum over the lanes at the end costs what vectors save.
+_LONG_SUM = 32
 _CHEAP_FUNCTIONS = COMPILER_VECTORISES | {"isnan", "isinf", "isfinite", "real", "imag", "conj", "from_parts", "rsqrt"}
 
 
@@ -231,6 +234,13 @@ class SimdCosts:
         entry = _ENTRY if is_exact else _RAGGED_ENTRY
         return total + entry * math.prod(survey.trip_count(ids, name) for name in outer[: outer.index(loop)])
 
+    def _is_long_sum(self, ids: Ids, loop: str) -> bool:
+        """Return whether an innermost loop is a sum that `fastmath` lets the scheduler or the compiler vectorise."""
+        survey = self.survey
+        is_innermost = all(survey.innermost(key) == loop for key in ids)
+        is_long = survey.max_trips(ids[0], loop) is not None and survey.trip_count(ids, loop) >= _LONG_SUM
+        return survey.kernel.options.fastmath and is_innermost and is_long and bool(updates_over(survey, ids, loop))
+
     def without_vectors_on(self, ids: Ids, around: Loops) -> float:
         """Return the least cost of some instructions if none of the loops `around` them is in the lanes."""
         total = 0.0
@@ -239,8 +249,10 @@ class SimdCosts:
                 total += sum(self.survey.work(key, self.fixed) * self.scalar(key) for key in nest)
                 continue
             cost = self.without_vectors_on(nest, (*around, loop))
-            is_short_sum = not self.survey.is_instruction_loop(nest, loop) and self.survey.trip_count(nest, loop) < 32
-            if self.survey.is_parallel(nest, loop, around) and not is_short_sum:
+            is_short_sum = (
+                not self.survey.is_instruction_loop(nest, loop) and self.survey.trip_count(nest, loop) < _LONG_SUM
+            )
+            if (self.survey.is_parallel(nest, loop, around) and not is_short_sum) or self._is_long_sum(nest, loop):
                 cost = min(cost, self.vectorised(nest, loop))
             total += cost
         return total

@@ -203,9 +203,9 @@ class Version:
 
     @property
     def notes_on_failures(self) -> list[str]:
-        """How the compiled code, if there is any yet, keeps the arguments for the run in order after a failed check."""
-        compiled: Executable | None = vars(self).get("compiled")
-        notes = (note for notes in compiled.notes_by_dtypes.values() for note in notes) if compiled else ()
+        """How the compiled code keeps the arguments for the run in order after a failed check."""
+        may_fail = self.target == "c" and self.written and self.lowered.defers_errors
+        notes = (note for notes in self.compiled.notes_by_dtypes.values() for note in notes) if may_fail else ()
         return [note for note in notes if AFTER_A_FAILURE in note]
 
     def sizes(self, inputs: Sequence[Input]) -> dict[str, int] | None:

@@ -12,7 +12,8 @@ ROWS = np.array([0, 3, 3, 40, 41, 77], np.int32)
 
 
 @pytest.mark.parametrize("name", irregular_kernels.CASES)
-def test_the_examples_fill_the_machine(name, target):
+def test_the_examples_fill_the_machine(name, compiled_target):
+    target = compiled_target
     case = irregular_kernels.CASES[name]
     written = case.typed()
     scheduled = kg.auto_schedule(written, target=target)
@@ -21,7 +22,7 @@ def test_the_examples_fill_the_machine(name, target):
     kg.compile(written)(**theirs)
     np.testing.assert_allclose(ours[case.output], theirs[case.output], rtol=1e-10, atol=1e-10)
     kinds = {str(tag).partition(".")[0] for tag in scheduled.iname_tags.values()}
-    assert kinds >= {"reference": set(), "c": {"g", "simd"}}.get(target, {"g", "l"})
+    assert kinds >= {"g", "simd" if target == "c" else "l"}
     if target == "opencl":
         assert kg.emit(scheduled, target).code.count("__kernel") <= 2
 

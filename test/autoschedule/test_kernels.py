@@ -122,12 +122,10 @@ def test_neighbours_fuse_and_their_temporary_shrinks():
     assert_keeps_meaning(written, knl, "c", {"x": random(37)})
 
 
-def test_vector_math_needs_fastmath():
+def test_math_functions_are_vectors():
     knl = kg.auto_schedule(kg.add_dtypes(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = exp(x[i])*sin(x[i])"), {"x": float}))
-    assert "lane by lane: exp, sin" in kg.explain(knl)
-    fast = kg.set_options(knl, fastmath=True)
-    assert "vector math: exp, sin" in kg.explain(fast)
-    assert_same(kg.compile(fast)(x=(x := random(37))), np.exp(x) * np.sin(x))
+    assert "runs as vectors" in kg.explain(knl) and "lane by lane" not in kg.explain(knl)
+    assert_same(kg.compile(knl)(x=(x := random(37))), np.exp(x) * np.sin(x))
 
 
 def test_threads_are_decided_at_the_call():

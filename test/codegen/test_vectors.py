@@ -52,8 +52,8 @@ def test_code_grows_linearly_with_the_conditions():
 
 def test_explain_says_what_is_not_a_vector():
     assert explained("y[i] = 2*x[i]", np.float32).endswith("i runs as vectors of 8 lanes")
-    assert explained("y[i] = exp(x[9*i])", np.float64).endswith("4 lanes; lane by lane: exp, loads of x")
-    assert "scalar code, because it has complex numbers" in explained("y[i] = 2*x[i]", np.complex64)
+    assert explained("y[i] = exp(x[9*i])", np.float64).endswith("4 lanes; lane by lane: loads of x")
+    assert "scalar code, because" in explained("y[i] = tan(x[i])", np.complex64)
 
 
 def test_lanes_that_walk_memory_side_by_side_are_vectors():

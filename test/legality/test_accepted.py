@@ -179,7 +179,7 @@ def test_redefine_takes_the_present_order(target):
 def test_a_flattened_index_is_parallel_while_its_digits_stay_apart(compiled_target):
     knl = kg.make_kernel("{[i,j,k]: 0<=i<n and 0<=j<m and 0<=k<p}", "y[(i*m + j)*p + k] = x[i*m + j] + k")
     with pytest.raises(kg.IllegalTransformError):
-        kg.check(kg.tag_inames(kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<=m}", "y[i*m + j] = i"), "i:g.0"))
+        kg.check(kg.tag_inames(kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<=m}", "y[i*m + j] = i"), "i:l.0"))
     calls = ({"x": random(n * m), "n": n, "m": m, "p": 5} for n, m in ((0, 2), (1, 1), (3, 7)))
     assert_keeps_meaning(
         knl, kg.split_iname(kg.tag_inames(knl, "i:g.0"), "k", 4, inner_tag="vec"), compiled_target, *calls
@@ -205,3 +205,9 @@ def test_launches_whose_size_follows_a_short_host_loop(compiled_target, times):
         [kg.GlobalArg("a,b", shape="n")],
     )
     assert_keeps_meaning(knl, kg.tag_inames(knl, "t:unr,i:g.0,j:g.0"), compiled_target, *vectors("a"))
+
+
+def test_the_updates_of_a_redefined_sum_follow_its_start():
+    knl = kg.redefine(kg.make_kernel("{[i,k]: 0<=i,k<n}", "y[i] = sum(k, a[i,k]) {id=total}\nz = 1 {id=last}"))
+    updates = [instruction for instruction in knl.ir.instructions if instruction.accumulates]
+    assert [update.depends_on for update in updates] == [{"total_k_init"}]

@@ -94,7 +94,7 @@ def test_the_search_finds_wrong_results_once_the_check_is_off(monkeypatch, reque
     if way not in request.config.getoption("--targets").split(",") or request.config.getoption("--gpu"):
         pytest.skip(f"it needs {way} on the CPU")
     monkeypatch.setenv("KERNELGEN_NO_CACHE", "1")
-    monkeypatch.setattr(legality, part, lambda analysis: None)
+    monkeypatch.setattr(legality, part, lambda *_: None)
     with pytest.raises(AssertionError, match=r"differs|races with"):
         for seed in range(first, first + 300):
             try_case(random.Random(seed), way, Counter())

@@ -5,6 +5,7 @@ import pytest
 from support import assert_keeps_meaning, assert_refused, error_of, random, run
 
 import kernelgen as kg
+from kernelgen.legality.verdict import legal_plan
 
 
 def scatter(statements, domain="{[i]: 0<=i<n}", **keywords):
@@ -32,8 +33,10 @@ def scatter(statements, domain="{[i]: 0<=i<n}", **keywords):
 def test_an_index_that_wraps_keeps_its_loop_in_order(statements):
     knl = scatter(statements)
     assert_refused(kg.reverse(knl, "i"), "h[")
-    assert_refused(kg.tag_inames(knl, "i:g.0"), "h[")
-    assert_keeps_meaning(knl, knl, "c", {"a": random(7), "h": np.zeros(200)})
+    assert_refused(kg.tag_inames(knl, "i:vec"), "h[")
+    threaded = kg.tag_inames(knl, "i:g.0")
+    assert legal_plan(threaded.ir).unproven
+    assert_keeps_meaning(knl, threaded, "c", {"a": random(7), "h": np.zeros(200)})
 
 
 @pytest.mark.parametrize("sizes", [{"assumptions": "n >= 5000"}, {"fixed_parameters": {"n": 5000}}, {}])

@@ -10,12 +10,6 @@ EVERY_TARGET = ("c", "opencl", "cuda")
 DEVICES = ("opencl", "cuda")
 
 
-def groups_bounded_by_data():
-    domains = ["{[c]: 0<=c<n}", "{[e]: first[c]<=e<first[c+1]}"]
-    data = [kg.GlobalArg("first", shape="n+1"), kg.GlobalArg("x,y", shape="m"), ...]
-    return kg.tag_inames(kg.make_kernel(domains, "y[e] = 2*x[e] + c", data), "e:g.0")
-
-
 def partial_sums_bounded_by_data():
     domains = ["{[c]: 0<=c<n}", "{[e]: first[c]<=e<first[c+1]}"]
     data = [kg.GlobalArg("first", shape="n+1"), kg.GlobalArg("x", shape="m"), ...]
@@ -52,7 +46,6 @@ def float_index():
 
 # name -> (the kernel, the targets that refuse it, words of the refusal, whether that is so for every dtype)
 CASES = {
-    "groups bounded by data": (groups_bounded_by_data, DEVICES, "bounded by data", True),
     "partial sums bounded by data": (partial_sums_bounded_by_data, EVERY_TARGET, "only data bounds", True),
     "unrolled too far": (unrolled_too_far, EVERY_TARGET, "would pass the limit", True),
     "too many lanes": (too_many_lanes, DEVICES, "needs groups of 16384 lanes", True),

@@ -165,7 +165,7 @@ def histogram(a):
 
 def one_element(a):
     for i in prange(len(a)):
-        a[0] += i
+        a[0] = a[0] / 2 + i
 
 
 def prefix_sums(a):
@@ -298,7 +298,7 @@ def test_a_loop_over_a_flattened_array(target, shape):
     assert_parallel(assert_as_cpython(f, (fractions(*shape),), target=target), target)
 
 
-def test_a_flattened_array_can_still_race():
+def test_a_flattened_array_that_may_race_is_tested_as_it_runs():
     def shifted(a):
         flat = a.ravel()
         for k in prange(1, flat.size):
@@ -309,8 +309,7 @@ def test_a_flattened_array_can_still_race():
             a[k // a.shape[1], k % a.shape[0]] = k
 
     for f in (shifted, unlike):
-        assert "race" in error_of(kg.jit(f, target="reference"), fractions(3, 5))
-    assert_as_cpython(unlike, (fractions(3, 5),))
+        assert "shared" in assert_as_cpython(f, (fractions(3, 5),)).explain()
 
 
 def test_an_extreme_that_takes_equal_values_too():

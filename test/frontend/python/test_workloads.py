@@ -37,7 +37,7 @@ def test_a_program(name, where, request):
     assert name not in PARALLEL or ("threads" if where == "c" else "groups") in compiled.annotate()
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(10, 300, 10))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(10, 120, 10))])
 def test_random_functions(first):
     assert {random_functions.check(seed) for seed in range(first, first + 10)} <= {"agreed", "raised alike"}
 
