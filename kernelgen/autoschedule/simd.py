@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import pymbolic.primitives as p
+
 from kernelgen.autoschedule.simd_costs import SimdCosts
 from kernelgen.autoschedule.survey import Ids, Loops
 from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.ir.expr import mentioned
 from kernelgen.legality.tagged import span_of
 
 # Vectors must be estimated to be this many times as fast.
@@ -19,7 +22,13 @@ def is_irregular(costs: SimdCosts, loop: str) -> bool:
     """Return whether a nest has what the rules for regular loops cannot judge."""
     survey, ids = costs.survey, costs.ids
     is_bounded = survey.max_trips(ids[0], loop) is not None
-    return not is_bounded or survey.is_irregular(ids, loop) or costs.has_irregular_accesses()
+    # A `vec` loop that moves inwards would keep such a variable in memory, and update it by masked stores.
+    selects = any(
+        isinstance(each.assignee, p.Variable) and mentioned(*each.predicates) & costs.varying(loop)
+        for key, each in costs.plain.items()
+        if survey.innermost(key) != loop
+    )
+    return not is_bounded or selects or survey.is_irregular(ids, loop) or costs.has_irregular_accesses()
 
 
 def pays(costs: SimdCosts, loop: str) -> bool:

@@ -230,16 +230,17 @@ def redefine(kernel: KernelIR) -> KernelIR:
     plan = unchecked_plan(kernel)
     listed = list(flatten(plan.tree))
     rank = {instruction.id: k for k, instruction in enumerate(listed)}
-    starts: dict[str, list[str]] = defaultdict(list)
-    for instruction in (instruction for instruction in listed if not instruction.accumulates):
-        starts[instruction.target].append(instruction.id)
+    accumulators = {instruction.target for instruction in listed if instruction.accumulates}
+    writers: dict[str, list[str]] = defaultdict(list)
+    for instruction in (instruction for instruction in listed if instruction.target in accumulators):
+        writers[instruction.target].append(instruction.id)
 
     def as_written(instruction: Instruction) -> Instruction:
         # Barriers have become cuts between loops, and the present order outranks what was declared.
         earlier = frozenset(key for key in instruction.depends_on if rank.get(key, len(rank)) < rank[instruction.id])
-        if instruction.accumulates:
-            # No later declaration may list an accumulator's start after its updates.
-            earlier |= {key for key in starts[instruction.target] if rank[key] < rank[instruction.id]}
+        # No later declaration may part the start, the updates and the result of a reduction.
+        used = (key for name in instruction.dependency_names() for key in writers.get(name, ()))
+        earlier |= {key for key in used if rank[key] < rank[instruction.id]}
         origin = {loop: p.Variable(loop) for loop in instruction.loops}
         return replace(instruction, written_id=instruction.id, origin=origin, role=Role.WRITTEN, depends_on=earlier)
 
