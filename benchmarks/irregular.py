@@ -5,6 +5,7 @@
 A ratio is our speed over the peer's, so more is better. `automatic.py` has the irregular Python functions.
 """
 
+import math
 import statistics
 import sys
 from collections.abc import Callable
@@ -28,13 +29,21 @@ def applying(function: Callable[..., np.ndarray]) -> Callable[[np.ndarray], np.n
     return (lambda x: function(x, x)) if function is np.power else lambda x: function(x)
 
 
+def error_function(x: np.ndarray) -> np.ndarray:
+    """NumPy has none, and a jitted function would call SciPy's."""
+    result = np.empty_like(x)
+    for i in range(len(x)):
+        result[i] = math.erf(x[i])
+    return result
+
+
 def math_functions() -> None:
     """On one thread, with default options. Both sides allocate the result."""
     for dtype in (np.float64, np.float32):
         ratios = {}
         for function in FUNCTIONS:
             plain = applying(function)
-            ours = kg.jit(plain, parallel=False)
+            ours = kg.jit(error_function if function is scipy.special.erf else plain, parallel=False)
             for length in LENGTHS:
                 x = np.random.default_rng(0).uniform(0.05, 0.95, length).astype(dtype)
                 np.testing.assert_allclose(ours(x), plain(x), rtol=8 * np.finfo(dtype).eps)

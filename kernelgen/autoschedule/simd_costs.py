@@ -238,7 +238,8 @@ class SimdCosts:
         """Return whether an innermost loop is a sum that `fastmath` lets the scheduler or the compiler vectorise."""
         survey = self.survey
         is_innermost = all(survey.innermost(key) == loop for key in ids)
-        is_long = survey.max_trips(ids[0], loop) is not None and survey.trip_count(ids, loop) >= _LONG_SUM
+        is_counted = survey.max_trips(ids[0], loop) is not None and not survey.has_exit(ids)
+        is_long = is_counted and survey.trip_count(ids, loop) >= _LONG_SUM
         return survey.kernel.options.fastmath and is_innermost and is_long and bool(updates_over(survey, ids, loop))
 
     def without_vectors_on(self, ids: Ids, around: Loops) -> float:
