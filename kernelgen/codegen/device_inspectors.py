@@ -18,6 +18,7 @@ from kernelgen.codegen.nodes import (
     Buffer,
     DeviceCall,
     For,
+    Let,
     Load,
     Statement,
     changed_in,
@@ -27,6 +28,7 @@ from kernelgen.codegen.nodes import (
 from kernelgen.codegen.placement.launches import group_loops
 from kernelgen.codegen.values import convert
 from kernelgen.errors import IllegalTransformError
+from kernelgen.ir.expr import variables
 from kernelgen.legality.plan import Plan
 
 _VERDICT = np.dtype(np.int32)
@@ -68,11 +70,19 @@ def device_inspectors(
             raise cannot_inspect(plan, f"{loop.name} is not the only group loop of one launch")
         inspection = inspection_of(loop, has_all_extents, kernel.parameters, must_pay=False)
         scratch = {allocation.buffer.name for allocation in inspection.allocations}
-        read = names_used(inspection.statements) - changed_in(inspection.statements) - scratch
+        # The loop's own bounds may be read from data, in front of it.
+        used = names_used(inspection.statements)
+        bounds = [
+            s
+            for s in statements_in(as_on_a_cpu)
+            if isinstance(s, Let) and s.target.name in used & variables(loop.first, loop.last)
+        ]
+        test = (*{let.target: let for let in bounds}.values(), *inspection.statements)
+        read = names_used(test) - changed_in(test) - scratch
         if inspection.verdict is None or not read.isdisjoint(kernel.temporary_variables.keys() - kernel.tables.keys()):
             raise cannot_inspect(plan, "that data is not in the arguments alone")
         verdict = Load(Buffer(f"{loop.name}'is_parallel", _VERDICT, (), ()), (), _VERDICT)
-        statements = (*inspection.statements, Assign(verdict, convert(inspection.verdict, _VERDICT)))
+        statements = (*test, Assign(verdict, convert(inspection.verdict, _VERDICT)))
         allocations = (*inspection.allocations, Allocation(verdict.buffer))
         found[loop.name] = DeviceInspector(statements, verdict, allocations, inspection.notes)
     return found

@@ -299,7 +299,7 @@ def inspection_of(loop: For, has_all_extents: Set[str], sizes: Set[str], must_pa
         verdict = Var(f"{array.name}'{loop.name}'is_unshared", BOOL)
         inspector = _Inspector(loop, array, verdict)
         if not inspector.axes:
-            return Inspection()
+            return Inspection(notes=(f"{loop.name} runs in order, since no index of {array.name} varies with it",))
         may_mark = array.name in has_all_extents and variables(*array.shape) <= sizes
         allocations += [Allocation(inspector.marks)] * may_mark
         statements += [Let(verdict, const(False, BOOL)), *inspector.statements(may_mark, must_pay)]

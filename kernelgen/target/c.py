@@ -81,7 +81,8 @@ class Line(Verbatim):
 
 
 def uses_threads(program: Program) -> bool:
-    return openmp.has_group_loops(program.body)
+    versions = (program, program.probe, program.after_probe)
+    return any(version and openmp.has_group_loops(version.body) for version in versions)
 
 
 class CPrinter(Printer):

@@ -307,10 +307,9 @@ class Printer(ABC):
         With `attributes`, such as "noinline", it is not declared inline.
         """
         lines = "".join(f"{line}\n" if line.startswith("#") else f"  {line}\n" for line in body.splitlines())
-        qualifier = f"static __attribute__((unused, {attributes}))" if attributes else self.helper_qualifier
-        return self.add_definition(
-            name, f"{qualifier}{self.helper_attributes} {result} {name}({parameters})\n{{\n{lines}}}"
-        )
+        usual = f"{self.helper_qualifier}{self.helper_attributes}"
+        qualifier = f"static __attribute__((unused, {attributes}))" if attributes else usual
+        return self.add_definition(name, f"{qualifier} {result} {name}({parameters})\n{{\n{lines}}}")
 
     # Expressions.
 

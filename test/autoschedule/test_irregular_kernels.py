@@ -127,3 +127,18 @@ def test_a_numpy_integer_in_an_index_is_affine():
     i = var("i")
     knl = kg.make_kernel("{[i]: 0<=i<n}", [kg.Assignment(var("y")[i + np.int64(1)], var("x")[i])])
     assert kg.compile(kg.tag_inames(knl, "i:vec"))(x=np.ones(3)).tolist() == [0, 1, 1, 1]
+
+
+def test_a_group_loop_that_data_bounds_and_that_scatters(target):
+    knl = kg.make_kernel(
+        ["{[c]: 0<=c<n}", "{[e]: first[c] <= e < first[c+1]}"],
+        "y[to[e]] = y[to[e]]*2 + c",
+        [
+            kg.GlobalArg("y", float, "m"),
+            kg.GlobalArg("to", np.int32, "count"),
+            kg.GlobalArg("first", np.int32, "n+1"),
+            ...,
+        ],
+    )
+    calls = [{"first": ROWS, "to": np.arange(77, dtype=np.int32) % m, "y": random(m)} for m in (5, 37)]
+    assert_keeps_meaning(knl, kg.tag_inames(knl, "e:g.0"), target, *calls)

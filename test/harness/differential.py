@@ -231,7 +231,7 @@ def try_scatters(rng, way, counts):
     else:
         for loop in sorted(written.all_inames()):
             with contextlib.suppress(kg.KernelgenError):
-                kg.check(candidate := kg.tag_inames(knl, {loop: rng.choice(["g.0", "g.0", "simd"])}), target_of(way))
+                kg.check(candidate := kg.tag_inames(knl, {loop: rng.choice(["g.0", "g.0", "simd"])}))
                 knl = candidate
     counts["with inspectors"] += bool(legal_plan(knl.ir).unproven)
     return judge(written, knl, way, counts, rng.randrange(1000))

@@ -1,5 +1,6 @@
 """Random kernels, and arguments for them. Each has one exact result, in whatever order its reductions run."""
 
+import random
 import zlib
 
 import numpy as np
@@ -190,7 +191,13 @@ class ScatterWriter(FeatureWriter):
 
 
 def random_scattering_kernel(rng):
-    return kernel_by(ScatterWriter(rng, "features"), rng.choices(INDEX_DTYPES, k=2))
+    """A short one, since one more instruction seldom leaves a loop parallel."""
+    while True:
+        seed = rng.random()
+        writer = ScatterWriter(random.Random(seed), "features")
+        writer.block([], [])
+        if 0 < len(writer.domains) <= 3 and len(writer.lines) <= 8 and "at[" in "".join(writer.lines):
+            return kernel_by(ScatterWriter(random.Random(seed), "features"), rng.choices(INDEX_DTYPES, k=2))
 
 
 def random_kernel(rng):
