@@ -136,18 +136,19 @@ class Version:
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        """The kernel with its schedule. A schedule that is illegal because arguments overlap is dropped."""
+        """The kernel with its schedule. One is dropped if overlapping arguments or faulty sizes make it illegal."""
         has_updates = any(instruction.is_atomic for instruction in self.lowered.kernel.instructions)
         options = replace(self.version_options.options, reproducible=has_updates)
         written = Kernel(replace(self.lowered.kernel, options=options))
         if self.in_order:
             return with_array_schedules(written, self.lowered) if self.target == "c" else written
-        if self.has_overlaps:
+        if self.has_overlaps or (self.lowered.failures and self.version_options.schedule):
             try:
                 kernel = self._scheduled(written)
                 require_legal(kernel)
             except KernelgenError as error:
-                self.notes.append(f"runs in written order, because its arguments overlap: {str(error).splitlines()[0]}")
+                cause = "its arguments overlap" if self.has_overlaps else "it may raise for these sizes"
+                self.notes.append(f"runs in written order, because {cause}: {str(error).splitlines()[0]}")
                 return written
         else:
             kernel = self._scheduled(written)

@@ -367,7 +367,11 @@ class RangeAnalysis:
         # A true 64-bit word comes from a mask or a constant. Other unsigned intervals, such as that of abs(x), reach
         # just past an int64, and their values seldom get there.
         has_word = any(each.is_unsigned and (each.high == UNSIGNED.high or each.low == each.high) for each in operands)
-        return fact.low >= 0 or (self.storage.prefers_unsigned and has_word and not may_be_negative)
+        # In a loop `fact` may still grow, and this choice is final.
+        may_turn_negative = isinstance(unlimited, Interval) and unlimited.low < 0 and not has_word
+        return (fact.low >= 0 and not may_turn_negative) or (
+            self.storage.prefers_unsigned and has_word and not may_be_negative
+        )
 
     def _evaluate(self, op: GraphOp) -> Fact:
         """Return the fact of an operation's result, from the current facts of its operands."""

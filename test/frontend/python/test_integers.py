@@ -414,3 +414,13 @@ def test_nested_while_loops_do_not_run_after_an_overflow():
         assert compiled(3, 2) == function(3, 2)
         with pytest.raises(OverflowError):
             compiled(3, 2**63 - 1)
+
+
+def test_a_magnitude_may_turn_negative_in_a_loop():
+    def countdown(b):
+        y = abs(int(b[0]))
+        while y > 0:
+            y -= 3
+        return y
+
+    assert_as_cpython(countdown, (np.array([7]),), (np.array([-9]),))

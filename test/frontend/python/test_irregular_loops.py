@@ -274,3 +274,12 @@ def test_a_promise_does_not_cover_a_proven_race():
             a[i] = a[i - 1]
 
     assert "race" in error_of(kg.jit(shifted), np.ones(5))
+
+
+def test_sizes_that_raise_do_not_make_a_schedule_illegal():
+    def periodic(a, out, k):
+        for i in range(len(out)):
+            out[i] = a[(i + 1) % k]
+
+    calls = [(random(7), np.zeros(7), k) for k in (5, 0)]
+    assert_as_cpython(periodic, *calls, schedule=lambda knl: kg.tag_inames(knl, "i:simd"))
