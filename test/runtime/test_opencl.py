@@ -73,6 +73,7 @@ def test_the_conformance_tests_have_no_race(under_oclgrind):
         "transform",
         "codegen/test_vectors.py",
         "autoschedule/test_kernels.py",
+        "autoschedule/test_irregular_kernels.py",
     )
     words = [
         "-q",
