@@ -139,5 +139,5 @@ def test_an_index_that_a_temporary_abbreviates(compiled_target):
     knl = kg.make_kernel(GROUPS, "<>base = 8*g; <>at = base + 7 - i; out[at] = a[g,i]")
     out = run(kg.tag_inames(knl, "g:g.0, i:l.0"), compiled_target, a=random(3, 8), out=np.zeros(24))
     assert_same(out, random(3, 8)[:, ::-1].ravel())
-    assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<>base = 7*g; out[base + i] = a[g,i]"), "g:l.0"))
-    assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<int8>base = 8*g; out[base + i] = a[g,i]"), "g:g.0"))
+    assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<>base = 7*g; out[base + i] = a[g,i]"), "g:g.0"))
+    assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<int8>base = 8*g; out[base + i] = a[g,i]"), "g:l.0"))
