@@ -160,7 +160,8 @@ class CpuScheduler:
             if not (is_irregular or is_innermost) and outer_loops.move_inwards(bench, ids, loop, fixed, may_thread):
                 return
             is_regular_vector = is_innermost and not is_irregular and loops.should_vectorize(bench, ids, loop)
-            if not is_regular_vector and survey.is_instruction_loop(ids, loop) and simd.pays(costs, loop):
+            has_regular_vectors = is_regular_vector or (not is_irregular and simd.has_long_parallel_loop(costs, loop))
+            if not has_regular_vectors and survey.is_instruction_loop(ids, loop) and simd.pays(costs, loop):
                 simd.vectorize(costs, loop, may_thread)
                 return
             if is_innermost:

@@ -112,8 +112,9 @@ def _reason_to_run_in_order(kernel: KernelIR, lowered: Lowered, nest: Nest, is_d
     """Return why a nest's outermost loop cannot be made parallel, or None if it can."""
     loop = nest.loops[0]
     body = _instructions_in(kernel, loop)
-    if is_device and not lowered.open_loops.isdisjoint(body[0].all_loops[: body[0].all_loops.index(loop)]):
-        return "data bounds a loop around it, and a device's grid is set before the data is seen"
+    loop_and_outer = body[0].all_loops[: body[0].all_loops.index(loop) + 1]
+    if is_device and not lowered.open_loops.isdisjoint(loop_and_outer):
+        return "data bounds it or a loop around it, and a device's grid is set before the data is seen"
     if nest.is_outer_array and any(ref.is_write and ref.is_indirect for i in body for ref in refs_of(i, kernel)):
         return "data says where it writes"
     if loop in lowered.open_loops and any(i.accumulates and loop not in variables(i.assignee) for i in body):
@@ -145,8 +146,6 @@ def with_parallel_loops(kernel: Kernel, lowered: Lowered, is_device: bool, takes
             nest.notes.append(f"runs in order, because {reason}")
         elif not is_device:
             kernel = tag_inames(kernel, {nest.loops[0]: "g.0"})
-        elif nest.loops[0] in lowered.open_loops:
-            kernel = _map_to_grid(kernel, nest.loops[:1])
         elif nest.is_unordered_reduction:
             kernel = _map_to_grid(kernel, nest.loops[-1:])
         else:

@@ -16,6 +16,7 @@ _LEAST_GAIN = 1.25
 _CHUNK_COST, _FEWEST_CHUNKS = 100_000, 32
 # The most instructions that unrolling may make, and the longest loop that it takes.
 _MOST_UNROLLED, _LONGEST_UNROLLED = 200, 9
+_LONG_LOOP = 32
 
 
 def is_irregular(costs: SimdCosts, loop: str) -> bool:
@@ -29,6 +30,18 @@ def is_irregular(costs: SimdCosts, loop: str) -> bool:
         if survey.innermost(key) != loop
     )
     return not is_bounded or selects or survey.is_irregular(ids, loop) or costs.has_irregular_accesses()
+
+
+def has_long_parallel_loop(costs: SimdCosts, loop: str) -> bool:
+    """Return whether a loop holds one that the rules for regular loops can vectorise, if need be by transposing."""
+    survey, inside = costs.survey, (*costs.fixed, loop)
+    return any(
+        inner is not None
+        and survey.is_instruction_loop(nest, inner)
+        and survey.trip_count(nest, inner) >= _LONG_LOOP
+        and survey.is_parallel(nest, inner, inside)
+        for inner, nest in survey.nests(costs.ids, inside)
+    )
 
 
 def pays(costs: SimdCosts, loop: str) -> bool:
