@@ -64,8 +64,8 @@ def device_inspectors(
 ) -> dict[str, DeviceInspector]:
     """Return the inspectors by their loops' names. `plan` has its launches, and `as_on_a_cpu` is its scalar code."""
     kernel, found = plan.kernel, {}
+    grids = [group_loops(kernel, launch)[0] for launch in _launches(plan.tree)]
     for loop in (each for each in statements_in(as_on_a_cpu) if isinstance(each, For) and each.inspected):
-        grids = [group_loops(kernel, launch)[0] for launch in _launches(plan.tree)]
         if [grid for grid in grids if loop.name in grid] != [(loop.name,)] or loop.name in found:
             raise cannot_inspect(plan, f"{loop.name} is not the only group loop of one launch")
         inspection = inspection_of(loop, has_all_extents, kernel.parameters, must_pay=False)

@@ -42,6 +42,7 @@ from kernelgen.codegen.nodes import (
     condition,
     const,
     declared_in,
+    exit_test,
     guarded,
     map_statements,
     name_of,
@@ -54,7 +55,6 @@ from kernelgen.codegen.nodes import (
     values_in,
 )
 from kernelgen.codegen.values import convert
-from kernelgen.codegen.vectors.divergence import exit_test
 from kernelgen.codegen.vectors.single_assignment import constants_of, with_constants
 from kernelgen.codegen.work import total_work
 from kernelgen.ir.expr import Expr, Minus, Negative, children_of, variables

@@ -18,7 +18,7 @@ from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.faults import Fault
 from kernelgen.ir.kernel import Options
 from kernelgen.ir.linear import FALSE, TRUE, simplify
-from kernelgen.ir.tags import SEQUENTIAL, Tag
+from kernelgen.ir.tags import SEQUENTIAL, Tag, TagKind
 
 DType: TypeAlias = np.dtype[Any]
 BOOL: DType = np.dtype(bool)
@@ -431,6 +431,17 @@ def changed_in(body: Iterable[Statement]) -> set[str]:
 def values_in(body: Iterable[Statement]) -> Iterator[Value]:
     """Yield all values in some statements, with their operands, at any depth."""
     return subvalues(*(value for statement in statements_in(body) for value in own_values(statement)))
+
+
+def exit_test(statement: Statement) -> Value | None:
+    """Return the condition of `if (...) break;`, or None for another statement."""
+    if isinstance(statement, If) and statement.body == (Break(),) and not statement.otherwise:
+        return statement.condition
+    return None
+
+
+def has_group_loops(body: Iterable[Statement]) -> bool:
+    return any(isinstance(statement, For) and statement.tag.kind is TagKind.GROUP for statement in statements_in(body))
 
 
 def names_used(body: Iterable[Statement]) -> set[str]:

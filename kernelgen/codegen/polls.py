@@ -28,6 +28,7 @@ from kernelgen.codegen.nodes import (
     Var,
     Verbatim,
     declared_in,
+    exit_test,
     nested_statements,
     own_values,
     subvalues,
@@ -72,11 +73,6 @@ def most_iterations(loop: For) -> int | None:
         distances.append(loop.span[1] - loop.span[0])
     constant = [distance for distance in distances if isinstance(distance, int)]
     return max(0, min(constant) // loop.step + 1) if constant else None
-
-
-def is_exit_test(statement: Statement) -> bool:
-    """Return whether a statement is `if (...) break;`."""
-    return isinstance(statement, If) and statement.body == (Break(),) and not statement.otherwise
 
 
 def is_while_loop(loop: For) -> bool:
@@ -156,9 +152,9 @@ class PollPlanner:
         """Choose where a sequential loop polls. `is_nested` says whether a loop is around it."""
         if self.is_short(loop):
             return Polling.NEVER
-        if is_while_loop(loop) or _may_break(statement for statement in loop.body if not is_exit_test(statement)):
+        if is_while_loop(loop) or _may_break(statement for statement in loop.body if not exit_test(statement)):
             return Polling.EACH_ITERATION
-        has_exit = any(map(is_exit_test, loop.body))
+        has_exit = any(map(exit_test, loop.body))
         if self.polls(loop.body):
             return Polling.EACH_STRIP_OF_ROWS if not has_exit and self._has_equal_rows(loop) else Polling.EACH_ITERATION
         if has_exit:

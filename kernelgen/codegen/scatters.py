@@ -34,6 +34,7 @@ from kernelgen.codegen.nodes import (
     Var,
     condition,
     guarded,
+    has_group_loops,
     map_statements,
     own_values,
     statements_in,
@@ -184,7 +185,7 @@ class _Privatiser:
                 updated = {b: operation for b, operation in _updated_alone(statement).items() if self.can_copy(b)}
                 is_plain = statement.step == 1 and not statement.inspected
                 yield self.in_parts(statement, updated) if updated and is_plain else statement
-            elif isinstance(statement, For) and statement.tag.is_vector and not _has_threads(statement):
+            elif isinstance(statement, For) and statement.tag.is_vector and not has_group_loops(statement.body):
                 yield from _without_atomics([statement], {buffer.name: buffer for buffer in _updated_alone(statement)})
             elif isinstance(statement, If):
                 yield If(statement.condition, tuple(self.block(statement.body)), tuple(self.block(statement.otherwise)))
@@ -192,10 +193,6 @@ class _Privatiser:
                 yield replace(statement, body=tuple(self.block(statement.body)))
             else:
                 yield statement
-
-
-def _has_threads(loop: For) -> bool:
-    return any(isinstance(inner, For) and inner.tag.kind is TagKind.GROUP for inner in statements_in(loop.body))
 
 
 def privatise_updates(program: Program, has_all_extents: set[str]) -> Program:

@@ -30,6 +30,7 @@ from kernelgen.codegen.nodes import (
     Program,
     Statement,
     guarded,
+    has_group_loops,
     map_statements,
     statements_in,
 )
@@ -105,8 +106,11 @@ def _outside_loops(body: Iterable[Statement]) -> Iterator[Statement]:
 def _in_strips(loop: For, rows: Mapping[Buffer, _Slabs]) -> tuple[For, list[Allocation]]:
     """Return the loop over the strips, and the scratch arrays."""
 
+    def row_size(buffer: Buffer) -> Expr:
+        return multiply(1, *(buffer.shape[1:] if buffer.strides[-1] == 1 else buffer.shape[:-1]))
+
     def slab_size(buffer: Buffer) -> Expr:
-        return multiply(rows[buffer].length, *(buffer.shape[1:] if buffer.strides[-1] == 1 else buffer.shape[:-1]))
+        return multiply(rows[buffer].length, row_size(buffer))
 
     iteration_bytes = p.Max((1, add(*(multiply(buffer.dtype.itemsize, slab_size(buffer)) for buffer in rows))))
     per_thread = p.Max((_ITERATIONS_PER_THREAD, p.FloorDiv(_BYTES_PER_THREAD, iteration_bytes)))
@@ -121,9 +125,8 @@ def _in_strips(loop: For, rows: Mapping[Buffer, _Slabs]) -> tuple[For, list[Allo
         room = p.Min((whole.shape[0], multiply(length, slab_size(buffer))))
         saved = Buffer(f"{buffer.name}'saved", buffer.dtype, (room,), (1,))
         allocations.append(Allocation(saved))
-        row = multiply(1, *(buffer.shape[1:] if buffer.strides[-1] == 1 else buffer.shape[:-1]))
         starts = (
-            multiply(row, add(multiply(slabs.length, at), slabs.start))
+            multiply(row_size(buffer), add(multiply(slabs.length, at), slabs.start))
             for at in (first, iteration, add(iteration, 1), add(last, 1))
         )
         strip_start, start, stop, strip_stop = (p.Max((0, p.Min((each, whole.shape[0])))) for each in starts)
@@ -149,11 +152,10 @@ def with_undo(program: Program, plan: Plan, checking: Checking) -> Program | Non
         return None
     nodes = [node for node in plan.tree if isinstance(node, LoopNode) and node.name == loop.name]
     namesakes = [each for each in statements_in(program.body) if isinstance(each, For) and each.name == loop.name]
-    has_inner_threads = any(isinstance(s, For) and s.tag.kind is TagKind.GROUP for s in statements_in(loop.body))
     if (
         len(nodes) != 1
         or len(namesakes) != 1
-        or has_inner_threads
+        or has_group_loops(loop.body)
         or not _keeps_written_order(plan, nodes[0], checking.repeated_loops)
     ):
         return None

@@ -26,6 +26,7 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     Verbatim,
+    has_group_loops,
     names_used,
     values_in,
 )
@@ -82,7 +83,7 @@ class Line(Verbatim):
 
 def uses_threads(program: Program) -> bool:
     versions = (program, program.probe, program.after_probe)
-    return any(version and openmp.has_group_loops(version.body) for version in versions)
+    return any(version and has_group_loops(version.body) for version in versions)
 
 
 class CPrinter(Printer):
@@ -226,7 +227,7 @@ class CPrinter(Printer):
             yield from super().loop(loop)
         elif loop.tag.kind is TagKind.GROUP:
             yield from self.parallel_region(openmp.collapsed_loops(loop), openmp.if_clause(self, loop))
-        elif not self.in_fenced_loop and not openmp.has_group_loops(loop.body) and streams_in(loop.body):
+        elif not self.in_fenced_loop and not has_group_loops(loop.body) and streams_in(loop.body):
             yield from self._fenced_loop(loop)
         else:
             yield from super().loop(loop)
@@ -270,12 +271,13 @@ class CPrinter(Printer):
         """Yield all the lines between the function's braces."""
         program = self.program
         streamed = list(dict.fromkeys(store.buffer for store in streams_in(program.body)))
-        yield from self.opening_lines(_names_needed(program, streamed))
+        needed = _names_needed(program, streamed)
+        yield from self.opening_lines(needed)
         for buffer in streamed:
             size = " * ".join([f"{buffer.dtype.itemsize}.0", *(self.text(Index(n), UNARY) for n in buffer.shape)])
             yield f"const bool {self.names[buffer.name + IS_LARGE]} = {size} > {program.options.stream_threshold};"
         yield from self.entry_checks()
-        if THREADS in _names_needed(program, ()):
+        if THREADS in needed:
             yield f"const int64_t {self.names[THREADS]} = omp_get_max_threads();"
 
         result = "0"

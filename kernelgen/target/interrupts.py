@@ -13,8 +13,8 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import INT64, For, If, Index, Op, Program
-from kernelgen.codegen.polls import FUEL, Polling, PollPlanner, is_exit_test, is_while_loop, most_iterations
+from kernelgen.codegen.nodes import INT64, For, If, Index, Op, Program, exit_test
+from kernelgen.codegen.polls import FUEL, Polling, PollPlanner, is_while_loop, most_iterations
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.instruction import ENDLESS
 from kernelgen.ir.linear import add, difference
@@ -156,10 +156,10 @@ class InterruptiblePrinter(CPrinter):
         exit_label = f"kg_left_{next(self.label_numbers)}"
         iterations_run = replace(strip, last=p.Variable(loop.name))
         early_exit = (Line(self._poll(self._work(iterations_run, at_least=None))), Line(f"goto {exit_label};"))
-        body = tuple(replace(s, body=early_exit) if isinstance(s, If) and is_exit_test(s) else s for s in loop.body)
+        body = tuple(replace(s, body=early_exit) if isinstance(s, If) and exit_test(s) else s for s in loop.body)
         lines = [*super().loop(replace(strip, body=body)), self._poll(self._work(strip, at_least=None))]
         yield from self._strip_loop(loop, str(max(1, FUEL // cost) * loop.step), lines)
-        if any(map(is_exit_test, loop.body)):
+        if any(map(exit_test, loop.body)):
             yield f"{exit_label}:;"
 
     def _polling_each_strip_of_rows(self, loop: For, cost: int) -> Iterator[str]:

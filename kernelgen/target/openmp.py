@@ -31,10 +31,6 @@ def directive(text: str) -> list[str]:
     return ["#ifdef _OPENMP", f"#pragma omp {text}", "#endif"]
 
 
-def has_group_loops(body: Iterable[Statement]) -> bool:
-    return any(isinstance(statement, For) and statement.tag.kind is TagKind.GROUP for statement in statements_in(body))
-
-
 def collapsed_loops(loop: For) -> list[For]:
     """Return a group loop and those directly inside it that threads share with it, as one rectangle of iterations."""
     nest = [loop]

@@ -139,8 +139,11 @@ class _Splitter:
         self.lines.append(Let(variable, value))
         return variable
 
+    def atoms(self, parts: Parts) -> Parts:
+        return Parts(*(part if isinstance(part, (Var, Const)) else self.named(part) for part in parts))
+
     def reusable(self, value: Value) -> Parts:
-        return Parts(*(part if isinstance(part, (Var, Const)) else self.named(part) for part in self.parts(value)))
+        return self.atoms(self.parts(value))
 
     def assign(self, targets: Iterable[Var], values: Iterable[Value]) -> None:
         self.lines += map(Assign, targets, values)
@@ -234,9 +237,7 @@ class _Splitter:
         return Parts(*(_op("+", *found) for found in sums))
 
     def product(self, left: Parts, right: Parts) -> Parts:
-        (a, b), (c, d) = (
-            [part if isinstance(part, (Var, Const)) else self.named(part) for part in z] for z in (left, right)
-        )
+        (a, b), (c, d) = self.atoms(left), self.atoms(right)
         return Parts(_op("+", _op("*", a, c), _minus(_op("*", b, d))), _op("+", _op("*", a, d), _op("*", b, c)))
 
     def quotient(self, a: Parts, b: Parts, by_reciprocal: bool) -> Parts:

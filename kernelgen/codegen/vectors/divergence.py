@@ -13,7 +13,6 @@ import pymbolic.primitives as p
 from kernelgen.codegen.nodes import (
     INT64,
     Assign,
-    Break,
     CompoundStatement,
     Const,
     Declare,
@@ -25,6 +24,7 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
+    exit_test,
     names_in,
     own_values,
     statements_in,
@@ -34,12 +34,6 @@ from kernelgen.ir.linear import terms
 
 # A linear value that is 0 in the first lane. It indexes the copies of a private array.
 LANE = "'lane"
-
-
-def exit_test(statement: Statement) -> Value | None:
-    """Return the condition of `if (...) break;`, or None for another statement."""
-    is_exit = isinstance(statement, If) and statement.body == (Break(),) and not statement.otherwise
-    return statement.condition if is_exit and isinstance(statement, If) else None
 
 
 class Divergence:

@@ -25,13 +25,13 @@ from kernelgen.codegen.nodes import (
     changed_in,
     const,
     declared_in,
+    exit_test,
     map_statements,
     names_in,
     rewrite_value,
     scoped,
     statements_in,
 )
-from kernelgen.codegen.vectors.divergence import exit_test
 from kernelgen.codegen.vectors.single_assignment import folded
 
 # The constant values that variables are known to have, and the outcomes of conditions on others.

@@ -31,6 +31,7 @@ from kernelgen.codegen.nodes import (
     Var,
     Verbatim,
     changed_in,
+    has_group_loops,
     map_statements,
     map_values,
     names_in,
@@ -45,7 +46,6 @@ from kernelgen.codegen.unroll import unrolled
 from kernelgen.codegen.vectors.divergence import LANE, Divergence
 from kernelgen.codegen.vectors.values import VECTOR_MATH
 from kernelgen.ir.linear import multiply
-from kernelgen.ir.tags import TagKind
 
 # In bytes, for all lanes' copies of a loop's private arrays. They are on the stack.
 MOST_PRIVATE_BYTES = 16 * 1024
@@ -71,7 +71,7 @@ def obstacle(loop: For) -> str | None:
         return "it has C code of the user's"
     if any(isinstance(value, Load) and value.buffer.dtype.kind == "V" for value in values):
         return "it has structs"
-    if any(isinstance(statement, For) and statement.tag.kind is TagKind.GROUP for statement in statements):
+    if has_group_loops(loop.body):
         return "it has threads inside"
     return "its private arrays are large" if 2 * private_bytes(loop) > MOST_PRIVATE_BYTES else None
 

@@ -34,6 +34,7 @@ from kernelgen.codegen.nodes import (
     condition,
     const,
     declared_in,
+    exit_test,
     index_expr,
     name_of,
     names_in,
@@ -88,8 +89,7 @@ def _stays_inside(loads: Iterable[Load], loop: str, ends: Sequence[Expr]) -> Ite
 
 def _in_blocks(loop: For, has_all_extents: Set[str]) -> For | None:
     """Return an innermost loop as one that skips blocks, if it is a search."""
-    first = loop.body[0]
-    exits = loop.body[:1] if isinstance(first, If) and first.body == (Break(),) and not first.otherwise else ()
+    exits = loop.body[:1] if exit_test(loop.body[0]) else ()
     body = loop.body[len(exits) :]
     loads = [value for value in values_in(body) if isinstance(value, Load) and loop.name in names_in(value)]
     if not loads or any(isinstance(statement, Break) for statement in statements_in(body)):

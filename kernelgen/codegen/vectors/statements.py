@@ -25,6 +25,7 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     condition,
+    exit_test,
     name_of,
     names_in,
     names_used,
@@ -33,7 +34,7 @@ from kernelgen.codegen.nodes import (
     statements_in,
     values_in,
 )
-from kernelgen.codegen.vectors.divergence import Divergence, exit_test
+from kernelgen.codegen.vectors.divergence import Divergence
 from kernelgen.codegen.vectors.memory import MemoryVectorizer
 from kernelgen.codegen.vectors.values import VECTOR_MATH, Masks
 from kernelgen.ir.instruction import ENDLESS
