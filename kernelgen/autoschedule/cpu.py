@@ -167,6 +167,9 @@ class CpuScheduler:
             if is_innermost:
                 loops.schedule_innermost(bench, ids, loop, may_thread, loop in self.requested, is_regular_vector)
                 return
+            if may_thread and is_irregular and (chunks := simd.try_thread_chunks(costs, loop)):
+                self.schedule_body(ids, (*fixed, *chunks), is_threaded=True)
+                return
         around = loops.assign_threads(bench, ids, loop, fixed) if may_thread else (loop,)
         if self.ambition >= Ambition.LOOPS:
             self.schedule_body(ids, (*fixed, *around), is_threaded or may_thread)
@@ -177,7 +180,7 @@ class CpuScheduler:
         rules = (
             (self.try_cut_at_pivot, self.try_distributing_recurrence, self.try_reduction)
             if is_innermost
-            else (self.try_time_tiles, self.try_cut_at_pivot, self.try_wavefronts)
+            else (self.try_outer_reduction, self.try_time_tiles, self.try_cut_at_pivot, self.try_wavefronts)
         )
         if self.ambition >= Ambition.TILES and any(rule(ids, loop, fixed, is_threaded) for rule in rules):
             return
@@ -241,6 +244,19 @@ class CpuScheduler:
         if not (loops.should_vectorize(bench, ids, loop) and sums.try_make_reductions(bench, ids, loop, fixed)):
             return False
         loops.schedule_innermost(bench, ids, loop, not is_threaded, is_requested=False, is_vector=True)
+        return True
+
+    def try_outer_reduction(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
+        """Give threads to a loop around others that only counters or sums, if they may be regrouped, keep in order."""
+        survey = self.survey
+        targets = {survey.instruction(key).target for key in sums.updates_over(survey, ids, loop)}
+        carried = (first for first, _ in survey.carried_conflicts(ids, loop, fixed))
+        is_tally = all(ref.name in targets and not survey.memory_index(ref) for ref in carried)
+        if is_threaded or not is_tally or survey.max_trips(ids[0], loop) is None:
+            return False
+        if not sums.try_make_reductions(self.bench, ids, loop, fixed):
+            return False
+        self.schedule_parallel(ids, loop, fixed, is_threaded)
         return True
 
     def try_distributing_recurrence(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:

@@ -20,7 +20,9 @@ from kernelgen.ir.expr import Reduction, walk
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
+from kernelgen.legality.tagged import span_of
 from kernelgen.polyhedra.budget import budget as isl_budget
+from kernelgen.polyhedra.region import Region
 from kernelgen.runtime import host
 from kernelgen.runtime.c_compiler import NO_OPENMP, can_use_threads
 from kernelgen.runtime.targets import TARGETS
@@ -29,8 +31,8 @@ from kernelgen.support.signatures import checked, integer
 
 # In the units of `Budget`: about six seconds, and over three times what the largest example takes.
 _DEFAULT_WORK = 15_000
-# For a parameter that bounds nested loops, and for one that bounds single loops alone.
-_TYPICAL_SIZE, _TYPICAL_LENGTH = 1024, 2**22
+# For a parameter that bounds nested loops, one loop around others of constant length, and single loops alone.
+_TYPICAL_SIZE, _TYPICAL_COUNT, _TYPICAL_LENGTH = 1024, 2**17, 2**22
 # In operations, roughly. Waking the threads takes as long as this many.
 _THREAD_THRESHOLD = 40_000
 _PREFETCH_DISTANCE = 8192
@@ -100,10 +102,14 @@ def _attempt(
 
 def typical_sizes(kernel: KernelIR) -> dict[str, int]:
     """Return a value for each parameter, for use where the caller expects none."""
-    nested = [instruction for instruction in kernel.instructions if len(instruction.all_loops) > 1]
-    reductions = (node for i in nested for node in walk(i.expression) if isinstance(node, Reduction))
-    names = set[str]().union(*(i.domain.names for i in nested), *(node.domain.names for node in reductions))
-    return {name: _TYPICAL_SIZE if name in names else _TYPICAL_LENGTH for name in sorted(kernel.parameters)}
+    sizes = dict.fromkeys(sorted(kernel.parameters), _TYPICAL_LENGTH)
+    for instruction in (each for each in kernel.instructions if len(each.all_loops) > 1):
+        reductions = (node for node in walk(instruction.expression) if isinstance(node, Reduction))
+        domain = Region.intersection([instruction.domain, *(node.domain for node in reductions)])
+        depth = sum(span_of(domain, loop) is None for loop in instruction.all_loops)
+        for name in domain.names & sizes.keys():
+            sizes[name] = min(sizes[name], _TYPICAL_SIZE if depth > 1 else _TYPICAL_COUNT)
+    return sizes
 
 
 def _reason_not_to_schedule(kernel: KernelIR) -> str | None:

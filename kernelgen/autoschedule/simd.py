@@ -47,6 +47,8 @@ def has_long_parallel_loop(costs: SimdCosts, loop: str) -> bool:
 def pays(costs: SimdCosts, loop: str) -> bool:
     """Return whether a nest is fastest with its outermost loop, which must be parallel, in the lanes."""
     ids = costs.ids
+    if not costs.has_small_private_arrays(loop):
+        return False
     return _LEAST_GAIN * costs.vectorised(ids, loop) < costs.without_vectors_on(ids, (*costs.fixed, loop))
 
 
@@ -82,3 +84,18 @@ def vectorize(costs: SimdCosts, loop: str, may_thread: bool) -> None:
     # A multiple of any number of lanes, in any number of interleaved vectors.
     unit = bench.lanes(ids) * (8 if wanted >= 8 * bench.lanes(ids) else 2)
     bench.split(loop, unit * max(1, round(wanted / unit)), "g.0", "simd")
+
+
+def try_thread_chunks(costs: SimdCosts, loop: str) -> Loops:
+    """Give the threads chunks of a loop with short iterations, and return the two new loops. Return () for another.
+
+    What each iteration of a threaded loop needs, such as a partial sum or a copy to undo it, is then needed less often.
+    """
+    bench, ids, trips = costs.bench, costs.ids, costs.survey.trip_count(costs.ids, loop)
+    each = costs.without_vectors_on(ids, (*costs.fixed, loop)) / trips
+    length = min(_CHUNK_COST / max(1, each), trips / _FEWEST_CHUNKS**2)
+    if length < _LONG_LOOP or costs.survey.max_trips(ids[0], loop) is None:
+        return ()
+    halves = bench.split(loop, 1 << int(length).bit_length() - 1, "g.0")
+    bench.resurvey()
+    return halves

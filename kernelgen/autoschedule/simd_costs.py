@@ -20,6 +20,7 @@ from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.codegen.vectors.complex_parts import SPLIT_OPERATIONS
 from kernelgen.codegen.vectors.interior import SHORTEST_PERIOD
 from kernelgen.codegen.vectors.memory import SHORT_STEPS
+from kernelgen.codegen.vectors.preparation import MOST_PRIVATE_BYTES
 from kernelgen.codegen.vectors.values import COMPILER_VECTORISES, VECTOR_MATH
 from kernelgen.ir.data import Temporary, dense_strides
 from kernelgen.ir.expr import (
@@ -50,6 +51,8 @@ _WAITING_FACTOR = 1.5
 _VECTOR_FACTOR = 1.3
 # To enter a vector loop; and if its length varies, to mask its remainder, which the CPU cannot predict.
 _ENTRY, _RAGGED_ENTRY = 8.0, 40.0
+# For each lane, to combine the accumulators at the end.
+_FOLDED_LANE = 3.0
 # The most iterations over which a loaded value is taken to stay in a register.
 _MOST_KEPT = 4
 # With fewer terms, the sum over the lanes at the end costs what vectors save.
@@ -94,6 +97,15 @@ class SimdCosts:
         refs = (ref for key in self.ids for ref in self.survey.refs(key) if ref.name == name)
         array = self.survey.kernel.arrays[name]
         return isinstance(array, Temporary) and loop in variables(*next(refs).index[: array.instance_axes])
+
+    def has_small_private_arrays(self, loop: str) -> bool:
+        """Return whether each lane can have a copy of the arrays that are private to an iteration."""
+        kernel = self.survey.kernel
+        names = {each.target for each in self.plain.values() if each.target and self._is_private(each.target, loop)}
+        shapes = (kernel.arrays[name].shape or () for name in names)
+        sizes = ([kernel.fixed_parameters.get(show(n), n) for n in shape if n is not None] for shape in shapes)
+        counts = (math.prod(n if isinstance(n, int) else math.inf for n in size) for size in sizes if size)
+        return sum(counts) * self.bench.vector_bytes <= 4 * MOST_PRIVATE_BYTES
 
     def step(self, expr: Expr, loop: str) -> int | None:
         """Return an integer's step from lane to lane, away from the borders of a loop. It is None if it varies."""
@@ -232,6 +244,7 @@ class SimdCosts:
             total += runs * each * (_WAITING_FACTOR if is_waiting else 1)
         outer = survey.loops_inside(ids[0], self.fixed)
         entry = _ENTRY if is_exact else _RAGGED_ENTRY
+        entry += _FOLDED_LANE * lanes * (survey.reduces_over(ids, loop) or bool(updates_over(survey, ids, loop)))
         return total + entry * math.prod(survey.trip_count(ids, name) for name in outer[: outer.index(loop)])
 
     def _is_long_sum(self, ids: Ids, loop: str) -> bool:

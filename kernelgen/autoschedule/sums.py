@@ -18,7 +18,10 @@ def updates_over(survey: Survey, ids: Ids, loop: str) -> Ids:
 
 def try_make_reductions(bench: Workbench, ids: Ids, loop: str, outer: Loops) -> bool:
     """Turn a loop's updates into reductions, if that is allowed and makes it parallel. Return whether it did."""
-    if not (updates := updates_over(bench.survey, ids, loop)):
+    survey = bench.survey
+    carried = {first.name for first, _ in survey.carried_conflicts(ids, loop, outer)}
+    updates = [key for key in updates_over(survey, ids, loop) if survey.instruction(key).target in carried]
+    if not updates:
         return False
     with bench.trial() as trial:
         try:

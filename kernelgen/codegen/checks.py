@@ -114,6 +114,14 @@ def index_check(index: Value, extent: Value, fault: Fault, wraps: bool = False) 
     return Op(WRAPPED_IN_BOUNDS if wraps else IN_BOUNDS, (index, extent, fault_code(fault)), index.dtype)
 
 
+def unsigned_limit(check: Op) -> Value:
+    """Return what an index check's index must be below as an unsigned number, which tests both its ends at once."""
+    limit: Value = Op("max", (check.args[1], Index(0)), INT64)
+    if check.dtype != INT64:
+        limit = Op("min", (limit, Index(int(np.iinfo(check.dtype).max) + 1)), INT64)
+    return Op("cast", (limit,), np.dtype(f"u{check.dtype.itemsize}"))
+
+
 def value_check(value: Value, fails: Value, fault: Fault) -> Value:
     """Return `value`, or zero with a fault if the condition `fails` holds."""
     has_failed = Op(FAILS, (fails, fault_code(fault)), BOOL)
@@ -253,8 +261,13 @@ def _with_guarded_index(place: Load) -> Load:
     return replace(place, index=tuple(rewrite_value(axis, _guarded_load) for axis in place.index))
 
 
-def _rolled(loop: Statement) -> Iterable[Statement]:
-    return [replace(loop, tag=SEQUENTIAL) if isinstance(loop, For) and loop.tag.is_unrolled else loop]
+def rolled(body: Iterable[Statement]) -> tuple[Statement, ...]:
+    """Return a copy of some statements that seldom runs, and so unrolls no loop."""
+
+    def edit(loop: Statement) -> Iterable[Statement]:
+        return [replace(loop, tag=SEQUENTIAL) if isinstance(loop, For) and loop.tag.is_unrolled else loop]
+
+    return map_statements(body, edit)
 
 
 def guard_empty_arrays(program: Program) -> Program:
@@ -281,7 +294,7 @@ def guard_empty_arrays(program: Program) -> Program:
                 # Its guards would be in the way of the vectors, so they go to a scalar copy.
                 loads = (value for value in values_in(statement.body) if isinstance(value, Load))
                 test = _has_elements([check for load in loads for check in _checked_axes(load)])
-                scalar = map_statements(map_statements([statement], made_sequential), _rolled)
+                scalar = rolled(map_statements([statement], made_sequential))
                 is_known_in_front = changed_in([statement]).isdisjoint(names_in(test))
                 if test == condition(TRUE) or not is_known_in_front:
                     yield from map_statements([statement], edit)

@@ -164,7 +164,8 @@ class _Inspector:
 
     def __init__(self, loop: For, array: Buffer, verdict: Var) -> None:
         self.loop, self.array, self.verdict = loop, array, verdict
-        self.body = with_constants(loop.body, changed_in(loop.body) - declared_in(loop.body))
+        # A load whose value is unused could still race.
+        self.body = with_constants(loop.body, keeps_dead=True)
         self.constants = constants_of(self.body)
         accesses = [v for v in values_in(self.body) if isinstance(v, Load) and v.buffer.name == array.name]
         # The axes that may tell iterations apart: all but those that the inner loops walk alike in each iteration.

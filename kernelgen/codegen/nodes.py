@@ -292,6 +292,8 @@ THREADS = "'threads"
 FOREIGN = "call "
 # The Ops that always evaluate their first operand, and the others only depending on it.
 SHORT_CIRCUIT = ("select", "and", "or")
+# An Op on a condition that nearly always holds.
+LIKELY = "likely"
 
 
 def const(value: object, dtype: DType) -> Const:
@@ -346,6 +348,14 @@ def subvalues(*values: Value) -> Iterator[Value]:
         value = pending.pop()
         yield value
         pending += operands(value)
+
+
+def certain_values(*values: Value) -> Iterator[Value]:
+    """Yield the parts that every evaluation of some values computes, each after its operands."""
+    for value in values:
+        is_choice = isinstance(value, Op) and value.name in SHORT_CIRCUIT
+        yield from certain_values(*operands(value)[:1] if is_choice else operands(value))
+        yield value
 
 
 def name_of(place: Var | Load) -> str:
@@ -438,6 +448,16 @@ def exit_test(statement: Statement) -> Value | None:
     if isinstance(statement, If) and statement.body == (Break(),) and not statement.otherwise:
         return statement.condition
     return None
+
+
+def likely_path(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Yield the statements of a block as they nearly always run: with the first arm in place of a LIKELY branch."""
+    for statement in body:
+        match statement:
+            case If(Op(name), then) if name == LIKELY:
+                yield from likely_path(then)
+            case _:
+                yield statement
 
 
 def has_group_loops(body: Iterable[Statement]) -> bool:

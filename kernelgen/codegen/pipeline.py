@@ -25,7 +25,18 @@ from kernelgen.codegen.inspectors import add_inspectors
 from kernelgen.codegen.long_sums import block_long_sums, sum_accumulators
 from kernelgen.codegen.loops import LoopGenerator
 from kernelgen.codegen.memory import Memory
-from kernelgen.codegen.nodes import Allocation, Declare, Let, Program, Statement, Var, const, values_in
+from kernelgen.codegen.nodes import (
+    Allocation,
+    Declare,
+    For,
+    Let,
+    Program,
+    Statement,
+    Var,
+    const,
+    statements_in,
+    values_in,
+)
 from kernelgen.codegen.placement.device import arrange_for_device
 from kernelgen.codegen.placement.in_place import accumulate_in_place
 from kernelgen.codegen.placement.run_time_checks import with_run_time_checks
@@ -135,7 +146,8 @@ def _heap_groups(plan: Plan, storages: Iterable[Storage], types: Mapping[str, Nu
 
 
 def _is_per_thread(plan: Plan, storage: Storage) -> bool:
-    return any(plan.kernel.tag(loop.name).kind is TagKind.GROUP for loop in storage.home)
+    """Return whether an array is private to iterations that may run at once. Its declaration must then show that."""
+    return any(plan.kernel.tag(loop.name).kind in (TagKind.GROUP, TagKind.SIMD) for loop in storage.home)
 
 
 def _cpu_statements(plan: Plan, memory: Memory) -> tuple[tuple[Statement, ...], list[Allocation]]:
@@ -229,12 +241,18 @@ def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: 
     probe = _probe(plan, program, checking.kept) if is_guarded else None
     program = replace(program, notes=(*program.notes, *check_notes(program, checking, has_probe=probe is not None)))
     after_probe = None
-    if probe and len(list(values_in(program.body))) <= _MOST_VALUES_COPIED:
+    if probe and _gains_without_checks(program):
         unchecked = replace(program, body=without_checks(program).body)
         _verify(unchecked, "without_checks")
         after_probe = _optimised(unchecked, machine, memory)
     program = _optimised(program, machine, memory)
     return replace(program, probe=_optimised(probe, machine, memory) if probe else None, after_probe=after_probe)
+
+
+def _gains_without_checks(program: Program) -> bool:
+    """Return whether a copy without checks is worth compiling. In a `simd` loop, they become one test per vector."""
+    has_simd = any(isinstance(each, For) and each.tag.kind is TagKind.SIMD for each in statements_in(program.body))
+    return not has_simd and len(list(values_in(program.body))) <= _MOST_VALUES_COPIED
 
 
 def _assemble(

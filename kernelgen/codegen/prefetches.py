@@ -26,6 +26,7 @@ from kernelgen.codegen.nodes import (
     condition,
     declared_in,
     index_expr,
+    likely_path,
     names_in,
     operands,
     scoped,
@@ -48,7 +49,7 @@ _CACHE_LINE, _LARGEST_RECORD = 64, 1024
 
 def _vector_loads(body: Iterable[Statement]) -> Iterator[Load]:
     """Yield the unmasked vector loads that each iteration of a loop with this body makes."""
-    for statement in body:
+    for statement in likely_path(body):
         if isinstance(statement, CompoundStatement):
             yield from _vector_loads(statement.body)
         elif isinstance(statement, (Assign, Let)):
@@ -171,6 +172,10 @@ def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iter
     return scoped((*lets, replace(loop, body=(*prefetches, *loop.body))))
 
 
+def _is_innermost(loop: For) -> bool:
+    return not any(isinstance(statement, For) for statement in statements_in(likely_path(loop.body)))
+
+
 def add_prefetches(program: Program) -> Program:
     """Prefetch records, and the vector loads of each innermost loop, unless the option `prefetch_distance` is 0."""
 
@@ -178,7 +183,7 @@ def add_prefetches(program: Program) -> Program:
         for statement in body:
             if isinstance(statement, For) and statement.step > 1:
                 statement = replace(statement, body=(*_record_prefetches(statement, program), *statement.body))
-            if isinstance(statement, For) and not any(isinstance(s, For) for s in statements_in(statement.body)):
+            if isinstance(statement, For) and _is_innermost(statement):
                 yield from _with_prefetches(statement, around, program)
             elif isinstance(statement, If):
                 arms = (tuple(visit(arm, around)) for arm in (statement.body, statement.otherwise))

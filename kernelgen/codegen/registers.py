@@ -31,9 +31,11 @@ from kernelgen.codegen.nodes import (
     changed_in,
     condition,
     guarded,
+    index_expr,
     map_statements,
     map_values,
     names_in,
+    names_used,
     operands,
     own_values,
     scoped,
@@ -41,7 +43,7 @@ from kernelgen.codegen.nodes import (
     zero_like,
 )
 from kernelgen.ir.expr import Expr
-from kernelgen.ir.linear import TRUE, all_of, compare, difference
+from kernelgen.ir.linear import TRUE, all_of, compare, difference, terms
 from kernelgen.ir.tags import TagKind
 
 _MOST_REGISTERS = 256
@@ -165,6 +167,43 @@ def _register_cells(loop: For) -> dict[Load, Expr]:
         if buffer.name in candidates and buffer.dtype.kind != "V":
             by_buffer[buffer.name].append(access)
     return {cell: guard for accesses in by_buffer.values() for cell, guard in _promotable(accesses, changing).items()}
+
+
+def with_iteration_registers(loop: For) -> For:
+    """Keep in variables the elements that one iteration of a parallel loop writes and then uses again.
+
+    Each is then loaded and stored once, which matters where a vector does that lane by lane.
+    """
+    changing = changed_in(loop.body)
+    inside = list(statements_in(loop.body))
+    local_arrays = {statement.buffer.name for statement in loop.body if isinstance(statement, Declare)}
+    excluded = {s.buffer.name for s in inside if isinstance(s, Declare)} - local_arrays | loop.accumulators
+    excluded |= {statement.target.buffer.name for statement in inside if isinstance(statement, Atomic)}
+    by_buffer = defaultdict(list)
+    for access in _accesses(loop.body, changing | {loop.name}):
+        by_buffer[access.load.buffer.name].append(access)
+
+    registers: dict[Load, Var] = {}
+    for name, accesses in by_buffer.items():
+        writes = Counter(access.load for access in accesses if access.is_write)
+        # A store counts as a read too.
+        reads = Counter(access.load for access in accesses if not access.is_write)
+        is_reused = name in local_arrays or any(reads[cell] > 2 for cell in writes)
+        is_affine = all(isinstance(axis, Index) for cell in reads for axis in cell.index)
+        if name in excluded or not (is_reused and is_affine) or accesses[0].load.buffer.dtype.kind == "V":
+            continue
+        cells = _promotable(accesses, changing)
+        if all(guard == TRUE for guard in cells.values()):
+            in_memory_order = sorted(cells, key=lambda cell: [terms(index_expr(axis)).get(1, 0) for axis in cell.index])
+            registers |= {cell: Var(f"{name}'at{k}", cell.dtype) for k, cell in enumerate(in_memory_order)}
+    if not registers:
+        return loop
+    shared = [cell for cell in registers if cell.buffer.name not in local_arrays]
+    starts = (Let(variable, cell if cell in shared else zero_like(cell)) for cell, variable in registers.items())
+    body = map_values(loop.body, lambda value: registers.get(value) if isinstance(value, Load) else None)
+    used = names_used(body)
+    body = tuple(each for each in body if not isinstance(each, Declare) or each.buffer.name in used)
+    return replace(loop, body=(*starts, *body, *(Assign(cell, registers[cell]) for cell in shared)))
 
 
 def keep_in_registers(program: Program, is_device: bool) -> Program:

@@ -93,6 +93,7 @@ def work_of(body: Iterable[Statement], values: dict[str, Expr | None]) -> list[t
             middle = first if is_tile else simplify(p.FloorDiv(add(first, last), 2))
             count(work_of(statement.body, {**values, statement.name: middle}), trips)
         elif isinstance(statement, Let):
+            count([(_cost(statement) if isinstance(statement.value, (Op, Load)) else 0, ())])
             value = statement.value.expr if isinstance(statement.value, Index) else 0
             values = {**values, statement.target.name: None if is_from_data(statement) else _typical(value, values)}
         elif isinstance(statement, (Assign, Atomic)):

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from kernelgen.codegen.checks import BLANK, checks_in, is_check
+from kernelgen.codegen.checks import BLANK, INDEX_CHECKS, checks_in, is_check
 from kernelgen.codegen.nodes import (
+    BOOL,
     FIRST_CHECK,
     INT64,
     STATUS,
@@ -17,6 +18,7 @@ from kernelgen.codegen.nodes import (
     Declare,
     DType,
     For,
+    If,
     Index,
     Load,
     Op,
@@ -105,6 +107,8 @@ class CPrinter(Printer):
         # Whether the statements being printed are in a parallel region, and in a loop that a store fence follows.
         self.in_parallel_region = False
         self.in_fenced_loop = False
+        # Whether the loop around them has index checks, which are branches.
+        self.in_loop_with_branches = False
 
     # Spellings.
 
@@ -162,7 +166,7 @@ class CPrinter(Printer):
         if is_check(op) and op.lanes > 1:
             return CpuCheckPrinter(self).vector_operation(op, define_any_lane(self, op.dtype, op.lanes))
         if is_check(op) or op.name == BLANK:
-            return CpuCheckPrinter(self).operation(op)
+            return CpuCheckPrinter(self, self.in_loop_with_branches).operation(op)
         text, level = simd.operation(self, op)
         if op.name == "cast" and op.args[0].dtype.kind == "f" and op.dtype.kind in "iu":
             return self._opaque_truncation(op, text), ATOM
@@ -200,6 +204,17 @@ class CPrinter(Printer):
                 yield self._declaration_in_pool(buffer, pool)
             case Declare(buffer, at=address) if address:
                 yield f"{self.parameter(buffer)} = {self.text(address)};"
+            case If(Op("==", (term, same)), (Assign(target, Op("min" | "max" as name, pair, lanes=1)),), ()) if (
+                term == same and pair == (target, term)
+            ):
+                # An extreme that passes over NaNs is one instruction in this form.
+                is_better = Op("<" if name == "min" else ">", (term, target), BOOL)
+                yield from super().statement(Assign(target, Op("select", (is_better, term, target), term.dtype)))
+            case For(body=body):
+                around, own = self.in_loop_with_branches, [each for each in body if not isinstance(each, For)]
+                self.in_loop_with_branches = any(check.name in INDEX_CHECKS for check in checks_in(own))
+                yield from super().statement(statement)
+                self.in_loop_with_branches = around
             case Prefetch():
                 yield self._prefetch(statement)
             case _:

@@ -92,7 +92,21 @@ class DeviceCheckPrinter(CheckPrinter):
 
 
 class CpuCheckPrinter(CheckPrinter):
-    """The status is a variable. Threads have their own, which OpenMP reduces to the least."""
+    """The status is a variable. Threads have their own, which OpenMP reduces to the least.
+
+    `may_branch` says that the C compiler cannot vectorise the loop around the check anyway.
+    """
+
+    def __init__(self, printer: Printer, may_branch: bool = False) -> None:
+        super().__init__(printer)
+        self.may_branch = may_branch
+
+    def _define_fails(self) -> str:
+        if not self.may_branch:
+            return super()._define_fails()
+        report = "(void)report;\n" * self.reports_index
+        body = f"{report}if ({self.unlikely('condition')} && check < *status) *status = check;\nreturn condition;"
+        return self.printer.define("kg_rarely_fails", "bool", self._parameters("bool condition", "int check"), body)
 
     def status_arguments(self) -> dict[str, str]:
         arguments = {"int64_t *status": f"&{self.printer.names[STATUS]}"}

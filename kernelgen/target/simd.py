@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelgen.codegen.nodes import DType, Load, Op, Var
+from kernelgen.codegen.nodes import LIKELY, DType, Load, Op, Var
 from kernelgen.codegen.vectors.values import VECTOR_MATH, mask_dtype
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.target import expressions
@@ -43,6 +43,8 @@ def operation(printer: CPrinter, op: Op) -> Fragment:
         return address(printer, args[0], may_be_outside=True), UNARY
     if name == "lanes_to_alignment":
         return lanes_to_alignment(printer, op), ATOM
+    if name == LIKELY:
+        return f"__builtin_expect({printer.text(args[0])}, 1)", ATOM
     if name == "any":
         return printer.call(define_any_lane(printer, args[0].dtype, args[0].lanes), args)
     if lanes == 1 or name in _OPERATORS:

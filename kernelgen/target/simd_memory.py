@@ -6,7 +6,7 @@ Those are called as builtins, since immintrin.h takes long to compile.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +16,13 @@ from kernelgen.codegen.vectors.complex_parts import PARTS
 from kernelgen.codegen.vectors.values import mask_dtype
 from kernelgen.target.fragments import SUM, type_suffix
 from kernelgen.target.indices import element_offset
-from kernelgen.target.statements import Printer
+from kernelgen.target.statements import ALWAYS_INLINE, Printer
 
 # After an array's name, the name of the flag that says whether its size is past the option `stream_threshold`.
 IS_LARGE = "'is_large"
 # In a loop of fewer vectors than this, one more masked vector costs more than aligned stores save.
 _FEWEST_VECTORS_TO_ALIGN = 24
+_INSERT_PAIR = "__builtin_ia32_insertf64x2_512_mask"
 # By the size of a vector in bytes, the macro of the x86 instruction set that has it.
 X86_VECTORS = {16: "__SSE2__", 32: "__AVX2__", 64: "__AVX512F__"}
 
@@ -33,7 +34,14 @@ def define_vector_type(printer: Printer, dtype: DType, lanes: int) -> str:
 
 
 def define_vector_helper(
-    printer: Printer, stem: str, dtype: DType, lanes: int, result: str, parameters: str, body: str, attributes: str = ""
+    printer: Printer,
+    stem: str,
+    dtype: DType,
+    lanes: int,
+    result: str,
+    parameters: str,
+    body: str,
+    attributes: str = ALWAYS_INLINE,
 ) -> str:
     """Define a helper for one vector type, and return its name.
 
@@ -46,9 +54,8 @@ def define_vector_helper(
             text = text.replace("$M", printer.type(mask_dtype(dtype), lanes))
         return text.replace("$V", printer.type(dtype, lanes))
 
-    return printer.define(
-        f"kg_{stem}_{type_suffix(dtype, lanes)}", expand(result), expand(parameters), expand(body), attributes
-    )
+    name = f"kg_{stem}_{type_suffix(dtype, lanes)}"
+    return printer.define(name, expand(result), expand(parameters), expand(body), attributes)
 
 
 def address(printer: Printer, load: Load, may_be_outside: bool = False) -> str:
@@ -101,11 +108,22 @@ def gathered_parts_body(printer: Printer, dtype: DType, offsets: Sequence[str], 
         halves = joined(pairs[: len(pairs) // 2]), joined(pairs[len(pairs) // 2 :])
         return f"__builtin_shufflevector({', '.join((*halves, *map(str, range(2 * len(pairs)))))})"
 
-    picks = (k - k % 2 + place + lanes * (k % 2) for k in range(lanes))
-    return f"""#if __has_builtin(__builtin_shufflevector)
-const $V even = {joined(offsets[::2])};
-const $V odd = {joined(offsets[1::2])};
-return __builtin_shufflevector(even, odd, {", ".join(map(str, picks))});
+    def inserted(pairs: Sequence[str]) -> str:
+        vector = f"__builtin_ia32_pd512_pd({load}(p + {pairs[0]}))"
+        for k, offset in enumerate(pairs[1:], 1):
+            vector = f"{_INSERT_PAIR}({vector}, {load}(p + {offset}), {k}, ($V){{0}}, 0xff)"
+        return vector
+
+    def lines(vector_of: Callable[[Sequence[str]], str]) -> str:
+        picks = ", ".join(str(k - k % 2 + place + lanes * (k % 2)) for k in range(lanes))
+        halves = f"const $V even = {vector_of(offsets[::2])};\nconst $V odd = {vector_of(offsets[1::2])};"
+        return f"{halves}\nreturn __builtin_shufflevector(even, odd, {picks});"
+
+    # gcc joins the halves of 64 bytes in memory.
+    on_avx512 = f"if defined(__AVX512DQ__) && __has_builtin({_INSERT_PAIR}) && __has_builtin(__builtin_shufflevector)"
+    on_avx512 = f"{on_avx512}\n{lines(inserted)}\n#el" if lanes == 8 and dtype.kind == "f" else ""
+    return f"""#{on_avx512}if __has_builtin(__builtin_shufflevector)
+{lines(joined)}
 #else
 return ($V){{{", ".join(f"p[{offset} + {place}]" for offset in offsets)}}};
 #endif"""

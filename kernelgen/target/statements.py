@@ -51,6 +51,9 @@ from kernelgen.target.names import Names, field_name
 from kernelgen.target.structs import define_struct
 from kernelgen.target.tables import table_definition
 
+# gcc stops inlining in a long function, and a call spills all vector registers.
+ALWAYS_INLINE = "always_inline"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -304,11 +307,12 @@ class Printer(ABC):
     def define(self, name: str, result: str, parameters: str, body: str, attributes: str = "") -> str:
         """Add a helper function to the file unless it has one of this name, and return the name.
 
-        With `attributes`, such as "noinline", it is not declared inline.
+        With `attributes` other than ALWAYS_INLINE, such as "noinline", it is not declared inline.
         """
         lines = "".join(f"{line}\n" if line.startswith("#") else f"  {line}\n" for line in body.splitlines())
         usual = f"{self.helper_qualifier}{self.helper_attributes}"
-        qualifier = f"static __attribute__((unused, {attributes}))" if attributes else usual
+        inline = " inline" * (attributes == ALWAYS_INLINE)
+        qualifier = f"static{inline} __attribute__((unused, {attributes}))" if attributes else usual
         return self.add_definition(name, f"{qualifier} {result} {name}({parameters})\n{{\n{lines}}}")
 
     # Expressions.

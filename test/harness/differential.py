@@ -233,6 +233,9 @@ def try_scatters(rng, way, counts):
             with contextlib.suppress(kg.KernelgenError):
                 kg.check(candidate := kg.tag_inames(knl, {loop: rng.choice(["g.0", "g.0", "simd"])}))
                 knl = candidate
+    if rng.random() < 0.6:
+        # So that the usual size has whole vectors.
+        knl = kg.set_options(knl, vector_bytes=rng.choice([16, 32]))
     counts["with inspectors"] += bool(legal_plan(knl.ir).unproven)
     return judge(written, knl, way, counts, rng.randrange(1000))
 

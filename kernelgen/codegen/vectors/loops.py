@@ -9,8 +9,11 @@ from dataclasses import replace
 import numpy as np
 import pymbolic.primitives as p
 
+from kernelgen.codegen.checks import rolled
 from kernelgen.codegen.nodes import (
+    BOOL,
     INT64,
+    LIKELY,
     Assign,
     Atomic,
     Buffer,
@@ -27,13 +30,13 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     bind,
-    changed_in,
     declared_in,
     guarded,
     scoped,
     statements_in,
     values_in,
 )
+from kernelgen.codegen.registers import with_iteration_registers
 from kernelgen.codegen.streams import outputs_to_stream, streams_in, with_streams
 from kernelgen.codegen.unroll import reaches, unrolled
 from kernelgen.codegen.values import identity
@@ -51,9 +54,11 @@ from kernelgen.codegen.vectors.divergence import LANE, Divergence
 from kernelgen.codegen.vectors.exits import with_threaded_exits
 from kernelgen.codegen.vectors.interior import split_at_borders
 from kernelgen.codegen.vectors.interleaving import interleaved
+from kernelgen.codegen.vectors.lookahead import gather_prefetches
 from kernelgen.codegen.vectors.narrowing import narrowed
 from kernelgen.codegen.vectors.preparation import MOST_PRIVATE_BYTES, obstacle, private_bytes, widest_element
 from kernelgen.codegen.vectors.single_assignment import with_constants
+from kernelgen.codegen.vectors.speculation import side_exit, speculated
 from kernelgen.codegen.vectors.statements import Vectorizer
 from kernelgen.codegen.vectors.values import VECTOR_MATH, Masks
 from kernelgen.ir.expr import Expr
@@ -76,6 +81,24 @@ def _vector_body(loop: For, vectorizer: Vectorizer, mask: Value | None) -> tuple
     """Return the body of a loop for one vector of iterations, of which `mask` selects those that exist."""
     body = vectorizer.block(loop.body, Masks(mask, mask, mask))
     return bind(body, {LANE: 0}) if private_bytes(loop) else body
+
+
+def _speculative_body(
+    loop: For, written: For, vectorizer: Vectorizer, streamed: frozenset[Buffer], vector_bytes: int
+) -> tuple[Statement, ...] | None:
+    """Return the body for a whole vector of a loop that `speculated` has given a side exit, or else None."""
+    if not (pieces := side_exit(loop)):
+        return None
+    first, test, rest = pieces
+    fails = Var(f"{loop.name}'fails", BOOL)
+    vectorizer.divergence.varying.add(fails.name)
+    tested = vectorizer.block([*first, Let(fails, test, is_constant=True)], Masks())
+    fast = bind(vectorizer.block(rest, Masks()), {LANE: 0})
+    fast = with_streams([*tested, *fast], streamed, vector_bytes)[len(tested) :]
+    one, start = p.Variable(f"{loop.name}'one"), p.Variable(loop.name)
+    scalar = For(one.name, start, add(start, vectorizer.lanes - 1), 1, bind(rolled(written.body), {loop.name: one}))
+    passes = Op("not", (Op("any", (vectorizer.mask_of(fails, Masks()),), BOOL),), BOOL)
+    return *tested, If(Op(LIKELY, (passes,), BOOL), fast, (scalar,))
 
 
 def _unrolled_vectors(loop: For, span: tuple[int, int], vectorizer: Vectorizer) -> Iterator[Statement]:
@@ -110,7 +133,7 @@ def _has_math(loop: For) -> bool:
 
 
 def _vector_loop(
-    loop: For, written: For, vectorizer: Vectorizer, streamed: frozenset[Buffer], vector_bytes: int
+    loop: For, written: For, vectorizer: Vectorizer, program: Program, streamed: frozenset[Buffer], vector_bytes: int
 ) -> tuple[Statement, ...]:
     """Return a loop over whole vectors, and its remainder. Stores to `streamed` may be non-temporal.
 
@@ -132,17 +155,21 @@ def _vector_loop(
 
     def masked_vector(start: Expr, count: Expr, guard: Expr) -> tuple[Statement, ...]:
         if has_scalar_remainder:
-            return guarded(guard, [For(loop.name, start, add(start, count, -1), 1, written.body)])
+            return guarded(guard, [For(loop.name, start, add(start, count, -1), 1, scalar_body)])
         position = Let(Var(loop.name, INT64), Index(start), is_constant=True)
         return scoped(guarded(guard, (position, *masked_body(count))))
 
     first, stop = named(loop.first, "first"), add(named(loop.last, "last"), 1)
-    whole = _vector_body(loop, vectorizer, None)
+    speculative = _speculative_body(loop, written, vectorizer, streamed, vector_bytes)
+    whole = speculative or _vector_body(loop, vectorizer, None)
     # Math functions have other last bits in scalar code.
     has_costly_masks = bool(vectorizer.lane_by_lane) or vectorizer.mask_type.itemsize < 4
-    has_scalar_remainder = loop.tag.kind is TagKind.SIMD and has_costly_masks and not _has_math(loop)
+    has_scalar_remainder = speculative or (loop.tag.kind is TagKind.SIMD and has_costly_masks and not _has_math(loop))
+    is_long = len(list(values_in(loop.body))) > _MOST_VALUES_UNROLLED
+    scalar_body = rolled(written.body) if is_long else written.body
     count = _INTERLEAVED
-    if _waits_for_a_recurrence(whole) and count * private_bytes(replace(loop, body=whole)) <= MOST_PRIVATE_BYTES:
+    is_interleaved = not speculative and _waits_for_a_recurrence(whole)
+    if is_interleaved and count * private_bytes(replace(loop, body=whole)) <= MOST_PRIVATE_BYTES:
         inside = list(statements_in(whole))
         own = {s.target.name for s in inside if isinstance(s, Let) and s.target.lanes > 1}
         own |= {s.buffer.name for s in inside if isinstance(s, Declare)}
@@ -155,6 +182,7 @@ def _vector_loop(
         return scoped((*prologue, main, *guarded(compare(first, "<", stop), [remainder])))
 
     whole = whole if _inner_loops(whole) else with_streams(whole, streamed, vector_bytes)
+    whole = (*gather_prefetches(loop, lanes), *whole) if program.options.prefetch_distance else whole
     if stores := streams_in(whole):
         # Non-temporal stores must be aligned, so a masked vector is peeled off the front.
         peeled = p.Variable(f"{loop.name}'head")
@@ -190,6 +218,15 @@ def _real_variables(accumulator: LaneAccumulator) -> tuple[Var, ...]:
     return parts_of(accumulator.variable) if accumulator.variable.dtype.kind == "c" else (accumulator.variable,)
 
 
+def _folds(variable: Var, operation: str, vectorizer: Vectorizer) -> Iterator[Statement]:
+    """Yield the steps of a butterfly, after which every lane of an accumulator has the total of all."""
+    vector, distance = replace(variable, lanes=vectorizer.lanes), vectorizer.lanes
+    while distance := distance // 2:
+        partners = (vectorizer.lane_of(variable, lane ^ distance) for lane in range(vectorizer.lanes))
+        swapped = vectorizer.op("pack", vector.dtype, *partners)
+        yield Assign(vector, vectorizer.op(operation, vector.dtype, vector, swapped))
+
+
 def _around_accumulators(
     accumulators: Sequence[LaneAccumulator], vectorizer: Vectorizer, body: Sequence[Statement]
 ) -> list[Statement]:
@@ -199,7 +236,10 @@ def _around_accumulators(
         variables, dtype = _real_variables(accumulator), accumulator.variable.dtype
         neutrals = [identity(accumulator.operation, variables[0].dtype), identity("+", variables[0].dtype)]
         starts += vectorizer.block(list(map(Let, variables, neutrals)), Masks())
-        parts = ([vectorizer.lane_of(each, lane) for each in variables] for lane in range(vectorizer.lanes))
+        is_folded = dtype.kind in "fiu" and accumulator.operation in ("+", "min", "max")
+        totals += _folds(variables[0], accumulator.operation, vectorizer) if is_folded else ()
+        lanes = range(1 if is_folded else vectorizer.lanes)
+        parts = ([vectorizer.lane_of(each, lane) for each in variables] for lane in lanes)
         totals.append(accumulator.total([joined(Parts(*each), dtype) if each[1:] else each[0] for each in parts]))
     return [*starts, *body, *totals]
 
@@ -216,12 +256,13 @@ class _CpuLowering:
     def lower(self, written: For, notes: list[str]) -> Sequence[Statement]:
         """`notes` are those of the loops of its name, and may get one more."""
         loop, accumulators = with_lane_accumulators(with_threaded_exits(preparation.with_unrolled_inner_loops(written)))
+        loop = loop if obstacle(loop) else with_iteration_registers(loop)
         private = declared_in(loop.body) | {each.variable.name for each in accumulators}
         if reason := obstacle(loop) or complex_obstacle(loop, private):
             notes.append(f"{loop.name} is scalar code, because {reason}")
             return [replace(written, tag=SEQUENTIAL)]
         loop = with_split_complex_numbers(loop, private, self.program.options.fastmath)
-        loop = replace(loop, body=with_constants(loop.body, changed_in(loop.body) - declared_in(loop.body)))
+        loop = replace(loop, body=with_constants(loop.body))
         borders = split_at_borders(loop, self.program.integers, self.data)
         if not borders:
             return self._vectors(loop, written, accumulators, notes, "")
@@ -232,8 +273,11 @@ class _CpuLowering:
     def _vectors(
         self, loop: For, written: For, accumulators: Sequence[LaneAccumulator], notes: list[str], where: str
     ) -> Sequence[Statement]:
-        invariants, loop = preparation.without_invariants(preparation.with_shared_values(loop))
         own = {variable.name for each in accumulators for variable in _real_variables(each)}
+        may_be_written_out = loop.span and loop.tag.kind is TagKind.VECTOR
+        if not may_be_written_out and (fast := speculated(loop, Divergence(loop, own))):
+            loop = replace(fast, body=with_constants(fast.body))
+        invariants, loop = preparation.without_invariants(preparation.with_shared_values(loop))
         sums = {each.variable.name for each in accumulators if each.operation == "+"}
         divergence = Divergence(loop, own)
         loop = narrowed(loop, divergence, widest_element(loop, divergence, sums), sums)
@@ -251,7 +295,7 @@ class _CpuLowering:
         if loop.span and is_short and loop.tag.kind is TagKind.VECTOR:
             statements = list(_unrolled_vectors(loop, loop.span, vectorizer))
         else:
-            statements = list(_vector_loop(loop, written, vectorizer, self.streamed, self.vector_bytes))
+            statements = list(_vector_loop(loop, written, vectorizer, self.program, self.streamed, self.vector_bytes))
 
         special_cases = {
             "lane by lane": vectorizer.lane_by_lane,

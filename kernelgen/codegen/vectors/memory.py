@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
+from typing import cast
 
 from kernelgen.codegen.nodes import (
     BOOL,
     INT64,
     Assign,
     Atomic,
+    Buffer,
     CompoundStatement,
     Const,
+    Declare,
     If,
     Index,
     Let,
@@ -23,8 +27,11 @@ from kernelgen.codegen.nodes import (
     name_of,
     names_in,
 )
+from kernelgen.codegen.scatters import flattened
+from kernelgen.codegen.values import convert
 from kernelgen.codegen.vectors.complex_parts import PARTS
 from kernelgen.codegen.vectors.values import BYTE, Masks, ValueVectorizer, is_proven_in_bounds
+from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add, difference, multiply, step_along
 
@@ -52,8 +59,18 @@ def _offset(load: Load) -> Expr | None:
     return add(0, *map(multiply, axes, load.buffer.strides)) if len(axes) == len(load.index) else None
 
 
+def _position(axes: Iterable[tuple[Value, Expr]]) -> Value:
+    """Return the sum of some indices, each times its stride."""
+    wide = ((convert(axis, INT64), stride) for axis, stride in axes)
+    scaled = (axis if stride == 1 else Op("*", (axis, Index(stride)), INT64) for axis, stride in wide)
+    return Op("+", tuple(scaled), INT64)
+
+
 class MemoryVectorizer(ValueVectorizer):
     """Adds the accesses to memory. An access to a part of a complex element counts its steps in whole elements."""
+
+    # For a load that is made together with its neighbour: the lower of the two, and which of them it is.
+    paired: Mapping[Load, tuple[Load, str]] = MappingProxyType({})
 
     def lane_step(self, load: Load) -> Expr | None:
         """Return the distance in elements between the accesses of neighbouring lanes, or None if it varies."""
@@ -89,6 +106,9 @@ class MemoryVectorizer(ValueVectorizer):
         # Both parts of a complex number come in one load, which the C compiler shares if both name the same address.
         part = f" {load.fields[0]}" if load.fields and load.dtype.itemsize == 8 and (not mask or step is None) else ""
         whole = replace(load, fields=PARTS[:1]) if part else load
+        if load in self.paired and (step is None or not (mask or step in SHORT_STEPS)):
+            load, half = self.paired[load]
+            whole, part, index = load, f" {half}", self.first_lane_index(load, masks)
         if step is not None:
             step = multiply(step, unit)
             if step in SHORT_STEPS and not mask and self.lanes >= 4:
@@ -101,16 +121,31 @@ class MemoryVectorizer(ValueVectorizer):
             return self.op(f"load_every{part}", load.dtype, first, Index(step), *last_operands)
 
         self.lane_by_lane.add(f"loads of {load.buffer.name}")
-        moving = [pair for pair in zip(load.index, load.buffer.strides, strict=True) if self.varies(pair[0])]
         start = replace(whole, index=tuple(Index(0) if self.varies(axis) else axis for axis in index))
-        if len(moving) == 1:
-            offsets, stride = self.vector(moving[0][0], masks), moving[0][1]
-        else:
-            wide = [(axis if axis.dtype == INT64 else Op("cast", (axis,), INT64), stride) for axis, stride in moving]
-            scaled = (axis if stride == 1 else Op("*", (axis, Index(stride)), INT64) for axis, stride in wide)
-            offsets, stride = self.vector(Op("+", tuple(scaled), INT64), masks), 1
+        offsets, stride = self.lane_offsets(load, masks)
         address = Op("address", (start,), load.dtype)
         return self.op(f"gather{part}", load.dtype, address, offsets, Index(multiply(stride, unit)), *last_operands)
+
+    def lane_offsets(self, access: Load, masks: Masks) -> tuple[Value, Expr]:
+        """Return a vector and a factor, whose product is what the varying axes add to an access's position."""
+        moving = [pair for pair in zip(access.index, access.buffer.strides, strict=True) if self.varies(pair[0])]
+        if len(moving) == 1:
+            return self.vector(moving[0][0], masks), moving[0][1]
+        return self.vector(_position(moving), masks), 1
+
+    def places(self, target: Var | Load, masks: Masks, statements: list[Statement]) -> list[Var | Load]:
+        """Return each lane's target. An index with several varying axes is computed in `statements`, as a vector."""
+        if isinstance(target, Load) and sum(self.divergence.step_of(axis) is None for axis in target.index) > 1:
+            position = _position(zip(target.index, target.buffer.strides, strict=True))
+            statements.append(let := self.named_vector(position, masks))
+            flat = flattened(target.buffer)
+            return [replace(target, buffer=flat, index=(self.lane_of(let.target, k),)) for k in range(self.lanes)]
+        return cast("list[Var | Load]", [self.scalar_on_lane(target, lane) for lane in range(self.lanes)])
+
+    def named_vector(self, value: Value, masks: Masks) -> Let:
+        """Return the declaration of a new constant that holds a number's vector."""
+        variable = Var(f"lanes'{next(self.numbers)}", value.dtype, self.lanes)
+        return Let(variable, self.vector(value, masks), is_constant=True)
 
     def stored_vector(self, value: Value, masks: Masks) -> Value:
         """Vectorise a value as memory holds it, where a truth value is a byte."""
@@ -132,18 +167,32 @@ class MemoryVectorizer(ValueVectorizer):
         self.lane_by_lane.add(f"stores to {name_of(store.target)}")
         variable = Var(f"lanes'{next(self.numbers)}", vector.dtype, self.lanes)
         statements: list[Statement] = [Let(variable, vector, is_constant=True)]
-        for lane in range(self.lanes):
-            place = self.scalar_on_lane(store.target, lane)
-            assert isinstance(place, (Var, Load))
+        for lane, place in enumerate(self.places(store.target, masks, statements)):
             value: Value = Op("lane", (variable, Index(lane)), variable.dtype)
             if store.value.dtype == BOOL and (operation or isinstance(store, Atomic)):
                 value = Op("!=", (value, Const("0", BYTE)), BOOL)
             value = Op(operation, (place, value), place.dtype) if operation else value
             scalar: Statement = replace(store, target=place, value=value)  # type: ignore[arg-type]
-            if masks.active:
-                scalar = If(Op("lane", (masks.active, Index(lane)), self.mask_type), (scalar,))
-            statements.append(scalar)
+            statements.append(self.if_active(lane, scalar, masks))
         return CompoundStatement(tuple(statements))
+
+    def paired_stores(self, low: Var | Load, terms: Sequence[Value], masks: Masks, adds: bool) -> Statement:
+        """Return a block that stores two vectors in neighbouring elements, or adds them, with one move per lane."""
+        self.lane_by_lane.add(f"stores to {name_of(low)}")
+        dtype, lanes = terms[0].dtype, self.lanes
+        pairs = Buffer(f"pairs'{next(self.numbers)}", dtype, (2 * lanes,), (1,), space=AddressSpace.PRIVATE)
+        statements: list[Statement] = [Declare(pairs)]
+        for k in range(2):
+            half = Load(pairs, (Index(k * lanes),), dtype, lanes)
+            statements.append(Assign(half, self.op(f"interleave_{k}", dtype, *terms)))
+        for lane, first in enumerate(self.places(low, masks, statements)):
+            both, added = replace(first, lanes=2), Load(pairs, (Index(2 * lane),), dtype, 2)
+            store = Assign(both, Op("+", (both, added), dtype, 2) if adds else added)
+            statements.append(self.if_active(lane, store, masks))
+        return CompoundStatement(tuple(statements))
+
+    def if_active(self, lane: int, statement: Statement, masks: Masks) -> Statement:
+        return If(Op("lane", (masks.active, Index(lane)), self.mask_type), (statement,)) if masks.active else statement
 
     def interleaved_stores(self, body: Sequence[Statement], masks: Masks) -> tuple[int, Statement] | None:
         """Merge the stores at the start of `body` that fill a record, as those to `p[i, 0]` up to `p[i, 2]` do.
@@ -166,11 +215,9 @@ class MemoryVectorizer(ValueVectorizer):
             values[difference(offset, start)] = store.value
         if values.keys() != set(range(step)):
             return None
-        fields = [Var(f"lanes'{next(self.numbers)}", first.dtype, self.lanes) for _ in range(step)]
-        statements: list[Statement] = [
-            Let(field, self.vector(values[k], masks), is_constant=True) for k, field in enumerate(fields)
-        ]
-        flat = replace(first.buffer, shape=(multiply(*first.buffer.shape),), strides=(1,))
+        lets = [self.named_vector(values[k], masks) for k in range(step)]
+        fields, statements = [let.target for let in lets], list[Statement](lets)
+        flat = flattened(first.buffer)
         for k in range(step):
             place = Load(flat, (Index(add(start, k * self.lanes)),), first.dtype, self.lanes)
             statements.append(Assign(place, self.op(f"interleave_{k}", first.dtype, *fields)))

@@ -15,7 +15,6 @@ from kernelgen.codegen.nodes import (
     BOOL,
     FOREIGN,
     INT64,
-    SHORT_CIRCUIT,
     Assign,
     Buffer,
     Const,
@@ -30,6 +29,7 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     Verbatim,
+    certain_values,
     changed_in,
     has_group_loops,
     map_statements,
@@ -73,7 +73,7 @@ def obstacle(loop: For) -> str | None:
         return "it has structs"
     if has_group_loops(loop.body):
         return "it has threads inside"
-    return "its private arrays are large" if 2 * private_bytes(loop) > MOST_PRIVATE_BYTES else None
+    return "its private arrays may be large" if 2 * private_bytes(loop) > MOST_PRIVATE_BYTES else None
 
 
 def with_unrolled_inner_loops(loop: For) -> For:
@@ -97,8 +97,8 @@ def with_shared_values(loop: For) -> For:
         repeats = Counter(filter(_is_costly, values_in(body)))
         for statement in body:
             if isinstance(statement, (Let, Assign)):
-                for part in _certain_parts(statement.value):
-                    if repeats[part] > 1 and part not in known:
+                for part in filter(_is_costly, certain_values(statement.value)):
+                    if repeats[part] > 1 and part not in known and part != statement.target:
                         variable = Var(f"shared'{next(numbers)}", part.dtype)
                         yield Let(variable, rewrite_value(part, known.get), is_constant=True)
                         known[part] = variable
@@ -112,15 +112,6 @@ def with_shared_values(loop: For) -> For:
             yield statement
 
     return replace(loop, body=tuple(block(loop.body, {})))
-
-
-def _certain_parts(value: Value) -> Iterator[Value]:
-    """Yield the costly values that each evaluation of a value computes, each after its operands."""
-    is_choice = isinstance(value, Op) and value.name in SHORT_CIRCUIT
-    for operand in operands(value)[:1] if is_choice else operands(value):
-        yield from _certain_parts(operand)
-    if _is_costly(value):
-        yield value
 
 
 def without_invariants(loop: For) -> tuple[list[Statement], For]:

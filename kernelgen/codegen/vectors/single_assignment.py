@@ -17,6 +17,7 @@ import pymbolic.primitives as p
 from kernelgen.codegen.checks import evaluated, has_checks, outermost_checks
 from kernelgen.codegen.nodes import (
     BOOL,
+    FOREIGN,
     INT64,
     Assign,
     Break,
@@ -32,12 +33,14 @@ from kernelgen.codegen.nodes import (
     Var,
     changed_in,
     const,
+    declared_in,
     map_values,
     names_in,
     names_used,
     own_values,
     rewrite_value,
     statements_in,
+    subvalues,
 )
 from kernelgen.ir.expr import Expr, Literal, substitute, variables
 from kernelgen.ir.linear import COMPARISONS, simplify
@@ -114,6 +117,8 @@ class _Renamer:
         self.counts: Counter[str] = Counter()
         # The new names that are variables.
         self.mutable: set[str] = set()
+        # The constant in scope for each value that never changes.
+        self.known: dict[Value, Var] = {}
 
     def fresh(self, old: Var) -> Var:
         self.counts[old.name] += 1
@@ -123,6 +128,11 @@ class _Renamer:
         """Return whether a value costs nothing and never changes, so that it can stand at each use."""
         is_index = isinstance(value, Index) and value.dtype == INT64
         return (is_index or isinstance(value, (Const, Var))) and names_in(value).isdisjoint(self.mutable)
+
+    def is_pure(self, value: Value) -> bool:
+        """Return whether a value is the same wherever it is computed."""
+        calls = any(isinstance(part, Op) and part.name.startswith(FOREIGN) for part in subvalues(value))
+        return not calls and names_in(value).isdisjoint(self.mutable)
 
     def block(
         self, body: Sequence[Statement], values: dict[str, Value], fixed: Set[str], live: Set[str], at_exit: Set[str]
@@ -144,9 +154,13 @@ class _Renamer:
                 ):
                     fixed -= {target.name}
                     value = rewrite_value(value, replacement)
-                    values[target.name] = value if self.is_atom(value) else self.fresh(target)
-                    if isinstance(new := values[target.name], Var) and new is not value:
-                        yield Let(new, value, is_constant=True)
+                    if self.is_atom(value) or value in self.known:
+                        values[target.name] = self.known.get(value, value)
+                        continue
+                    values[target.name] = new = self.fresh(target)
+                    if self.is_pure(value):
+                        self.known[value] = new
+                    yield Let(new, value, is_constant=True)
                 case CompoundStatement(inner):
                     declared = {each.target.name for each in inner if isinstance(each, Let)}
                     hidden = {name: values[name] for name in declared if name in values}
@@ -173,13 +187,17 @@ class _Renamer:
         def present(value: Value) -> Value:
             return rewrite_value(value, lambda part: substituted(part, values))
 
+        def inner(body: Sequence[Statement], at_exit: Set[str]) -> tuple[Statement, ...]:
+            known = dict(self.known)
+            renamed = tuple(self.block(body, dict(values), fixed, live, at_exit))
+            self.known = known
+            return renamed
+
         if isinstance(statement, If):
-            arms = (statement.body, statement.otherwise)
-            then, otherwise = (tuple(self.block(arm, dict(values), fixed, live, at_exit)) for arm in arms)
+            then, otherwise = inner(statement.body, at_exit), inner(statement.otherwise, at_exit)
             return If(present(statement.condition), then, otherwise)
         first, last = (_as_expr(present(bound)) for bound in own_values(statement))
-        body = tuple(self.block(statement.body, dict(values), fixed, live, live))
-        return replace(statement, first=first, last=last, body=body)
+        return replace(statement, first=first, last=last, body=inner(statement.body, live))
 
 
 def without_dead_constants(body: Sequence[Statement]) -> tuple[Statement, ...]:
@@ -207,11 +225,12 @@ def without_dead_constants(body: Sequence[Statement]) -> tuple[Statement, ...]:
     return pruned(body)
 
 
-def with_constants(body: Sequence[Statement], changing: Set[str]) -> tuple[Statement, ...]:
-    """Return a loop's body with constants for its variables. `changing` names the outer variables that it assigns."""
+def with_constants(body: Sequence[Statement], keeps_dead: bool = False) -> tuple[Statement, ...]:
+    """Return a loop's body with constants for its variables, and one constant for equal values."""
     renamer = _Renamer()
-    renamer.mutable.update(changing)
-    renamed = without_dead_constants(tuple(renamer.block(body, {}, frozenset(), frozenset(), frozenset())))
+    renamer.mutable.update(changed_in(body) - declared_in(body))
+    renamed = tuple(renamer.block(body, {}, frozenset(), frozenset(), frozenset()))
+    renamed = renamed if keeps_dead else without_dead_constants(renamed)
 
     # A name that is left with one version gets its old spelling back.
     lets = [s.target for s in statements_in(renamed) if isinstance(s, Let) and "'v" in s.target.name]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import pymbolic.primitives as p
 
@@ -20,10 +21,12 @@ from kernelgen.codegen.nodes import (
     If,
     Index,
     Let,
+    Load,
     Op,
     Statement,
     Value,
     Var,
+    certain_values,
     condition,
     exit_test,
     name_of,
@@ -34,8 +37,10 @@ from kernelgen.codegen.nodes import (
     statements_in,
     values_in,
 )
+from kernelgen.codegen.vectors.complex_parts import PARTS
 from kernelgen.codegen.vectors.divergence import Divergence
 from kernelgen.codegen.vectors.memory import MemoryVectorizer
+from kernelgen.codegen.vectors.neighbours import Neighbours
 from kernelgen.codegen.vectors.values import VECTOR_MATH, Masks
 from kernelgen.ir.instruction import ENDLESS
 from kernelgen.ir.linear import add, compare, multiply
@@ -66,20 +71,57 @@ class Vectorizer(MemoryVectorizer):
         self.accumulators = accumulators
         # For each vector variable of the body, the lanes for which it exists. An assignment in fewer must blend.
         self.declared_under: dict[str, Value | None] = {}
+        self.neighbours = Neighbours(divergence.body)
+        # For each update that is made together with its neighbour, the two. And the terms of those that wait for it.
+        self.paired_with: dict[Assign, tuple[Assign, Assign]] = {}
+        self.waiting_terms: dict[Assign, Var] = {}
+
+    def find_neighbours(self, body: Sequence[Statement]) -> None:
+        """Pair the loads, and the updates of sums, that a block is sure to make."""
+        certain = list(takewhile(lambda statement: not exit_test(statement), body))
+        values = (value for each in certain if isinstance(each, (Let, Assign)) for value in certain_values(each.value))
+        loads = (v for v in values if isinstance(v, Load))
+        self.paired = dict(self.paired)
+        for pair in self.neighbours.pairs(loads):
+            self.paired |= {load: (pair[0], part) for load, part in zip(pair, PARTS, strict=True)}
+        sums = [
+            each
+            for each in certain
+            if isinstance(each, Assign) and name_of(each.target) in self.accumulators
+            if isinstance(each.value, Op) and each.value.name == "+" and certain.count(each) == 1
+        ]
+        updates = {each.target: each for each in sums if isinstance(each.target, Load)}
+        pairs = ((updates[low], updates[high]) for low, high in self.neighbours.pairs(updates))
+        self.paired_with = {update: pair for pair in pairs for update in pair}
 
     def block(self, body: Sequence[Statement], masks: Masks) -> tuple[Statement, ...]:
         """Vectorise some statements, and declare in front of each the mask variables that it uses."""
         written: list[Statement] = []
-        position = 0
+        position, around = 0, (self.paired, self.paired_with)
+        self.find_neighbours(body)
         while position < len(body):
             outer, self.pending_masks = self.pending_masks, []
-            if merged := self.interleaved_stores(body[position : position + 4], masks):
+            following = body[position : position + 4]
+            if merged := self.interleaved_stores(following, masks) or self.neighbouring_stores(following, masks):
                 position, vectorised = position + merged[0], [merged[1]]
             else:
                 position, vectorised = position + 1, list(self.statement(body[position], masks))
             written += self.with_pending_masks(vectorised)
             self.pending_masks = outer
+        self.paired, self.paired_with = around
         return tuple(written)
+
+    def neighbouring_stores(self, body: Sequence[Statement], masks: Masks) -> tuple[int, Statement] | None:
+        """Merge the first two statements, if each lane stores them in neighbouring elements. Return 2 and a block."""
+        match body[:2]:
+            case Assign(Load() as low, first), Assign(Load() as high, second):
+                is_plain = low.buffer.name not in self.accumulators | names_in(first, second)
+                is_scattered = self.lane_step(low) not in (0, 1, -1)
+                if is_plain and is_scattered and (low, high) in self.neighbours.pairs([low, high]):
+                    lets = [self.named_vector(value, masks) for value in (first, second)]
+                    stores = self.paired_stores(low, [let.target for let in lets], masks, adds=False)
+                    return 2, CompoundStatement((*lets, stores))
+        return None
 
     def with_pending_masks(self, statements: list[Statement]) -> list[Statement]:
         needed = names_used(statements)
@@ -112,6 +154,13 @@ class Vectorizer(MemoryVectorizer):
                 yield Assign(variable, vector)
             case Assign(Var(name) as target, value) if name in self.declared_under:
                 yield Assign(target, self.uniform(value, masks))
+            case Assign(_, update) if statement in self.paired_with:
+                # The order of a sum's terms is free, so the first of the two can wait for the second.
+                let, pair = self.named_vector(operands(update)[1], masks), self.paired_with[statement]
+                self.waiting_terms[statement] = let.target
+                yield let
+                if all(each in self.waiting_terms for each in pair):
+                    yield self.paired_stores(pair[0].target, list(map(self.waiting_terms.pop, pair)), masks, adds=True)
             case Assign(target, Op(operation) as update) if name_of(target) in self.accumulators:
                 term = self.stored_vector(operands(update)[1], masks)
                 yield self.lane_by_lane_store(statement, term, masks, operation)

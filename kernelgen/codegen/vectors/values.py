@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.codegen.checks import FAILS, INDEX_CHECKS, has_checks
+from kernelgen.codegen.checks import FAILS, INDEX_CHECKS, has_checks, unsigned_limit
 from kernelgen.codegen.nodes import (
     BOOL,
     INT64,
@@ -289,15 +289,8 @@ class ValueVectorizer(ABC):
         return self.resized(masks.active or self.lanes_below(self.lanes), mask_dtype(dtype))
 
     def checked_index(self, check: Op, masks: Masks) -> Value:
-        """Vectorise an index check.
-
-        One unsigned comparison tests both ends, so the extent is cut to the positive range of the index's type.
-        """
-        index, extent, fault = check.args
-        limit: Value = Op("max", (extent, Index(0)), INT64)
-        if check.dtype != INT64:
-            limit = Op("min", (limit, Index(int(np.iinfo(check.dtype).max) + 1)), INT64)
-        limits = self.vector(Op("cast", (limit,), np.dtype(f"u{check.dtype.itemsize}")), masks)
+        index, _, fault = check.args
+        limits = self.vector(unsigned_limit(check), masks)
         active = self.active_lanes(masks, check.dtype)
         return self.op(check.name, check.dtype, self.vector(index, masks), limits, fault, active)
 
