@@ -15,6 +15,8 @@ from kernelgen.ir.linear import add, difference, from_terms, simplify
 from kernelgen.polyhedra.region import Region, parse_region
 
 _OFFSET = "'offset"
+# A longer window is sized by the parameters, since an assumption such as `n <= 2**30` says nothing of the usual n.
+_LARGEST_CONSTANT = 2**20
 _UNBOUNDED = (
     "a temporary would need an element for each iteration of a loop that only data bounds. "
     "Split that loop and sweep the inner one, or give its domain a bound in the parameters too."
@@ -59,7 +61,11 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
     other_bases = []
     for bound in _lower_bounds(region, name):
         low, high = _offsets(region, name, bound).extremes(_OFFSET)
-        if low is not None and high is not None:
+        if (
+            low is not None
+            and high is not None
+            and (high - low < _LARGEST_CONSTANT or not region.names & set(parameters))
+        ):
             bases_by_size.setdefault(high - low + 1, add(bound, low))
         elif low is not None:
             other_bases.append(add(bound, low))

@@ -123,9 +123,12 @@ def _non_affine_constraints(first: Ref, second: Ref) -> Iterator[Region]:
     # Equal flattened indices, such as `i*m + j`, have equal digits.
     for axis, is_affine in enumerate(first.is_affine):
         if not (is_affine or second.is_affine[axis]):
-            first_digits, second_digits = digits(first, axis), digits(second, axis)
-            if first_digits.keys() == second_digits.keys():
-                yield agree(first, first_digits.values(), second, [second_digits[stride] for stride in first_digits])
+            (ones, overflowing), (others, also_overflowing) = digits(first, axis), digits(second, axis)
+            if ones and ones.keys() == others.keys():
+                are_equal = agree(first, ones.values(), second, [others[stride] for stride in ones])
+                yield Region.union(
+                    [are_equal, *(each for each in (overflowing, also_overflowing) if not each.is_empty)]
+                )
 
     # Equal indices `[k // m, k % m]` have equal `k`.
     first_dividends, second_dividends = dividends(first), dividends(second)

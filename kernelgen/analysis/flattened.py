@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import pairwise, product
 
@@ -14,9 +15,10 @@ from kernelgen.ir.affine import equal, is_affine, region_of
 from kernelgen.ir.expr import Expr, map_children, mentioned, substitute, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify, terms
+from kernelgen.polyhedra.region import Region
 
 
-def _split_by_stride(index: Expr, loops: Container[str]) -> dict[tuple[Expr, ...], Expr] | None:
+def split_by_stride(index: Expr, loops: Container[str]) -> dict[tuple[Expr, ...], Expr] | None:
     """Split an index into {factors of a stride: its multiplier}, where no stride depends on a loop.
 
     `i*m + j` gives {(m,): i, (): j}. Return None if a term multiplies two factors that depend on loops.
@@ -29,7 +31,7 @@ def _split_by_stride(index: Expr, loops: Container[str]) -> dict[tuple[Expr, ...
         if len(moving) > 1:
             return None
         multiplier = moving[0] if moving else 1
-        inner = _split_by_stride(multiplier, loops) if moving and stride else {(): multiplier}
+        inner = split_by_stride(multiplier, loops) if moving and stride else {(): multiplier}
         if inner is None:
             return None
         for inner_stride, digit in inner.items():
@@ -38,30 +40,56 @@ def _split_by_stride(index: Expr, loops: Container[str]) -> dict[tuple[Expr, ...
     return multipliers
 
 
-def digits(ref: Ref, axis: int) -> Mapping[tuple[Expr, ...], Expr]:
-    """Return a flattened index as the digits of a mixed-radix number, by stride. Return {} if it is none.
+def as_axes(index: Expr, loops: Container[str], integers: Set[str]) -> list[Expr]:
+    """Return the multipliers of a flattened index's strides, the longest stride first. Return any other index alone."""
+    by_stride = None if is_affine(index, integers) else split_by_stride(index, loops)
+    if not by_stride or mentioned(index) - integers or not all(is_affine(d, integers) for d in by_stride.values()):
+        return [index]
+    return [by_stride.get(stride, 0) for stride in sorted({(), *by_stride}, key=lambda each: (-len(each), repr(each)))]
 
-    Each digit but the first must stay below the next stride, so that equal indices have equal digits.
-    """
-    loops = ref.scope.loops
-    by_stride = _split_by_stride(ref.index[axis], loops)
-    if not by_stride or mentioned(*(f for stride in by_stride for f in stride)) - ref.integers:
-        return {}
-    if not all(is_affine(digit, ref.integers) for digit in by_stride.values()):
-        return {}
+
+def digit_limits(by_stride: Mapping[tuple[Expr, ...], Expr], integers: Set[str]) -> list[Expr] | None:
+    """Return the conditions that each digit but the first is below the next stride, or None unless all are affine."""
+    if mentioned(*(factor for stride in by_stride for factor in stride)) - integers:
+        return None
+    limits: list[Expr] = []
     for lower, upper in pairwise(sorted({(), *by_stride}, key=len)):
         radix = list(upper)
         for factor in lower:
             if factor not in radix:
-                return {}
+                return None
             radix.remove(factor)
+        if len(radix) != 1 or not is_affine(radix[0], integers):
+            return None
         digit = by_stride.get(lower, 0)
-        if len(radix) != 1 or not is_affine(radix[0], ref.integers):
-            return {}
-        in_range = p.LogicalAnd((p.Comparison(0, "<=", digit), p.Comparison(digit, "<", radix[0])))
-        if not ref.scope.domain <= region_of(in_range):
-            return {}
-    return by_stride
+        limits += [p.Comparison(0, "<=", digit), p.Comparison(digit, "<", radix[0])]
+    return limits if all(is_affine(digit, integers) for digit in by_stride.values()) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def digits(ref: Ref, axis: int) -> tuple[Mapping[tuple[Expr, ...], Expr], Region]:
+    """Return a flattened index as the digits of a mixed-radix number, by stride. They are {} if it is none.
+
+    Equal indices have equal digits, except for the sizes that are returned too, at which some digit overflows.
+    """
+    by_stride = split_by_stride(ref.index[axis], ref.scope.loops)
+    limits = digit_limits(by_stride, ref.integers) if by_stride else None
+    if not by_stride or limits is None:
+        return {}, Region.everything()
+    overflowing = ref.scope.domain - Region.intersection(map(region_of, limits))
+    return by_stride, overflowing.shadow(ref.scope.loops).simplified()
+
+
+def radices(kernel: KernelIR, name: str) -> frozenset[str]:
+    """Return the sizes in a flat array's strides, if accesses with different digits are different elements."""
+    refs = refs_by_variable(kernel).get(name, [])
+    if not refs or any(ref.is_affine != (False,) for ref in refs):
+        return frozenset()
+    found = [digits(ref, 0) for ref in refs]
+    strides = {frozenset({(), *by_stride}) for by_stride, _ in found}
+    if len(strides) > 1 or not all((overflowing & kernel.assumed).is_empty for _, overflowing in found):
+        return frozenset()
+    return frozenset(variables(*(factor for stride in strides.pop() for factor in stride)))
 
 
 def unflattened(refs: Sequence[Ref]) -> dict[Ref, Ref]:
@@ -71,7 +99,7 @@ def unflattened(refs: Sequence[Ref]) -> dict[Ref, Ref]:
     """
     splittable = {}
     for ref in refs:
-        axes = [_split_by_stride(index, ref.scope.loops) for index in ref.index]
+        axes = [split_by_stride(index, ref.scope.loops) for index in ref.index]
         multipliers = {(k, stride): digit for k, axis in enumerate(axes) for stride, digit in (axis or {}).items()}
         is_plain = all(
             is_affine(d, ref.integers) and mentioned(*s) <= ref.integers for (_, s), d in multipliers.items()

@@ -20,6 +20,10 @@ class Stride(enum.IntEnum):
     CONTIGUOUS = 1
     STRIDED = 2
 
+    @staticmethod
+    def of_step(step: int | None) -> Stride:
+        return Stride.STILL if step == 0 else Stride.CONTIGUOUS if step in (1, -1) else Stride.STRIDED
+
 
 def index_in_memory_order(array: ArrayVariable, index: Sequence[Expr]) -> Sequence[Expr]:
     """Return an index with the fastest axis last. Instance axes are left out, since they are laid out to suit."""
@@ -30,23 +34,19 @@ def index_in_memory_order(array: ArrayVariable, index: Sequence[Expr]) -> Sequen
     return [index[axis] for axis in array.axis_order(len(index))]
 
 
-def step_in_row(array: ArrayVariable, index: Sequence[Expr], loop: str) -> int | None:
-    """Return by how many elements one iteration of `loop` moves an access along the fastest axis.
+def step_in_last_axis(index: Sequence[Expr], loop: str) -> int | None:
+    """Return by how many elements one iteration of `loop` moves an index that is in memory order.
 
     Return None if the loop also moves it along a slower axis, or if the step varies.
     """
-    *slower, fastest = index_in_memory_order(array, index) or [0]
+    *slower, fastest = index or [0]
     if loop in variables(*slower):
         return None
     return step_along(fastest, loop) if loop in variables(fastest) else 0
 
 
-def stride_of(array: ArrayVariable, index: Sequence[Expr], loop: str) -> Stride:
-    """Classify the stride of `array[index]` along `loop`."""
-    step = step_in_row(array, index, loop)
-    if step == 0:
-        return Stride.STILL
-    return Stride.CONTIGUOUS if step in (1, -1) else Stride.STRIDED
+def step_in_row(array: ArrayVariable, index: Sequence[Expr], loop: str) -> int | None:
+    return step_in_last_axis(index_in_memory_order(array, index), loop)
 
 
 def fits_a_vector(array: ArrayVariable, index: Sequence[Expr], loop: str) -> bool:

@@ -128,7 +128,7 @@ def _declaration_lines(kernel: Kernel) -> Iterator[str]:
         yield "steps:"
     for step in kernel.history:
         yield f"  {step}  # {_STEP_COMMENTS[step.name]}" if step.name in _STEP_COMMENTS else f"  {step}"
-    yield from kernel.remarks
+    yield from map(str, kernel.decisions)
     for assumption in kernel.assumptions:
         yield f"assumes {assumption.text}"
     for name, value in vars(kernel.options).items():

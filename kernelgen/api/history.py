@@ -42,3 +42,15 @@ class Step:
         return f"{self.name}({', '.join((*map(_literal, self.args), *keywords))})"
 
     __repr__ = __str__
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What the automatic scheduler did with some loops, or why it could not. `rule` names the kind of decision."""
+
+    rule: str
+    loops: tuple[str, ...]
+    text: str
+
+    def __str__(self) -> str:
+        return self.text

@@ -13,7 +13,7 @@ from pytools import UniqueNameGenerator
 
 from kernelgen.api import notebook
 from kernelgen.api.executor import Executor, Outputs
-from kernelgen.api.history import Step
+from kernelgen.api.history import Decision, Step
 from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.data import ArrayArgument, Scalar, Temporary
 from kernelgen.ir.domain import Domain
@@ -45,7 +45,7 @@ class Kernel:
     # The kernel before the last step, so that a failed check can find the step to blame.
     previous: Kernel | None = None
     # What `explain` passes on from the automatic scheduler.
-    remarks: tuple[str, ...] = ()
+    decisions: tuple[Decision, ...] = ()
     # The other kernels of its program as they were added, saved for their histories. Their current IRs are in `ir`.
     members: Mapping[str, Kernel] = field(default_factory=dict)
 

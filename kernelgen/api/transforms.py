@@ -86,7 +86,7 @@ def fuse_kernels(
     kernels: Sequence[Kernel], suffixes: Sequence[str] | None = None, data_flow: fusion.DataFlow | None = None
 ) -> Kernel:
     ir = fusion.fuse_kernels(_irs(kernels, "fuse_kernels"), suffixes, data_flow)
-    return Kernel(ir, history=(Step(_fuse_again, (), {}),), remarks=kernels[0].remarks)
+    return Kernel(ir, history=(Step(_fuse_again, (), {}),), decisions=kernels[0].decisions)
 
 
 remove_unused_arguments = recorded(arguments.remove_unused_arguments)

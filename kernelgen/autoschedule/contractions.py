@@ -6,16 +6,15 @@ import math
 from dataclasses import dataclass
 from itertools import permutations
 
-import pymbolic.primitives as p
-
 from kernelgen.analysis.accesses import Ref
-from kernelgen.analysis.conflicts import FIRST, SECOND
 from kernelgen.analysis.strides import Stride
-from kernelgen.autoschedule.survey import Ids, Loops, Survey, is_indexed_by
+from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.survey import Survey, is_indexed_by
+from kernelgen.autoschedule.triangles import MOST_INSTRUCTIONS_CUT
 from kernelgen.autoschedule.workbench import Workbench
-from kernelgen.ir.affine import region_of
 
 _LEAST_WORK = 256
+SHORTEST_SOLVER = 384
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def _contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contr
     results, operands = results_of(survey, ids, loops), survey.operands(ids)
     sums = tuple(loop for loop in loops if results and not any(is_indexed_by(ref, loop) for ref in results))
     result_loops = [loop for loop in loops if all(is_indexed_by(ref, loop) for ref in results)]
-    if not sums or len(sums) + len(result_loops) < len(loops) or any(ref.is_indirect for ref in (*results, *operands)):
+    if not sums or len(sums) + len(result_loops) < len(loops) or any(map(survey.is_indirect, (*results, *operands))):
         return None
     summed = [ref for ref in operands if any(is_indexed_by(ref, loop) for loop in sums)]
 
@@ -123,18 +122,28 @@ def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:
     The columns and the batch loops must be parallel. The rows may carry dependences if there is one sum, no
     dependence runs backwards in the rows or the sum, and none leads from a write to an operand of the sum.
     """
-    if not all(survey.is_parallel(nest.ids, loop, fixed) for loop in (nest.columns, *nest.batch)):
+    if not all(survey.graph.is_parallel(nest.ids, loop, fixed) for loop in (nest.columns, *nest.batch)):
         return False
-    if survey.is_parallel(nest.ids, nest.rows, fixed):
+    if survey.graph.is_parallel(nest.ids, nest.rows, fixed):
         return True
-    loops = survey.instruction(nest.ids[0]).loops
-    reversals = [
-        p.Comparison(p.Variable(n + SECOND), "<", p.Variable(n + FIRST)) for n in (nest.rows, *nest.sums) if n in loops
-    ]
-    backwards = region_of(p.LogicalOr(tuple(reversals)))
-    for first, second in survey.conflict_pairs(nest.ids):
-        region = survey.dependence(first, second, fixed)
-        is_operand = not second.is_write and any(is_indexed_by(second, loop) for loop in nest.sums)
-        if not (region & backwards).is_empty or (first.is_write and is_operand and not region.is_empty):
+    band = [loop for loop in (nest.rows, *nest.sums) if loop in survey.instruction(nest.ids[0]).loops]
+    for edge in survey.graph.edges(nest.ids, fixed):
+        is_operand = not edge.sink.is_write and any(is_indexed_by(edge.sink, loop) for loop in nest.sums)
+        if edge.runs_backwards(band) or (edge.source.is_write and is_operand):
             return False
     return len(nest.sums) == 1
+
+
+def solvers_in(bench: Workbench) -> list[tuple[str, Ids]]:
+    """Return the outermost nests that look like triangular solvers, each with its loop.
+
+    That loop carries a dependence, is long enough for blocks, and is coupled to another in a nest of three.
+    """
+    survey = bench.survey
+    return [
+        (loop, ids)
+        for loop, ids in survey.nests(bench.ids, ())
+        if loop and len(ids) <= MOST_INSTRUCTIONS_CUT and survey.trip_count(ids, loop) >= SHORTEST_SOLVER
+        if any(len(survey.loops(key)) == 3 and loop in survey.coupled_loops(key, ()) for key in ids)
+        if not (survey.is_irregular(ids, loop) or survey.graph.is_parallel(ids, loop, ()))
+    ]

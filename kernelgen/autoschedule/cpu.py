@@ -7,12 +7,13 @@ from itertools import pairwise
 
 from kernelgen.autoschedule import loops, outer_loops, simd, sums, triangles, unproven
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
+from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.cpu_tiles import tile_contraction
+from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.distribution import distribute, isolating_groups, sccs
 from kernelgen.autoschedule.fusion import can_fuse, fuse
-from kernelgen.autoschedule.simd_costs import SimdCosts
 from kernelgen.autoschedule.stencils import tile_in_time
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.wavefronts import tile_in_wavefronts
 from kernelgen.autoschedule.workbench import Ambition, Workbench
 
@@ -75,7 +76,7 @@ class CpuScheduler:
             return
         is_small = sum(survey.work(key, fixed) for key in ids) < _LEAST_THREADED_WORK
         is_threaded |= not self.has_threads or (is_small and not is_requested)
-        is_parallel = survey.is_parallel(ids, loop, fixed)
+        is_parallel = survey.graph.is_parallel(ids, loop, fixed)
         if self.ambition >= Ambition.TILES and self.try_contractions(ids, loop, fixed, is_threaded, is_parallel):
             return
         if is_parallel:
@@ -117,14 +118,17 @@ class CpuScheduler:
         """Run a triangular solver in blocks. Most of its work then is a contraction that reads earlier blocks only."""
         bench, survey = self.bench, self.survey
         chain = [n for n in survey.loops_inside(contractions[0].ids[0], fixed) if survey.ids_in(ids, n) == ids][:2]
-        carrier = next((n for k, n in enumerate(chain) if not survey.is_parallel(ids, n, (*fixed, *chain[:k]))), None)
+        carrier = next(
+            (n for k, n in enumerate(chain) if not survey.graph.is_parallel(ids, n, (*fixed, *chain[:k]))), None
+        )
         if not carrier or self.block_depth >= len(_BLOCKS) or len(ids) > triangles.MOST_INSTRUCTIONS_CUT:
             return False
         length = _BLOCKS[0] if carrier == loop else _BLOCKS[1]
         is_triangular = any(
             carrier in survey.coupled_loops(nest.ids[0], ()) and carrier not in nest.sums for nest in contractions
         )
-        if not is_triangular or survey.trip_count(ids, carrier) < 4 * length or not survey.runs_forwards(ids, carrier):
+        linked = {n for key in ids for n in survey.loops_inside(key, fixed) if survey.index_same_axis(ids, carrier, n)}
+        if not is_triangular or survey.trip_count(ids, carrier) < 4 * length or not survey.runs_alike(ids, linked):
             return False
         tiled = bench.tiled_contractions
         with bench.trial() as trial:
@@ -154,7 +158,7 @@ class CpuScheduler:
         has_unbounded_reduction = not is_bounded and any(survey.is_reduction(key, loop) for key in ids)
         may_thread = not (is_threaded or has_unbounded_reduction)
         if self.ambition >= Ambition.LOOPS:
-            costs = SimdCosts(bench, ids, fixed)
+            costs = CostModel(bench, ids, fixed)
             is_innermost = all(survey.innermost(key) == loop for key in ids)
             is_irregular = simd.is_irregular(costs, loop)
             if not (is_irregular or is_innermost) and outer_loops.move_inwards(bench, ids, loop, fixed, may_thread):
@@ -250,7 +254,7 @@ class CpuScheduler:
         """Give threads to a loop around others that only counters or sums, if they may be regrouped, keep in order."""
         survey = self.survey
         targets = {survey.instruction(key).target for key in sums.updates_over(survey, ids, loop)}
-        carried = (first for first, _ in survey.carried_conflicts(ids, loop, fixed))
+        carried = (first for first, _ in survey.graph.carried_conflicts(ids, loop, fixed))
         is_tally = all(ref.name in targets and not survey.memory_index(ref) for ref in carried)
         if is_threaded or not is_tally or survey.max_trips(ids[0], loop) is None:
             return False
@@ -264,7 +268,7 @@ class CpuScheduler:
         bench, survey = self.bench, self.survey
         if len(ids) > triangles.MOST_INSTRUCTIONS_CUT or not loops.has_library_calls(survey, ids):
             return False
-        serial = [scc for scc in sccs(survey, ids, fixed) if not survey.is_parallel(scc, loop, fixed)]
+        serial = [scc for scc in sccs(survey, ids, fixed) if not survey.graph.is_parallel(scc, loop, fixed)]
         if any(loops.has_library_calls(survey, scc) for scc in serial) or not loops.can_vectorize(bench, ids, loop):
             return False
         groups = isolating_groups(survey, ids, fixed, {key for scc in serial for key in scc})
@@ -278,7 +282,7 @@ class CpuScheduler:
             if (
                 survey.ids_in(ids, inner) != ids
                 or survey.reduces_over(ids, inner)
-                or not survey.is_parallel(ids, inner, fixed)
+                or not survey.graph.is_parallel(ids, inner, fixed)
             ):
                 continue
             if (

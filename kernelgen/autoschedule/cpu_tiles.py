@@ -10,7 +10,8 @@ from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import add_prefetch, extract_subst, precompute
 from kernelgen.autoschedule.contractions import Contraction, results_of
-from kernelgen.autoschedule.survey import Loops, Survey, is_indexed_by, unique_refs
+from kernelgen.autoschedule.dependences import Loops
+from kernelgen.autoschedule.survey import Survey, is_indexed_by, unique_refs
 from kernelgen.autoschedule.workbench import Workbench, match_ids
 from kernelgen.ir.expr import Expr, Literal, is_access, parts, variables, walk
 from kernelgen.ir.printing import show
@@ -91,7 +92,7 @@ class _ContractionTiler:
             size = self.length * self.counts[loop] * self.bench.item_bytes(nest.ids)
             is_alone = sum(each.name == ref.name for each in candidates) == 1
             # In a convolution, a copy in the order of use would hold each element many times.
-            is_plain = all(len(variables(axis).intersection(self.counts)) < 2 for axis in ref.index)
+            is_plain = all(len(variables(axis).intersection(self.counts)) < 2 for axis in survey.memory_index(ref))
             is_gathered = loop == nest.columns and survey.stride(ref, loop) == Stride.STRIDED
             is_large = size > host.cpu().l2_bytes // 4 and self.counts[other] >= _LEAST_REUSE and is_plain
             return is_alone and (is_gathered or is_large)
@@ -99,8 +100,8 @@ class _ContractionTiler:
         return list(filter(is_worth_packing, candidates))
 
     def extract_scaling(self, ref: Ref) -> str | None:
-        """Make a substitution rule of an operand with its constant factor, if it has one. Return the rule's name."""
-        template = _scaled_operand(self.survey, ref.instruction.id, ref)
+        """Make a substitution rule of an operand that has a constant factor or a flattened index. Return its name."""
+        template = _scaled_operand(self.survey, ref.instruction.id, ref) or (ref.expr if ref.is_indirect else None)
         if template is None or ref.name in self.survey.kernel.temporary_variables:
             return None
         name = self.bench.fresh(f"scaled_{ref.name}")
@@ -124,7 +125,7 @@ class _ContractionTiler:
         bench, swept = self.bench, ",".join(sweep)
         common = {"within": match_ids(self.nest.ids), "temporary_address_space": "global" if is_shared else None}
         if rule:
-            loops = bench.apply_copy(precompute, rule, swept, **common)
+            loops = bench.apply_copy(precompute, rule, swept, precompute_outer_inames=",".join(outer) or None, **common)
         else:
             around = ",".join(outer)
             loops = bench.apply_copy(add_prefetch, ref.name, swept, layout="loops", fetch_outer_inames=around, **common)
@@ -146,7 +147,7 @@ class _ContractionTiler:
         column_operands = self.operands_to_pack(nest.columns, nest.rows)
         rules = {ref: self.extract_scaling(ref) for ref in (*row_operands, *column_operands)}
 
-        has_parallel_rows = survey.is_parallel(nest.ids, nest.rows, self.fixed)
+        has_parallel_rows = survey.graph.is_parallel(nest.ids, nest.rows, self.fixed)
         batch = list(nest.batch)
         # The threads take the batch loops if those are long enough, or else blocks of rows, or else of columns.
         threads_batch = not self.is_threaded and batch and math.prod(counts[loop] for loop in batch) >= _ENOUGH_TASKS
@@ -206,7 +207,9 @@ class _ContractionTiler:
 
         remark = f"{nest.rows}, {nest.columns} are tiled {rows} by {width} in registers over {', '.join(nest.sums)}"
         packed = ", ".join(dict.fromkeys(ref.name for ref in (*row_operands, *column_operands)))
-        bench.remarks.append(f"{remark}, with {packed} packed" if packed else remark)
+        bench.decide(
+            "register tiles", (nest.rows, nest.columns), f"{remark}, with {packed} packed" if packed else remark
+        )
 
 
 def tile_contraction(bench: Workbench, nest: Contraction, fixed: Loops, is_threaded: bool) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from kernelgen.analysis.strides import Stride
 from kernelgen.autoschedule import sums
+from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.loops import heaviest
-from kernelgen.autoschedule.survey import Ids, Loops, Survey, is_indexed_by
+from kernelgen.autoschedule.survey import Survey, is_indexed_by
 from kernelgen.autoschedule.workbench import Workbench
 
 WARP = 32
@@ -41,7 +42,7 @@ def by_coalescing(survey: Survey, ids: Ids, loops: Sequence[str]) -> list[str]:
 
 def can_map_to_grid(survey: Survey, ids: Ids, loop: str, outer: Loops) -> bool:
     """Return whether a loop is parallel, and has bounds that do not depend on data."""
-    return survey.max_trips(ids[0], loop) is not None and survey.is_parallel(ids, loop, outer)
+    return survey.max_trips(ids[0], loop) is not None and survey.graph.is_parallel(ids, loop, outer)
 
 
 def common_loops(survey: Survey, ids: Ids, fixed: Loops) -> list[str]:
@@ -67,7 +68,9 @@ def prepare_shared_sum(bench: Workbench, ids: Ids, loop: str, outer: Loops) -> b
     if survey.trip_count(ids, loop) < _SHORTEST_SHARED_SUM or survey.max_trips(ids[0], loop) is None:
         return False
     is_innermost = all(survey.innermost(key) == loop for key in ids)
-    return is_innermost and (survey.is_parallel(ids, loop, outer) or sums.try_make_reductions(bench, ids, loop, outer))
+    return is_innermost and (
+        survey.graph.is_parallel(ids, loop, outer) or sums.try_make_reductions(bench, ids, loop, outer)
+    )
 
 
 def _lane_loops(bench: Workbench, ids: Ids, fixed: Loops) -> Iterator[tuple[Ids, list[str]]]:

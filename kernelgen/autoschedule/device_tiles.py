@@ -8,7 +8,8 @@ from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import add_padding, add_prefetch, buffer_array, join_inames
 from kernelgen.autoschedule.contractions import Contraction
-from kernelgen.autoschedule.survey import Ids, is_indexed_by, unique_refs
+from kernelgen.autoschedule.dependences import Ids
+from kernelgen.autoschedule.survey import is_indexed_by, unique_refs
 from kernelgen.autoschedule.workbench import Workbench, match_ids
 
 # A group that makes a tile of a contraction has this many lanes on each side, and takes this many terms at a time.
@@ -115,8 +116,10 @@ def tile_contraction(bench: Workbench, nest: Contraction) -> None:
     for loop, tag, lane in ((rows, "ilp", "l.1"), (columns, "vec", "l.0")):
         block, _ = bench.split(loop, vector, inner_tag=tag)
         bench.split(block, SIDE, "ilp", lane)
-    bench.remarks.append(
-        f"{nest.rows}, {nest.columns} are tiled in local memory and in registers over {', '.join(nest.sums)}"
+    bench.decide(
+        "register tiles",
+        (nest.rows, nest.columns),
+        f"{nest.rows}, {nest.columns} are tiled in local memory and in registers over {', '.join(nest.sums)}",
     )
 
 
@@ -144,5 +147,9 @@ def tile_transpose(bench: Workbench, ids: Ids, rows: str, columns: str) -> tuple
     for slow, fast in (*copies, (row, column)):
         bench.split(slow, _TRANSPOSE_ROWS, "ilp", "l.1")
         bench.tag(fast, "l.0")
-    bench.remarks.append(f"{rows}, {columns} are tiled in local memory, since {transposed[0].name} is walked across")
+    bench.decide(
+        "transposition",
+        (rows, columns),
+        f"{rows}, {columns} are tiled in local memory, since {transposed[0].name} is walked across",
+    )
     return row_group, column_group

@@ -7,6 +7,7 @@ import math
 from kernelgen.api.transforms import skew
 from kernelgen.autoschedule import device_tiles, sums, triangles, unproven
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
+from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.device_lanes import (
     HARDWARE_AXES,
     WARP,
@@ -20,7 +21,7 @@ from kernelgen.autoschedule.device_lanes import (
 )
 from kernelgen.autoschedule.distribution import distribute, isolating_groups
 from kernelgen.autoschedule.loops import heaviest
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.wavefronts import wavefront_skew
 from kernelgen.autoschedule.workbench import Ambition, Workbench
 from kernelgen.ir.instruction import is_endless_in
@@ -56,7 +57,7 @@ class DeviceScheduler:
         survey, result_loops = self.survey, {nest.rows, nest.columns, *nest.batch}
         if any(set(survey.loops_inside(key, fixed)) != result_loops for key in ids if key not in nest.ids):
             return False
-        return all(survey.is_parallel(ids, loop, fixed) for loop in result_loops)
+        return all(survey.graph.is_parallel(ids, loop, fixed) for loop in result_loops)
 
     def try_contractions(self, ids: Ids, fixed: Loops) -> bool:
         """Tile a contraction, after distributing the nest if its other instructions are in the way."""
@@ -66,7 +67,7 @@ class DeviceScheduler:
             for nest in contractions_in(bench, ids, fixed)
             if min(survey.trip_count(nest.ids, n) for n in (nest.rows, nest.columns)) >= 2 * device_tiles.SIDE
             and can_tile(survey, nest, fixed)
-            and survey.is_parallel(nest.ids, nest.rows, fixed)
+            and survey.graph.is_parallel(nest.ids, nest.rows, fixed)
         ]
         if not contractions:
             return False
@@ -102,7 +103,7 @@ class DeviceScheduler:
             (inner, _), *others = survey.nests(ids, (*fixed, *independent))
             if inner and not others and loop in independent and self.ambition >= Ambition.TILES:
                 around = (*fixed, *independent)
-                if not survey.is_parallel(ids, inner, around):
+                if not survey.graph.is_parallel(ids, inner, around):
                     ids = triangles.cut_at_pivot(self.bench, ids, inner, around) or ids
             groups = self.map_to_grid(ids, independent, fixed)
             if loop not in parallel and loop in self.bench.kernel.all_inames():
@@ -179,7 +180,7 @@ class DeviceScheduler:
             bench.tag(outer[0] if outer else strip, "g.0")
         else:
             bench.split(strip, _TERMS_FOR_A_LANE, "g.0", "unr_hint")
-        bench.remarks.append(f"{', '.join(parallel)} is a reduction in two stages")
+        bench.decide("two stages", parallel, f"{', '.join(parallel)} is a reduction in two stages")
 
     def schedule_sequential(self, ids: Ids, loop: str, fixed: Loops) -> None:
         """Schedule a nest whose outermost loop must run in order: inside one group, or on the host around launches."""
@@ -208,7 +209,7 @@ class DeviceScheduler:
             return False
         is_testable = unproven.can_be_inspected(bench, ids, loop, fixed)
         has_ranges = is_testable and unproven.walks_ranges(bench, ids, loop, fixed)
-        is_parallel = survey.is_parallel(ids, loop, fixed)
+        is_parallel = survey.graph.is_parallel(ids, loop, fixed)
         if is_parallel or (not has_ranges and unproven.try_scatter_reduction(bench, ids, loop, fixed)):
             if is_bounded:
                 self.schedule_nest(ids, loop, fixed)
@@ -220,7 +221,7 @@ class DeviceScheduler:
             return False
         bench.tag(loop, "g.0")
         for inner, nest in survey.nests(ids, inside):
-            if inner and survey.is_parallel(nest, inner, inside) and not survey.reduces_over(nest, inner):
+            if inner and survey.graph.is_parallel(nest, inner, inside) and not survey.reduces_over(nest, inner):
                 bench.split(inner, 2 * WARP, inner_tag="l.0")
         return True
 
@@ -256,12 +257,14 @@ class DeviceScheduler:
         if survey.trip_count(ids, loop) < 2 * WARP or not (inner_and_slope := wavefront_skew(survey, ids, loop, fixed)):
             return False
         inner, slope = inner_and_slope
-        is_unknown = any(ref.depends_on_data for pair in survey.carried_conflicts(ids, loop, fixed) for ref in pair)
+        is_unknown = any(
+            ref.depends_on_data for pair in survey.graph.carried_conflicts(ids, loop, fixed) for ref in pair
+        )
         if is_unknown or self.parallel_loops(ids, (*fixed, loop, inner)):
             return False
         is_small = self.is_for_one_group(ids, (*fixed, inner))
         bench.apply(skew, inner, loop, slope + 1)
         rows, row = bench.split(loop, bench.choices.lanes if is_small else WARP, None if is_small else "g.0", "l.0")
         bench.prioritize([inner, rows, row])
-        bench.remarks.append(f"{loop}, {inner} run in wavefronts")
+        bench.decide("wavefronts", (loop, inner), f"{loop}, {inner} run in wavefronts")
         return True

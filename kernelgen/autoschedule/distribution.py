@@ -7,7 +7,8 @@ from itertools import combinations
 
 from kernelgen.analysis.graphs import components, graph_of, stable_order
 from kernelgen.api.transforms import duplicate_inames, move_instructions
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench, match_ids
 from kernelgen.ir.expr import variables
 
@@ -17,9 +18,9 @@ def _dependence_edges(survey: Survey, ids: Ids, fixed: Loops) -> set[tuple[str, 
     edges: set[tuple[str, str]] = set()
     refs = [ref for key in ids for ref in survey.refs(key)]
     rank = max(len(survey.memory_index(ref)) for ref in refs if ref.is_write)
-    for first, second in survey.conflict_pairs(ids):
+    for first, second in survey.graph.conflict_pairs(ids):
         one, other = first.instruction, second.instruction
-        if one is other or (one.id, other.id) in edges or survey.dependence(first, second, fixed).is_empty:
+        if one is other or (one.id, other.id) in edges or not survey.graph.edge(first, second, fixed):
             continue
         edges.add((one.id, other.id))
         # Distribution expands a scalar temporary to an array. That must not have more axes than the results,
@@ -27,7 +28,8 @@ def _dependence_edges(survey: Survey, ids: Ids, fixed: Loops) -> set[tuple[str, 
         if first.name in survey.kernel.temporary_variables and not survey.memory_index(first):
             depth = len(variables(*first.index).intersection(survey.loops_inside(one.id, fixed)))
             users = {ref.instruction.loops for ref in refs if ref.name == first.name}
-            if depth > rank or (len(users) == 1 and set(one.loops[-1:]) <= variables(*first.index)):
+            is_local = len(users) == 1 and set(one.loops[-1:]) <= variables(*first.index)
+            if depth > rank or (is_local and not survey.reductions(one.id)):
                 edges.add((other.id, one.id))
     for one, other in combinations(map(survey.instruction, ids), 2):
         if one.id in other.depends_on:

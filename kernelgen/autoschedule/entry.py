@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from kernelgen.api.blame import require_legal
 from kernelgen.api.emitted_program import machine_for
+from kernelgen.api.history import Decision
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.api.transforms import inline_callable_kernel, set_options
 from kernelgen.autoschedule.cpu import CpuScheduler
 from kernelgen.autoschedule.devices import DeviceScheduler
+from kernelgen.autoschedule.normal_form import normalise
 from kernelgen.autoschedule.pipelines import recompute_temporaries
 from kernelgen.autoschedule.workbench import Ambition, Budget, Choices, OverBudget, Workbench
 from kernelgen.codegen.pipeline import arrange
@@ -86,14 +88,15 @@ def _attempt(
     bench = Workbench(kernel, sizes, choices, budget)
     if ambition >= Ambition.TILES:
         recompute_temporaries(bench)
-    ids = tuple(instruction.id for instruction in bench.kernel.instructions if not instruction.marker)
+        normalise(bench, for_solvers=target == "c" and ambition >= Ambition.BLOCKS)
+    ids = bench.ids
     if target == "c":
         CpuScheduler(bench, ambition, threads.are_allowed, threads.requested).schedule_body(ids, (), is_threaded=False)
         if options := _tuned_options(bench, threads):
             bench.scheduled = set_options(bench.scheduled, **options)
     else:
         DeviceScheduler(bench, ambition).schedule_body(ids, ())
-    result = replace(bench.scheduled, remarks=(*kernel.remarks, *dict.fromkeys(bench.remarks)))
+    result = replace(bench.scheduled, decisions=(*kernel.decisions, *dict.fromkeys(bench.decisions)))
     with timed("check of the schedule"):
         # Without the earlier states, a refusal is not traced back to its step.
         arrange(require_legal(replace(result, previous=None)), machine_for(result.ir, target), None)
@@ -129,6 +132,12 @@ def _budget(seconds: float | None) -> Budget:
     return Budget(work=_DEFAULT_WORK) if seconds is None else Budget(seconds=seconds)
 
 
+def _with_limits(kernel: Kernel, texts: Iterable[str]) -> Kernel:
+    """Record why the scheduler did less than it could have."""
+    limits = (Decision("limit", (), text) for text in dict.fromkeys(texts))
+    return replace(kernel, decisions=(*kernel.decisions, *limits))
+
+
 def scheduled(
     kernel: Kernel,
     target: str,
@@ -137,15 +146,15 @@ def scheduled(
     seconds: float | None = None,
     threads: Threads = _ANY_THREADS,
 ) -> Kernel:
-    """Schedule a kernel, with less ambition after each failure. Its remarks say why a schedule is simpler."""
+    """Schedule a kernel, with less ambition after each failure. Its decisions say why a schedule is simpler."""
     require_legal(kernel)
     while callee := next(filter(None, map(kernel.ir.callee_of, kernel.instructions)), None):
         kernel = inline_callable_kernel(kernel, callee)
     if reason := _reason_not_to_schedule(kernel.ir):
-        return replace(kernel, remarks=(*kernel.remarks, f"not scheduled automatically, because {reason}"))
+        return _with_limits(kernel, [f"not scheduled automatically, because {reason}"])
     if target == "c" and threads.are_allowed and not can_use_threads():
         threads = threads._replace(are_allowed=False)
-        kernel = replace(kernel, remarks=(*kernel.remarks, f"this schedule has no threads, because {NO_OPENMP}"))
+        kernel = _with_limits(kernel, [f"this schedule has no threads, because {NO_OPENMP}"])
     sizes = typical_sizes(kernel.ir) | dict(sizes)
     budget, remarks = _budget(seconds), list[str]()
     with isl_budget("automatic scheduling"):
@@ -155,12 +164,12 @@ def scheduled(
             try:
                 with timed(f"auto_schedule {ambition.name.lower()}"):
                     result = _attempt(kernel, target, sizes, choices, ambition, limit, threads)
-                return replace(result, remarks=(*result.remarks, *dict.fromkeys(remarks)))
+                return _with_limits(result, remarks)
             except OverBudget:
                 remarks.append(f"this is a simpler schedule, because {budget.description} ran out")
             except KernelgenError as error:
                 remarks.append(f"this is a simpler schedule, because of: {str(error).splitlines()[0]}")
-    return replace(kernel, remarks=(*kernel.remarks, *dict.fromkeys(remarks)))
+    return _with_limits(kernel, remarks)
 
 
 def require_seconds(budget: object) -> float:

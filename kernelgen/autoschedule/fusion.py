@@ -7,7 +7,8 @@ import pymbolic.primitives as p
 from kernelgen.analysis.conflicts import FIRST, SECOND, conflict_region, same
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import rename_iname
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.affine import region_of
 
@@ -19,7 +20,8 @@ def can_fuse(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], f
     """
     (first_loop, first_ids), (second_loop, second_ids) = earlier, later
     if any(
-        survey.reduces_over(ids, loop) or not survey.is_parallel(ids, loop, fixed) for loop, ids in (earlier, later)
+        survey.reduces_over(ids, loop) or not survey.graph.is_parallel(ids, loop, fixed)
+        for loop, ids in (earlier, later)
     ):
         return False
     lengths = [survey.max_trips(ids[0], loop) for loop, ids in (earlier, later)]
@@ -43,7 +45,7 @@ def can_fuse(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], f
     carried = region_of(differs) & same(fixed) & survey.kernel.assumed
     return all(
         (conflict_region(first, second) & carried).is_empty
-        for first, second in survey.conflict_pairs((*first_ids, *second_ids))
+        for first, second in survey.graph.conflict_pairs((*first_ids, *second_ids))
         if first.instruction.id in first_ids and second.instruction.id in second_ids
     )
 
@@ -51,5 +53,5 @@ def can_fuse(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], f
 def fuse(bench: Workbench, loop: str, other: str) -> None:
     """Merge the loop `other` into `loop`."""
     bench.apply(rename_iname, other, loop, existing_ok=True)
-    bench.remarks.append(f"{other} is fused with {loop}")
+    bench.decide("fusion", (loop, other), f"{other} is fused with {loop}")
     bench.resurvey()

@@ -10,7 +10,8 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.strides import Stride
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.codegen.vectors.memory import SHORT_STEPS
 from kernelgen.codegen.vectors.values import VECTOR_MATH
@@ -133,7 +134,7 @@ def assign_threads(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Loops
             or not inner
             or is_last
             or survey.reduces_over(ids, inner)
-            or not survey.is_parallel(ids, inner, fixed)
+            or not survey.graph.is_parallel(ids, inner, fixed)
         ):
             break
         chain.append(inner)

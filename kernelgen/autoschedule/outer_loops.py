@@ -9,6 +9,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import add_prefetch
+from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.loops import (
     Reuse,
     can_vectorize,
@@ -19,7 +20,7 @@ from kernelgen.autoschedule.loops import (
     should_vectorize,
     strided_share,
 )
-from kernelgen.autoschedule.survey import Ids, Loops, Survey, is_indexed_by, unique_refs
+from kernelgen.autoschedule.survey import Survey, is_indexed_by, unique_refs
 from kernelgen.autoschedule.triangles import find_pivot
 from kernelgen.autoschedule.workbench import Workbench, match_ids
 from kernelgen.ir.expr import variables
@@ -70,7 +71,7 @@ def _copy_transposed(bench: Workbench, ids: Ids, ref: Ref, loop: str, halves: tu
     sweep = ",".join([strips, *others, lanes] if is_whole else [*others, lanes])
     space = "global" if is_whole else None
     bench.apply(add_prefetch, ref.name, sweep, layout="loops", temporary_address_space=space, within=match_ids(readers))
-    bench.remarks.append(f"{survey.shown(ref)} is copied so that {loop} walks along it")
+    bench.decide("transposed copy", [loop], f"{survey.shown(ref)} is copied so that {loop} walks along it")
 
 
 def _vectorize_in_long_strips(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> None:
@@ -137,8 +138,11 @@ def _try_transpose_tiles(bench: Workbench, ids: Ids, loop: str, inner: str, may_
     rows, row = bench.split(loop, _TRANSPOSE_TILE, "g.0" if may_thread else None)
     columns, column = bench.split(inner, _TRANSPOSE_TILE)
     bench.prioritize([rows, columns, row, column])
-    bench.remarks.append(
-        f"{loop}, {inner} are tiled {_TRANSPOSE_TILE} by {_TRANSPOSE_TILE}, since {transposed[0].name} is walked across"
+    name = transposed[0].name
+    bench.decide(
+        "transposition",
+        (loop, inner),
+        f"{loop}, {inner} are tiled {_TRANSPOSE_TILE} by {_TRANSPOSE_TILE}, since {name} is walked across",
     )
     return True
 
@@ -179,7 +183,7 @@ def move_inwards(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread
         n: survey.loops(key)[: survey.loops(key).index(n)] for key in heavy for n in survey.loops_inside(key, inside)
     }
     parallel = {
-        n for n, outer in around.items() if survey.is_parallel(ids, n, outer) and survey.trip_count(ids, n) >= 4
+        n for n, outer in around.items() if survey.graph.is_parallel(ids, n, outer) and survey.trip_count(ids, n) >= 4
     }
     if any(find_pivot(survey, survey.ids_in(ids, n), n, outer) for n, outer in around.items() if n not in parallel):
         return False

@@ -7,7 +7,6 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.api.transforms import assignment_to_subst, expand_subst
 from kernelgen.autoschedule.workbench import Workbench
-from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import Code, Expr, Invocation, Marker, NaryOperation, Reduction, Values, Vector, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.runtime import host
@@ -86,13 +85,10 @@ def recompute_temporaries(bench: Workbench) -> None:
         if not _is_cheaper_to_recompute(bench, definition, reads):
             continue
         with bench.trial() as trial:
-            try:
-                for scalar in _scalar_definitions(bench, definition):
-                    bench.apply(assignment_to_subst, scalar.target)
-                bench.apply(assignment_to_subst, name)
-                bench.apply(expand_subst)
-            except KernelgenError:
-                continue
+            for scalar in _scalar_definitions(bench, definition):
+                bench.apply(assignment_to_subst, scalar.target)
+            bench.apply(assignment_to_subst, name)
+            bench.apply(expand_subst)
             bench.resurvey()
-            bench.remarks.append(f"{name} is computed where it is read")
+            bench.decide("recompute", (), f"{name} is computed where it is read")
             trial.is_kept = True

@@ -15,8 +15,8 @@ from kernelgen.analysis.strides import fits_a_vector
 from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import prioritize_loops, split_iname, tag_inames, untag_inames
 from kernelgen.autoschedule import simd
+from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.loops import is_math_call
-from kernelgen.autoschedule.simd_costs import SimdCosts
 from kernelgen.autoschedule.workbench import Budget, Choices, Workbench
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import Nest, NestKind
@@ -172,7 +172,9 @@ def with_vector_math(kernel: Kernel) -> Kernel:
         tags = [kernel.ir.tag(name) for name in (*outer, loop)]
         if any(survey.loops(key) != (*outer, loop) for key in ids) or any(tag.is_vector for tag in tags):
             continue
-        if not survey.is_parallel(ids, loop, tuple(outer)) or not simd.pays(SimdCosts(bench, ids, tuple(outer)), loop):
+        if not survey.graph.is_parallel(ids, loop, tuple(outer)) or not simd.pays(
+            CostModel(bench, ids, tuple(outer)), loop
+        ):
             continue
         if tags[-1] == SEQUENTIAL:
             kernel = tag_inames(kernel, {loop: "simd"})

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import pymbolic.primitives as p
 
-from kernelgen.autoschedule.simd_costs import SimdCosts
-from kernelgen.autoschedule.survey import Ids, Loops
+from kernelgen.autoschedule.costs import CostModel
+from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.expr import mentioned
 from kernelgen.legality.tagged import span_of
@@ -19,7 +19,7 @@ _MOST_UNROLLED, _LONGEST_UNROLLED = 200, 9
 _LONG_LOOP = 32
 
 
-def is_irregular(costs: SimdCosts, loop: str) -> bool:
+def is_irregular(costs: CostModel, loop: str) -> bool:
     """Return whether a nest has what the rules for regular loops cannot judge."""
     survey, ids = costs.survey, costs.ids
     is_bounded = survey.max_trips(ids[0], loop) is not None
@@ -32,19 +32,19 @@ def is_irregular(costs: SimdCosts, loop: str) -> bool:
     return not is_bounded or selects or survey.is_irregular(ids, loop) or costs.has_irregular_accesses()
 
 
-def has_long_parallel_loop(costs: SimdCosts, loop: str) -> bool:
+def has_long_parallel_loop(costs: CostModel, loop: str) -> bool:
     """Return whether a loop holds one that the rules for regular loops can vectorise, if need be by transposing."""
     survey, inside = costs.survey, (*costs.fixed, loop)
     return any(
         inner is not None
         and survey.is_instruction_loop(nest, inner)
         and survey.trip_count(nest, inner) >= _LONG_LOOP
-        and survey.is_parallel(nest, inner, inside)
+        and survey.graph.is_parallel(nest, inner, inside)
         for inner, nest in survey.nests(costs.ids, inside)
     )
 
 
-def pays(costs: SimdCosts, loop: str) -> bool:
+def pays(costs: CostModel, loop: str) -> bool:
     """Return whether a nest is fastest with its outermost loop, which must be parallel, in the lanes."""
     ids = costs.ids
     if not costs.has_small_private_arrays(loop):
@@ -69,7 +69,7 @@ def unroll_short_loops(bench: Workbench, ids: Ids, fixed: Loops) -> None:
             unroll_short_loops(bench, nest, (*fixed, loop))
 
 
-def vectorize(costs: SimdCosts, loop: str, may_thread: bool) -> None:
+def vectorize(costs: CostModel, loop: str, may_thread: bool) -> None:
     """Put a nest's outermost loop in the lanes, and with `may_thread` share it among the threads too."""
     bench, survey, ids = costs.bench, costs.survey, costs.ids
     is_innermost = all(survey.innermost(key) == loop for key in ids)
@@ -86,7 +86,7 @@ def vectorize(costs: SimdCosts, loop: str, may_thread: bool) -> None:
     bench.split(loop, unit * max(1, round(wanted / unit)), "g.0", "simd")
 
 
-def try_thread_chunks(costs: SimdCosts, loop: str) -> Loops:
+def try_thread_chunks(costs: CostModel, loop: str) -> Loops:
     """Give the threads chunks of a loop with short iterations, and return the two new loops. Return () for another.
 
     What each iteration of a threaded loop needs, such as a partial sum or a copy to undo it, is then needed less often.

@@ -13,12 +13,11 @@ import pymbolic.primitives as p
 from kernelgen.analysis.conflicts import FIRST, SECOND, same
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import map_domain, rename_iname, skew
+from kernelgen.autoschedule.dependences import Ids, Loops, least_distance
 from kernelgen.autoschedule.distribution import distribute
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench, match_ids
-from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Expr
-from kernelgen.ir.linear import difference
 from kernelgen.runtime import host
 
 _MOST_SKEW = 8
@@ -63,13 +62,12 @@ def _distances(
     """Return the distances of the dependences on one axis, or None if one of them has no lower bound."""
     sweep_of = {key: ids for ids in sweeps for key in ids}
     distances = set()
-    for first, second in survey.conflict_pairs(tuple(sweep_of)):
-        source, sink = (sweep_of[ref.instruction.id] for ref in (first, second))
-        gap = difference(_coordinate(sweeps[sink][axis], SECOND), _coordinate(sweeps[source][axis], FIRST))
-        region = survey.dependence(first, second, fixed) & equal([("'gap", gap)])
-        for steps, part in enumerate((region & same([time]), region - same([time]))):
+    for edge in survey.graph.edges(tuple(sweep_of), fixed):
+        source, sink = (sweep_of[ref.instruction.id] for ref in (edge.source, edge.sink))
+        ends = _coordinate(sweeps[source][axis], FIRST), _coordinate(sweeps[sink][axis], SECOND)
+        for steps, part in enumerate((edge.region & same([time]), edge.region - same([time]))):
             if not part.is_empty:
-                low, _ = part.extremes("'gap")
+                low = least_distance(part, *ends)
                 if low is None:
                     return None
                 distances.add((source, sink, steps, low))
@@ -180,8 +178,10 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
         bench.resurvey()
         distribute(bench, list(sweeps), (*fixed, *around[:-1]))
     bench.streams_memory = False
-    bench.remarks.append(
+    bench.decide(
+        "time tiles",
+        (time,),
         f"{time} is tiled by {height} steps, over skewed tiles of {' by '.join(map(str, lengths))}"
-        + (" in wavefronts" if may_thread else "")
+        + (" in wavefronts" if may_thread else ""),
     )
     return around[:-1] if len(points) == rank else around

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from kernelgen.api.transforms import make_reduction
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench, match_ids
-from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import variables
 from kernelgen.transform.regrouping import is_update
 
@@ -19,14 +19,11 @@ def updates_over(survey: Survey, ids: Ids, loop: str) -> Ids:
 def try_make_reductions(bench: Workbench, ids: Ids, loop: str, outer: Loops) -> bool:
     """Turn a loop's updates into reductions, if that is allowed and makes it parallel. Return whether it did."""
     survey = bench.survey
-    carried = {first.name for first, _ in survey.carried_conflicts(ids, loop, outer)}
+    carried = {first.name for first, _ in survey.graph.carried_conflicts(ids, loop, outer)}
     updates = [key for key in updates_over(survey, ids, loop) if survey.instruction(key).target in carried]
     if not updates:
         return False
     with bench.trial() as trial:
-        try:
-            bench.apply(make_reduction, loop, match_ids(updates))
-        except KernelgenError:
-            return False
-        trial.is_kept = bench.resurvey().is_parallel(ids, loop, outer)
+        bench.apply(make_reduction, loop, match_ids(updates))
+        trial.is_kept = bench.resurvey().graph.is_parallel(ids, loop, outer)
     return trial.is_kept

@@ -1,40 +1,30 @@
-"""The analyses that the scheduler uses: a kernel's loop nests, trip counts, dependences and strides."""
+"""The analyses that the scheduler uses: a kernel's loop nests, trip counts and strides."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import Ref, refs_of
-from kernelgen.analysis.conflicts import (
-    carried_conflicts,
-    commute,
-    conflict_region,
-    conflicts_both_ways,
-    precedes,
-    same,
-)
-from kernelgen.analysis.strides import Stride, index_in_memory_order, step_in_row, stride_of
+from kernelgen.analysis.accesses import Ref
+from kernelgen.analysis.flattened import as_axes
+from kernelgen.analysis.strides import Stride, index_in_memory_order, step_in_last_axis
+from kernelgen.autoschedule.dependences import DependenceGraph, Ids, Loops
 from kernelgen.codegen.work import UNKNOWN_TRIPS
-from kernelgen.ir.affine import equal
+from kernelgen.ir.affine import equal, is_affine
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, Reduction, access, mentioned, variables, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction, Role
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.ir.linear import difference, terms
+from kernelgen.ir.linear import difference, step_along
 from kernelgen.ir.printing import show
 from kernelgen.legality.nesting import nesting_rules
 from kernelgen.legality.plan import expand_all_rules
 from kernelgen.legality.privatize import privatize
 from kernelgen.polyhedra.region import Region
-
-# Instructions by id, and loops by name.
-Ids = tuple[str, ...]
-Loops = tuple[str, ...]
 
 
 def is_indexed_by(ref: Ref, loop: str) -> bool:
@@ -54,20 +44,19 @@ class Survey:
     """
 
     def __init__(self, kernel: KernelIR, sizes: Mapping[str, int]) -> None:
+        self.source = kernel
         self.kernel, self.sizes = privatize(expand_all_rules(kernel.with_meaning()), may_move=True), sizes
         # Each instruction's place in program order, by its id.
         self.position = {instruction.id: k for k, instruction in enumerate(kernel.instructions)}
         self._rules = nesting_rules(kernel.with_instructions(i for i in kernel.instructions if i.role is Role.WRITTEN))
-        self.refs = functools.cache(self._refs)
         self.loops = functools.cache(self._loops)
         self.max_trips = functools.cache(self._max_trips)
-        self.carried_conflict = functools.cache(self._carried_conflict)
+        self.memory_index = functools.cache(self._memory_index)
+        self.graph = DependenceGraph(self.kernel, self.position, self.loops)
+        self.refs = self.graph.refs
 
     def instruction(self, key: str) -> Instruction:
         return self.kernel.id_to_insn[key]
-
-    def _refs(self, key: str) -> list[Ref]:
-        return refs_of(self.instruction(key), self.kernel)
 
     def operands(self, ids: Ids) -> list[Ref]:
         """Return the reads of array elements."""
@@ -182,10 +171,13 @@ class Survey:
 
         return not axes(loop).isdisjoint(axes(other))
 
-    def runs_forwards(self, ids: Ids, loop: str) -> bool:
-        """Return whether no index decreases as the loop's variable increases."""
-        indices = (axis for key in ids for ref in self.refs(key) for axis in self.memory_index(ref))
-        return all(terms(axis).get(p.Variable(loop), 0) >= 0 for axis in indices)
+    def runs_alike(self, ids: Ids, loops: Iterable[str]) -> bool:
+        """Return whether some loops all move the same way along each axis of the arrays that are written."""
+        refs = [ref for key in ids for ref in self.refs(key)]
+        written = {ref.name for ref in refs if ref.is_write}
+        axes = [axis for ref in refs if ref.name in written for axis in self.memory_index(ref)]
+        steps = {step > 0 for loop in loops for axis in axes if (step := step_along(axis, loop))}
+        return len(steps) == 1
 
     def shown(self, ref: Ref) -> str:
         """Return a reference as the user would write it, without the instance axes of a temporary."""
@@ -193,48 +185,23 @@ class Survey:
         index = ref.index[array.instance_axes :] if isinstance(array, Temporary) else ref.index
         return show(access(ref.name, index))
 
-    def _refs_to_written_variables(self, ids: Iterable[str]) -> list[Ref]:
-        return [ref for key in ids for ref in self.refs(key) if ref.name in self.kernel.written_variables]
+    def _memory_index(self, ref: Ref) -> Sequence[Expr]:
+        """Return a reference's index with the fastest axis last. It is empty for a scalar.
 
-    def conflict_pairs(self, ids: Iterable[str]) -> Iterator[tuple[Ref, Ref]]:
-        """Yield the pairs of references that may conflict, each in both orders."""
-        return (pair for pair in conflicts_both_ways(self._refs_to_written_variables(ids)) if not _may_swap(*pair))
-
-    def carried_conflicts(self, ids: Ids, loop: str, outer: Loops) -> Iterator[tuple[Ref, Ref]]:
-        """Yield the references that conflict across iterations of `loop`, within one iteration of `outer`."""
-        in_loop = [key for key in self.ids_in(ids, loop) if loop in self.instruction(key).loops]
-        refs = self._refs_to_written_variables(in_loop)
-        return carried_conflicts(refs, [loop], outer, self.kernel.assumed, _may_swap)
-
-    def _carried_conflict(self, ids: Ids, loop: str, outer: Loops) -> tuple[Ref, Ref] | None:
-        return next(self.carried_conflicts(ids, loop, outer), None)
-
-    def is_parallel(self, ids: Ids, loop: str, outer: Loops) -> bool:
-        """Return whether a loop carries no conflict within one iteration of `outer`."""
-        return not self.carried_conflict(ids, loop, outer)
-
-    def dependence(self, first: Ref, second: Ref, fixed: Loops) -> Region:
-        """Return the pairs of iterations at which `first` accesses an element before `second` does.
-
-        Both are in one iteration of `fixed`. The region's names are the loops with the suffixes FIRST and SECOND.
+        A flattened index such as `i*n + j` counts as one axis for each stride.
         """
-        one, other = first.instruction, second.instruction
-        shared = [loop for loop in self.loops(one.id) if loop in one.loops and loop in other.loops]
-        region = conflict_region(first, second) & same([loop for loop in shared if loop in fixed])
-        if region.is_empty:
-            return region
-        is_earlier = (self.position[one.id], first.is_write) < (self.position[other.id], second.is_write)
-        return region & precedes([loop for loop in shared if loop not in fixed], is_earlier) & self.kernel.assumed
+        index = index_in_memory_order(self.kernel.arrays[ref.name], ref.index)
+        return [part for axis in index for part in as_axes(axis, ref.scope.loops, ref.integers)]
 
-    def memory_index(self, ref: Ref) -> Sequence[Expr]:
-        """Return a reference's index with the fastest axis last. It is empty for a scalar."""
-        return index_in_memory_order(self.kernel.arrays[ref.name], ref.index)
+    def is_indirect(self, ref: Ref) -> bool:
+        """Return whether an index is neither affine nor flattened."""
+        return ref.is_indirect and not all(is_affine(axis, ref.integers) for axis in self.memory_index(ref))
 
     def step(self, ref: Ref, loop: str) -> int | None:
-        return step_in_row(self.kernel.arrays[ref.name], ref.index, loop)
+        return step_in_last_axis(self.memory_index(ref), loop)
 
     def stride(self, ref: Ref, loop: str) -> Stride:
-        return stride_of(self.kernel.arrays[ref.name], ref.index, loop)
+        return Stride.of_step(self.step(ref, loop))
 
     def is_irregular(self, ids: Iterable[str], loop: str) -> bool:
         """Return whether data bounds or ends a loop inside this one, so that its iterations cannot go in lockstep."""
@@ -249,12 +216,6 @@ class Survey:
     def has_exit(self, ids: Iterable[str]) -> bool:
         """Return whether one of the instructions writes its own predicate, as a `break` does."""
         return any(i.target in mentioned(*i.predicates) for i in map(self.instruction, ids))
-
-
-def _may_swap(first: Ref, second: Ref) -> bool:
-    """Return whether two references belong to atomic updates that commute, or to updates of one accumulator."""
-    are_updates = first.instruction.accumulates and second.instruction.accumulates
-    return commute(first, second) or bool(are_updates and first.name == first.instruction.target)
 
 
 def _window_length(domain: Region, loop: str, outer: Loops) -> int | None:

@@ -6,7 +6,8 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.conflicts import FIRST, SECOND, crossing
 from kernelgen.api.transforms import cut_iname
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.affine import region_of
 from kernelgen.polyhedra.region import Region
@@ -22,7 +23,7 @@ def find_pivot(survey: Survey, ids: Ids, loop: str, fixed: Loops) -> str | None:
     """
     if survey.reduces_over(ids, loop) or any(survey.reductions(key) for key in ids):
         return None
-    carried = [crossing(*pair, fixed, (loop,)) & survey.kernel.assumed for pair in survey.conflict_pairs(ids)]
+    carried = [crossing(*pair, fixed, (loop,)) & survey.kernel.assumed for pair in survey.graph.conflict_pairs(ids)]
     for outer in reversed(fixed):
         sides = (p.Comparison(p.Variable(loop + side), "==", p.Variable(outer + side)) for side in (FIRST, SECOND))
         at_pivot = region_of(p.LogicalOr(tuple(sides)))
@@ -57,7 +58,7 @@ def cut_at_pivot(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Ids:
     others = set(bench.kernel.id_to_insn).difference(ids)
     if rest := cut(bench, loop, pivot):
         cut(bench, rest, f"{pivot} + 1")
-    bench.remarks.append(f"{loop} is cut at {pivot}, the only iteration that the others depend on")
+    bench.decide("pivot", [loop], f"{loop} is cut at {pivot}, the only iteration that the others depend on")
     return tuple(key for key in bench.resurvey().position if key not in others)
 
 
@@ -76,5 +77,5 @@ def block(bench: Workbench, ids: Ids, loop: str, fixed: Loops, length: int) -> t
     for linked_loop in sorted(depths, key=depths.__getitem__, reverse=True):
         if rest := cut(bench, linked_loop, f"{length}*{outer}"):
             cut(bench, rest, f"{length}*{outer} + {length}")
-    bench.remarks.append(f"{loop} runs in blocks of {length}")
+    bench.decide("blocks", [loop], f"{loop} runs in blocks of {length}")
     return outer, inner

@@ -6,11 +6,10 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.conflicts import FIRST, SECOND, same
 from kernelgen.api.transforms import skew
+from kernelgen.autoschedule.dependences import Ids, Loops, least_distance
 from kernelgen.autoschedule.sums import updates_over
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench
-from kernelgen.ir.affine import equal
-from kernelgen.ir.linear import difference
 
 _MOST_SKEW = 4
 _MOST_INSTRUCTIONS = 16
@@ -29,13 +28,12 @@ def wavefront_skew(survey: Survey, ids: Ids, outer: str, fixed: Loops) -> tuple[
         return None
     if survey.max_trips(ids[0], outer) is None or any(survey.reduces_over(ids, loop) for loop in (outer, inner)):
         return None
-    if updates_over(survey, ids, inner) or survey.is_parallel(ids, inner, (*fixed, outer)):
+    if updates_over(survey, ids, inner) or survey.graph.is_parallel(ids, inner, (*fixed, outer)):
         return None
-    distance = equal([("'gap", difference(p.Variable(inner + SECOND), p.Variable(inner + FIRST)))])
     slope = 0
-    for first, second in survey.conflict_pairs(ids):
-        if not (carried := survey.dependence(first, second, fixed) - same([outer])).is_empty:
-            low, _ = (carried & distance).extremes("'gap")
+    for edge in survey.graph.edges(ids, fixed):
+        if not (carried := edge.region - same([outer])).is_empty:
+            low = least_distance(carried, p.Variable(inner + FIRST), p.Variable(inner + SECOND))
             if low is None or low < -_MOST_SKEW:
                 return None
             slope = max(slope, -low)
@@ -61,5 +59,5 @@ def tile_in_wavefronts(bench: Workbench, ids: Ids, outer: str, fixed: Loops) -> 
     diagonal, column = bench.split(inner, width)
     bench.apply(skew, diagonal, band)
     bench.prioritize((diagonal, band, row, column))
-    bench.remarks.append(f"{outer}, {inner} are tiled {height} by {width}, in wavefronts")
+    bench.decide("wavefronts", (outer, inner), f"{outer}, {inner} are tiled {height} by {width}, in wavefronts")
     return True

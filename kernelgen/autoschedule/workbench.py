@@ -5,18 +5,22 @@ from __future__ import annotations
 import enum
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.types import infer_types
+from kernelgen.api.history import Decision
 from kernelgen.api.kernel import Kernel
-from kernelgen.api.transforms import prioritize_loops, split_iname, tag_inames
-from kernelgen.autoschedule.survey import Ids, Loops, Survey
+from kernelgen.api.transforms import map_domain, prioritize_loops, split_iname, tag_inames
+from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.survey import Survey
+from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import variables
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.legality.verdict import legal_plan
 from kernelgen.runtime import host
 
 
@@ -100,7 +104,7 @@ class Workbench:
         kernel = scheduled.ir
         self.types = infer_types(kernel.written, {}, partial=True)
         self.vector_bytes = kernel.options.vector_bytes or host.vector_bytes()
-        self.remarks: list[str] = []
+        self.decisions: list[Decision] = []
         self.tiled_contractions = 0
         # Transforms do not update this, so it knows loops by their earlier names until `resurvey` is called.
         self.survey = Survey(kernel, sizes)
@@ -136,12 +140,34 @@ class Workbench:
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:
-        """Undo the transforms and remarks of a `with` block, unless the block sets the trial's `is_kept`."""
-        before = self.scheduled, self.survey, list(self.remarks)
+        """Undo the transforms and decisions of a `with` block, unless the block sets the trial's `is_kept`.
+
+        A transform that does not apply ends the block.
+        """
+        before = self.scheduled, self.survey, list(self.decisions)
         trial = Trial()
-        yield trial
+        try:
+            yield trial
+        except KernelgenError:
+            trial.is_kept = False
         if not trial.is_kept:
-            self.scheduled, self.survey, self.remarks = before
+            self.scheduled, self.survey, self.decisions = before
+
+    def is_legal(self) -> bool:
+        """Return whether the check accepts the kernel so far."""
+        try:
+            legal_plan(self.kernel)
+        except KernelgenError:
+            return False
+        return True
+
+    def decide(self, rule: str, loops: Iterable[str], text: str) -> None:
+        self.decisions.append(Decision(rule, tuple(loops), text))
+
+    @property
+    def ids(self) -> Ids:
+        """The instructions that do work."""
+        return tuple(instruction.id for instruction in self.kernel.instructions if not instruction.marker)
 
     def resurvey(self) -> Survey:
         """Replace the survey by one of the present kernel, and return it."""
@@ -173,6 +199,11 @@ class Workbench:
         if len(loops := tuple(loops)) > 1:
             self.apply(prioritize_loops, ",".join(loops))
 
+    def permute(self, loops: Sequence[str], order: Sequence[str]) -> None:
+        """Interchange loops for good, in the instructions that are in all of them. A priority could be overridden."""
+        if list(loops) != list(order):
+            self.apply(map_domain, f"{{ [{', '.join(loops)}] -> [{', '.join(order)}] }}")
+
     def item_bytes(self, ids: Ids) -> int:
         """Return the size of the widest array element that these instructions access."""
         survey = self.survey
@@ -190,11 +221,10 @@ class Workbench:
         return max(2, self.vector_bytes // max(4, self.item_bytes(ids) >> self.is_complex(ids)))
 
     def note_conflict(self, ids: Ids, loop: str, outer: Loops) -> None:
-        """Add a remark on the conflict that keeps a loop sequential, if there is one."""
-        if pair := self.survey.carried_conflict(ids, loop, outer):
+        """Record the conflict that keeps a loop sequential, if there is one."""
+        if pair := self.survey.graph.carried_conflict(ids, loop, outer):
             write, other = pair if pair[0].is_write else pair[::-1]
             write_text, other_text = (self.survey.shown(ref) for ref in (write, other))
             verb = "writes" if other.is_write else "reads"
-            self.remarks.append(
-                f"{loop} runs in order: one iteration writes {write_text}, which another {verb} as {other_text}"
-            )
+            text = f"{loop} runs in order: one iteration writes {write_text}, which another {verb} as {other_text}"
+            self.decide("in order", [loop], text)

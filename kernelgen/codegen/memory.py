@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import cast
 
+from kernelgen.analysis.flattened import radices
 from kernelgen.codegen.checks import Checking, IndexFault, index_check
 from kernelgen.codegen.nodes import Buffer, Index, Load, Value
 from kernelgen.codegen.placement.storage import Axis, Storage
@@ -53,6 +54,7 @@ class Memory:
                 tuple(_with_fixed_sizes(stride, kernel) for stride in strides_of(array)),
                 array.offset,
                 is_written=array.name in kernel.written_variables,
+                radices=radices(kernel, array.name) if array.name in kernel.written_variables else frozenset(),
             )
             for array in arrays
         }

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations, count
 from typing import TypeAlias
 
+from kernelgen.analysis.flattened import split_by_stride
 from kernelgen.codegen.nodes import (
     Assign,
     Atomic,
@@ -42,8 +43,8 @@ from kernelgen.codegen.nodes import (
     statements_in,
     zero_like,
 )
-from kernelgen.ir.expr import Expr
-from kernelgen.ir.linear import TRUE, all_of, compare, difference, terms
+from kernelgen.ir.expr import Expr, variables
+from kernelgen.ir.linear import TRUE, all_of, compare, difference, multiply, terms
 from kernelgen.ir.tags import TagKind
 
 _MOST_REGISTERS = 256
@@ -89,14 +90,26 @@ def _accesses(body: Iterable[Statement], changing: set[str], guards: _Guards = (
             yield from _accesses(statement.body, changing, guards)
 
 
+def _gaps(one: Load, other: Load) -> Iterator[tuple[Expr, Expr]]:
+    """Yield the distance between two accesses on each axis that is an Index in both, with the axis's stride."""
+    for a, b, stride in zip(one.index, other.index, one.buffer.strides, strict=True):
+        if not (isinstance(a, Index) and isinstance(b, Index)):
+            continue
+        yield difference(b.expr, a.expr), stride
+        if one.buffer.radices:
+            moving = variables(a.expr, b.expr) - one.buffer.radices
+            first, second = (split_by_stride(axis.expr, moving) or {} for axis in (a, b))
+            rows = first.keys() & second.keys() - {()}
+            yield from ((difference(second[row], first[row]), multiply(*row)) for row in rows)
+
+
 def _are_disjoint(one: Load, other: Load) -> bool:
     """Return whether two accesses to one buffer are a constant distance apart on some axis, and cannot overlap."""
     if one.buffer != other.buffer:
         return False
     if one.fields and other.fields and one.fields != other.fields:
         return True
-    for a, b, stride in zip(one.index, other.index, one.buffer.strides, strict=True):
-        gap = difference(b.expr, a.expr) if isinstance(a, Index) and isinstance(b, Index) else None
+    for gap, stride in _gaps(one, other):
         first_lanes, second_lanes = (one.lanes, other.lanes) if stride == 1 else (1, 1)
         if isinstance(gap, int) and (gap >= first_lanes or -gap >= second_lanes):
             return True

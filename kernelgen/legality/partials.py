@@ -144,7 +144,8 @@ def split_parallel_reductions(
         *steps, total = splitter.split(instruction)
         if steps:
             # The accumulator is first needed for the total. Starting it just before that can save a launch.
-            starts = [i for i in instructions if i.target == total.target]
+            writers = [i for i in instructions if i.target == total.target]
+            starts = writers if len(writers) == 1 and set(writers[0].loops) <= set(total.loops) else []
             instructions = [i for i in instructions if i not in starts]
             instructions += [*steps, *starts]
         instructions.append(total)

@@ -162,7 +162,7 @@ def test_mistakes():
 def test_a_temporary_that_is_computed_again_keeps_its_type(target, value):
     written = kg.make_kernel("{[i,j]: 0<=i,j<n}", f"<>t[i] = {value}\nb[j] = t[j] + a[j] + 0*w")
     knl = kg.auto_schedule(written)
-    assert "t is computed where it is read" in knl.remarks
+    assert "t is computed where it is read" in map(str, knl.decisions)
     assert_keeps_meaning(written, knl, target, {"a": np.int8([100, 100]), "w": 50})
 
 

@@ -94,12 +94,21 @@ class Lifetime:
         known = {*fixed, *expanded, *kernel.parameters}
         hidden = temporary.instance_axes
         declared_order = temporary.axis_order(len(temporary.shape or ()))
-        for position in (*range(hidden), *(hidden + axis for axis in declared_order)):
+        for position in (*self._instance_axes_as_walked(), *(hidden + axis for axis in declared_order)):
             if needed := self._window_at(position, known):
                 axes.append(Axis(position, needed))
         # The axis of a `vec` loop is the fastest.
         axes.sort(key=lambda axis: isinstance(axis.source, str) and kernel.tag(axis.source).kind is TagKind.VECTOR)
         return Storage(temporary.name, self.scope[:depth], tuple(axes), space)
+
+    def _instance_axes_as_walked(self) -> list[int]:
+        """Return the positions of the instance axes, with the one last that the deepest access walks fastest."""
+        ref = max(self.refs, key=lambda ref: len(ref.scope.loops))
+
+        def depth(position: int) -> int:
+            return max((k for k, n in enumerate(ref.scope.loops) if n in variables(ref.index[position])), default=0)
+
+        return sorted(range(self.temporary.instance_axes), key=depth)
 
     def _window_at(self, position: int, known: set[str]) -> Window | None:
         """Return the values that one index takes while the variables `known` are fixed, or None if it needs no axis."""

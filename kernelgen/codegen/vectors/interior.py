@@ -1,4 +1,4 @@
-"""Split a loop into its interior and its borders, where its indices wrap around or are clamped.
+"""Split a loop into its interior and its borders, where its indices wrap around or are clamped, or are tested.
 
 In `a[(j - 1) % n]` or `a[min(j + 1, n - 1)]`, the index is `j` plus an offset in all but the outermost iterations.
 The interior then loads whole vectors. The borders run as scalar code.
@@ -23,6 +23,8 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     changed_in,
+    condition,
+    index_expr,
     map_values,
     names_in,
     rewrite_value,
@@ -35,6 +37,7 @@ from kernelgen.ir.tags import SEQUENTIAL
 
 # A shorter period is a pattern within the loop, such as `j % 2`, and no border.
 SHORTEST_PERIOD = 64
+_WIDEST_BORDER = 4
 _NODES: dict[str, Callable[[tuple[Expr, ...]], Expr]] = {
     "+": p.Sum,
     "*": p.Product,
@@ -100,13 +103,30 @@ class _Interior:
                     self._require(add(difference(period, position), -1))
                     return position
             case p.Comparison(left, relation, right) if self._is_steep(gap := difference(left, right)):
-                sign = self._sign_inside(gap)
-                truth = COMPARISONS[relation](sign, 0)
-                self._require(add(multiply(sign, gap), 0 if COMPARISONS[relation](0, 0) == truth else -1))
-                return TRUE if truth else FALSE
+                return self._comparison_inside(gap, relation, self._sign_inside(gap))
             case p.LogicalNot(child) if simplify(child) in (TRUE, FALSE):
                 return FALSE if simplify(child) == TRUE else TRUE
         return expr if isinstance(expr, Minus) else simplify(expr)
+
+    def guard_inside(self, test: Expr, loop: For) -> Expr:
+        """Return what a guard is in the interior, where that only takes comparisons near the loop's own ends."""
+        if isinstance(test, (p.LogicalAnd, p.LogicalOr)):
+            return simplify(map_children(test, lambda child: self.guard_inside(child, loop)))
+        if not (isinstance(test, p.Comparison) and self._is_steep(gap := difference(test.left, test.right))):
+            return test
+        step = step_along(gap, self.loop) or 1
+        turning_point = difference(p.Variable(self.loop), multiply(step, gap))
+        for ends, sign in ((loop.lower_bounds, step), (loop.upper_bounds, -step)):
+            distances = (difference(turning_point, end) for end in ends)
+            if any(isinstance(distance, int) and abs(distance) <= _WIDEST_BORDER for distance in distances):
+                return self._comparison_inside(gap, test.operator, sign)
+        return test
+
+    def _comparison_inside(self, gap: Expr, relation: str, sign: int) -> Expr:
+        """Return whether `gap relation 0` holds where `gap` has this sign, and require that it does or is as good."""
+        truth = COMPARISONS[relation](sign, 0)
+        self._require(add(multiply(sign, gap), 0 if COMPARISONS[relation](0, 0) == truth else -1))
+        return TRUE if truth else FALSE
 
     def linear_index(self, value: Value) -> Value | None:
         """Replace an index that is linear in the interior, and not elsewhere. This is for `rewrite_value`."""
@@ -157,7 +177,12 @@ def split_at_borders(loop: For, sizes: Set[str], data: Set[str]) -> tuple[For, F
         index = (rewrite_value(axis, lambda v: in_access(v) or interior.linear_index(v)) for axis in value.index)
         return replace(value, index=tuple(index))
 
+    def guard(value: Value) -> Value | None:
+        is_guard = isinstance(value, Index) and value.dtype == BOOL and names_in(value) <= interior.known
+        return condition(interior.guard_inside(index_expr(value), loop)) if is_guard else None
+
     body = map_values(loop.body, in_access)
+    body = body if loop.span else map_values(body, guard)
     if not interior.margins:
         return None
 

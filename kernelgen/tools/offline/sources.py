@@ -99,11 +99,11 @@ def _floating_point_pragmas(program: Program) -> str:
 
 
 def _kernel_comment(export: Export) -> str:
-    """Return a comment with a kernel's instructions as they were written, and the scheduler's remarks."""
+    """Return a comment with a kernel's instructions as they were written, and the scheduler's decisions."""
     kernel = export.kernel.ir.written
     lines = [f"  {kernel.shown(instruction)}" for instruction in kernel.instructions]
     more = ["  ..."] if len(lines) > _MOST_INSTRUCTIONS_SHOWN else []
-    return comment(export.kernel.name, *lines[:_MOST_INSTRUCTIONS_SHOWN], *more, *export.kernel.remarks)
+    return comment(export.kernel.name, *lines[:_MOST_INSTRUCTIONS_SHOWN], *more, *map(str, export.kernel.decisions))
 
 
 def _helpers(printers: Iterable[Printer]) -> Iterable[str]:

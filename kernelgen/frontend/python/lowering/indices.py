@@ -6,6 +6,7 @@ import functools
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.flattened import digit_limits, split_by_stride
 from kernelgen.analysis.index_ranges import index_range
 from kernelgen.frontend.python.kinds import INT64
 from kernelgen.frontend.python.lowering.signs import is_nonnegative
@@ -48,7 +49,12 @@ def _is_inside_for_these_sizes(writer: Writer, position: Expr, extent: Expr) -> 
     extremes = index_range(position, writer.scope.loops, domain, holds)
     if extremes is None:
         return False
-    return holds(compare(extremes.least, ">=", 0), domain) and holds(compare(extremes.greatest, "<", extent), domain)
+    if not (holds(compare(extremes.least, ">=", 0), domain) and holds(compare(extremes.greatest, "<", extent), domain)):
+        return False
+    # With `i < ld` assumed too, the analyses can tell the elements `i + j*ld` apart.
+    for limit in digit_limits(split_by_stride(position, writer.scope.loops) or {}, writer.sizes.integers) or ():
+        holds(limit, domain)
+    return True
 
 
 def _is_inside_by_its_loop(writer: Writer, position: Expr, extent: Expr) -> bool:

@@ -44,9 +44,9 @@ from kernelgen.frontend.python.lowering.values import (
 )
 from kernelgen.frontend.python.lowering.writer import Nest, NestKind
 from kernelgen.frontend.python.options import may_regroup
-from kernelgen.ir.expr import substitute
+from kernelgen.ir.expr import Expr, substitute
 from kernelgen.ir.instruction import ENDLESS
-from kernelgen.ir.linear import difference
+from kernelgen.ir.linear import add, compare, difference, simplify
 from kernelgen.ir.numtype import BOOL
 from kernelgen.support.config import MAX_LOOP_DEPTH, MAX_VERSIONS
 
@@ -127,6 +127,8 @@ class _LoopLowering:
         self.last_positions: dict[str, p.Variable] = {}
         # The values after the loop of those phis that do not simply keep the value which they are carried in.
         self.final_values: dict[str, Value] = {}
+        # What the state variable holds in front of the loop: the first state, or the last if the loop leaves it alone.
+        self.final_state: Expr = 0
 
     def run(self) -> None:
         """Emit the loop, with what starts and finishes its reductions."""
@@ -234,10 +236,44 @@ class _LoopLowering:
                 "or after it. To add to an array, use +="
             )
         assert carried.state_variable is not None
+        if self._select_states_by_count(bodies, scope, start):
+            return
         current_state = writer.variable_for(Number(carried.state_variable), "now")
         writer.move_last_to(start)
         for k, body in enumerate(bodies):
             require_all(body, [p.Comparison(current_state, "==", k)])
+
+    def _select_states_by_count(self, bodies: list[list[PendingInstruction]], scope: LoopScope, start: int) -> bool:
+        """If each state always leads to the next, let the iteration's number select it. Return whether it does.
+
+        After `u, v = v, u`, one body then runs where `t % 2 == 0`, which isl can describe.
+        """
+        writer, carried, items = self.writer, self.carried, self.items
+        if not items or len(self.names) > 1 or self.early_exits or not writer.sizes.is_affine(items.lengths[0]):
+            return False
+        transitions = [[each for each in body if each in carried.transitions] for body in bodies]
+        is_certain = all(
+            len(found) == 1 and found[0].scope.predicates == scope.predicates and scope.domain <= found[0].scope.domain
+            for found in transitions
+        )
+        if not is_certain:
+            return False
+        *following, cycle_start = (found[0].expression for found in transitions)
+        assert isinstance(cycle_start, int) and carried.state_variable
+        if following != list(range(1, len(bodies))):
+            return False
+
+        def state_at(count: Expr) -> Expr:
+            in_cycle = add(cycle_start, p.Remainder(add(count, -cycle_start), len(bodies) - cycle_start))
+            return p.If(compare(count, "<", cycle_start), count, in_cycle) if cycle_start else in_cycle
+
+        state = state_at(difference(p.Variable(self.names[0]), items.first))
+        for k, body in enumerate(bodies):
+            for instruction in body:
+                instruction.scope = writer.restricted(instruction.scope, compare(state, "==", k))
+        writer.instructions[start:] = [each for each in writer.instructions[start:] if each not in carried.transitions]
+        self.final_state = state_at(simplify(p.Max((0, items.lengths[0]))))
+        return True
 
     def _lower_iteration(self, state: dict[str, Value]) -> None:
         """Lower the body for one state, with its back edges and its early exits."""
@@ -289,7 +325,7 @@ class _LoopLowering:
                 nest.notes.append("may end early")
         if state_count > 1 and self.carried.state_variable:
             writer.instructions.insert(
-                start, PendingInstruction(self.carried.state_variable, 0, self.outer, writer.place)
+                start, PendingInstruction(self.carried.state_variable, self.final_state, self.outer, writer.place)
             )
             nest.notes.append(f"has a body for each of {state_count} states of its arrays")
 

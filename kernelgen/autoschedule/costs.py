@@ -14,8 +14,8 @@ from collections.abc import Iterator
 import pymbolic.primitives as p
 
 from kernelgen.analysis.types import TypeMismatch, type_of
+from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.sums import updates_over
-from kernelgen.autoschedule.survey import Ids, Loops
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.codegen.vectors.complex_parts import SPLIT_OPERATIONS
 from kernelgen.codegen.vectors.interior import SHORTEST_PERIOD
@@ -60,7 +60,7 @@ _LONG_SUM = 32
 _CHEAP_FUNCTIONS = COMPILER_VECTORISES | {"isnan", "isinf", "isfinite", "real", "imag", "conj", "from_parts", "rsqrt"}
 
 
-class SimdCosts:
+class CostModel:
     """The costs of the instructions `ids`, which form a nest inside the loops `fixed`."""
 
     def __init__(self, bench: Workbench, ids: Ids, fixed: Loops) -> None:
@@ -266,7 +266,9 @@ class SimdCosts:
             is_short_sum = (
                 not self.survey.is_instruction_loop(nest, loop) and self.survey.trip_count(nest, loop) < _LONG_SUM
             )
-            if (self.survey.is_parallel(nest, loop, around) and not is_short_sum) or self._is_long_sum(nest, loop):
+            if (self.survey.graph.is_parallel(nest, loop, around) and not is_short_sum) or self._is_long_sum(
+                nest, loop
+            ):
                 cost = min(cost, self.vectorised(nest, loop))
             total += cost
         return total
@@ -276,6 +278,6 @@ class SimdCosts:
         refs = (ref for key in self.ids for ref in self.survey.refs(key))
         pieces = (p.Min, p.Max, p.Remainder, p.If)
         return any(
-            ref.is_indirect or any(isinstance(node, pieces) for axis in ref.index for node in walk(axis))
+            self.survey.is_indirect(ref) or any(isinstance(node, pieces) for axis in ref.index for node in walk(axis))
             for ref in refs
         )

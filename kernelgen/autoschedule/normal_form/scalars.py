@@ -1,0 +1,51 @@
+"""Forward substitution: `t = a[i,k]; c[i,j] += t*b[k,j]` becomes `c[i,j] += a[i,k]*b[k,j]`."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.accesses import refs_by_variable
+from kernelgen.api.transforms import assignment_to_subst, expand_subst
+from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.ir.expr import Literal, Negative, variables
+from kernelgen.transform.regrouping import is_update
+
+_FEW = 8
+
+
+def _is_hoisted_operand(bench: Workbench, key: str) -> bool:
+    """Return whether an instruction only names an element, perhaps scaled, for the updates of a long inner loop."""
+    survey = bench.survey
+    definition = survey.instruction(key)
+    value = survey.kernel.shown(definition).expression
+    value = value.child if isinstance(value, Negative) else value
+    factors = value.children if isinstance(value, p.Product) else (value,)
+    is_plain = all(isinstance(factor, (p.Subscript, p.Variable, Literal, int)) for factor in factors)
+    *reads, write = survey.refs(key)
+    if not is_plain or definition.predicates or len(definition.loops) < 2 or survey.memory_index(write):
+        return False
+    if len(reads) != 1 or survey.is_indirect(reads[0]) or len(variables(*reads[0].index) & set(definition.loops)) < 2:
+        return False
+    users = [ref.instruction for ref in refs_by_variable(survey.kernel)[write.name] if not ref.is_write]
+    return bool(users) and all(
+        is_update(user) and not user.predicates and survey.work(user.id, definition.loops) >= _FEW for user in users
+    )
+
+
+def forward_operands(bench: Workbench) -> None:
+    """Put the elements back in the place of the scalars that a user has hoisted out of a contraction."""
+    writes = Counter(instruction.target for instruction in bench.kernel.instructions)
+    for instruction in bench.kernel.instructions:
+        name = instruction.target
+        if (
+            name in bench.kernel.temporary_variables
+            and writes[name] == 1
+            and _is_hoisted_operand(bench, instruction.id)
+        ):
+            with bench.trial() as trial:
+                bench.apply(assignment_to_subst, name)
+                bench.apply(expand_subst)
+                bench.resurvey()
+                trial.is_kept = True
