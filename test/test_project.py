@@ -37,7 +37,7 @@ def test_the_manual_lists_the_missing_names():
 
 REFERENCE_PARTS = {
     "Loops": "loops maps cutting tagging",
-    "Fusing and distributing": "renaming fusion",
+    "Fusing and distributing": "renaming fusion overlap",
     "Copies and rules": "prefetch precompute buffer rules assignments",
     "Reductions": "reductions regrouping",
     "Temporaries and layouts": "temporaries layout",

@@ -25,6 +25,7 @@ from kernelgen.transform import (
     layout,
     loops,
     maps,
+    overlap,
     prefetch,
     programs,
     reductions,
@@ -159,6 +160,8 @@ prioritize_loops = recorded(tagging.prioritize_loops)
 tag_inames = recorded(tagging.tag_inames)
 untag_inames = recorded(tagging.untag_inames)
 alias_temporaries = recorded(temporaries.alias_temporaries)
+share_temporaries = recorded(temporaries.share_temporaries)
+overlap_tiles = recorded(overlap.overlap_tiles)
 privatize_temporaries_with_inames = recorded(temporaries.privatize_temporaries_with_inames)
 set_temporary_address_space = recorded(temporaries.set_temporary_address_space)
 unprivatize_temporaries_with_inames = recorded(temporaries.unprivatize_temporaries_with_inames)

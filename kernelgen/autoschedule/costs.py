@@ -40,6 +40,7 @@ from kernelgen.ir.expr import (
     walk,
 )
 from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.primitives import TERM_PRODUCT
 from kernelgen.ir.printing import show
 
 _FUNCTION, _DIVISION, _COMPLEX_FACTOR = 40.0, 4.0, 3.0
@@ -57,7 +58,17 @@ _FOLDED_LANE = 3.0
 _MOST_KEPT = 4
 # With fewer terms, the sum over the lanes at the end costs what vectors save.
 _LONG_SUM = 32
-_CHEAP_FUNCTIONS = COMPILER_VECTORISES | {"isnan", "isinf", "isfinite", "real", "imag", "conj", "from_parts", "rsqrt"}
+_CHEAP_FUNCTIONS = COMPILER_VECTORISES | {
+    "isnan",
+    "isinf",
+    "isfinite",
+    "real",
+    "imag",
+    "conj",
+    "from_parts",
+    "rsqrt",
+    TERM_PRODUCT,
+}
 
 
 class CostModel:

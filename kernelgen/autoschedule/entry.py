@@ -14,7 +14,7 @@ from kernelgen.api.transforms import inline_callable_kernel, set_options
 from kernelgen.autoschedule.cpu import CpuScheduler
 from kernelgen.autoschedule.devices import DeviceScheduler
 from kernelgen.autoschedule.normal_form import normalise
-from kernelgen.autoschedule.pipelines import recompute_temporaries
+from kernelgen.autoschedule.pipelines import shorten_pipelines
 from kernelgen.autoschedule.workbench import Ambition, Budget, Choices, OverBudget, Workbench
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.errors import KernelgenError, unknown
@@ -87,7 +87,7 @@ def _attempt(
     """Schedule a kernel with the rules of one level of ambition. Raise if the result is refused."""
     bench = Workbench(kernel, sizes, choices, budget)
     if ambition >= Ambition.TILES:
-        recompute_temporaries(bench)
+        shorten_pipelines(bench, may_overlap=target == "c")
         normalise(bench, for_solvers=target == "c" and ambition >= Ambition.BLOCKS)
     ids = bench.ids
     if target == "c":

@@ -12,12 +12,12 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.conflicts import FIRST, SECOND, same
 from kernelgen.analysis.strides import Stride
-from kernelgen.api.transforms import map_domain, rename_iname, skew
+from kernelgen.api.transforms import map_domain, rename_iname, share_temporaries, skew
 from kernelgen.autoschedule.dependences import Ids, Loops, least_distance
 from kernelgen.autoschedule.distribution import distribute
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench, match_ids
-from kernelgen.ir.expr import Expr
+from kernelgen.ir.expr import Expr, variables
 from kernelgen.runtime import host
 
 _MOST_SKEW = 8
@@ -112,6 +112,22 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
 
     Return the loops that are then around the sweeps' innermost ones, or None if the nest is no stencil worth tiling.
     """
+    survey = bench.survey
+    refs = (ref for key in ids for ref in survey.refs(key) if ref.is_write and survey.memory_index(ref))
+    temporaries = (survey.kernel.temporary_variables.get(ref.name) for ref in refs if time in variables(*ref.index))
+    # A grid that each step makes anew would be kept for all steps.
+    per_step = sorted({each.alias_of or each.name for each in temporaries if each and each.instance_axes})
+    around = None
+    with bench.trial() as trial:
+        if per_step:
+            bench.apply(share_temporaries, ",".join(per_step))
+            bench.resurvey()
+        around = _tile_in_time(bench, ids, time, fixed, may_thread)
+        trial.is_kept = bool(around)
+    return around
+
+
+def _tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread: bool) -> Loops | None:
     survey, inside = bench.survey, (*fixed, time)
     rank = max(len(survey.loops_inside(key, inside)) for key in ids)
     positions = {

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import pymbolic.primitives as p
 
@@ -16,9 +17,10 @@ from kernelgen.autoschedule.workbench import Choices
 from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import NestKind
-from kernelgen.ir.expr import Literal, Reduction, walk
-from kernelgen.ir.instruction import Instruction
-from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.expr import Literal, Reduction, mentioned, walk
+from kernelgen.ir.instruction import ENDLESS, Instruction
+from kernelgen.ir.kernel import KernelIR, Options
+from kernelgen.ir.primitives import is_term_product
 from kernelgen.legality.tagged import span_of
 from kernelgen.polyhedra.region import Region
 from kernelgen.runtime import host
@@ -28,9 +30,11 @@ from kernelgen.support.config import is_reproducible
 
 # A call with fewer iterations than this takes a millisecond or so, and scheduling would only delay it.
 _LITTLE_WORK = 2**20
+# For NumPy's matrix products, which gain ten times from a schedule, and cannot get one later.
+_LITTLE_PRODUCT = 2**14
 # That is for a body of up to this many operations.
 _PLAIN_BODY, _COST_OF_A_FUNCTION = 32, 30
-# A loop of constant length counts for at most this many iterations, since it may end early, as a `while` loop does.
+# A loop that may end early counts for at most this many iterations.
 _LONGEST_COUNTED = 64
 _NEVER_LARGE, _LONGEST_PINNED = 8, 16
 # A schedule serves sizes up to this many times those that it was made for, and any size from _LARGE on.
@@ -43,12 +47,23 @@ def _operations(instruction: Instruction) -> int:
     return 1 + len(nodes) + _COST_OF_A_FUNCTION * sum(is_math_call(node) for node in nodes)
 
 
-def _loop_sizes(kernel: KernelIR) -> tuple[set[str], int]:
-    """Return the parameters that bound loops, and a value up to which they leave every nest with little work."""
+class _Nest(NamedTuple):
+    # How many of its loops the sizes bound, the trips of the others, and the most iterations that are little work.
+    depth: int
+    trips: int
+    little: int
+
+
+def _loop_sizes(kernel: KernelIR) -> tuple[set[str], int | None]:
+    """Return the parameters that bound loops, and a value up to which they leave every nest with little work.
+
+    That is None if loops of constant length have much work by themselves.
+    """
     names = set[str]()
-    # By the loops of a nest: how many of them the sizes bound, the trips of the others, and its operations.
-    nests: dict[tuple[str, ...], tuple[int, int]] = {}
+    nests: dict[tuple[str, ...], _Nest] = {}
     operations: Counter[tuple[str, ...]] = Counter()
+    # A `break` is an instruction that writes its own predicate.
+    has_exits = {loop for i in kernel.instructions if i.target in mentioned(*i.predicates) for loop in i.loops[-1:]}
     for instruction in kernel.instructions:
         reductions = [node for node in walk(instruction.expression) if isinstance(node, Reduction)]
         domain = Region.intersection([instruction.domain, *(reduction.domain for reduction in reductions)])
@@ -61,15 +76,35 @@ def _loop_sizes(kernel: KernelIR) -> tuple[set[str], int]:
                 names |= related - loops
                 bounded |= related & loops
         if instruction.all_loops not in nests:
-            trips = (min(span_of(domain, loop) or UNKNOWN_TRIPS, _LONGEST_COUNTED) for loop in loops - bounded)
-            nests[instruction.all_loops] = len(bounded), math.prod(trips)
+            spans = {loop: span_of(domain, loop) or UNKNOWN_TRIPS for loop in loops - bounded}
+            trips = (
+                min(span, _LONGEST_COUNTED) if loop in has_exits or span >= ENDLESS else span
+                for loop, span in spans.items()
+            )
+            is_product = len(loops) > 2 and any(map(is_term_product, walk(instruction.expression)))
+            little = _LITTLE_PRODUCT if is_product else _LITTLE_WORK
+            nests[instruction.all_loops] = _Nest(len(bounded), math.prod(trips), little)
         operations[instruction.all_loops] += _operations(instruction)
-    longest = (
-        (_LITTLE_WORK / trips / max(1, operations[loops] / _PLAIN_BODY)) ** (1 / depth)
-        for loops, (depth, trips) in nests.items()
-        if depth
-    )
+    room = {loops: nest.little / nest.trips / max(1, operations[loops] / _PLAIN_BODY) for loops, nest in nests.items()}
+    if any(room[loops] < 1 for loops, nest in nests.items() if not nest.depth):
+        return names, None
+    longest = (room[loops] ** (1 / nest.depth) for loops, nest in nests.items() if nest.depth)
     return names, max(_NEVER_LARGE, round(min(longest, default=_LITTLE_WORK)))
+
+
+def keeps_bits_when_scheduled(kernel: KernelIR, options: Options) -> bool:
+    """Return whether a call may change from the quick schedule to the automatic one between two runs.
+
+    Without `fastmath` that must change no bit. It might if floats are summed in no set order, or go to a math function.
+    """
+    has_floats = any(each.type is None or each.type.kind in "fc" for each in kernel.arrays.values())
+
+    def depends_on_schedule(instruction: Instruction) -> bool:
+        nodes = list(walk(instruction.expression))
+        folds = {instruction.accumulates, *(node.operation for node in nodes if isinstance(node, Reduction))}
+        return any(map(is_math_call, nodes)) or (has_floats and bool(folds & {"sum", "product"}))
+
+    return options.fastmath or not any(map(depends_on_schedule, kernel.instructions))
 
 
 def short_extents(lowered: Lowered, sizes: Mapping[str, int]) -> frozenset[str]:
@@ -90,7 +125,7 @@ def rounded(size: int) -> int:
 def sizes_to_schedule_for(kernel: KernelIR, sizes: Mapping[str, int]) -> tuple[dict[str, int] | None, dict[str, int]]:
     """Return the sizes to schedule for, or None for a small call; and the most that each may be in a later call."""
     names, longest = _loop_sizes(kernel)
-    if all(sizes[name] <= longest for name in names):
+    if longest is not None and all(sizes[name] <= longest for name in names):
         return None, dict.fromkeys(sorted(names), longest)
     return hints_for(kernel, sizes)
 

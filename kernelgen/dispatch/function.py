@@ -43,6 +43,7 @@ from kernelgen.frontend.python.source import lines_of, source_of, variables_of
 from kernelgen.frontend.python.watching import Probe, Watched
 from kernelgen.ir.kernel import Options
 from kernelgen.runtime.exchange import adopted
+from kernelgen.runtime.faults import Hot
 from kernelgen.runtime.targets import TARGETS
 from kernelgen.support.config import cache_bypassed
 from kernelgen.support.forks import ForkSafeLock
@@ -168,7 +169,12 @@ class JitFunction(Jitted):
             finally:
                 self._renew()
         if isinstance(chosen, PreparedCall):
-            return chosen.run()
+            try:
+                return chosen.run()
+            except Hot:
+                with self._lock:
+                    self._kernels.promote(chosen)
+            return self._call_slowly(args)
         result = chosen.entry(args, _NO_KEYWORDS)
         assert result is not NotImplemented, "a program takes the call that it was made for"
         return result

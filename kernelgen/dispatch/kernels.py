@@ -34,6 +34,7 @@ from kernelgen.support.config import cache_bypassed
 
 # A loop's step that is an argument is compiled as a constant, until one specialization has this many versions.
 _MOST_PINNED_VERSIONS = 6
+_MOST_HOT_VERSIONS = 3
 
 
 def _captured_kinds(graph: Graph) -> list[Kind]:
@@ -187,6 +188,16 @@ class KernelVersions:
             inputs = overlapping
             version, sizes = self._select_version(specialization, target, inputs)
         return PreparedCall(version, inputs, in_64_bits(inputs, values, version.lowered.whole_integers), sizes)
+
+    def promote(self, call: PreparedCall) -> None:
+        """Put a scheduled version in front of a small one whose calls have added up, if there are few so far."""
+        version = call.version
+        if not self.has(version):
+            return
+        versions = self._specializations[version.graph.arguments].versions[version.target, version_key(call.inputs)]
+        if sum(each.version_options.is_hot for each in versions) < _MOST_HOT_VERSIONS:
+            options = replace(self.options, is_hot=True)
+            versions.insert(0, _new_version(version.graph, call.inputs, version.target, options))
 
     def detached(self, args: Sequence[object], target: str, is_general: bool = False) -> Version:
         """Return a version to emit or to measure, which calls of this function do not use.

@@ -15,6 +15,7 @@ from kernelgen.frontend.python.lowering.writer import LoweringSettings
 from kernelgen.frontend.python.markers import JitDeclaration, Jitted
 from kernelgen.ir.kernel import Options
 from kernelgen.ir.tags import TagKind
+from kernelgen.runtime.faults import Hot
 from kernelgen.support.forks import ForkSafeLock
 from kernelgen.support.progress import showing_progress
 
@@ -91,6 +92,12 @@ class RegionKernel(Jitted):
             return None
         try:
             return call.run()
+        except Hot:
+            with self._lock:
+                self._kernels.promote(call)
+                # No shortcut may take the call before the new version is compiled.
+                self._shortcuts = []
+            return self(*args)
         except ArgumentError:
             # Such as a read-only array that the loop may write. The kernel has not started.
             return None

@@ -195,9 +195,12 @@ class Slot:
         return cast("list[_Record]", cache.recall(self._key) or [])
 
     def restore(self, known: Mapping[bytes, Restored]) -> dict[bytes, Restored]:
-        """Load the versions that may take the call, the oldest first, except those that are `known`."""
+        """Load the versions that may take the call, except those that are `known`.
+
+        Those that were scheduled for its sizes come first, and then the oldest.
+        """
         restored, outline = {}, functools.cache(lambda: _outline(tuple(self._args)))
-        for record in self._records():
+        for record in sorted(self._records(), key=lambda record: not record.sizes):
             content = self._fingerprint.digest.encode() + record.content
             if content not in known and _has_sizes(self._args, record.sizes):
                 try:

@@ -17,6 +17,7 @@ from kernelgen.codegen.checks import AFTER_A_FAILURE
 from kernelgen.dispatch.arguments import whole_memory
 from kernelgen.dispatch.automatic import (
     hints_for,
+    keeps_bits_when_scheduled,
     rounded,
     schedule_automatically,
     short_extents,
@@ -37,9 +38,10 @@ from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Options
 from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.c_entry import Returned
 from kernelgen.runtime.c_function import CFunction
 from kernelgen.runtime.executable import Executable
-from kernelgen.runtime.faults import CheckFailed, NotRun
+from kernelgen.runtime.faults import CheckFailed, Hot, NotRun
 from kernelgen.support.config import LARGEST_SIZE, timed
 
 Schedule = Callable[[Kernel], Kernel]
@@ -53,6 +55,8 @@ class VersionOptions:
     settings: LoweringSettings
     options: Options
     schedule: Schedule | None
+    # Whether small calls have added up to much work, so that they are scheduled like large ones.
+    is_hot: bool = False
 
 
 def _raise(taken: Exit, outputs: RuntimeValues, values: RuntimeValues) -> NoReturn:
@@ -90,6 +94,7 @@ class Version:
         # The sizes to schedule for automatically, if any, and the largest sizes that this version takes.
         self.hints: dict[str, int] | None = None
         self.limits: dict[str, int] = {}
+        self._may_become_hot = False
         if not (in_order or version_options.schedule or target == "reference" or self.has_overlaps):
             self._choose_hints(settings)
         passed = self.lowered.passed
@@ -118,7 +123,10 @@ class Version:
         """Decide whether to schedule the kernel. If so, lower it again with what only pays for a large call."""
         sizes = self.sizes(self.inputs) or {}
         with budget(f"jit of {self.graph.name!r}"):
-            self.hints, self.limits = sizes_to_schedule_for(self.lowered.kernel, sizes)
+            choose = hints_for if self.version_options.is_hot else sizes_to_schedule_for
+            self.hints, self.limits = choose(self.lowered.kernel, sizes)
+        if self.hints is None and not settings.is_emitted:
+            self._may_become_hot = keeps_bits_when_scheduled(self.lowered.kernel, self.version_options.options)
         pinned = short_extents(self.lowered, sizes) if settings.pins_steps else frozenset()
         defers_raises = self.lowered.could_defer_raises and not settings.is_emitted
         if self.hints is None or not (pinned or defers_raises):
@@ -197,7 +205,9 @@ class Version:
             with blaming_steps(self.kernel):
                 nests = (nest for nest in self.lowered.nests if nest.kind in (NestKind.FOR, NestKind.PRANGE))
                 loops = frozenset(() if self.in_order else (loop for nest in nests for loop in nest.loops))
-                return CFunction(self.kernel.ir, self.lowered.outputs, self.lowered.numbers, self.limits, loops)
+                outputs, numbers = tuple(self.lowered.outputs), tuple(sorted(self.lowered.numbers))
+                returned = Returned(outputs, numbers, tuple(self.limits.items()), self._may_become_hot)
+                return CFunction(self.kernel.ir, returned, loops)
         compiled = compile_kernel(self.kernel, self.target).executable
         compiled.restores_device_arrays = True
         return compiled
@@ -274,7 +284,7 @@ class Version:
         try:
             return self._run_with_capacities(inputs, values, sizes)
         except CheckFailed as failure:
-            if self.in_order:
+            if self.in_order or isinstance(failure, Hot):
                 raise
             fallback, fallback_sizes = self._fallback(inputs)
             if isinstance(failure, NotRun):

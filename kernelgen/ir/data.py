@@ -137,6 +137,8 @@ class Temporary(ArrayVariable):
     privatized_axes: int = 0
     typed_like: str | None = None
     is_accumulator: bool = False
+    # Whether all iterations use one instance, so that reusing it is a dependence.
+    is_shared: bool = False
     is_partial_result: bool = False
     # The user's temporary, of which this one holds some or all of the values.
     alias_of: str | None = None

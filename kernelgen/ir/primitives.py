@@ -6,12 +6,16 @@ invmod(a, m)        `pow(a, -1, abs(m))`, or -1 if there is no such inverse.
 quotient(a, b)      `a / b` for uint64 operands, as a float64 that is rounded only once.
 from_parts(a, b)    The complex number whose parts are the real parts of a and b.
 python_div(a, b)    `a / b` for complex numbers, rounded as Python rounds it. NumPy's last bits differ.
+term_product(a, b)  `a * b` as a term of a sum, with which it may fuse even where the option `fma` is off.
 """
 
 from __future__ import annotations
 
+import pymbolic.primitives as p
+
 from kernelgen.ir.functions import Function
 
+TERM_PRODUCT = "term_product"
 PRIMITIVES = {
     "mulmod": Function(arity=3, computes="same"),
     "powmod": Function(arity=3, computes="same"),
@@ -20,4 +24,9 @@ PRIMITIVES = {
     "quotient": Function(arity=2, computes="same"),
     "python_div": Function(arity=2, takes_complex=True),
     "from_parts": Function(arity=2, takes_complex=True),
+    TERM_PRODUCT: Function(arity=2, takes_complex=True),
 }
+
+
+def is_term_product(node: object) -> bool:
+    return isinstance(node, p.Call) and node.function == p.Variable(TERM_PRODUCT)

@@ -66,7 +66,7 @@ def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
     temporaries: list[Temporary] = []
     for name, refs in refs_by_variable(written).items():
         temporary = kernel.temporary_variables.get(name)
-        if temporary is None or temporary.is_accumulator or temporary.table:
+        if temporary is None or temporary.is_accumulator or temporary.table or temporary.is_shared:
             continue
         if temporary.is_vouched_for:
             loops = _scratch_axes(written, order, temporary, refs) if may_move and name not in copies_using else ()

@@ -19,11 +19,11 @@ from kernelgen.ir.numtype import NumType
 from kernelgen.runtime import host
 from kernelgen.runtime.binding import Binding, Number, canonical_dtype
 from kernelgen.runtime.c_compiler import Compiler, compiler_flags
-from kernelgen.runtime.c_entry import FACTORY, KERNEL, EntryWriter, Returned, entry_state
+from kernelgen.runtime.c_entry import FACTORY, HOT, KERNEL, EntryWriter, Returned, entry_state
 from kernelgen.runtime.c_guard import NOT_RUN, GuardedCall
 from kernelgen.runtime.c_library import Library
 from kernelgen.runtime.executable import Entry, Executable, allocator
-from kernelgen.runtime.faults import NotRun, fault_error
+from kernelgen.runtime.faults import Hot, NotRun, fault_error
 from kernelgen.support.cache import cached
 from kernelgen.target.c import uses_threads
 from kernelgen.target.interrupts import InterruptiblePrinter
@@ -62,6 +62,8 @@ class CEntryRecipe:
     def _fail(self, status: int, index: int = 0, *sizes: int) -> None:
         if status == NOT_RUN:
             raise NotRun(f"kernel {self.kernel_name!r} was not run")
+        if status == HOT:
+            raise Hot(f"kernel {self.kernel_name!r} was not run")
         if status >= FIRST_CHECK:
             sizes_by_name = dict(zip(self.source.sizes, sizes, strict=True))
             raise fault_error(self.kernel_name, self.source.checks[status - FIRST_CHECK], index, sizes_by_name)

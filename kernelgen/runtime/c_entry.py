@@ -22,7 +22,7 @@ from kernelgen.codegen.nodes import Buffer
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.runtime.binding import canonical_dtype
-from kernelgen.runtime.c_guard import GuardedCall
+from kernelgen.runtime.c_guard import GuardedCall, estimated_work
 from kernelgen.runtime.c_signals import SIGNAL_SUPPORT, main_thread_address
 from kernelgen.runtime.sizes import contract_shape
 from kernelgen.support.config import LARGEST_SIZE
@@ -133,6 +133,12 @@ _BOXES = {
 }
 
 
+# The status of a call that did not run; see `Hot`.
+HOT = -3
+# In the operations of `work_of`. No schedule helps a call with less than the first. The second takes about 0.1 s.
+_LEAST_COUNTED, _HOT_WORK = 2**13, 2**28
+
+
 class Returned(NamedTuple):
     """The outputs that an entry returns. `numbers` are those of one element that become Python numbers."""
 
@@ -140,6 +146,8 @@ class Returned(NamedTuple):
     numbers: tuple[str, ...] = ()
     # Pairs of a parameter and its largest value. The entry declines a call with a larger one.
     limits: tuple[tuple[str, int], ...] = ()
+    # Whether the entry adds up the work of its calls, and reports HOT when that is large.
+    counts_work: bool = False
 
 
 def entry_state(
@@ -358,6 +366,17 @@ class EntryWriter:
             else:
                 yield self._c_name(argument.name)
 
+    def _count_work(self) -> Iterator[str]:
+        """Yield the lines that report HOT. They do so until a vetted call has heard it, and then count anew."""
+        yield f"{_STATIC} double kg_spent;"
+        yield f"const double kg_work = {estimated_work(self.printer, self.printer.program)};"
+        yield f"if (kg_work >= {_LEAST_COUNTED} && kg_spent > {_HOT_WORK}) {{"
+        yield "  if (kg_is_vetted) kg_spent = 0;"
+        yield "  Py_DecRef(kg_result);"
+        yield f'  kg_result = PyObject_CallFunction(KG_STATE(KG_FAIL), "i", {HOT});'
+        yield "  goto kg_done;"
+        yield f"}} else if (kg_work >= {_LEAST_COUNTED}) kg_spent += kg_work;"
+
     def _run_kernel(self) -> Iterator[str]:
         """Yield the lines that run the kernel without the GIL, and set `kg_status`."""
         yield "void *kg_thread = PyEval_SaveThread();"
@@ -399,6 +418,8 @@ class EntryWriter:
         yield from self._check_sizes()
         for k, array in self.arrays:
             yield from self._check_or_allocate(k, array)
+        if self.returned.counts_work:
+            yield from self._count_work()
         yield from self._run_kernel()
         yield from self._set_result()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import cast
 
 import numpy as np
@@ -16,21 +16,13 @@ from kernelgen.runtime.executable import Entry, allocator
 
 
 class CFunction(CExecutable):
-    """Its entry returns only `outputs`, and those among them that are in `numbers` as Python numbers.
+    """`returned` says what its entry returns and declines. For `repeated_loops`, see `Checking`.
 
-    The entry declines a call in which a parameter is past its value in `limits`. All dtypes must be declared.
-    For `repeated_loops`, see `Checking`.
+    All dtypes must be declared.
     """
 
-    def __init__(
-        self,
-        kernel: KernelIR,
-        outputs: Sequence[str],
-        numbers: Collection[str],
-        limits: Mapping[str, int],
-        repeated_loops: frozenset[str],
-    ) -> None:
-        self._returned = Returned(tuple(outputs), tuple(sorted(numbers)), tuple(limits.items()))
+    def __init__(self, kernel: KernelIR, returned: Returned, repeated_loops: frozenset[str]) -> None:
+        self._returned = returned
         self._repeated_loops = repeated_loops
         super().__init__(kernel)
         # The only entry, for callers that need no binder.
@@ -55,7 +47,7 @@ class CFunction(CExecutable):
     def _call_entry(self, entry: Entry, values: dict[str, object]) -> None:
         """Call the entry, and store the numbers that it returns in the arrays of rank 0 that stand for them."""
         assert self._returned
-        names, numbers, _ = self._returned
+        names, numbers = self._returned.names, self._returned.numbers
         result = super()._call_entry(entry, {name: value for name, value in values.items() if name not in numbers})
         outputs = (result,) if len(names) == 1 else cast("tuple[object, ...]", result or ())
         for name, output in zip(names, outputs, strict=True):

@@ -24,6 +24,15 @@ _BYTES_PER_OPERATION = 1
 _FEW_BYTES, _MOST_BYTES_PER_OPERATION = 2**18, 16
 
 
+def estimated_work(printer: CPrinter, program: Program) -> str:
+    """Return a C expression for the number of operations that a program runs."""
+    terms = []
+    for cost, trip_counts in work_of(program.body, {}):
+        factors = [f"KG_AT_LEAST_0({printer.text(Index(count))})" for count in trip_counts]
+        terms.append(" * ".join([f"{cost}.0", *factors]))
+    return f"({' + '.join(terms) or 0})"
+
+
 class GuardedCall:
     """Writes the C code that calls a kernel with run-time checks.
 
@@ -46,14 +55,6 @@ class GuardedCall:
                 functions.append(printer.definition(name, "static __attribute__((noinline)) "))
         return "\n\n".join(functions)
 
-    def _estimated_work(self, program: Program) -> str:
-        """Return a C expression for the number of operations that a program runs."""
-        terms = []
-        for cost, trip_counts in work_of(program.body, {}):
-            factors = [f"KG_AT_LEAST_0({self.printer.text(Index(count))})" for count in trip_counts]
-            terms.append(" * ".join([f"{cost}.0", *factors]))
-        return f"({' + '.join(terms) or 0})"
-
     def _copies(self, is_restoring: bool) -> Iterator[str]:
         """Yield the lines that copy the caller's protected arrays to `kg_saved`, or back."""
         yield "char *kg_at = kg_saved;"
@@ -72,10 +73,10 @@ class GuardedCall:
         yield "char *kg_saved = 0;"
         yield "if (!kg_bytes) {}"
         if self.program.probe:
-            yield f"else if (kg_bytes > {_BYTES_PER_OPERATION} * {self._estimated_work(self.program.probe)})"
+            yield f"else if (kg_bytes > {_BYTES_PER_OPERATION} * {estimated_work(self.printer, self.program.probe)})"
             yield f"  kg_status = {PROBE}({arguments});"
         elif self.may_decline:
-            work = self._estimated_work(self.program)
+            work = estimated_work(self.printer, self.program)
             yield f"else if (kg_bytes > {_FEW_BYTES} + {_MOST_BYTES_PER_OPERATION} * {work})"
             yield f"  kg_status = {NOT_RUN};"
         yield f"else if (!(kg_saved = __builtin_malloc(kg_bytes))) kg_status = {OUT_OF_MEMORY};"

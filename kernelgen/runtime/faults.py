@@ -18,6 +18,10 @@ class NotRun(CheckFailed):
     """A jitted function's kernel was not run, since saving its arguments would have taken far longer than its loops."""
 
 
+class Hot(CheckFailed):
+    """A jitted function's kernel was not run, since its calls have added up to work that is worth a schedule."""
+
+
 def index_error(
     kernel: str, what: str, index: int, array: str, axis: int, shape: object, place: Place | None
 ) -> CheckFailed:

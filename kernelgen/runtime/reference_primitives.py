@@ -31,5 +31,6 @@ REFERENCE_PRIMITIVES: dict[str, Callable[..., complex]] = {
     "invmod": _invmod,
     "quotient": _quotient,
     "python_div": lambda a, b: complex(a) / complex(b) if b else np.divide(a, b),
+    "term_product": np.multiply,
     "from_parts": lambda a, b: complex(a.real, b.real),
 }

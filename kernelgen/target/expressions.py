@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, Const, DType, Op, Value
 from kernelgen.ir.linear import COMPARISONS
+from kernelgen.ir.primitives import TERM_PRODUCT
 from kernelgen.target.fragments import ATOM, COMPARISON, MIXED, PRODUCT, SUM, TERNARY, UNARY, Fragment, as_operand
 from kernelgen.target.helper_bodies import BODIES
 from kernelgen.target.helpers import define_helper, product_macro, wrapping_type
@@ -78,7 +80,11 @@ def operation(printer: Printer, op: Op) -> Fragment:
     if name == "cast":
         return printer.conversion(args[0], op.dtype)
 
+    if name == TERM_PRODUCT:
+        return printer.operation(replace(op, name="*"))
     kind = args[0].dtype.kind
+    if name == "+" and kind == "f" and not printer.program.options.fma and (fused := _fused(op)) is not op:
+        return printer.value(fused)
     if kind == "c" and name in ("+", "*"):
         return nested_calls(printer, op, lambda step: define_helper(printer, step, op.dtype))
     if name in BODIES[kind]:
@@ -98,8 +104,22 @@ def operation(printer: Printer, op: Op) -> Fragment:
         return f"!{printer.text(args[0], ATOM)}", UNARY
     if name == "~":
         return printer.cast(op.dtype, (f"~{printer.text(args[0], ATOM)}", UNARY), op.lanes)
-    math_function = "pow" if name == "**" else name
+    math_function = {"**": "pow", "mul_add": "fma"}.get(name, name)
     return printer.call(math_function + printer.math_suffix(op.dtype), args)
+
+
+def _fused(total: Op) -> Value:
+    """Return a sum that ends in a `term_product` as a "mul_add", and any other as it is."""
+    *leading, last = total.args
+    is_subtracted = isinstance(last, Op) and last.name == "minus"
+    term = last.args[0] if isinstance(last, Op) and is_subtracted else last
+    rest = replace(total, args=tuple(leading)) if len(leading) > 1 else leading[0]
+    if isinstance(term, Op) and term.name == TERM_PRODUCT:
+        a, b = term.args
+        return replace(
+            total, name="mul_add", args=(replace(total, name="neg", args=(a,)) if is_subtracted else a, b, rest)
+        )
+    return total
 
 
 def nested_calls(printer: Printer, op: Op, function_for: Callable[[str], str]) -> Fragment:

@@ -58,7 +58,9 @@ class InterruptiblePrinter(CPrinter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self.planner = PollPlanner(program)
-        self.has_polls = self.planner.polls(program.body)
+        # The probe takes the kernel's parameters, and may have long loops where the kernel has none.
+        versions = (program, program.probe, program.after_probe)
+        self.has_polls = any(version and self.planner.polls(version.body) for version in versions)
         if self.has_polls:
             self.add_definition("KG_POLL", _DECLARATIONS)
         # Where a poll jumps to stop: the end of the function, or of an iteration of the parallel loop.

@@ -11,6 +11,7 @@ import numpy as np
 from kernelgen.codegen.nodes import LIKELY, DType, Load, Op, Var
 from kernelgen.codegen.vectors.values import VECTOR_MATH, mask_dtype
 from kernelgen.ir.linear import COMPARISONS
+from kernelgen.ir.primitives import TERM_PRODUCT
 from kernelgen.target import expressions
 from kernelgen.target.fragments import ATOM, UNARY, Fragment, type_suffix
 from kernelgen.target.helper_bodies import OPERATOR_NAMES
@@ -24,13 +25,13 @@ from kernelgen.target.simd_memory import (
     lanes_to_alignment,
     strided_load_body,
 )
-from kernelgen.target.vector_math.printing import define_math_function
+from kernelgen.target.vector_math.printing import define_math_function, define_mul_add
 
 if TYPE_CHECKING:
     from kernelgen.target.c import CPrinter
 
 # The operations that are spelled on vectors as they are on scalars.
-_OPERATORS = {"+", "*", "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
+_OPERATORS = {"+", "*", TERM_PRODUCT, "/", "neg", "&", "|", "^", "~", "select", "shift<<", "shift>>"}
 
 
 def operation(printer: CPrinter, op: Op) -> Fragment:
@@ -47,6 +48,8 @@ def operation(printer: CPrinter, op: Op) -> Fragment:
         return f"__builtin_expect({printer.text(args[0])}, 1)", ATOM
     if name == "any":
         return printer.call(define_any_lane(printer, args[0].dtype, args[0].lanes), args)
+    if name == "mul_add" and lanes == 1:
+        return printer.call(define_mul_add(printer, dtype, lanes), args)
     if lanes == 1 or name in _OPERATORS:
         return expressions.operation(printer, op)
     if name in COMPARISONS:
@@ -72,6 +75,8 @@ def _define_operation(printer: CPrinter, op: Op) -> str:
             numbers = ", ".join(map(str, range(lanes)))
             limit = f"($T)(count < 0 ? 0 : count > {lanes} ? {lanes} : count)"
             return define("int64_t count", f"return ($V)(($V){{{numbers}}} < {limit});")
+        case "mul_add":
+            return define_mul_add(printer, dtype, lanes)
         case "reversed":
             elements = ", ".join(f"v[{k}]" for k in reversed(range(lanes)))
             return define("$V v", f"return ($V){{{elements}}};")

@@ -22,7 +22,7 @@ from kernelgen.target.soft_float64_bodies import CONSTANTS, ROUTINES
 from kernelgen.target.tables import OVER_ZERO
 
 _OPERATOR_NAMES = {
-    "+": "add", "*": "mul", "/": "div", "//": "floordiv", "%": "mod",
+    "+": "add", "*": "mul", "term_product": "mul", "/": "div", "//": "floordiv", "%": "mod",
     "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge",
 }  # fmt: skip
 

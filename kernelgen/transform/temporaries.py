@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -10,9 +12,9 @@ from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.boxes import window
 from kernelgen.analysis.liveness import Liveness
 from kernelgen.analysis.tree import Order, tree_as_listed
-from kernelgen.errors import IllegalTransformError
+from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.data import Temporary, to_address_space
-from kernelgen.ir.expr import Expr, access, rewrite_accesses
+from kernelgen.ir.expr import Expr, access, rewrite_accesses, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.equivalence.layout import validate_dropped_axes
@@ -20,6 +22,7 @@ from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import AddressSpaceLike, Names, declaration, require_temporaries, transform
 from kernelgen.transform.layout import with_accesses, with_array
+from kernelgen.transform.rebasing import rebased
 
 
 @transform
@@ -132,6 +135,46 @@ def unprivatize_temporaries_with_inames(
     for temporary in require_temporaries(kernel, names if only_var_names is None else only_var_names):
         kernel = _unprivatized(kernel, temporary, loops)
     return kernel
+
+
+def with_instance_indices(
+    kernel: KernelIR, temporary: Temporary, edit: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]
+) -> KernelIR:
+    """Replace a temporary by one with other instance axes. `edit` is given the whole index of each access."""
+
+    def edited(name: str, index: tuple[Expr, ...]) -> Expr:
+        return access(name, edit(index) if name == temporary.name else index)
+
+    instructions = (i.map_expressions(lambda expr: rewrite_accesses(expr, edited)) for i in kernel.instructions)
+    return kernel.with_instructions(instructions).with_temporaries(temporary)
+
+
+@declaration
+def share_temporaries(kernel: KernelIR, names: Names) -> KernelIR:
+    """Have all iterations use one copy of some temporaries, as they do of an argument.
+
+    kernelgen otherwise makes a copy for each iteration that a schedule keeps open at the same time. For
+    a whole grid under time tiles that is much memory. A schedule that needs such copies is then refused.
+    """
+    kernel = rebased(kernel, "share_temporaries")
+    for temporary in require_temporaries(kernel, names):
+        if not variables(*(extent for extent in temporary.shape or () if extent is not None)) <= kernel.parameters:
+            raise KernelgenError(f"{temporary.name!r} cannot be shared, since its shape changes as the kernel runs")
+        if temporary.is_accumulator or _is_live_in_two_instances(kernel, temporary):
+            raise KernelgenError(f"{temporary.name!r} cannot be shared, since several of its copies are in use at once")
+        shared = replace(temporary, instance_axes=0, is_shared=True)
+        kernel = with_instance_indices(kernel, shared, operator.itemgetter(slice(temporary.instance_axes, None)))
+    return kernel
+
+
+def _is_live_in_two_instances(kernel: KernelIR, temporary: Temporary) -> bool:
+    """Return whether a temporary's instance axes are anything but the outermost loops around all its accesses."""
+    refs, count = refs_by_variable(kernel).get(temporary.name, []), temporary.instance_axes
+    return any(
+        ref.index[:count] != refs[0].index[:count]
+        or set(ref.index[:count]) != set(map(p.Variable, ref.scope.loops[:count]))
+        for ref in refs
+    )
 
 
 @transform

@@ -38,6 +38,7 @@ from kernelgen.codegen.nodes import (
     values_in,
 )
 from kernelgen.codegen.values import convert
+from kernelgen.ir.primitives import TERM_PRODUCT
 
 # The `fields` of the loads of a complex element's parts.
 PARTS = ("re", "im")
@@ -46,6 +47,7 @@ SPLIT_OPERATIONS = frozenset(
         "+",
         "minus",
         "*",
+        TERM_PRODUCT,
         "/",
         "python_div",
         "neg",
@@ -215,6 +217,8 @@ class _Splitter:
                 return self.total(terms)
             case Op("*", factors):
                 return functools.reduce(self.product, map(self.reusable, factors))
+            case Op(name, (a, b)) if name == TERM_PRODUCT:
+                return self.product(self.reusable(a), self.reusable(b), name)
             case Op("/" | "python_div" as name, (a, b)):
                 return self.quotient(self.reusable(a), self.reusable(b), by_reciprocal=name == "/")
             case Op("exp", (operand,)):
@@ -229,16 +233,17 @@ class _Splitter:
         for term in terms:
             is_subtracted = isinstance(term, Op) and term.name == "minus"
             for found, part in zip(sums, self.parts(operands(term)[0] if is_subtracted else term), strict=True):
-                is_spread = self.may_regroup and isinstance(part, Op) and part.name == "+"
+                is_sum = isinstance(part, Op) and part.name == "+"
+                is_spread = is_sum and (self.may_regroup or (isinstance(term, Op) and term.name == TERM_PRODUCT))
                 for addend in operands(part) if is_spread else (part,):
                     is_negated = isinstance(addend, Op) and addend.name == "minus"
                     found.append(operands(addend)[0] if is_negated else addend)
                     found[-1] = _minus(found[-1]) if is_negated != is_subtracted else found[-1]
         return Parts(*(_op("+", *found) for found in sums))
 
-    def product(self, left: Parts, right: Parts) -> Parts:
+    def product(self, left: Parts, right: Parts, times: str = "*") -> Parts:
         (a, b), (c, d) = self.atoms(left), self.atoms(right)
-        return Parts(_op("+", _op("*", a, c), _minus(_op("*", b, d))), _op("+", _op("*", a, d), _op("*", b, c)))
+        return Parts(_op("+", _op(times, a, c), _minus(_op(times, b, d))), _op("+", _op(times, a, d), _op(times, b, c)))
 
     def quotient(self, a: Parts, b: Parts, by_reciprocal: bool) -> Parts:
         """Divide by Smith's method. The roles of the divisor's parts depend on which is the larger."""

@@ -31,11 +31,14 @@ from kernelgen.codegen.values import OPERATOR_NAMES, operation
 from kernelgen.codegen.vectors.divergence import Divergence
 from kernelgen.ir.expr import Expr, Minus, children_of, substitute, variables
 from kernelgen.ir.linear import COMPARISONS, add, difference, multiply, simplify
+from kernelgen.ir.primitives import TERM_PRODUCT
 
 BYTE: DType = np.dtype(np.uint8)
 _LOGICAL = {p.LogicalAnd: "and", p.LogicalOr: "or", p.LogicalNot: "not"}
 # The operations that the printers have a vector form for. The others are done lane by lane.
-WHOLE_VECTOR = {"+", "minus", "*", "/", "neg", "&", "|", "^", "~", "power2", "power3", "power4", "shift<<", "shift>>"}
+WHOLE_VECTOR = {
+    "+", "minus", "*", TERM_PRODUCT, "/", "neg", "&", "|", "^", "~", "power2", "power3", "power4", "shift<<", "shift>>",
+}  # fmt: skip
 # These are printed lane by lane, but compilers make one instruction of that where the machine has one.
 COMPILER_VECTORISES = {"sqrt", "fabs", "fma", "copysign", "floor", "ceil", "trunc", "rint", "abs"}
 # On floats, these have algorithms for whole vectors, in `target/vector_math`.

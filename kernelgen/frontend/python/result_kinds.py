@@ -33,7 +33,9 @@ from kernelgen.frontend.python.markers import prange
 from kernelgen.ir.numtype import WEAK_BOOL, WEAK_INT
 
 # The parameters of NumPy's functions that decide the type or the loops, and so must be constants.
-_CONSTANT_PARAMETERS = ("axis", "axis1", "axis2", "axes", "keepdims", "endpoint", "order", "copy", "strict")
+_CONSTANT_PARAMETERS = (
+    "axis", "axis1", "axis2", "axes", "keepdims", "endpoint", "order", "copy", "strict", "subscripts", "optimize",
+)  # fmt: skip
 # The classes of the constant objects that a call may take.
 _IMMUTABLE = (type(None), type(...), str, type, slice, enum.Enum, np.dtype, np.finfo, np.iinfo)
 # The functions whose result, if it is a constant object, depends on the operands' kinds alone.

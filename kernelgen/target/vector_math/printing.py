@@ -48,15 +48,31 @@ def _straight_code(name: str, dtype: DType, arity: int) -> str:
     return "\n".join([*lines, f"const $V result = {value};", f"const $M is_valid = ($M){is_valid};"])
 
 
+def define_mul_add(printer: Printer, dtype: DType, lanes: int) -> str:
+    """Define `a * b + c`, which is fused if the CPU can do that, and return its name."""
+    fma, size = f"__builtin_fma{printer.math_suffix(dtype)}", dtype.itemsize * lanes
+    if lanes == 1:
+        number, body = printer.type(dtype), f"#if {_HAS_FMA}\nreturn {fma}(a, b, c);\n#else\nreturn a * b + c;\n#endif"
+        return printer.define(f"kg_mul_add_{type_suffix(dtype)}", number, f"{number} a, {number} b, {number} c", body)
+    lines, keep = [f"#if {_HAS_FMA}"], define_keep(printer, dtype, lanes)
+    by_lane = f"$each a[k] = {fma}(a[k], b[k], c[k]);\nreturn a;"
+    if size in X86_VECTORS:
+        ending, rest = {16: ("", ""), 32: ("256", ""), 64: ("512_mask", ", -1, 4")}[size]
+        builtin = f"__builtin_ia32_vfmadd{'pd' if dtype.itemsize == 8 else 'ps'}{ending}"
+        lines.append(f"#if defined({X86_VECTORS[size]}) && __has_builtin({builtin})")
+        by_lane = f"return {builtin}(a, b, c{rest});\n#else\n{by_lane}\n#endif"
+    lines += [by_lane, "#else", f"return {keep}({keep}(a * b) + c);", "#endif"]
+    return define_vector_helper(printer, "mul_add", dtype, lanes, "$V", "$V a, $V b, $V c", "\n".join(lines))
+
+
 class _Helpers:
     """Defines what the texts of terms call, for one vector type. `define_operation` does so for an Op."""
 
     def __init__(self, printer: Printer, op: Op, define_operation: Callable[[Op], str]) -> None:
         self.printer, self.dtype, self.lanes = printer, op.dtype, op.lanes
-        self.size = op.dtype.itemsize * op.lanes
         self.makers: dict[str, Callable[[], str]] = {
             "keep": lambda: define_keep(printer, op.dtype, op.lanes),
-            "mul_add": self._mul_add,
+            "mul_add": lambda: define_mul_add(printer, op.dtype, op.lanes),
             "residual": self._residual,
             "any": lambda: define_any_lane(printer, mask_dtype(op.dtype), op.lanes),
             "U": lambda: printer.type(np.dtype(f"u{op.dtype.itemsize}"), op.lanes),
@@ -68,17 +84,6 @@ class _Helpers:
     def define(self, stem: str, parameters: str, body: str, attributes: str = "") -> str:
         body = re.sub(rf"\$({'|'.join(self.makers)})\b", lambda match: self._made(match[1]), body)
         return define_vector_helper(self.printer, stem, self.dtype, self.lanes, "$V", parameters, body, attributes)
-
-    def _mul_add(self) -> str:
-        lines = [f"#if {_HAS_FMA}"]
-        by_lane = f"$each a[k] = __builtin_fma{self.printer.math_suffix(self.dtype)}(a[k], b[k], c[k]);\nreturn a;"
-        if self.size in X86_VECTORS:
-            ending, rest = {16: ("", ""), 32: ("256", ""), 64: ("512_mask", ", -1, 4")}[self.size]
-            builtin = f"__builtin_ia32_vfmadd{'pd' if self.dtype.itemsize == 8 else 'ps'}{ending}"
-            lines.append(f"#if defined({X86_VECTORS[self.size]}) && __has_builtin({builtin})")
-            by_lane = f"return {builtin}(a, b, c{rest});\n#else\n{by_lane}\n#endif"
-        lines += [by_lane, "#else", "return $keep($keep(a * b) + c);", "#endif"]
-        return self.define("mul_add", "$V a, $V b, $V c", "\n".join(lines))
 
     def _residual(self) -> str:
         splitter = 2 ** (Format(self.dtype).fraction_bits // 2 + 1) + 1

@@ -33,6 +33,7 @@ from kernelgen.frontend.python.lowering import (
     list_indices,
     math_errors,
     numbers,
+    products,
     reductions,
     reshaping,
     sequences,
@@ -450,10 +451,11 @@ _STRUCTURE: dict[object, Lowering] = {
     min: reductions.python_extreme("<"),
     max: reductions.python_extreme(">"),
     sum: reductions.python_sum,
-    np.dot: reductions.dot,
-    np.matmul: reductions.matmul,
-    operator.matmul: reductions.matmul,
-    np.outer: reductions.outer,
+    np.dot: products.dot,
+    np.einsum: products.einsum,
+    np.matmul: products.matmul,
+    operator.matmul: products.matmul,
+    np.outer: products.outer,
     np.linalg.norm: reductions.norm,
 }
 # The functions that make new arrays.

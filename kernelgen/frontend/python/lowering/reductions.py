@@ -1,4 +1,4 @@
-"""The lowerings of reductions of arrays, of searches for their extremes, and of matrix products."""
+"""The lowerings of reductions of arrays, and of searches for their extremes."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from kernelgen.analysis.types import reduction_type
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import INT64, ArrayKind
 from kernelgen.frontend.python.lowering import numbers
-from kernelgen.frontend.python.lowering.arrays import as_array, broadcast, common_shape, elementwise, reusable
+from kernelgen.frontend.python.lowering.arrays import as_array, elementwise
 from kernelgen.frontend.python.lowering.layouts import Layout, with_all_axes
-from kernelgen.frontend.python.lowering.reshaping import flatten
 from kernelgen.frontend.python.lowering.values import (
     ArrayValue,
     Number,
@@ -22,12 +21,11 @@ from kernelgen.frontend.python.lowering.values import (
     NumericKind,
     Value,
     axes,
-    axis,
     constant_axes,
     expect,
     python_constant,
 )
-from kernelgen.frontend.python.lowering.views import flat_position, size_of, with_new_axes
+from kernelgen.frontend.python.lowering.views import flat_position, size_of
 from kernelgen.frontend.python.lowering.writer import Nest, NestKind, Writer
 from kernelgen.ir.expr import Expr, Reduction
 from kernelgen.ir.linear import all_of, compare
@@ -35,7 +33,7 @@ from kernelgen.ir.numtype import BOOL, WEAK_FLOAT, NumType, promote
 from kernelgen.polyhedra.region import Region
 
 
-def _reduce(
+def reduce_over(
     writer: Writer,
     operation: str,
     lengths: Sequence[Expr],
@@ -53,7 +51,7 @@ def _reduce(
     return Reduction(operation, loops, value, domain, tuple(bound for _, bounds in declared for bound in bounds))
 
 
-def _as_result(
+def as_result(
     writer: Writer, result: NumericKind, element: Number, shape: Sequence[Expr], layout: Layout = ()
 ) -> Numeric:
     """Return a lazy array of some element, or if the result is a number, that number evaluated."""
@@ -117,12 +115,12 @@ def reduction(operation: str, is_mean: bool = False) -> Callable[..., Value]:
                 Number(numbers.convert(writer, result_type, along.term(index)), result_type), working_type
             )
 
-        total = Number(_reduce(writer, operation, along.lengths, term), working_type)
+        total = Number(reduce_over(writer, operation, along.lengths, term), working_type)
         if is_mean:
             total = Number(
                 p.Quotient(total.expr, writer.cast(Number(size_of(writer, along.lengths)), working_type)), working_type
             )
-        return _as_result(writer, result, total, along.shape, along.layout)
+        return as_result(writer, result, total, along.shape, along.layout)
 
     return lower
 
@@ -137,11 +135,11 @@ def python_sum(writer: Writer, result: NumericKind, a: Value, start: Value = Non
     if start is not None or not isinstance(a, ArrayValue):
         raise Unsupported("sum takes an array alone, or a tuple")
     along = _ReducedAxes(writer, a, Number(0), False)
-    expr = _reduce(
+    expr = reduce_over(
         writer, "sum", along.lengths, lambda index: writer.cast(along.term(index), result.type), is_ordered=True
     )
     sum_type = INT64 if result.type.kind in "iu" else result.type
-    return _as_result(writer, result, Number(expr, sum_type), along.shape, along.layout)
+    return as_result(writer, result, Number(expr, sum_type), along.shape, along.layout)
 
 
 def _search(
@@ -213,49 +211,6 @@ def python_extreme(relation: str) -> Callable[..., Value]:
     return lower
 
 
-def matmul(writer: Writer, result: NumericKind, a: Value, b: Value, /) -> Value:
-    left, right = as_array(writer, a), as_array(writer, b)
-    has_rows, has_columns = len(left.shape) > 1, len(right.shape) > 1
-    if has_columns:
-        left = reusable(writer, left)
-    if has_rows:
-        right = reusable(writer, right)
-    length, right_length = left.shape[-1], right.shape[-2 if has_columns else -1]
-    writer.exits.check(compare(length, "!=", right_length), ValueError, "the shapes of this product do not match")
-
-    shape = batch = common_shape(writer, [left.shape[:-2], right.shape[:-2]])
-    if has_rows:
-        left = broadcast(writer, left, (*batch, *left.shape[-2:]))
-        shape += (left.shape[-2],)
-    if has_columns:
-        right = broadcast(writer, right, (*batch, *right.shape[-2:]))
-        shape += (right.shape[-1],)
-    batch_index = axes(len(batch))
-    working_type = reduction_type("sum", result.type) if result.type.kind in "iu" else result.type
-
-    def term(index: Sequence[Expr]) -> Expr:
-        one = left.at((*batch_index, axis(len(batch)), *index) if has_rows else index)
-        other = right.at((*batch_index, *index, axis(len(shape) - 1)) if has_columns else index)
-        return numbers.multiply(writer, working_type, one, other)
-
-    total = _reduce(writer, "any" if result.type.kind == "b" else "sum", [length], term)
-    return _as_result(writer, result, Number(total, working_type), shape)
-
-
-def dot(writer: Writer, result: NumericKind, a: Value, b: Value) -> Value:
-    left, right = as_array(writer, a), as_array(writer, b)
-    if not (left.shape and right.shape):
-        return elementwise(writer, result, numbers.multiply, left, right)
-    if len(right.shape) > 2 and len(left.shape) > 1:
-        raise Unsupported("dot with more than two axes on its right side is not supported; use @")
-    return matmul(writer, result, left, right)
-
-
-def outer(writer: Writer, result: NumericKind, a: Value, b: Value) -> Value:
-    left, right = (flatten(writer, result, x) for x in (a, b))
-    return elementwise(writer, result, numbers.multiply, with_new_axes(left, 1), right)
-
-
 def norm(writer: Writer, result: NumericKind, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:
     along = _ReducedAxes(writer, x, axis, keepdims)
 
@@ -264,5 +219,5 @@ def norm(writer: Writer, result: NumericKind, x: Value, *, axis: Value = None, k
         size = Number(numbers.absolute(writer, result.type, value), result.type) if value.type.kind == "c" else value
         return p.Power(writer.cast(size, WEAK_FLOAT), 2)
 
-    length = Number(numbers.call("sqrt", _reduce(writer, "sum", along.lengths, term)), WEAK_FLOAT)
-    return _as_result(writer, result, length, along.shape, along.layout)
+    length = Number(numbers.call("sqrt", reduce_over(writer, "sum", along.lengths, term)), WEAK_FLOAT)
+    return as_result(writer, result, length, along.shape, along.layout)
