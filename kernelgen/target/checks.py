@@ -141,12 +141,16 @@ return condition;"""
             element, unsigned = printer.type(op.dtype), printer.type(op.args[1].dtype, op.lanes)
             parameters = self._parameters(f"{vector} index", f"{unsigned} extent", "int check", f"{vector} mask")
             any_is_outside = self.unlikely(f"{any_lane}(({vector})(({unsigned})index >= extent) & mask)")
-            checked_lane = f"{self._define_index_check(op.name)}(index[k], (int64_t)extent[k], check, {status})"
-            by_lane = f"""for (int k = 0; k < {op.lanes}; ++k)
-  index[k] = mask[k] ? ({element}){checked_lane} : 0;
-return index;"""
+            checked_lane = (
+                f"{self._define_index_check(op.name)}(v[0][k], (int64_t)(({unsigned})v[1])[k], check, {status})"
+            )
+            by_lane = f"for (int k = 0; k < {op.lanes}; ++k)\n  v[0][k] = v[2][k] ? ({element}){checked_lane} : 0;"
             name = f"kg_{op.name}_by_lane_{type_suffix(op.dtype, op.lanes)}"
-            printer.define(name, vector, parameters, by_lane, attributes="cold, noinline")
-            body = f"return {any_is_outside} ? {name}(index, extent, check, mask, {status}) : index;"
+            # Passed by value, vectors that are wider than the CPU's would make gcc warn of its ABI.
+            printer.define(name, "void", self._parameters(f"{vector} *v", "int check"), by_lane, "cold, noinline")
+            body = f"""if (!{any_is_outside}) return index;
+{vector} v[] = {{index, ({vector})extent, mask}};
+{name}(v, check, {status});
+return v[0];"""
         name = f"kg_{op.name}_{type_suffix(op.dtype, op.lanes)}"
         return self._call(printer.define(name, vector, parameters, body), op)

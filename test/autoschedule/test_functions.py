@@ -6,11 +6,13 @@ import application_loops
 import numpy as np
 import polybench
 import pytest
+import specialist_programs
+import spellings
 from support import assert_as_cpython, fractions
 
 import kernelgen as kg
 
-PROGRAMS = polybench.PROGRAMS | application_loops.PROGRAMS
+PROGRAMS = polybench.PROGRAMS | application_loops.PROGRAMS | spellings.PROGRAMS | specialist_programs.CHAINS
 # Sizes with several tiles or blocks, and what the schedule must say.
 CASES = {
     "gemm": ((131, 59, 1320), "with a, b packed"),
@@ -32,6 +34,14 @@ CASES = {
     "n-body": ((37,), "[vec"),
     "lattice-boltzmann": ((7, 21), "[vec"),
     "convolution": ((2, 3, 7, 19), "in registers"),
+    "cholesky:right": ((223,), "runs in blocks"),
+    "lu:right": ((223,), "runs in blocks"),
+    "substitution:backwards": ((223, 59), "runs in blocks"),
+    "jacobi:swap": ((23, 61, 37), "wavefronts"),
+    "jacobi:slices": ((23, 61, 37), "wavefronts"),
+    "jacobi:flat": ((22, 61, 37), "wavefronts"),
+    "product:leading-dimension": ((61, 59, 67), "in registers"),
+    "slices-chain": ((131, 1100), "overlapped tiles"),
 }
 
 
@@ -98,6 +108,35 @@ def test_a_call_is_scheduled_once_it_is_large():
         assert bool(f.kernel().history) == is_scheduled
     assert "threads" in f.explain()
     assert "threads" not in kg.jit(f, parallel=False).explain(a, out)
+
+
+def test_small_calls_are_scheduled_once_they_add_up():
+    def f(a, b, c):
+        for i in range(len(a)):
+            for j in range(len(a)):
+                for k in range(len(a)):
+                    c[i, j] += a[i, k] * b[k, j]
+
+    compiled, a, results = kg.jit(f), fractions(67, 67), []
+    for _ in range(400):
+        compiled(a, a, c := np.zeros((67, 67)))
+        results.append((c.tobytes(), bool(compiled.kernel().history)))
+    assert set(results) == {(results[0][0], False), (results[0][0], True)}
+
+
+def test_small_calls_keep_a_schedule_that_decides_their_bits():
+    compiled, a = kg.jit(lambda a: a.sum(axis=1)), fractions(700, 700)
+    for _ in range(1500):
+        compiled(a)
+    assert "threads" not in compiled.explain()
+
+
+def test_a_long_loop_of_constant_length_is_scheduled():
+    def f(a):
+        for i in range(2_000_000):
+            a[i] = i / 3
+
+    assert "threads" in kg.jit(f).explain(np.zeros(2_000_000))
 
 
 def test_only_fastmath_regroups_a_python_sum():

@@ -93,6 +93,8 @@ TRANSFORMS = [
     ("set_temporary_address_space", 5, lambda k, p: kg.set_temporary_address_space(
         k, p.temporary, p.any(["private", "local", "global"]))),
     ("alias_temporaries", 2, lambda k, p: kg.alias_temporaries(k, p.temporaries, None, p.size < 4)),
+    ("share_temporaries", 1, lambda k, p: kg.share_temporaries(k, p.temporary)),
+    ("overlap_tiles", 2, lambda k, p: kg.overlap_tiles(k, p.loop, [p.size], f"iname:{p.loop} or iname:{p.far}")),
     ("concatenate_arrays", 1, lambda k, p: kg.concatenate_arrays(k, p.temporaries, "joined")),
     ("add_padding", 1, lambda k, p: kg.add_padding(k, p.temporary, 0, 5)),
     ("tag_array_axes", 1, lambda k, p: kg.tag_array_axes(k, p.temporary, "N0,N1")),
