@@ -15,8 +15,8 @@ from kernelgen.ir.linear import add, difference, from_terms, simplify
 from kernelgen.polyhedra.region import Region, parse_region
 
 _OFFSET = "'offset"
-# A longer window is sized by the parameters, since an assumption such as `n <= 2**30` says nothing of the usual n.
-_LARGEST_CONSTANT = 2**20
+# An assumption such as `n <= 2**20` says nothing of the usual n, so no window takes its size from one this loose.
+_LOOSE_BOUND = 2**19
 _UNBOUNDED = (
     "a temporary would need an element for each iteration of a loop that only data bounds. "
     "Split that loop and sweep the inner one, or give its domain a bound in the parameters too."
@@ -50,6 +50,12 @@ def _lower_bounds(region: Region, name: str) -> list[Expr]:
     return sorted(dict.fromkeys([0, *bounds]), key=lambda bound: len(variables(bound)))
 
 
+def _without_loose_bounds(region: Region, parameters: Collection[str]) -> Region:
+    greatest_values = {name: region.extremes(name)[1] or 0 for name in sorted(region.names.intersection(parameters))}
+    loose = [parse_region(f"$0 <= {most}", (name,)) for name, most in greatest_values.items() if most >= _LOOSE_BOUND]
+    return region.given(Region.intersection(loose)) if loose else region
+
+
 def window(region: Region, name: str, outer: Collection[str], parameters: Collection[str]) -> Window:
     """Return a window on the values of `name` for fixed `outer` loops and parameters, of constant size if possible."""
     region = region.shadow(region.names - {name, *outer, *parameters})
@@ -57,15 +63,12 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
         return Window(0, 1)
     if not region.is_bounded([name]):
         raise Unbounded(_UNBOUNDED)
+    region = _without_loose_bounds(region, parameters)
     bases_by_size: dict[int, Expr] = {}
     other_bases = []
     for bound in _lower_bounds(region, name):
         low, high = _offsets(region, name, bound).extremes(_OFFSET)
-        if (
-            low is not None
-            and high is not None
-            and (high - low < _LARGEST_CONSTANT or not region.names & set(parameters))
-        ):
+        if low is not None and high is not None and (high - low < _LOOSE_BOUND or not region.names & set(parameters)):
             bases_by_size.setdefault(high - low + 1, add(bound, low))
         elif low is not None:
             other_bases.append(add(bound, low))

@@ -8,12 +8,17 @@ from itertools import permutations
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.strides import Stride
+from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.survey import Survey, is_indexed_by
 from kernelgen.autoschedule.triangles import MOST_INSTRUCTIONS_CUT
 from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.runtime import host
 
 _LEAST_WORK = 256
+# A contraction whose loops all have this many iterations gains from tiles beyond doubt.
+_LONG_LOOP = 48
+_SHORT_SUM = 128
 SHORTEST_SOLVER = 384
 
 
@@ -113,7 +118,15 @@ def contractions_in(bench: Workbench, ids: Ids, fixed: Loops) -> list[Contractio
         writers = {ref.instruction.id for ref in results_of(survey, body, survey.loops_inside(body[0], fixed))}
         if writers.issuperset(body):
             contractions += filter(None, (_contraction_of(survey, (key,), fixed, lanes) for key in body))
-    return contractions
+    return [nest for nest in contractions if _tiles_pay(bench, nest, fixed)]
+
+
+def _tiles_pay(bench: Workbench, nest: Contraction, fixed: Loops) -> bool:
+    """Return whether register tiles, with the copies that they need, beat the best that single loops can do."""
+    if all(bench.survey.trip_count(nest.ids, loop) >= _LONG_LOOP for loop in (nest.rows, nest.columns, *nest.sums)):
+        return True
+    costs = CostModel(bench, nest.ids, fixed)
+    return costs.tiled(nest.columns, nest.sums) < costs.without_vectors_on(nest.ids, fixed)
 
 
 def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:
@@ -132,6 +145,20 @@ def can_tile(survey: Survey, nest: Contraction, fixed: Loops) -> bool:
         if edge.runs_backwards(band) or (edge.source.is_write and is_operand):
             return False
     return len(nest.sums) == 1
+
+
+def strip_length(bench: Workbench, contractions: list[Contraction], loop: str, fixed: Loops) -> int | None:
+    """Return the length of the strips of a parallel loop to distribute a nest in, or None to distribute it whole.
+
+    What starts and ends a sum then finds its results in the cache. That matters where the sums are short.
+    """
+    survey, (nest, *_) = bench.survey, contractions
+    terms = math.prod(survey.trip_count(nest.ids, name) for name in nest.sums)
+    trips, size = survey.trip_count(nest.ids, loop), bench.item_bytes(nest.ids)
+    result_bytes = survey.work(nest.ids[0], fixed) / terms * size
+    length = max(1, int(host.cpu().l2_bytes / 2 / (result_bytes / trips)) // _LONG_LOOP) * _LONG_LOOP
+    is_short = terms <= _SHORT_SUM and not survey.coupled_loops(nest.ids[0], fixed)
+    return length if is_short and survey.is_instruction_loop(nest.ids, loop) and trips >= 8 * length else None
 
 
 def solvers_in(bench: Workbench) -> list[tuple[str, Ids]]:

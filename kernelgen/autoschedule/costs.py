@@ -13,9 +13,11 @@ from collections.abc import Iterator
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.strides import Stride
 from kernelgen.analysis.types import TypeMismatch, type_of
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.sums import updates_over
+from kernelgen.autoschedule.survey import unique_refs
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.codegen.vectors.complex_parts import SPLIT_OPERATIONS
 from kernelgen.codegen.vectors.interior import SHORTEST_PERIOD
@@ -56,6 +58,8 @@ _ENTRY, _RAGGED_ENTRY = 8.0, 40.0
 _FOLDED_LANE = 3.0
 # The most iterations over which a loaded value is taken to stay in a register.
 _MOST_KEPT = 4
+# In a register tile: the share of the arithmetic that fused multiply-adds leave, and the loads for each term.
+_FUSED, _TILE_LOADS = 0.75, 0.4
 # With fewer terms, the sum over the lanes at the end costs what vectors save.
 _LONG_SUM = 32
 _CHEAP_FUNCTIONS = COMPILER_VECTORISES | {
@@ -257,6 +261,27 @@ class CostModel:
         entry = _ENTRY if is_exact else _RAGGED_ENTRY
         entry += _FOLDED_LANE * lanes * (survey.reduces_over(ids, loop) or bool(updates_over(survey, ids, loop)))
         return total + entry * math.prod(survey.trip_count(ids, name) for name in outer[: outer.index(loop)])
+
+    def tiled(self, columns: str, sums: Loops) -> float:
+        """Return the cost of a contraction in register tiles, whose vectors run along `columns`."""
+        survey, lanes, total = self.survey, self.bench.lanes(self.ids), 0.0
+        width = survey.trip_count(self.ids, columns)
+        filled = width / math.ceil(width / lanes)
+        for key in self.ids:
+            nodes = (node for node in self._nodes(key) if not isinstance(node, p.Subscript))
+            arithmetic = sum(
+                min(self._operation(node)[0], _FUNCTION) for node in nodes if not self._is_index(node, key)
+            )
+            total += survey.work(key, self.fixed) / filled * (arithmetic * _FUSED + _TILE_LOADS) * _VECTOR_FACTOR
+        for ref in unique_refs(ref for key in self.ids for ref in survey.refs(key) if survey.memory_index(ref)):
+            loops = variables(*ref.index).intersection(survey.loops_inside(ref.instruction.id, self.fixed))
+            elements = math.prod(survey.trip_count(self.ids, loop) for loop in loops)
+            if survey.stride(ref, columns) == Stride.STRIDED:
+                total += elements * (_GATHER + (1 if loops.intersection(sums) else _SCATTER))
+        return total
+
+    def _is_index(self, node: Expr, key: str) -> bool:
+        return mentioned(node) <= {*self.survey.loops(key), *self.survey.kernel.parameters}
 
     def _is_long_sum(self, ids: Ids, loop: str) -> bool:
         """Return whether an innermost loop is a sum that `fastmath` lets the scheduler or the compiler vectorise."""

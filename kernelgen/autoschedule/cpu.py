@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from kernelgen.autoschedule import loops, outer_loops, simd, sums, triangles, unproven
-from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
+from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in, strip_length
 from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.cpu_tiles import tile_contraction
 from kernelgen.autoschedule.dependences import Ids, Loops
@@ -108,6 +108,10 @@ class CpuScheduler:
         if len(groups) > 1:
             tiled = bench.tiled_contractions
             with bench.trial() as trial:
+                if is_parallel and (length := strip_length(bench, contractions, loop, fixed)):
+                    strips, _ = bench.split(loop, length, None if is_threaded else "g.0")
+                    fixed, is_threaded = (*fixed, strips), True
+                    bench.resurvey()
                 self.distribute_and_schedule(groups, fixed, is_threaded)
                 # Inside a block, the distribution pays even if it leads to no tiles.
                 trial.is_kept = bench.tiled_contractions > tiled or self.block_depth > 0

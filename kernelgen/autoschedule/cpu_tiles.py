@@ -151,7 +151,8 @@ class _ContractionTiler:
         batch = list(nest.batch)
         # The threads take the batch loops if those are long enough, or else blocks of rows, or else of columns.
         threads_batch = not self.is_threaded and batch and math.prod(counts[loop] for loop in batch) >= _ENOUGH_TASKS
-        threads_rows = not (self.is_threaded or threads_batch) and has_parallel_rows and counts[nest.rows] >= 4 * rows
+        has_many_rows = counts[nest.rows] >= max(4 * rows, counts[nest.columns] // 8)
+        threads_rows = not (self.is_threaded or threads_batch) and has_parallel_rows and has_many_rows
         threads_columns = not (self.is_threaded or threads_batch or threads_rows)
 
         row_tile, row = bench.split(nest.rows, rows, inner_tag="unr")

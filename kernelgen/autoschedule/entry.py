@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from kernelgen.autoschedule.pipelines import shorten_pipelines
 from kernelgen.autoschedule.workbench import Ambition, Budget, Choices, OverBudget, Workbench
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.expr import Reduction, walk
+from kernelgen.ir.expr import Reduction, variables, walk
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
@@ -37,7 +38,8 @@ _DEFAULT_WORK = 15_000
 _TYPICAL_SIZE, _TYPICAL_COUNT, _TYPICAL_LENGTH = 1024, 2**17, 2**22
 # In operations, roughly. Waking the threads takes as long as this many.
 _THREAD_THRESHOLD = 40_000
-_PREFETCH_DISTANCE = 8192
+# In bytes.
+_PREFETCH_DISTANCE, _SHORT_ROW = 8192, 1024
 
 
 class Threads(NamedTuple):
@@ -52,7 +54,18 @@ class Threads(NamedTuple):
 _ANY_THREADS = Threads()
 
 
-def _tuned_options(bench: Workbench, threads: Threads) -> dict[str, int]:
+def _arrays_with_short_rows(bench: Workbench) -> set[str]:
+    survey = bench.survey
+    return {
+        ref.name
+        for key in bench.ids
+        for ref in survey.refs(key)
+        if ref.is_write and (loops := variables(*survey.memory_index(ref)[-1:]).intersection(survey.loops(key)))
+        if math.prod(survey.trip_count([key], loop) for loop in loops) * bench.item_bytes((key,)) < _SHORT_ROW
+    }
+
+
+def _tuned_options(bench: Workbench, threads: Threads, short_rows: set[str]) -> dict[str, int]:
     """Return the options that suit a CPU schedule, except those that the user has set.
 
     The thresholds let each run decide on threads and streaming stores for its own sizes.
@@ -60,7 +73,8 @@ def _tuned_options(bench: Workbench, threads: Threads) -> dict[str, int]:
     kernel = bench.kernel
     kinds = {tag.kind for tag in kernel.iname_tags.values()}
     outputs = kernel.written_variables.intersection(kernel.arg_dict) - kernel.read_variables
-    stores = (i for i in kernel.instructions if i.target in outputs and not i.reduction_inames())
+    # Stores past the caches must fill whole lines, which short rows seldom do.
+    stores = (i for i in kernel.instructions if i.target in outputs - short_rows and not i.reduction_inames())
     has_vector_stores = any(kernel.tag(loop).is_vector for store in stores for loop in store.loops)
 
     options = {}
@@ -91,8 +105,9 @@ def _attempt(
         normalise(bench, for_solvers=target == "c" and ambition >= Ambition.BLOCKS)
     ids = bench.ids
     if target == "c":
+        short_rows = _arrays_with_short_rows(bench)
         CpuScheduler(bench, ambition, threads.are_allowed, threads.requested).schedule_body(ids, (), is_threaded=False)
-        if options := _tuned_options(bench, threads):
+        if options := _tuned_options(bench, threads, short_rows):
             bench.scheduled = set_options(bench.scheduled, **options)
     else:
         DeviceScheduler(bench, ambition).schedule_body(ids, ())

@@ -28,6 +28,8 @@ from kernelgen.legality.tagged import LONGEST_STRIP, span_of
 
 _TRANSPOSE_TILE = 32
 _MOST_JAMMED_INSTRUCTIONS = 12
+# The CPU overlaps recurrences with fewer steps by itself.
+_SHORT_RECURRENCE = 32
 
 
 def vectorize_outer_loop(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> None:
@@ -117,6 +119,8 @@ def _try_unroll_and_jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may
         return False
     heavy = heaviest(survey, ids, fixed)
     if survey.reduces_over(ids, loop) or any(loop in survey.coupled_loops(key, fixed) for key in heavy):
+        return False
+    if all(survey.work(key, (*fixed, loop)) < _SHORT_RECURRENCE for key in heavy):
         return False
     if bench.kernel.options.fastmath and all(_is_plain_sum(survey, key) for key in heavy):
         return False

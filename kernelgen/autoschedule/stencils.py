@@ -18,6 +18,7 @@ from kernelgen.autoschedule.distribution import distribute
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench, match_ids
 from kernelgen.ir.expr import Expr, variables
+from kernelgen.ir.linear import step_along
 from kernelgen.runtime import host
 
 _MOST_SKEW = 8
@@ -144,7 +145,10 @@ def _tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_threa
     if rank == 1 and point_bytes * extents[0] <= 2 * cache_bytes:
         # Such tiles are too small to hand to threads.
         cache_bytes, may_thread = _ROOM_FOR_A_LINE, False
-    writes = (ref for key in main_sweep for ref in survey.refs(key) if ref.is_write)
+    writes = [ref for key in main_sweep for ref in survey.refs(key) if ref.is_write and survey.memory_index(ref)]
+    if all(step_along(axis, time) for ref in writes for axis in survey.memory_index(ref)[:1]):
+        # Each step writes a grid of its own, so there is nothing to keep in cache.
+        return None
     if point_bytes * math.prod(extents) <= 2 * cache_bytes:
         return None
     if all(survey.stride(ref, str(sweeps[main_sweep][0])) == Stride.STILL for ref in writes):

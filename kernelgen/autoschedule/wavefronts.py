@@ -48,6 +48,8 @@ def tile_in_wavefronts(bench: Workbench, ids: Ids, outer: str, fixed: Loops) -> 
     if not (inner_and_slope := wavefront_skew(survey, ids, outer, fixed)):
         return False
     inner, slope = inner_and_slope
+    if min(survey.trip_count(ids, loop) for loop in (outer, inner)) < 2 * _FEWEST_TILES:
+        return False
     work_per_point = sum(survey.work(key, (*fixed, outer, inner)) for key in ids)
     rows, columns = (max(1, survey.trip_count(ids, loop) // (2 * _FEWEST_TILES)) for loop in (outer, inner))
     # Long rows keep the memory streaming. With a loop inside, a square tile reads the least.

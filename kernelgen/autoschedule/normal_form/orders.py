@@ -24,7 +24,7 @@ def _band(survey: Survey, ids: Ids, fixed: Loops) -> Loops:
     return tuple(band)
 
 
-def _best_order(survey: Survey, ids: Ids, band: Loops) -> Loops:
+def _best_order(survey: Survey, ids: Ids, band: Loops, streams_memory: bool) -> Loops:
     """Return a band with the loop innermost that the fewest accesses cross rows along."""
     refs = {(ref.name, ref.index): ref for key in ids for ref in survey.refs(key)}.values()
 
@@ -36,7 +36,8 @@ def _best_order(survey: Survey, ids: Ids, band: Loops) -> Loops:
         return sum(k for index in indices for k, axis in enumerate(index) if loop in variables(axis))
 
     order = tuple(sorted(band, key=slowness, reverse=True))
-    is_long = survey.trip_count(ids, order[-1]) >= _SHORTEST_INNER_LOOP
+    # A short loop is worth having innermost only if that saves passes over main memory.
+    is_long = streams_memory or survey.trip_count(ids, order[-1]) >= _SHORTEST_INNER_LOOP
     return order if is_long and 2 * crossings(order[-1]) < crossings(band[-1]) else band
 
 
@@ -47,7 +48,7 @@ def nest_in_memory_order(bench: Workbench, ids: Ids, fixed: Loops) -> None:
             continue
         survey = bench.survey
         band = _band(survey, nest, fixed)
-        if len(band) > 1 and (order := _best_order(survey, nest, band)) != band:
+        if len(band) > 1 and (order := _best_order(survey, nest, band, bench.streams_memory)) != band:
             are_alike = len({survey.graph.is_parallel(nest, each, fixed) for each in band}) == 1
             if are_alike and not survey.is_irregular(nest, loop) and survey.graph.is_permutable(nest, band, fixed):
                 with bench.trial() as trial:
