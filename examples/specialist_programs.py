@@ -110,5 +110,5 @@ def chain(function, stages: int) -> Program:
 
 
 CHAINS = {"stencil-chain": chain(stencil_chain, 8), "slices-chain": chain(slices_chain, 4)}
-WAVE = Program(wave, wave_arguments, (2, 11), (10, 256))
+WAVE = Program(wave, wave_arguments, (2, 11), (10, 264))
 PROGRAMS = PRODUCTS | CHAINS | {"wave": WAVE}

@@ -64,7 +64,7 @@ def _contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contr
         """Rank a choice of (rows, columns). The first entry says whether it is usable at all."""
         rows, columns = pair
         length = survey.trip_count(ids, columns)
-        filled = length / (lanes * math.ceil(length / lanes))
+        filled = round(length / (lanes * math.ceil(length / lanes)), 1)
         stores = [survey.stride(ref, columns) for ref in results]
         gathered = [ref for ref in summed if survey.stride(ref, columns) == Stride.STRIDED]
         # An operand that must be gathered is packed, unless each row has its own.
@@ -75,7 +75,7 @@ def _contraction_of(survey: Survey, ids: Ids, fixed: Loops, lanes: int) -> Contr
             * (0.8 if gathered else 1)
             * min(survey.trip_count(ids, rows), 4),
             -sum(is_indexed_by(ref, rows) and is_indexed_by(ref, columns) for ref in summed),
-            min(survey.trip_count(ids, rows), 64),
+            min(survey.trip_count(ids, rows), _LONG_LOOP),
             loops.index(columns),
             loops.index(rows),
         )

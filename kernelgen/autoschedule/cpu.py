@@ -208,6 +208,14 @@ class CpuScheduler:
         is_bounded = survey.max_trips(ids[0], loop) is not None
         if not is_bounded and any(survey.is_reduction(key, loop) for key in ids):
             return False
+        refs = [ref for pair in survey.graph.carried_conflicts(ids, loop, fixed) for ref in pair]
+        if (
+            all(ref.is_indirect and not survey.is_indirect(ref) for ref in refs)
+            and len({ref.index for ref in refs}) > 1
+        ):
+            # Neighbours in a flattened grid do conflict.
+            return False
+            return False
         is_testable = unproven.can_be_inspected(bench, ids, loop, fixed)
         has_ranges = is_testable and unproven.walks_ranges(bench, ids, loop, fixed)
         if not has_ranges and unproven.try_scatter_reduction(bench, ids, loop, fixed):

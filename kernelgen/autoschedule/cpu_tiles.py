@@ -42,6 +42,9 @@ def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
     results = len(results_of(survey, nest.ids, (nest.rows, nest.columns, *nest.sums)))
     height, width = (survey.trip_count(nest.ids, loop) for loop in (nest.rows, nest.columns))
     registers = host.cpu().vector_registers if bench.vector_bytes == host.vector_bytes() else 16
+    # A tile on the diagonal of a triangle is masked row by row, which is slow and takes much code.
+    is_triangular = {nest.rows, nest.columns} <= survey.coupled_loops(nest.ids[0], ())
+    widest = 2 * lanes if is_triangular and not choices.vectors else _WIDEST_TILE
     parts = 2 if bench.is_complex(nest.ids) else 1
 
     def estimated_time(tile: tuple[int, int]) -> float:
@@ -53,7 +56,7 @@ def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
         (rows, vectors)
         for rows in ([choices.rows] if choices.rows else (*range(1, 9), 12))
         for vectors in ([choices.vectors] if choices.vectors else range(1, 5))
-        if vectors * lanes <= _WIDEST_TILE
+        if vectors * lanes <= min(widest, _WIDEST_TILE)
         and parts * (rows * vectors * results + vectors * vector_loads + broadcasts) + len(nest.ids) <= registers
     ]
     return min(fitting, key=estimated_time, default=(choices.rows or 2, 1))
@@ -175,6 +178,9 @@ class _ContractionTiler:
         )
         if threads_rows and not bench.choices.block:
             tiles = min(tiles, max(_FEWEST_TILES, counts[nest.rows] // (32 * rows)))
+            # An even number of equal blocks, so that a few threads end together.
+            all_tiles = math.ceil(counts[nest.rows] / rows)
+            tiles = math.ceil(all_tiles / (2 * math.ceil(all_tiles / tiles / 2)))
         row_block, row_tile = bench.split(
             row_tile, tiles, outer_tag="g.0" if threads_rows else None, stem=f"{nest.rows}_tile"
         )
