@@ -20,6 +20,7 @@ from kernelgen.autoschedule.loops import (
     should_vectorize,
     strided_share,
 )
+from kernelgen.autoschedule.sums import try_make_reductions
 from kernelgen.autoschedule.survey import Survey, is_indexed_by, unique_refs
 from kernelgen.autoschedule.triangles import find_pivot
 from kernelgen.autoschedule.workbench import Workbench, match_ids
@@ -60,10 +61,10 @@ def vectorize_outer_loop(bench: Workbench, ids: Ids, loop: str, fixed: Loops, ma
             if all(span_of(survey.domain(key), inner) for key in survey.ids_in(ids, inner)):
                 bench.tag(inner, "unr")
     for ref in unique_refs(tables):
-        _copy_transposed(bench, ids, ref, loop, halves, fixed)
+        copy_transposed(bench, ids, ref, loop, halves, fixed)
 
 
-def _copy_transposed(bench: Workbench, ids: Ids, ref: Ref, loop: str, halves: tuple[str, str], fixed: Loops) -> None:
+def copy_transposed(bench: Workbench, ids: Ids, ref: Ref, loop: str, halves: tuple[str, str], fixed: Loops) -> None:
     """Copy an operand so that it is contiguous along `loop`, which has been split into `halves`."""
     survey = bench.survey
     strips, lanes = halves
@@ -125,6 +126,34 @@ def _try_unroll_and_jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may
     if bench.kernel.options.fastmath and all(_is_plain_sum(survey, key) for key in heavy):
         return False
     bench.split(loop, factor, "g.0" if may_thread else None, "ilp")
+    return True
+
+
+def _try_jamming_sums(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> bool:
+    """Run a few long sums along memory side by side, in vectors. They share an operand, as a matrix's rows do."""
+    survey, factor = bench.survey, bench.choices.jam
+    key, *others = heaviest(survey, ids, fixed)
+    inner, *deeper = survey.loops_inside(key, (*fixed, loop))
+    refs = moving_refs(survey, (key,), inner)
+    is_long = survey.trip_count(ids, inner) >= 16 * bench.lanes(ids) and survey.trip_count(ids, loop) >= 8 * factor
+    if (
+        others
+        or deeper
+        or factor < 2
+        or not is_long
+        or survey.coupled_loops(key, fixed)
+        or survey.is_irregular(ids, loop)
+    ):
+        return False
+    if all(is_indexed_by(ref, loop) for ref in refs) or not survey.is_instruction_loop(ids, loop):
+        return False
+    if survey.reduces_over(ids, loop) or strided_share(survey, (key,), inner) or not can_vectorize(bench, ids, inner):
+        return False
+    is_parallel = survey.graph.is_parallel(ids, inner, (*fixed, loop))
+    if not (survey.reduces_over(ids, inner) if is_parallel else try_make_reductions(bench, ids, inner, (*fixed, loop))):
+        return False
+    bench.split(loop, factor, "g.0" if may_thread else None, "ilp")
+    bench.tag(inner, "vec")
     return True
 
 
@@ -194,6 +223,8 @@ def move_inwards(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread
     vectorizable = {inner for inner in parallel if should_vectorize(bench, heavy, inner)}
     if _is_best_for_vectors(bench, ids, loop, fixed, vectorizable):
         vectorize_outer_loop(bench, ids, loop, fixed, may_thread)
+        return True
+    if _try_jamming_sums(bench, ids, loop, fixed, may_thread):
         return True
     if (
         not other_innermost

@@ -6,6 +6,9 @@ import pymbolic.primitives as p
 
 from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.dependences import Ids, Loops
+from kernelgen.autoschedule.loops import Reuse, heaviest, moving_refs, reuse_of
+from kernelgen.autoschedule.outer_loops import copy_transposed
+from kernelgen.autoschedule.survey import unique_refs
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.expr import mentioned
 from kernelgen.legality.tagged import span_of
@@ -83,7 +86,15 @@ def vectorize(costs: CostModel, loop: str, may_thread: bool) -> None:
     wanted = min(_CHUNK_COST * trips / costs.vectorised(ids, loop), trips / _FEWEST_CHUNKS)
     # A multiple of any number of lanes, in any number of interleaved vectors.
     unit = bench.lanes(ids) * (8 if wanted >= 8 * bench.lanes(ids) else 2)
-    bench.split(loop, unit * max(1, round(wanted / unit)), "g.0", "simd")
+    # An operand that each iteration reads many times across its rows is transposed, a chunk at a time.
+    tables = [
+        ref
+        for ref in unique_refs(moving_refs(survey, heaviest(survey, ids, costs.fixed), loop))
+        if survey.step(ref, loop) is None and reuse_of(survey, ref, loop) is Reuse.STRIP
+    ]
+    halves = bench.split(loop, unit * (1 if tables else max(1, round(wanted / unit))), "g.0", "simd")
+    for ref in tables:
+        copy_transposed(bench, ids, ref, loop, halves, costs.fixed)
 
 
 def try_thread_chunks(costs: CostModel, loop: str) -> Loops:

@@ -12,13 +12,14 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.conflicts import FIRST, SECOND, same
 from kernelgen.analysis.strides import Stride
-from kernelgen.api.transforms import map_domain, rename_iname, share_temporaries, skew
+from kernelgen.api.transforms import join_inames, map_domain, rename_iname, share_temporaries, skew
 from kernelgen.autoschedule.dependences import Ids, Loops, least_distance
 from kernelgen.autoschedule.distribution import distribute
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench, match_ids
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.linear import step_along
+from kernelgen.legality.tagged import span_of
 from kernelgen.runtime import host
 
 _MOST_SKEW = 8
@@ -108,6 +109,12 @@ def _fuse_axis(bench: Workbench, sweeps: dict[Ids, Position], axis: int) -> str:
     return name
 
 
+def _counts_phases(survey: Survey, ids: Ids, loop: str, outer: Loops) -> bool:
+    """Return whether a loop runs over the few parts of a time step, such as the two colours of a red-black sweep."""
+    is_short = all((span_of(survey.domain(key), loop) or math.inf) <= _MOST_SWEEPS for key in ids)
+    return is_short and survey.is_instruction_loop(ids, loop) and not survey.graph.is_parallel(ids, loop, outer)
+
+
 def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread: bool) -> Loops | None:
     """Tile the sweeps inside the loop `time` in time and space.
 
@@ -123,6 +130,12 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
         if per_step:
             bench.apply(share_temporaries, ",".join(per_step))
             bench.resurvey()
+        (inner, _), *others = survey.nests(ids, (*fixed, time))
+        if inner and not others and _counts_phases(survey, ids, inner, (*fixed, time)):
+            joined = bench.fresh("phase")
+            bench.apply(join_inames, f"{time},{inner}", joined)
+            bench.resurvey()
+            time = joined
         around = _tile_in_time(bench, ids, time, fixed, may_thread)
         trial.is_kept = bool(around)
     return around

@@ -72,6 +72,7 @@ _MOST_ON_STACK = 32 * 1024
 _MOST_ON_STACK_IN_ALL = 64 * 1024
 # A longer program keeps its checks after its probe. They are a small part of it, and a copy takes long to compile.
 _MOST_VALUES_COPIED = 250
+_LONGEST_PROBE = 500
 _ONLY_FOR_THE_CPU = ("privatise_updates", "skip_blocks_of_searches", "add_prefetches")
 
 
@@ -286,9 +287,12 @@ def _probe(plan: Plan, program: Program, outputs: frozenset[str]) -> Program | N
     order = Order(plan.tree)
     with budget("code generation"), timed("probe"):
         probe = probe_of(program, outputs, lambda name: reads_precede_writes(plan.kernel, order, name, name))
-    if probe:
-        _verify(probe, "probe")
-    return probe
+    if not probe:
+        return None
+    _verify(probe, "probe")
+    # One that repeats most of a long program takes long to compile, and runs longer than saving the outputs would.
+    size, whole = (len(list(values_in(each.body))) for each in (probe, program))
+    return None if size > _LONGEST_PROBE and 2 * size > whole else probe
 
 
 def _verify(program: Program, after_pass: str) -> None:

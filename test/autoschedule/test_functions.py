@@ -36,7 +36,7 @@ CASES = {
     "convolution": ((2, 3, 7, 19), "in registers"),
     "cholesky:right": ((223,), "runs in blocks"),
     "lu:right": ((223,), "runs in blocks"),
-    "substitution:backwards": ((223, 59), "runs in blocks"),
+    "substitution:backwards": ((223, 59), "in registers"),
     "jacobi:swap": ((23, 61, 37), "wavefronts"),
     "jacobi:slices": ((23, 61, 37), "wavefronts"),
     "jacobi:flat": ((22, 61, 37), "wavefronts"),

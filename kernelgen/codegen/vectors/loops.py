@@ -277,6 +277,7 @@ class _CpuLowering:
         may_be_written_out = loop.span and loop.tag.kind is TagKind.VECTOR
         if not may_be_written_out and (fast := speculated(loop, Divergence(loop, own))):
             loop = replace(fast, body=with_constants(fast.body))
+        loop = preparation.with_stores_together(loop)
         invariants, loop = preparation.without_invariants(preparation.with_shared_values(loop))
         sums = {each.variable.name for each in accumulators if each.operation == "+"}
         divergence = Divergence(loop, own)

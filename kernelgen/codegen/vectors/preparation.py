@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
+from typing import cast
 
 import pymbolic.primitives as p
 
@@ -16,6 +17,7 @@ from kernelgen.codegen.nodes import (
     FOREIGN,
     INT64,
     Assign,
+    Break,
     Buffer,
     Const,
     Declare,
@@ -31,6 +33,7 @@ from kernelgen.codegen.nodes import (
     Verbatim,
     certain_values,
     changed_in,
+    declared_in,
     has_group_loops,
     map_statements,
     map_values,
@@ -44,6 +47,7 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.codegen.unroll import unrolled
 from kernelgen.codegen.vectors.divergence import LANE, Divergence
+from kernelgen.codegen.vectors.memory import SHORT_STEPS
 from kernelgen.codegen.vectors.values import VECTOR_MATH
 from kernelgen.ir.linear import multiply
 
@@ -112,6 +116,28 @@ def with_shared_values(loop: For) -> For:
             yield statement
 
     return replace(loop, body=tuple(block(loop.body, {})))
+
+
+def with_stores_together(loop: For) -> For:
+    """Move a body's few stores to one array down to the last of them, where they may fill whole vectors together."""
+    body, declared = list(loop.body), declared_in(loop.body)
+    if any(isinstance(statement, Break) for statement in statements_in(body)):
+        return loop
+    places: dict[str, list[int]] = defaultdict(list)
+    for k, statement in enumerate(body):
+        target = statement.target if isinstance(statement, Assign) else None
+        if isinstance(target, Load) and declared.isdisjoint(names_in(target)) and not _is_costly(target):
+            places[target.buffer.name].append(k)
+    accesses = Counter(value.buffer.name for value in values_in(body) if isinstance(value, Load))
+    blocks = [[statement] for statement in body]
+    for name, found in places.items():
+        if len(found) in SHORT_STEPS and accesses[name] == len(found) and found[-1] - found[0] >= len(found):
+            for k in found:
+                store = cast("Assign", body[k])
+                value = Var(f"{name}'stored{k}", store.value.dtype)
+                blocks[k][0] = Let(value, store.value, is_constant=True)
+                blocks[found[-1]].append(replace(store, value=value))
+    return replace(loop, body=tuple(itertools.chain.from_iterable(blocks)))
 
 
 def without_invariants(loop: For) -> tuple[list[Statement], For]:

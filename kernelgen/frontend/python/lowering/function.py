@@ -19,6 +19,7 @@ from kernelgen.frontend.python.lowering.loops import lower_body
 from kernelgen.frontend.python.lowering.paths import Path
 from kernelgen.frontend.python.lowering.pending import LoweredVariable, PendingInstruction, needed_for
 from kernelgen.frontend.python.lowering.redundancy import without_repeats
+from kernelgen.frontend.python.lowering.sums_of_squares import impossible_checks
 from kernelgen.frontend.python.lowering.values import ArrayValue, Number, Opaque, Value, axes
 from kernelgen.frontend.python.lowering.writer import LoweringSettings, Nest, Writer
 from kernelgen.frontend.python.ranges import holds_python_int
@@ -283,6 +284,7 @@ def lower(graph: Graph, inputs: Sequence[Input], settings: LoweringSettings) -> 
         # The value that a deferred error leaves could become that index.
         writer = Writer(settings, checks_all_indices=True)
         parameters, plan = _execute(writer, graph, inputs)
+    writer.exits.deferred_checks -= impossible_checks(writer, parameters.passed)
     return Lowered(
         kernel=verified(_build_kernel(writer, graph.name, parameters), "lowering"),
         passed=parameters.passed,

@@ -27,7 +27,7 @@ def _definition_of(writer: Writer, expr: Expr) -> Expr:
     return expr if not buffer or buffer.is_mutable or buffer.definition is None else buffer.definition
 
 
-def _type_of(writer: Writer, expr: Expr) -> NumType:
+def type_in(writer: Writer, expr: Expr) -> NumType:
     """Return an expression's type. A name that is no buffer and no scalar argument is a loop or a size."""
     types = {
         name: writer.buffers[name].type if name in writer.buffers else writer.scalar_arguments.get(name, INDEX)
@@ -40,11 +40,11 @@ def _may_wrap(writer: Writer, expr: Expr) -> bool:
     """Return whether an expression is signed arithmetic on data, in which `x*x` and `abs(x)` can be negative."""
     is_abs = isinstance(expr, p.Call) and expr.function == p.Variable("abs")
     grows = is_abs or isinstance(expr, (p.Sum, p.Product, p.Power))
-    return grows and not writer.sizes.is_index(expr) and _type_of(writer, expr).kind == "i"
+    return grows and not writer.sizes.is_index(expr) and type_in(writer, expr).kind == "i"
 
 
 def _cast_keeps_sign(writer: Writer, cast: TypeCast) -> bool:
-    return cast.type.kind == "f" or (cast.type.dtype == "int64" and _type_of(writer, cast.child).dtype != "uint64")
+    return cast.type.kind == "f" or (cast.type.dtype == "int64" and type_in(writer, cast.child).dtype != "uint64")
 
 
 def is_nonnegative(writer: Writer, expr: Expr, steps: int = _MOST_STEPS) -> bool:
