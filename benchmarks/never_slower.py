@@ -29,6 +29,8 @@ def ratio(seed: int) -> tuple[float, float]:
     first, _ = map(wall_time, runs.values())
     for ours, theirs in zip(runs["ours"].args, runs["written"].args, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-2 if np.result_type(ours) == np.float32 else 1e-9)
+    # Where arrays lie in memory affects the speed, so both get the same ones.
+    runs["written"] = partial(runs["written"].func, *runs["ours"].args)
     times = best_times(runs, rounds=2, pause=0)
     if times["written"] < LEAST * times["ours"]:
         # A loss may be the machine's noise, which more runs remove.

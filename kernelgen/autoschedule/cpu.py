@@ -11,7 +11,7 @@ from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.cpu_tiles import tile_contraction
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.distribution import distribute, isolating_groups, sccs
-from kernelgen.autoschedule.fusion import can_fuse, fuse
+from kernelgen.autoschedule.fusion import can_fuse, fuse, gains_from_fusion, try_fusing_all
 from kernelgen.autoschedule.stencils import tile_in_time
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.wavefronts import tile_in_wavefronts
@@ -24,6 +24,8 @@ _LEAST_THREADED_WORK = 8192
 # The lengths of the blocks of a triangular solver's outer loop, and of the one inside it.
 _BLOCKS = (96, 24)
 _LEAST_REGROUPED = 256
+# The iterations in one step of a sequential loop for which starting the threads anew costs next to nothing.
+_AMPLE_STEP = 2**18
 
 
 class CpuScheduler:
@@ -63,7 +65,8 @@ class CpuScheduler:
         for (first, first_ids), (second, second_ids) in pairwise(self.survey.nests(ids, fixed)):
             if not (first and second) or contractions_in(self.bench, (*first_ids, *second_ids), fixed):
                 continue
-            if can_fuse(self.survey, (first, first_ids), (second, second_ids), fixed):
+            pair = (first, first_ids), (second, second_ids)
+            if gains_from_fusion(self.survey, *pair, fixed) and can_fuse(self.survey, *pair, fixed):
                 fuse(self.bench, first, second)
                 return True
         return False
@@ -195,8 +198,13 @@ class CpuScheduler:
         if self.ambition >= Ambition.LOOPS and not is_threaded and self.try_unproven(ids, loop, fixed):
             return
         self.bench.note_conflict(ids, loop, fixed)
-        if self.ambition >= Ambition.LOOPS and not is_threaded and self.try_hoisting_parallel_loop(ids, loop, fixed):
-            return
+        if self.ambition >= Ambition.LOOPS and not is_threaded:
+            if self.block_depth:
+                # What a block leaves is too little for the threads to share step by step.
+                with self.bench.trial() as trial:
+                    trial.is_kept = try_fusing_all(self.bench, ids, (*fixed, loop))
+            if self.try_hoisting_parallel_loop(ids, loop, fixed):
+                return
         self.schedule_body(ids, (*fixed, loop), is_threaded)
 
     def try_unproven(self, ids: Ids, loop: str, fixed: Loops) -> bool:
@@ -306,6 +314,8 @@ class CpuScheduler:
             heavy = loops.heaviest(survey, ids, fixed)
             if loops.can_vectorize(bench, ids, inner) and loops.should_vectorize(bench, heavy, inner):
                 outer_loops.vectorize_outer_loop(bench, ids, inner, fixed, may_thread=True)
+            elif sum(survey.work(key, (*fixed, loop)) for key in ids) >= _AMPLE_STEP:
+                return False
             else:
                 bench.prioritize([inner, loop])
                 bench.resurvey()

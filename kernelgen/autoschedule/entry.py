@@ -84,7 +84,9 @@ def _tuned_options(bench: Workbench, threads: Threads, short_rows: set[str]) -> 
         options["reproducible"] = True
     if has_vector_stores and not kernel.options.stream_threshold:
         options["stream_threshold"] = host.cpu().l3_bytes
-    if kinds & {TagKind.VECTOR, TagKind.SIMD} and bench.streams_memory and not kernel.options.prefetch_distance:
+    has_long_rows = not short_rows or bool(outputs - short_rows) or TagKind.SIMD in kinds or bench.tiled_contractions
+    is_streaming = kinds & {TagKind.VECTOR, TagKind.SIMD} and bench.streams_memory and has_long_rows
+    if is_streaming and not kernel.options.prefetch_distance:
         options["prefetch_distance"] = _PREFETCH_DISTANCE
     return options
 

@@ -13,11 +13,21 @@ from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.affine import region_of
 
 
-def can_fuse(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], fixed: Loops) -> bool:
-    """Return whether to fuse two loops, each of which is given with its instructions.
+def gains_from_fusion(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], fixed: Loops) -> bool:
+    """Return whether two loops, each given with its instructions, nest alike and walk some array alike."""
 
-    Both must be parallel and stay so, have about the same length, and access some array with the same stride.
-    """
+    def has_inner_loops(ids: Ids) -> bool:
+        return any(len(survey.loops_inside(key, fixed)) > 1 for key in ids)
+
+    def strides(loop: str, ids: Ids) -> set[tuple[str, Stride]]:
+        accesses = ((ref.name, survey.stride(ref, loop)) for key in ids for ref in survey.refs(key))
+        return {(name, stride) for name, stride in accesses if stride != Stride.STILL}
+
+    return has_inner_loops(earlier[1]) == has_inner_loops(later[1]) and bool(strides(*earlier) & strides(*later))
+
+
+def can_fuse(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], fixed: Loops) -> bool:
+    """Return whether two loops are parallel, stay so if they are fused, and have about the same length."""
     (first_loop, first_ids), (second_loop, second_ids) = earlier, later
     if any(
         survey.reduces_over(ids, loop) or not survey.graph.is_parallel(ids, loop, fixed)
@@ -26,18 +36,6 @@ def can_fuse(survey: Survey, earlier: tuple[str, Ids], later: tuple[str, Ids], f
         return False
     lengths = [survey.max_trips(ids[0], loop) for loop, ids in (earlier, later)]
     if not (lengths[0] and lengths[1]) or abs(lengths[0] - lengths[1]) > 4:
-        return False
-
-    def has_inner_loops(ids: Ids) -> bool:
-        return any(len(survey.loops_inside(key, fixed)) > 1 for key in ids)
-
-    def strides(ids: Ids, loop: str) -> set[tuple[str, Stride]]:
-        accesses = ((ref.name, survey.stride(ref, loop)) for key in ids for ref in survey.refs(key))
-        return {(name, stride) for name, stride in accesses if stride != Stride.STILL}
-
-    if has_inner_loops(first_ids) != has_inner_loops(second_ids):
-        return False
-    if strides(first_ids, first_loop).isdisjoint(strides(second_ids, second_loop)):
         return False
 
     # The pairs of iterations that would be different iterations of the fused loop.
@@ -55,3 +53,13 @@ def fuse(bench: Workbench, loop: str, other: str) -> None:
     bench.apply(rename_iname, other, loop, existing_ok=True)
     bench.decide("fusion", (loop, other), f"{other} is fused with {loop}")
     bench.resurvey()
+
+
+def try_fusing_all(bench: Workbench, ids: Ids, fixed: Loops) -> bool:
+    """Fuse the nests inside `fixed` into one, as far as they can be. Return whether one is left."""
+    while len(nests := bench.survey.nests(ids, fixed)) > 1:
+        (first, first_ids), (second, second_ids), *_ = nests
+        if not (first and second and can_fuse(bench.survey, (first, first_ids), (second, second_ids), fixed)):
+            return False
+        fuse(bench, first, second)
+    return True

@@ -58,8 +58,10 @@ class TileFinder:
             for loop in path[depth:]
             if self.wants_full(loop) and (span := constant_span(domain & self.assumed, loop.name))
         }
-        if not spans or len(domain.pieces()) > 1:
+        if not spans:
             return Region.everything()
+        if len(domain.pieces()) > 1:
+            domain = domain.hull()
         outer = {loop.name for loop in path[:depth]}
         unknown = {loop.name for loop in path[depth:]} - spans.keys()
         if not unknown and not domain.relaxed() <= domain:
