@@ -30,7 +30,7 @@ test-opencl: $(VENV)/with-test
 		-k "(opencl or device_arrays) and not race" $(PYTEST_FLAGS)
 
 test-gpu: $(VENV)/with-test $(VENV)/with-$(CUDA)
-	$(BIN)/python -m pytest -q -n 4 -p no:benchmark --targets cuda --gpu $(PYTEST_FLAGS)
+	PYTHON=$(BIN)/python tools/gpu-check $(PARTS)
 
 doc: $(VENV)/with-doc
 	$(BIN)/python -m sphinx -q -W --keep-going doc build/html
@@ -63,13 +63,15 @@ bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/packages/draw.py --numba
 	$(BIN)/python benchmarks/checks.py
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/automatic.py --chart doc/automatic.svg
+	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/specialists.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/same_speed.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/never_slower.py
 	PYTHONPATH=examples $(BIN)/python benchmarks/irregular.py
 	PYTHONPATH=$(CURDIR)/examples $(BIN)/python benchmarks/emitted.py
 	$(BIN)/python benchmarks/generation.py
 
 bench-gpu: $(VENV)/with-$(CUDA)
-	PYTHONPATH=examples $(BIN)/python benchmarks/gpu_kernels.py
-	PYTHONPATH=examples $(BIN)/python benchmarks/gpu_automatic.py
+	PYTHON=$(BIN)/python tools/gpu-check benchmarks automatic-benchmarks
 
 clean:
 	rm -rf $(VENV) build *.egg-info

@@ -89,54 +89,5 @@ def product(size: int = 128, depth: int = 32) -> kg.Kernel:
 
 
 def pipelined_product() -> kg.Kernel:
-    """The same tiles, 16 deep, but the next pair loads into registers while this one is multiplied.
-
-    No transform makes two local buffers that take turns, so the tiles are written out, with zeros past the edges.
-    """
-    lane = "(u + 2*v + 32*w)"
-    i, j = "(64*fi + 4*v + ni)", "(64*fj + 8*w + 4*u + nj)"
-    ai, ak = f"(64*fa + {lane}//4)", f"(4*({lane}%4) + na)"
-    bk, bj = f"(8*fb + {lane}//32)", f"(4*({lane}%32) + nb)"
-    total, a_next, b_next = "total[w,v,u,fi,ni,fj,nj]", "a_next[w,v,u,fa,na]", "b_next[w,v,u,fb,nb]"
-    knl = kg.make_kernel(
-        [
-            "{[y,x,t]: 0<=128y<m and 0<=128x<n and -16<=16t<p}",
-            "{[w,v,u]: 0<=w<8 and 0<=v<16 and 0<=u<2}",
-            "{[k,fi,ni,fj,nj,fa,na,fb,nb]: 0<=k<16 and 0<=fi,fj,fa,fb<2 and 0<=ni,nj,na,nb<4}",
-        ],
-        f"""
-        for y, x
-            <float32>{total} = 0
-            for t
-                <float32>{a_next} = 0
-                if 128*y + {ai} < m and 16*(t+1) + {ak} < p
-                    {a_next} = a[128*y + {ai}, 16*(t+1) + {ak}]
-                end
-                <float32>{b_next} = 0
-                if 16*(t+1) + {bk} < p and 128*x + {bj} < n
-                    {b_next} = b[16*(t+1) + {bk}, 128*x + {bj}]
-                end
-                if t >= 0
-                    {total} += a_tile[t%2, k, {i}] * b_tile[t%2, k, {j}]
-                end
-                a_tile[(t+1)%2, {ak}, {ai}] = {a_next}
-                b_tile[(t+1)%2, {bk}, {bj}] = {b_next}
-            end
-            if 128*y + {i} < m and 128*x + {j} < n
-                c[128*y + {i}, 128*x + {j}] = {total}
-            end
-        end
-        """,
-        [
-            kg.GlobalArg("a", np.float32, shape="m,p"),
-            kg.GlobalArg("b", np.float32, shape="p,n"),
-            kg.GlobalArg("c", np.float32, shape="m,n"),
-            kg.TemporaryVariable("a_tile", shape=(2, 16, 132), address_space="local"),
-            kg.TemporaryVariable("b_tile", shape=(2, 16, 128), address_space="local"),
-            ...,
-        ],
-        name="matmul",
-        seq_dependencies=True,
-    )
-    knl = kg.tag_inames(knl, "y:g.1, x:g.0, u:l.0, v:l.1, w:l.2, k:unr_hint")
-    return kg.tag_inames(knl, "fi:ilp, ni:ilp, fj:ilp, fa:ilp, fb:ilp, nj:vec, na:vec, nb:vec")
+    """The same tiles, 16 deep, but the next pair loads into registers while this one is multiplied."""
+    return kg.double_buffer(product(depth=16), "a_fetch,b_fetch", "k_outer")

@@ -38,7 +38,7 @@ def test_the_manual_lists_the_missing_names():
 REFERENCE_PARTS = {
     "Loops": "loops maps cutting tagging",
     "Fusing and distributing": "renaming fusion overlap",
-    "Copies and rules": "prefetch precompute buffer rules assignments",
+    "Copies and rules": "prefetch precompute double_buffering buffer rules assignments",
     "Reductions": "reductions regrouping",
     "Temporaries and layouts": "temporaries layout",
     "Instructions": "instructions editing simplification",

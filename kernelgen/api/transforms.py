@@ -19,6 +19,7 @@ from kernelgen.transform import (
     buffer,
     cutting,
     declare,
+    double_buffering,
     editing,
     fusion,
     instructions,
@@ -96,6 +97,7 @@ set_argument_order = recorded(arguments.set_argument_order)
 to_batched = recorded(arguments.to_batched)
 assignment_to_subst = recorded(assignments.assignment_to_subst)
 buffer_array = recorded(buffer.buffer_array)
+double_buffer = recorded(double_buffering.double_buffer)
 cut_iname = recorded(cutting.cut_iname)
 move_instructions = recorded(cutting.move_instructions)
 add_and_infer_dtypes = recorded(declare.add_and_infer_dtypes)

@@ -37,6 +37,8 @@ class Buffer:
     space: AddressSpace = AddressSpace.GLOBAL
     is_written: bool = True
     is_table: bool = False
+    # Whether it holds the partial results of a reduction, of which only the first is read after they are folded.
+    is_partial_result: bool = False
     # For a flat array that is used as rows, the sizes in its strides; see `analysis/flattened.py`.
     radices: frozenset[str] = frozenset()
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelgen.codegen.grid import fold_grids
 from kernelgen.codegen.nodes import DType, For, Index, Load, Op, Program, values_in
+from kernelgen.codegen.shuffles import with_shuffles
 from kernelgen.ir.linear import add, multiply, terms
 from kernelgen.ir.tags import TagKind
 from kernelgen.target.device import ALIGNED, ALIGNMENT, INTEGER_TYPES, DeviceFunction, DevicePrinter
@@ -55,6 +56,7 @@ class CudaPrinter(DevicePrinter):
 
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
         """With narrow indices, the grid must fit the device. Otherwise groups stride over a grid of any size."""
+        program = with_shuffles(program)
         super().__init__(program if has_narrow_indices else fold_grids(program, self.most_groups), has_narrow_indices)
 
     def head(self) -> list[str]:

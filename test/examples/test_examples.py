@@ -33,7 +33,10 @@ def test_the_gpu_schedules(compiled_target):
     )
     if "Oclgrind" in copy.executable.device_name():
         # The products' tiles take a little more than its 32 KiB of local memory.
-        products = [kg.compile(gpu.product(size=64), compiled_target)]
+        small = gpu.product(size=64, depth=16)
+        products = [
+            kg.compile(k, compiled_target) for k in (small, kg.double_buffer(small, "a_fetch,b_fetch", "k_outer"))
+        ]
     for shape in ((0, 0), (1, 1), (131, 67)):
         x = random(*shape, dtype=np.float32)
         assert_same(copy(x=x.ravel()), x.ravel())

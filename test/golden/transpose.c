@@ -14,13 +14,13 @@
 
 typedef float kg_f32x16 __attribute__((vector_size(64)));
 
-static inline void kg_store_f32x16(float *p, kg_f32x16 v)
+static inline __attribute__((unused, always_inline)) void kg_store_f32x16(float *p, kg_f32x16 v)
 {
   typedef float unaligned __attribute__((vector_size(64), aligned(4)));
   *(unaligned *)p = v;
 }
 
-static inline kg_f32x16 kg_load_f32x16(const float *p)
+static inline __attribute__((unused, always_inline)) kg_f32x16 kg_load_f32x16(const float *p)
 {
   typedef float unaligned __attribute__((vector_size(64), aligned(4)));
   return *(const unaligned *)p;
@@ -45,7 +45,7 @@ typedef int32_t kg_i32x16 __attribute__((vector_size(64)));
 #define __has_builtin(name) 0
 #endif
 
-static inline void kg_store_if_f32x16(float *p, kg_f32x16 v, kg_i32x16 mask)
+static inline __attribute__((unused, always_inline)) void kg_store_if_f32x16(float *p, kg_f32x16 v, kg_i32x16 mask)
 {
 #if defined(__AVX512DQ__) && __has_builtin(__builtin_ia32_storeups512_mask)
   typedef int bits __attribute__((vector_size(64)));
@@ -56,12 +56,12 @@ static inline void kg_store_if_f32x16(float *p, kg_f32x16 v, kg_i32x16 mask)
 #endif
 }
 
-static inline float * kg_at_f32(const float *p, int64_t k)
+static inline __attribute__((unused, always_inline)) float * kg_at_f32(const float *p, int64_t k)
 {
   return (float *)((uintptr_t)p + (uintptr_t)k * sizeof *p);
 }
 
-static inline kg_f32x16 kg_load_if_f32x16(const float *p, kg_i32x16 mask)
+static inline __attribute__((unused, always_inline)) kg_f32x16 kg_load_if_f32x16(const float *p, kg_i32x16 mask)
 {
 #if defined(__AVX512DQ__) && __has_builtin(__builtin_ia32_loadups512_mask)
   typedef int bits __attribute__((vector_size(64)));
@@ -74,7 +74,7 @@ static inline kg_f32x16 kg_load_if_f32x16(const float *p, kg_i32x16 mask)
 #endif
 }
 
-static inline kg_i32x16 kg_lanes_below_i32x16(int64_t count)
+static inline __attribute__((unused, always_inline)) kg_i32x16 kg_lanes_below_i32x16(int64_t count)
 {
   return (kg_i32x16)((kg_i32x16){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} < (int32_t)(count < 0 ? 0 : count > 16 ? 16 : count));
 }

@@ -27,7 +27,7 @@ template <class T> T atomicCAS(T *p, T expected, T v) { const T old = *p; *p = o
 
 // Every kernel of the tests compiles this, so it does without the C++ library.
 namespace kg_fibers {
-struct Fiber { ucontext_t context; bool is_done; char stack[1 << 17]; };
+struct Fiber { ucontext_t context; unsigned number; bool is_done; char stack[1 << 17]; };
 static ucontext_t scheduler;
 static Fiber *running;
 static void (*entry)();
@@ -38,6 +38,7 @@ static bool run_block(void (*body)(), Fiber *fibers, const unsigned *block, bool
   const unsigned threads = block[0] * block[1] * block[2];
   for (unsigned t = 0; t < threads; ++t) {
     getcontext(&fibers[t].context);
+    fibers[t].number = t;
     fibers[t].is_done = false;
     fibers[t].context.uc_stack = {fibers[t].stack, 0, sizeof fibers[t].stack};
     fibers[t].context.uc_link = &scheduler;
@@ -99,3 +100,14 @@ static int launch(void (*kernel)(T...), const char *arguments, size_t size, cons
 }
 
 static void __syncthreads() { swapcontext(&kg_fibers::running->context, &kg_fibers::scheduler); }
+
+// kernelgen shuffles only where all threads of a block do, so barriers can stand for the lock step of a warp.
+template <class T> static T __shfl_down_sync(unsigned, T value, unsigned distance) {
+  static T offered[1024];
+  const unsigned thread = kg_fibers::running->number;
+  offered[thread] = value;
+  __syncthreads();
+  if (thread % 32 + distance < 32) value = offered[thread + distance];
+  __syncthreads();
+  return value;
+}

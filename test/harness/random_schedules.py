@@ -116,6 +116,8 @@ TRANSFORMS = [
 ]  # fmt: skip
 # After one of these, the kernel has a new meaning, new arguments or fewer sizes.
 DECLARATIONS = [
+    ("double_buffer", 1, lambda k, p: kg.double_buffer(
+        kg.add_prefetch(k, p.read, p.loops[-1:], temporary_name="ahead"), "ahead", p.loops[-2:][0])),
     ("redefine", 1, lambda k, p: kg.redefine(k)),
     ("add_barrier", 6, lambda k, p: kg.add_barrier(
         k, p.own, p.following, synchronization_kind=p.any(["global", "local"]), within_inames=p.loops[: p.size % 2])),

@@ -85,6 +85,24 @@ def test_torch_and_pycuda_arrays(cupy):
         driver.Context.pop()
 
 
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_a_function_runs_in_order_with_a_librarys_side_stream(cupy, library):
+    @kg.jit
+    def doubled(x):
+        return 2 * x
+
+    module = pytest.importorskip(library)
+    if library == "cupy":
+        stream, placed = cupy.cuda.Stream(non_blocking=True), {}
+    else:
+        stream, placed = module.cuda.stream(module.cuda.Stream()), {"device": "cuda"}
+    with stream:
+        x = module.zeros(2**26, dtype=module.float64, **placed)
+        for _ in range(20):
+            x = doubled(x + 1)
+        assert float(x.min()) == float(x.max()) == 2**21 - 2
+
+
 def test_a_producers_stream_is_waited_for(cupy):
     function = increment()
     function(x=cupy.zeros((2, 2)))
