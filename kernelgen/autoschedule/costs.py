@@ -209,6 +209,15 @@ class CostModel:
             return cost * (_COMPLEX_FACTOR if self._kind(node) == "c" else 1), True
         return (math.inf, False) if isinstance(node, Invocation) else (1, True)
 
+    def _is_hoisted(self, key: str, node: Expr) -> bool:
+        """Return whether an operation leaves its innermost loop: it is invariant, or an affine index or its check."""
+        loop = self.survey.innermost(key)
+        is_long = loop not in ("", *self.fixed) and self.survey.trip_count([key], loop) > _MOST_KEPT
+        if not is_long or self.step(node, loop) is None:
+            return False
+        changing = mentioned(node).intersection(self.plain[each].target for each in self.survey.ids_in(self.ids, loop))
+        return changing <= self.definitions.keys() and all(self._is_hoisted(key, self.definitions[n]) for n in changing)
+
     def scalar(self, key: str) -> float:
         """Return the cost of one run of an instruction."""
         costs = (
@@ -216,6 +225,7 @@ class CostModel:
             if isinstance(node, p.Subscript)
             else self._operation(node)[0]
             for node in self._nodes(key)
+            if isinstance(node, p.Subscript) or not self._is_hoisted(key, node)
         )
         return sum(min(cost, _FUNCTION) if math.isinf(cost) else cost for cost in costs)
 
@@ -291,6 +301,13 @@ class CostModel:
         is_long = is_counted and survey.trip_count(ids, loop) >= _LONG_SUM
         return survey.kernel.options.fastmath and is_innermost and is_long and bool(updates_over(survey, ids, loop))
 
+    def _only_reads_ahead(self, ids: Ids, loop: str, around: Loops) -> bool:
+        """Return whether a loop is like `a[i] = a[i+1]`, which carries a dependence that the C compiler vectorises."""
+        survey = self.survey
+        if len(ids) > 1 or survey.innermost(ids[0]) != loop or any(map(survey.is_indirect, survey.refs(ids[0]))):
+            return False
+        return not any(edge.source.is_write for edge in survey.graph.edges(ids, around))
+
     def without_vectors_on(self, ids: Ids, around: Loops) -> float:
         """Return the least cost of some instructions if none of the loops `around` them is in the lanes."""
         total = 0.0
@@ -302,9 +319,8 @@ class CostModel:
             is_short_sum = (
                 not self.survey.is_instruction_loop(nest, loop) and self.survey.trip_count(nest, loop) < _LONG_SUM
             )
-            if (self.survey.graph.is_parallel(nest, loop, around) and not is_short_sum) or self._is_long_sum(
-                nest, loop
-            ):
+            is_parallel = self.survey.graph.is_parallel(nest, loop, around) and not is_short_sum
+            if is_parallel or self._is_long_sum(nest, loop) or self._only_reads_ahead(nest, loop, around):
                 cost = min(cost, self.vectorised(nest, loop))
             total += cost
         return total
