@@ -54,7 +54,7 @@ def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
 
     fitting = [
         (rows, vectors)
-        for rows in ([choices.rows] if choices.rows else (*range(1, 9), 12))
+        for rows in ([choices.rows] if choices.rows else range(1, 7) if is_triangular else (*range(1, 9), 12))
         for vectors in ([choices.vectors] if choices.vectors else range(1, 5))
         if vectors * lanes <= min(widest, _WIDEST_TILE)
         and parts * (rows * vectors * results + vectors * vector_loads + broadcasts) + len(nest.ids) <= registers
