@@ -25,6 +25,7 @@ import application_loops
 import irregular_loops
 import more_loops
 import numpy as np
+import numpy_style
 import polybench
 from functions import Function, Times, assert_same, fill, numba_jit, outcome, run_times
 from matplotlib.figure import Figure
@@ -286,6 +287,15 @@ SECTIONS = {
     ),
     "applications": Section("parallel numba", against(application_loops.PROGRAMS, numba=parallel_numba)),
     "more": Section("parallel numba", against(more_loops.PROGRAMS, numba=parallel_numba)),
+    "arrays": Section(
+        "the better of NumPy and numba, with default options",
+        against(
+            numpy_style.PROGRAMS,
+            fastmath=False,
+            numpy=lambda program: program.function,
+            numba=lambda program: numba_jit(program.for_numba or program.function),
+        ),
+    ),
     "irregular": Section("parallel numba", against(irregular_loops.PROGRAMS, numba=parallel_numba)),
     "irregular-exact": Section(
         "parallel numba, without fastmath on either side",

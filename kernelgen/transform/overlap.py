@@ -163,7 +163,7 @@ def _tiled(chain: Chain, tiles: Sequence[str], lengths: Sequence[int]) -> Kernel
 
 @declaration
 def overlap_tiles(
-    kernel: KernelIR, inames: Names, lengths: Sequence[int], within: str | None = None, tile_inames: Names = None
+    kernel: KernelIR, inames: Names, lengths: int | Sequence[int], within: str | None = None, tile_inames: Names = None
 ) -> KernelIR:
     """Run a chain of nests tile by tile, so that the temporaries between them are small. The tiles are independent.
 
@@ -171,11 +171,12 @@ def overlap_tiles(
     for i: b[i] = t[i-1] + t[i+1]    ->        for j in the tile, and one further each way: t[j] = a[j]**2
                                                for i in the tile: b[i] = t[i-1] + t[i+1]
 
-    `inames` are the first loops of the last nest, with one of `lengths` for each. `within` selects the
+    `inames` are the first loops of the last nest, with one length for all or one for each. `within` selects the
     nests. It is refused unless each tile can compute all that it needs from within a constant distance.
     """
     loops = name_list(inames)
     kernel.require_loops(loops)
+    lengths = lengths if isinstance(lengths, (tuple, list)) else [integer(lengths, "a tile's length")] * len(loops)
     if not loops or len(lengths) != len(loops) or min(integer(length, "a tile's length") for length in lengths) < 1:
         raise KernelgenError("overlap_tiles takes some loops, and a positive length for each")
     kernel = rebased(kernel, "overlap_tiles")

@@ -3,6 +3,7 @@
 import math
 
 import application_loops
+import generated_nests
 import numpy as np
 import polybench
 import pytest
@@ -183,3 +184,44 @@ def test_a_panel_in_the_memory_of_a_dead_one():
         return (a @ b) @ b
 
     assert "in the memory of" in assert_as_cpython(f, (fractions(37, 37),) * 2, schedule=kg.auto_schedule).explain()
+
+
+def test_a_copy_of_a_flat_array_is_sized_for_the_call():
+    def f(n, m, p, a, b, c):
+        for h in range(2):
+            for i in range(n):
+                for j in range(m):
+                    for k in range(p):
+                        c[(h * n + i) * m + j] += a[(h * n + i) * p + k] * b[(h * m + j) * p + k]
+
+    a, b, c = fractions(2, 50, 280), fractions(2, 83, 280), np.zeros((2, 50, 83))
+    (compiled := kg.jit(f))(50, 83, 280, a.ravel(), b.ravel(), c.ravel())
+    np.testing.assert_allclose(c, a @ b.transpose(0, 2, 1))
+    assert "packed" in compiled.explain()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_generated_nests_keep_their_bits(seed):
+    program, _ = generated_nests.generated(seed)
+    ours, theirs = (program.arguments(*program.large) for _ in range(2))
+    kg.jit(program.function)(*ours)
+    kg.jit(program.function, schedule=lambda knl: knl)(*theirs)
+    for actual, expected in zip(ours, theirs, strict=True):
+        # A vector loop has its own `exp`.
+        np.testing.assert_allclose(actual, expected, rtol=1e-6 if "exp" in program.function.__code__.co_names else 0)
+
+
+def test_the_channels_of_a_pixel_are_stored_together():
+    def f(image, mixing, out):
+        for x in range(len(image)):
+            for c in range(3):
+                total = 0.0
+                for k in range(3):
+                    total += mixing[c, k] * image[x, k]
+                out[x, c] = min(total, 1.0)
+
+    image, mixing, out = fractions(400_003, 3), fractions(3, 3), np.zeros((400_003, 3))
+    (compiled := kg.jit(f))(image, mixing, out)
+    np.testing.assert_allclose(out, np.minimum(image @ mixing.T, 1))
+    assert "kg_interleave" in kg.emit(compiled.kernel()).code

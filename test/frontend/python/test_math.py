@@ -115,3 +115,40 @@ def test_a_nan_whose_order_cannot_be_recovered():
 
     assert f(np.array([1.0, 7.0]), np.zeros(2)) == 7
     assert "Put the variable first" in error_of(f, np.array([1.0, NAN, 5.0]), np.zeros(3))
+
+
+def test_the_root_of_a_sum_of_squares_needs_no_check():
+    def norms(a, start, out):
+        for i in range(len(a)):
+            total = 0.0
+            for x in a[i]:
+                total += x * x
+            out[i] = 1 / math.sqrt(total / a.shape[1] + 1e-9)
+
+    def from_a_start(a, start, out):
+        for i in range(len(a)):
+            total = start
+            for x in a[i]:
+                total += x * x
+            out[i] = math.sqrt(total)
+
+    def with_a_difference(a, start, out):
+        for i in range(len(a)):
+            total = 0.0
+            for x in a[i]:
+                total += x * x
+                if x > 0.5:
+                    total -= 9
+            out[i] = math.sqrt(total)
+
+    def without_an_offset(a, start, out):
+        for i in range(len(a)):
+            total = 0.0
+            for x in a[i]:
+                total += x * x
+            out[i] = 1 / math.sqrt(total)
+
+    call = np.array([[0.5, 0.25], [0, 0], [1, 0]]), -1.0, np.zeros(3)
+    assert "checks as it runs" not in assert_as_cpython(norms, call).explain()
+    for function in (from_a_start, with_a_difference, without_an_offset):
+        assert "checks as it runs" in assert_as_cpython(function, call).explain()
