@@ -293,6 +293,8 @@ def inspection_of(loop: For, has_all_extents: Set[str], sizes: Set[str], must_pa
     """Return the inspectors of the arrays that a loop stores into. With `must_pay`, a costly one gives up at once."""
     stores = (s.target for s in statements_in(loop.body) if isinstance(s, (Assign, Atomic)))
     arrays = dict.fromkeys(s.buffer for s in stores if isinstance(s, Load) and s.buffer.name in loop.inspected)
+    if scalars := loop.inspected & (changed_in(loop.body) - {array.name for array in arrays}):
+        return Inspection(notes=(f"{loop.name} runs in order, since its iterations share {min(scalars)}",))
     statements: list[Statement] = []
     verdicts: list[Value] = []
     allocations = []

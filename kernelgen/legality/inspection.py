@@ -28,6 +28,10 @@ def can_inspect(kernel: KernelIR, body: Sequence[Instruction], loop: str, first:
     """
     if not (first.depends_on_data or second.depends_on_data) or not all(instruction.target for instruction in body):
         return False
+    temporary = kernel.temporary_variables.get(first.name)
+    if len(first.index) == (temporary.instance_axes if temporary else 0):
+        # A scalar has no index to test. It is shared whenever the loop has two iterations.
+        return False
     needed: set[str] = set()
     for ref in (ref for instruction in body for ref in refs_of(instruction, kernel) if ref.name == first.name):
         needed |= mentioned(*ref.index, *ref.scope.conditions)

@@ -2,7 +2,7 @@
 
 import re
 
-from kernelgen.analysis.accesses import refs_of
+from kernelgen.analysis.accesses import element, refs_of
 from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import mentioned
@@ -34,12 +34,20 @@ def _points(domain, loops, n, fixed=()):
 
 
 def _touches(kernel, instruction, iteration, n, array, index, is_write):
-    refs = (ref for ref in refs_of(instruction, kernel) if (ref.name, ref.is_write) == (array, is_write))
+    refs = [ref for ref in refs_of(instruction, kernel) if (ref.name, ref.is_write) == (array, is_write)]
+    # Where a scalar holds an index, only the analysis knows its value.
     return any(
         tuple(formula(axis)(point) for axis in ref.index[len(ref.index) - len(index) :]) == index
-        for ref in refs
         if mentioned(*ref.index).isdisjoint(kernel.arrays)
+        else ref.equivalents and not (ref.cells & _at(point, ref, index)).is_empty
+        for ref in refs
         for point in _points(ref.scope.domain, ref.scope.loops, n, iteration)
+    )
+
+
+def _at(point, ref, index):
+    return equal(
+        [*point.items(), *zip(map(element, range(len(ref.index) - len(index), len(ref.index))), index, strict=True)]
     )
 
 

@@ -23,3 +23,13 @@ def test_a_loop_that_has_lost_its_bound_is_refused():
     knl = kg.tag_inames(small_kernel(["i: 0<=i<n", "j: ends[i]<=j<n"], "p[i] = sum(j, y[j])"), "j:g.0")
     with pytest.raises(kg.KernelgenError, match="lost the bound of one of its loops"):
         kg.compile(kg.redefine(knl), "reference")(**arguments(knl, 7, 0))
+
+
+def test_no_inspector_excuses_a_scalar_that_iterations_share():
+    def recurrence(total):
+        body = f"<>lo = ends[0]; <>hi = ends[1]; <>{total} = 1; for j; {total} = 3*{total} + x[j]; y[j] = {total}; end"
+        arrays = [kg.GlobalArg("x,y", np.int64, shape="n"), kg.GlobalArg("ends", np.int64, shape=2), ...]
+        return kg.tag_inames(kg.make_kernel("{[j]: lo<=j<hi}", body, arrays, seq_dependencies=True), "j:g.0")
+
+    assert_refused(recurrence("t"), "this reads t")
+    assert "j runs in order, since its iterations share t" in kg.explain(recurrence("t[0]"))
