@@ -39,7 +39,7 @@ _TYPICAL_SIZE, _TYPICAL_COUNT, _TYPICAL_LENGTH = 1024, 2**17, 2**22
 # In operations, roughly. Waking the threads takes as long as this many.
 _THREAD_THRESHOLD = 40_000
 # In bytes.
-_PREFETCH_DISTANCE, _SHORT_ROW = 8192, 1024
+_PREFETCH_DISTANCE, _SHORTEST_PREFETCHED_ROW, _SHORTEST_STREAMED_ROW = 8192, 256, 1024
 
 
 class Threads(NamedTuple):
@@ -54,18 +54,18 @@ class Threads(NamedTuple):
 _ANY_THREADS = Threads()
 
 
-def _arrays_with_short_rows(bench: Workbench) -> set[str]:
+def _row_bytes(bench: Workbench) -> dict[str, int]:
+    """Return how much of a row the loops write, for each array whose rows they walk."""
     survey = bench.survey
     return {
-        ref.name
+        ref.name: math.prod(survey.trip_count([key], loop) for loop in loops) * bench.item_bytes((key,))
         for key in bench.ids
         for ref in survey.refs(key)
         if ref.is_write and (loops := variables(*survey.memory_index(ref)[-1:]).intersection(survey.loops(key)))
-        if math.prod(survey.trip_count([key], loop) for loop in loops) * bench.item_bytes((key,)) < _SHORT_ROW
     }
 
 
-def _tuned_options(bench: Workbench, threads: Threads, short_rows: set[str]) -> dict[str, int]:
+def _tuned_options(bench: Workbench, threads: Threads, row_bytes: Mapping[str, int]) -> dict[str, int]:
     """Return the options that suit a CPU schedule, except those that the user has set.
 
     The thresholds let each run decide on threads and streaming stores for its own sizes.
@@ -74,7 +74,8 @@ def _tuned_options(bench: Workbench, threads: Threads, short_rows: set[str]) -> 
     kinds = {tag.kind for tag in kernel.iname_tags.values()}
     outputs = kernel.written_variables.intersection(kernel.arg_dict) - kernel.read_variables
     # Stores past the caches must fill whole lines, which short rows seldom do.
-    stores = (i for i in kernel.instructions if i.target in outputs - short_rows and not i.reduction_inames())
+    outputs -= {name for name, size in row_bytes.items() if size < _SHORTEST_STREAMED_ROW}
+    stores = (i for i in kernel.instructions if i.target in outputs and not i.reduction_inames())
     has_vector_stores = any(kernel.tag(loop).is_vector for store in stores for loop in store.loops)
 
     options = {}
@@ -84,8 +85,8 @@ def _tuned_options(bench: Workbench, threads: Threads, short_rows: set[str]) -> 
         options["reproducible"] = True
     if has_vector_stores and not kernel.options.stream_threshold:
         options["stream_threshold"] = host.cpu().l3_bytes
-    has_long_rows = not short_rows or bool(outputs - short_rows) or TagKind.SIMD in kinds or bench.tiled_contractions
-    is_streaming = kinds & {TagKind.VECTOR, TagKind.SIMD} and bench.streams_memory and has_long_rows
+    has_long_rows = max(row_bytes.values(), default=math.inf) >= _SHORTEST_PREFETCHED_ROW or bench.tiled_contractions
+    is_streaming = bench.streams_memory and (TagKind.SIMD in kinds or (TagKind.VECTOR in kinds and has_long_rows))
     if is_streaming and not kernel.options.prefetch_distance:
         options["prefetch_distance"] = _PREFETCH_DISTANCE
     return options
@@ -107,9 +108,9 @@ def _attempt(
         normalise(bench, for_solvers=target == "c" and ambition >= Ambition.BLOCKS)
     ids = bench.ids
     if target == "c":
-        short_rows = _arrays_with_short_rows(bench)
+        row_bytes = _row_bytes(bench)
         CpuScheduler(bench, ambition, threads.are_allowed, threads.requested).schedule_body(ids, (), is_threaded=False)
-        if options := _tuned_options(bench, threads, short_rows):
+        if options := _tuned_options(bench, threads, row_bytes):
             bench.scheduled = set_options(bench.scheduled, **options)
     else:
         DeviceScheduler(bench, ambition).schedule_body(ids, ())

@@ -131,29 +131,24 @@ def _try_unroll_and_jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may
 
 def _try_jamming_sums(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> bool:
     """Run a few long sums along memory side by side, in vectors. They share an operand, as a matrix's rows do."""
-    survey, factor = bench.survey, bench.choices.jam
-    key, *others = heaviest(survey, ids, fixed)
-    inner, *deeper = survey.loops_inside(key, (*fixed, loop))
-    refs = moving_refs(survey, (key,), inner)
+    survey, heavy = bench.survey, heaviest(bench.survey, ids, fixed)
+    factor, (inner, *deeper) = bench.choices.jam // len(heavy), survey.loops_inside(heavy[0], (*fixed, loop))
+    refs = moving_refs(survey, heavy, inner)
     is_long = survey.trip_count(ids, inner) >= 16 * bench.lanes(ids) and survey.trip_count(ids, loop) >= 8 * factor
-    if (
-        others
-        or deeper
-        or factor < 2
-        or not is_long
-        or survey.coupled_loops(key, fixed)
-        or survey.is_irregular(ids, loop)
-    ):
+    is_plain = not (deeper or survey.coupled_loops(heavy[0], fixed) or survey.is_irregular(ids, loop))
+    if factor < 2 or not (is_long and is_plain) or any(survey.loops(key) != survey.loops(heavy[0]) for key in heavy):
         return False
     if all(is_indexed_by(ref, loop) for ref in refs) or not survey.is_instruction_loop(ids, loop):
         return False
-    if survey.reduces_over(ids, loop) or strided_share(survey, (key,), inner) or not can_vectorize(bench, ids, inner):
+    if survey.reduces_over(ids, loop) or strided_share(survey, heavy, inner) or not can_vectorize(bench, ids, inner):
         return False
     is_parallel = survey.graph.is_parallel(ids, inner, (*fixed, loop))
     if not (survey.reduces_over(ids, inner) if is_parallel else try_make_reductions(bench, ids, inner, (*fixed, loop))):
         return False
     bench.split(loop, factor, "g.0" if may_thread else None, "ilp")
     bench.tag(inner, "vec")
+    # The CPU's own prefetcher does better with several rows at once.
+    bench.streams_memory = False
     return True
 
 

@@ -1,8 +1,10 @@
 """Loops whose bounds come from data."""
 
+import numpy as np
 import pytest
 from differential import compare
 from random_kernels import arguments, small_kernel
+from support import assert_refused
 
 import kernelgen as kg
 
