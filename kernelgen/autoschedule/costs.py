@@ -48,6 +48,8 @@ from kernelgen.ir.printing import show
 _FUNCTION, _DIVISION, _COMPLEX_FACTOR = 40.0, 4.0, 3.0
 # For each lane.
 _STRIDED_LOAD, _GATHER, _SCATTER, _MASKED_LANE = 1.5, 2.0, 2.5, 2.0
+# A later load of its elements must wait until it has reached the cache.
+_MASKED_STORE = 8.0
 # The lanes wait for the one that stays longest in a loop.
 _WAITING_FACTOR = 1.5
 # Masks, shuffles and a slower clock make an operation on vectors dearer than one on scalars.
@@ -168,9 +170,12 @@ class CostModel:
         )
 
     def _nodes(self, key: str) -> Iterator[Expr]:
-        instruction = self.plain[key]
-        for expr in (instruction.assignee, instruction.expression):
-            yield from (node for node in walk(expr) if not isinstance(node, (int, p.Variable, Literal, Minus)))
+        """Yield the accesses and operations of an instruction. Sums and products of loops and sizes are free."""
+        instruction, integers = self.plain[key], self.survey.kernel.integers
+        for node in (*walk(instruction.assignee), *walk(instruction.expression)):
+            is_address = isinstance(node, (p.Sum, p.Product)) and mentioned(node) <= integers
+            if not (is_address or isinstance(node, (int, p.Variable, Literal, Minus))):
+                yield node
 
     def _share(self, key: str, node: Expr) -> float:
         """Return the share of an instruction's runs in which an access is made anew, and not kept from an earlier."""
@@ -241,6 +246,7 @@ class CostModel:
                     return math.inf
                 if step in (0, 1, -1) or (step in SHORT_STEPS and self._kind(node) != "c"):
                     total += self._share(key, node) * _VECTOR_FACTOR * max(1, abs(step or 0))
+                    total += _MASKED_STORE * (is_store and is_masked and step != 0)
                 else:
                     each = _SCATTER if is_store else _GATHER if step is None else _STRIDED_LOAD
                     total += self._share(key, node) * lanes * (each + _MASKED_LANE * is_masked)
@@ -279,9 +285,7 @@ class CostModel:
         filled = width / math.ceil(width / lanes)
         for key in self.ids:
             nodes = (node for node in self._nodes(key) if not isinstance(node, p.Subscript))
-            arithmetic = sum(
-                min(self._operation(node)[0], _FUNCTION) for node in nodes if not self._is_index(node, key)
-            )
+            arithmetic = sum(min(self._operation(node)[0], _FUNCTION) for node in nodes)
             total += survey.work(key, self.fixed) / filled * (arithmetic * _FUSED + _TILE_LOADS) * _VECTOR_FACTOR
         for ref in unique_refs(ref for key in self.ids for ref in survey.refs(key) if survey.memory_index(ref)):
             loops = variables(*ref.index).intersection(survey.loops_inside(ref.instruction.id, self.fixed))
@@ -289,9 +293,6 @@ class CostModel:
             if survey.stride(ref, columns) == Stride.STRIDED:
                 total += elements * (_GATHER + (1 if loops.intersection(sums) else _SCATTER))
         return total
-
-    def _is_index(self, node: Expr, key: str) -> bool:
-        return mentioned(node) <= {*self.survey.loops(key), *self.survey.kernel.parameters}
 
     def _is_long_sum(self, ids: Ids, loop: str) -> bool:
         """Return whether an innermost loop is a sum that `fastmath` lets the scheduler or the compiler vectorise."""

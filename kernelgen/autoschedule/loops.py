@@ -21,6 +21,8 @@ from kernelgen.ir.printing import show
 # The elements that a thread takes at a time from a loop with nothing inside.
 _CHUNK = 4096
 _FEW = 8
+# In bytes. Memory streams poorly in the parts of a shorter row.
+_SHARED_ROW = 8192
 _SHORT_NEST_WORK = 32
 # The most elements of an operand that is copied whole.
 _LARGEST_TABLE = 32768
@@ -121,6 +123,15 @@ def should_vectorize(bench: Workbench, ids: Ids, loop: str) -> bool:
     return can_vectorize(bench, ids, loop) and (
         share == 0 or (share <= 0.5 and _has_costly_operations(bench.survey, ids))
     )
+
+
+def streams_short_rows(bench: Workbench, ids: Ids, loop: str, inner: str) -> bool:
+    """Return whether light work writes a new row in each iteration of `loop`, too short to be cut between threads."""
+    survey = bench.survey
+    writes = [ref for key in ids for ref in survey.refs(key) if ref.is_write and survey.memory_index(ref)]
+    is_light = not _has_costly_operations(survey, ids) and all(len(survey.loops(key)) == 2 for key in ids)
+    is_short = survey.trip_count(ids, inner) * bench.item_bytes(ids) < _SHARED_ROW
+    return is_light and is_short and all(loop in variables(*survey.memory_index(ref)) for ref in writes)
 
 
 def assign_threads(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Loops:

@@ -141,15 +141,17 @@ def with_stores_together(loop: For) -> For:
 
 
 def without_invariants(loop: For) -> tuple[list[Statement], For]:
-    """Move in front of a loop the constants and divisions that are the same in all its iterations.
+    """Move in front of a loop the constants, divisions and math functions that are the same in all its iterations.
 
     Those with loads or checks move only from the top of the body, and the caller must see that the loop is not empty.
     """
     changing = changed_in([loop])
     hoisted: dict[Value, Let] = {}
 
-    def division(value: Value) -> Value | None:
-        if not (isinstance(value, Op) and value.name in ("//", "%") and changing.isdisjoint(names_in(value))):
+    def costly(value: Value) -> Value | None:
+        if not (
+            isinstance(value, Op) and value.name in ("//", "%", *VECTOR_MATH) and changing.isdisjoint(names_in(value))
+        ):
             return None
         if has_checks(value) or any(isinstance(part, Load) for part in subvalues(value)):
             return None
@@ -162,7 +164,7 @@ def without_invariants(loop: For) -> tuple[list[Statement], For]:
             changing.remove(statement.target.name)
             hoisted[statement.target] = statement
         else:
-            body += map_values([statement], division)
+            body += map_values([statement], costly)
     return list(hoisted.values()), replace(loop, body=tuple(body))
 
 

@@ -62,6 +62,20 @@ def cos_tail(z: Decimal) -> Decimal:
     return _series(-z, lambda k: Decimal(1) / math.factorial(2 * k + 4))
 
 
+def sinh_tail(z: Decimal) -> Decimal:
+    """(sinh(r) - r) / r^3, for z = r^2"""
+    return -sin_tail(-z)
+
+
+def cosh_tail(z: Decimal) -> Decimal:
+    """(cosh(r) - 1) / r^2, for z = r^2"""
+    return _series(z, lambda k: Decimal(1) / math.factorial(2 * k + 2))
+
+
+def inverse_cbrt_near_3_halves(t: Decimal) -> Decimal:
+    return (t + Decimal("1.5")) ** (Decimal(-1) / 3)
+
+
 def atanh_tail(z: Decimal) -> Decimal:
     """(atanh(s) - s) / s^3, for z = s^2"""
     return _series(z, lambda k: Decimal(1) / (2 * k + 3))

@@ -111,25 +111,31 @@ def expm1(x: Real) -> Result:
     return Result(abs(value).flipped(x.sign), x < _exp_limit(x.format))
 
 
-def _half_sum_of_exponentials(x: Real, sign: Bits) -> Result:
-    """Return (exp|x| + exp(-|x|)) / 2, or the difference where `sign` is set."""
-    size = abs(x)
-    e = _expm1_pair(size).normalised()
-    # exp(-|x|) is 1 - e/(e + 1), so the ones cancel in the difference.
-    ratio = pairs.quotient(e, exact_sum(e.high, 1).plus_small(e.low)).flipped(sign ^ 1 << x.format.sign_bit)
-    total = ordered_sum(e.high, ratio.high).plus_small(e.low + ratio.low)
-    ones = real(x.format, 1).flipped(sign) + 1
-    value = exact_sum(total.high, ones).plus_small(total.low).rounded() * 0.5
-    return Result(value, size < _exp_limit(x.format) - 40)
+def _hyperbolic(size: Real, is_sine: bool) -> Result:
+    """Return sinh or cosh of a number that is not negative, by the addition theorem for k ln(2) + r."""
+    format = size.format
+    k, (ln2_high, ln2_low) = _nearest_integer(size, 1 / LN2), _ln2_parts(format)
+    r, r_low = ordered_sum(k.value.mul_add(-ln2_high, size), k.value * -ln2_low)
+    exponent, z = k.bits << format.fraction_bits, r * r
+    rising, falling = ((step + format.bits(0.5)).as_real() for step in (exponent, -exponent))
+    if is_sine:
+        falling = -falling
+    # The function at k ln(2), and its slope there.
+    start, slope = ordered_sum(rising, falling), rising - falling
+    odd_tail = (r * z).mul_add(polynomial(z, fitted(exact.sinh_tail, 0, 0.121, format.pick(5, 3))), r_low)
+    even_tail = z * polynomial(z, fitted(exact.cosh_tail, 0, 0.121, format.pick(6, 3)))
+    step = exact_product(slope, r)
+    tails = start.high.mul_add(even_tail, slope.mul_add(odd_tail, start.low + step.low))
+    return Result(ordered_sum(start.high, step.high).plus_small(tails).rounded(), size < _exp_limit(format) - 2)
 
 
 def sinh(x: Real) -> Result:
-    value, is_valid = _half_sum_of_exponentials(x, real(x.format, -1).sign)
+    value, is_valid = _hyperbolic(abs(x), is_sine=True)
     return Result(value.flipped(x.sign), is_valid)
 
 
 def cosh(x: Real) -> Result:
-    return _half_sum_of_exponentials(x, real(x.format, 1).sign)
+    return _hyperbolic(abs(x), is_sine=False)
 
 
 def tanh(x: Real) -> Result:
@@ -247,8 +253,27 @@ def power(x: Real, y: Real) -> Result:
 
 
 def cbrt(x: Real) -> Result:
-    exponent = pairs.product(_log_pair(abs(x)).normalised(), pairs.constant(x.format, Decimal(1) / 3))
-    return Result(_scaled_one_plus(*_reduced_exp(*exponent)).flipped(x.sign), _is_normal(abs(x)))
+    """Write |x| as 8^k m, guess the inverse root of m, and improve that without a division."""
+    format, size = x.format, abs(x)
+    whole = 2**format.fraction_bits
+    exponent = (size.bits >> format.fraction_bits | format.bits(whole)).as_real() - (whole + format.bias)
+    k = _nearest_integer(exponent, Decimal(1) / 3)
+    shift = k.bits << format.fraction_bits
+    m, fraction = (size.bits - (shift + shift + shift)).as_real(), (size.bits & whole - 1 | format.bits(1)).as_real()
+    # m is the fraction times 1/2, 1 or 2.
+    rest = k.value.mul_add(-3, exponent)
+    up, down = 2 ** (-1 / 3), 2 ** (1 / 3)
+    factor = rest.mul_add(rest.mul_add((up + down) / 2 - 1, (up - down) / 2), 1)
+    y = factor * polynomial(fraction - 1.5, fitted(exact.inverse_cbrt_near_3_halves, -0.5, 0.5, 6))
+    if format.is_double:
+        y = (y * (1 / 3)).mul_add((-m * y).mul_add(y * y, 1), y)
+    square = y * y
+    root = m * square
+    # Newton's step for the root itself, from its exact residual.
+    root_squared = exact_product(root, root)
+    residual = (-root).mul_add(root_squared.low, (-root).residual(root_squared.high, m))
+    value = residual.mul_add(square * (1 / 3), root)
+    return Result((value.bits + shift).as_real().flipped(x.sign), _is_normal(size))
 
 
 def _has_safe_square(x: Real) -> Bits:
@@ -329,6 +354,13 @@ def _plus_eighth_turns(count: Real, angle: Pair) -> Real:
     return ordered_sum(count * high, angle.high).plus_small(count.mul_add(PI / 4 - Decimal(high), angle.low)).rounded()
 
 
+def _small_atan(q: Pair) -> Pair:
+    """Return the arctangent of a number up to tan(pi/8)."""
+    z = q.high * q.high
+    tail = polynomial(z, fitted(exact.atan_tail, 0, 0.172, z.format.pick(12, 5)))
+    return Pair(q.high, (z * q.high).mul_add(tail, (-z).mul_add(q.low, q.low)))
+
+
 def atan2(y: Real, x: Real) -> Result:
     format = x.format
     is_steep = abs(y) > abs(x)
@@ -336,9 +368,7 @@ def atan2(y: Real, x: Real) -> Result:
     # Past pi/8, the vector is turned back by pi/4.
     is_turned = small > large * math.tan(math.pi / 8)
     q = pairs.quotient(ordered_sum(-large.where(is_turned), small), ordered_sum(large, small.where(is_turned)))
-    z = q.high * q.high
-    tail = polynomial(z, fitted(exact.atan_tail, 0, 0.172, format.pick(12, 5)))
-    angle = Pair(q.high, (z * q.high).mul_add(tail, (-z).mul_add(q.low, q.low)))
+    angle = _small_atan(q)
 
     count = real(format, 1).where(is_turned)
     count = is_steep.select(2 - count, count)
@@ -349,7 +379,13 @@ def atan2(y: Real, x: Real) -> Result:
 
 
 def atan(x: Real) -> Result:
-    return atan2(x, real(x.format, 1))
+    """Turn the vector (1, |x|) back by no, one or two eighths of a turn."""
+    size, one = abs(x), real(x.format, 1)
+    is_turned, is_steep = (size > math.tan(eighths * math.pi / 8) for eighths in (1, 3))
+    turned, kept = one.where(is_turned), one.where(~is_steep)
+    q = pairs.quotient(ordered_sum(-turned, size.where(~is_steep)), exact_sum(size.where(is_turned), kept))
+    value = _plus_eighth_turns(turned + one.where(is_steep), _small_atan(q))
+    return Result(value.flipped(x.sign), size < 2.0 ** (x.format.bias // 4))
 
 
 def _reduced_asin(x: Real) -> tuple[Bits, Pair]:
