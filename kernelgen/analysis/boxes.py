@@ -68,7 +68,11 @@ def window(region: Region, name: str, outer: Collection[str], parameters: Collec
     other_bases = []
     for bound in _lower_bounds(region, name):
         low, high = _offsets(region, name, bound).extremes(_OFFSET)
-        if low is not None and high is not None and (high - low < _LOOSE_BOUND or not region.names & set(parameters)):
+        if (
+            low is not None
+            and high is not None
+            and (high - low < 2 * _LOOSE_BOUND or not region.names & set(parameters))
+        ):
             bases_by_size.setdefault(high - low + 1, add(bound, low))
         elif low is not None:
             other_bases.append(add(bound, low))
