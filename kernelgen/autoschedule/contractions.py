@@ -19,7 +19,7 @@ _LEAST_WORK = 256
 # A contraction whose loops all have this many iterations gains from tiles beyond doubt.
 _LONG_LOOP = 48
 _SHORT_SUM = 128
-SHORTEST_SOLVER = 384
+_SHORTEST_SOLVER = 384
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ def solvers_in(bench: Workbench) -> list[tuple[str, Ids]]:
     return [
         (loop, ids)
         for loop, ids in survey.nests(bench.ids, ())
-        if loop and len(ids) <= MOST_INSTRUCTIONS_CUT and survey.trip_count(ids, loop) >= SHORTEST_SOLVER
+        if loop and len(ids) <= MOST_INSTRUCTIONS_CUT and survey.trip_count(ids, loop) >= _SHORTEST_SOLVER
         if any(len(survey.loops(key)) == 3 and loop in survey.coupled_loops(key, ()) for key in ids)
         if not (survey.is_irregular(ids, loop) or survey.graph.is_parallel(ids, loop, ()))
     ]

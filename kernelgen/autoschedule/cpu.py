@@ -223,7 +223,6 @@ class CpuScheduler:
         ):
             # Neighbours in a flattened grid do conflict.
             return False
-            return False
         is_testable = unproven.can_be_inspected(bench, ids, loop, fixed)
         has_ranges = is_testable and unproven.walks_ranges(bench, ids, loop, fixed)
         if not has_ranges and unproven.try_scatter_reduction(bench, ids, loop, fixed):

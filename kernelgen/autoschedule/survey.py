@@ -16,7 +16,7 @@ from kernelgen.autoschedule.dependences import DependenceGraph, Ids, Loops
 from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.ir.affine import equal, is_affine
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, Reduction, access, mentioned, variables, walk
+from kernelgen.ir.expr import Expr, Reduction, access, variables, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, step_along
@@ -214,8 +214,7 @@ class Survey:
         )
 
     def has_exit(self, ids: Iterable[str]) -> bool:
-        """Return whether one of the instructions writes its own predicate, as a `break` does."""
-        return any(i.target in mentioned(*i.predicates) for i in map(self.instruction, ids))
+        return any(self.instruction(key).is_exit for key in ids)
 
 
 def _window_length(domain: Region, loop: str, outer: Loops) -> int | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import cast
 
 from kernelgen.analysis.flattened import radices
@@ -63,8 +62,9 @@ class Memory:
             if placed.axes or placed.space is not AddressSpace.PRIVATE or types[name].kind == "V":
                 strides = dense_strides(placed.shape, tuple(range(len(placed.axes))))
                 is_partial = kernel.temporary_variables[name].is_partial_result
-                buffer = Buffer(name, types[name].dtype, placed.shape, strides, space=placed.space)
-                self.buffers[name] = replace(buffer, is_partial_result=is_partial)
+                self.buffers[name] = Buffer(
+                    name, types[name].dtype, placed.shape, strides, space=placed.space, is_partial_result=is_partial
+                )
         for name, table in kernel.tables.items():
             shape = cast("tuple[Expr, ...]", table.shape or ())
             strides = dense_strides(shape, tuple(range(len(shape))))

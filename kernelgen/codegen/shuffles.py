@@ -28,7 +28,6 @@ from kernelgen.codegen.nodes import (
     Program,
     Statement,
     Sync,
-    Value,
     Var,
     condition,
     const,
@@ -142,14 +141,13 @@ class _Shuffler:
             yield from _in_registers(step, mine, theirs, is_last=fold.distance == 1)
 
 
-def _in_registers(step: Statement, mine: Value, theirs: Value, is_last: bool) -> tuple[Statement, ...]:
+def _in_registers(step: Statement, mine: Var, theirs: Var, is_last: bool) -> tuple[Statement, ...]:
     """Return a fold that takes its operands from registers. Only the last one stores its result."""
     folds = [statement for statement, fold in _actions([step], {}) if fold]
 
     def edit(statement: Statement) -> Iterable[Statement]:
         if not (isinstance(statement, Assign) and isinstance(statement.value, Op) and statement in folds):
             return [statement]
-        assert isinstance(mine, Var)
         return [Assign(statement.target if is_last else mine, replace(statement.value, args=(mine, theirs)))]
 
     return map_statements([step], edit)

@@ -17,7 +17,7 @@ from kernelgen.autoschedule.workbench import Choices
 from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import NestKind
-from kernelgen.ir.expr import Literal, Reduction, mentioned, walk
+from kernelgen.ir.expr import Literal, Reduction, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction
 from kernelgen.ir.kernel import KernelIR, Options
 from kernelgen.ir.primitives import is_term_product
@@ -62,8 +62,7 @@ def _loop_sizes(kernel: KernelIR) -> tuple[set[str], int | None]:
     names = set[str]()
     nests: dict[tuple[str, ...], _Nest] = {}
     operations: Counter[tuple[str, ...]] = Counter()
-    # A `break` is an instruction that writes its own predicate.
-    has_exits = {loop for i in kernel.instructions if i.target in mentioned(*i.predicates) for loop in i.loops[-1:]}
+    has_exits = {loop for i in kernel.instructions if i.is_exit for loop in i.loops[-1:]}
     for instruction in kernel.instructions:
         reductions = [node for node in walk(instruction.expression) if isinstance(node, Reduction)]
         domain = Region.intersection([instruction.domain, *(reduction.domain for reduction in reductions)])

@@ -146,6 +146,11 @@ class Instruction:
         return "" if isinstance(self.assignee, Values) else self.targets[0]
 
     @property
+    def is_exit(self) -> bool:
+        """Whether it writes its own predicate, as a `break` does."""
+        return self.target in mentioned(*self.predicates)
+
+    @property
     def marker(self) -> MarkerKind | None:
         return self.expression.kind if isinstance(self.expression, Marker) else None
 

@@ -8,6 +8,8 @@ from typing import SupportsInt
 
 import numpy as np
 
+from kernelgen.ir.primitives import TERM_PRODUCT
+
 
 def _mulmod(a: SupportsInt, b: SupportsInt, modulus: SupportsInt) -> int:
     return int(a) * int(b) % int(modulus) if modulus else 0
@@ -31,6 +33,6 @@ REFERENCE_PRIMITIVES: dict[str, Callable[..., complex]] = {
     "invmod": _invmod,
     "quotient": _quotient,
     "python_div": lambda a, b: complex(a) / complex(b) if b else np.divide(a, b),
-    "term_product": np.multiply,
+    TERM_PRODUCT: np.multiply,
     "from_parts": lambda a, b: complex(a.real, b.real),
 }

@@ -15,6 +15,7 @@ import numpy as np
 from kernelgen.codegen.nodes import FOREIGN, Buffer, Const, DType, Op, Program, Value, Verbatim
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.data import Table
+from kernelgen.ir.primitives import TERM_PRODUCT
 from kernelgen.target.expressions import nested_calls
 from kernelgen.target.fragments import ATOM, Fragment
 from kernelgen.target.opencl import OpenCLPrinter
@@ -22,7 +23,7 @@ from kernelgen.target.soft_float64_bodies import CONSTANTS, ROUTINES
 from kernelgen.target.tables import OVER_ZERO
 
 _OPERATOR_NAMES = {
-    "+": "add", "*": "mul", "term_product": "mul", "/": "div", "//": "floordiv", "%": "mod",
+    "+": "add", "*": "mul", TERM_PRODUCT: "mul", "/": "div", "//": "floordiv", "%": "mod",
     "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge",
 }  # fmt: skip
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kernelgen.analysis.strides import Stride
 from kernelgen.autoschedule.dependences import Ids, Loops
-from kernelgen.autoschedule.survey import Survey
+from kernelgen.autoschedule.survey import Survey, unique_refs
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.expr import variables
 
@@ -26,7 +26,7 @@ def _band(survey: Survey, ids: Ids, fixed: Loops) -> Loops:
 
 def _best_order(survey: Survey, ids: Ids, band: Loops, streams_memory: bool) -> Loops:
     """Return a band with the loop innermost that the fewest accesses cross rows along."""
-    refs = {(ref.name, ref.index): ref for key in ids for ref in survey.refs(key)}.values()
+    refs = unique_refs(ref for key in ids for ref in survey.refs(key))
 
     def crossings(loop: str) -> int:
         return sum(survey.stride(ref, loop) == Stride.STRIDED and survey.step(ref, loop) is None for ref in refs)

@@ -47,6 +47,12 @@ def _ln2_parts(format: Format) -> tuple[float, Decimal]:
     return high, LN2 - Decimal(high)
 
 
+def _exponent_of(bits: Bits) -> Real:
+    """Return the exponent of a positive, normal number, as a float."""
+    format, whole = bits.format, 1 << bits.format.fraction_bits
+    return (bits >> format.fraction_bits | format.bits(whole)).as_real() - (whole + format.bias)
+
+
 def _is_normal(x: Real) -> Bits:
     """Return the mask of the positive numbers that are neither subnormal nor infinite."""
     limits = np.finfo(x.format.dtype)
@@ -158,8 +164,8 @@ def _reduced_log(x: Real) -> tuple[Real, Pair]:
     format = x.format
     least = format.bits(math.sqrt(0.5))
     moved = x.bits + (format.bits(1) - least)
-    whole = 2**format.fraction_bits
-    k = (moved >> format.fraction_bits | format.bits(whole)).as_real() - (whole + format.bias)
+    whole: int = 2**format.fraction_bits
+    k = _exponent_of(moved)
     f = ((moved & whole - 1) + least).as_real() - 1
     s = f / (f + 2)
     # What the division left, times 1 / (f + 2).
@@ -255,8 +261,8 @@ def power(x: Real, y: Real) -> Result:
 def cbrt(x: Real) -> Result:
     """Write |x| as 8^k m, guess the inverse root of m, and improve that without a division."""
     format, size = x.format, abs(x)
-    whole = 2**format.fraction_bits
-    exponent = (size.bits >> format.fraction_bits | format.bits(whole)).as_real() - (whole + format.bias)
+    whole: int = 2**format.fraction_bits
+    exponent = _exponent_of(size.bits)
     k = _nearest_integer(exponent, Decimal(1) / 3)
     shift = k.bits << format.fraction_bits
     m, fraction = (size.bits - (shift + shift + shift)).as_real(), (size.bits & whole - 1 | format.bits(1)).as_real()
