@@ -11,6 +11,7 @@ from kernelgen.api.emission import emit
 from kernelgen.api.explanation import explain
 from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import (
+    accumulate_in_place,
     add_and_infer_dtypes,
     add_barrier,
     add_dependency,
@@ -50,6 +51,7 @@ from kernelgen.api.transforms import (
     map_domain,
     map_instructions,
     merge,
+    merge_instructions,
     move_instructions,
     overlap_tiles,
     precompute,
@@ -213,6 +215,7 @@ __all__ = [
     "TypeCast",
     "ValueArg",
     "__version__",
+    "accumulate_in_place",
     "add_and_infer_dtypes",
     "add_barrier",
     "add_dependency",
@@ -273,6 +276,7 @@ __all__ = [
     "map_domain",
     "map_instructions",
     "merge",
+    "merge_instructions",
     "move_instructions",
     "njit",
     "overlap_tiles",

@@ -39,7 +39,7 @@ REFERENCE_PARTS = {
     "Loops": "loops maps cutting tagging",
     "Fusing and distributing": "renaming fusion overlap",
     "Copies and rules": "prefetch precompute double_buffering buffer rules assignments",
-    "Reductions": "reductions regrouping",
+    "Reductions": "reductions regrouping in_place",
     "Temporaries and layouts": "temporaries layout",
     "Instructions": "instructions editing simplification",
     "Arguments and declarations": "arguments declare",

@@ -22,6 +22,7 @@ from kernelgen.transform import (
     double_buffering,
     editing,
     fusion,
+    in_place,
     instructions,
     layout,
     loops,
@@ -99,6 +100,8 @@ assignment_to_subst = recorded(assignments.assignment_to_subst)
 buffer_array = recorded(buffer.buffer_array)
 double_buffer = recorded(double_buffering.double_buffer)
 cut_iname = recorded(cutting.cut_iname)
+accumulate_in_place = recorded(in_place.accumulate_in_place)
+merge_instructions = recorded(cutting.merge_instructions)
 move_instructions = recorded(cutting.move_instructions)
 add_and_infer_dtypes = recorded(declare.add_and_infer_dtypes)
 add_dtypes = recorded(declare.add_dtypes)

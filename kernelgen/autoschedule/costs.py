@@ -1,4 +1,4 @@
-"""Estimate what a nest costs as scalar code, and with one of its loops in the lanes of vectors.
+"""Estimate what a nest costs as scalar code, with one of its loops in the lanes of vectors, and in traffic.
 
 The unit is one simple scalar operation. Indices are followed through the scalars that hold them, so an index that
 comes from data, is checked, or wraps around is seen for what it is.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pymbolic.primitives as p
 
@@ -44,10 +44,13 @@ from kernelgen.ir.expr import (
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.primitives import TERM_PRODUCT
 from kernelgen.ir.printing import show
+from kernelgen.runtime import host
 
 _FUNCTION, _DIVISION, _COMPLEX_FACTOR = 40.0, 4.0, 3.0
 # For each lane.
 _STRIDED_LOAD, _GATHER, _SCATTER, _MASKED_LANE = 1.5, 2.0, 2.5, 2.0
+# Lanes that each walk a long row of their own compete for the sets of the L1 cache, and evict each other's stores.
+_ROW_OF_ITS_OWN = 3.0
 # A later load of its elements must wait until it has reached the cache.
 _MASKED_STORE = 8.0
 # The lanes wait for the one that stays longest in a loop.
@@ -64,6 +67,16 @@ _MOST_KEPT = 4
 _FUSED, _TILE_LOADS = 0.75, 0.4
 # With fewer terms, the sum over the lanes at the end costs what vectors save.
 _LONG_SUM = 32
+# In a longer row, the remainder does not matter.
+_FEW_VECTORS = 4
+# A masked access to a row in main memory, which the CPU's prefetcher may not follow.
+_MASKED_MISS = 6.0
+# For each byte from the L2 cache, the L3 cache and main memory.
+_BYTE_COSTS = (0.03, 0.15, 0.4)
+# To wake the threads and to wait for them.
+THREAD_START = 40_000
+# In iterations.
+_LEAST_THREADED = 2048
 _CHEAP_FUNCTIONS = COMPILER_VECTORISES | {
     "isnan",
     "isinf",
@@ -75,6 +88,20 @@ _CHEAP_FUNCTIONS = COMPILER_VECTORISES | {
     "rsqrt",
     TERM_PRODUCT,
 }
+
+
+def traffic(moved_bytes: float, footprint: float) -> float:
+    """Return the cost of moving some bytes to or from the first level of memory that holds `footprint` bytes."""
+    cpu = host.cpu()
+    level = sum(footprint > size for size in (cpu.l2_bytes, cpu.l3_bytes))
+    return moved_bytes * _BYTE_COSTS[level]
+
+
+def _is_plain(node: Expr) -> bool:
+    """Return whether a node is an access or an operation that C compilers vectorise by themselves."""
+    if isinstance(node, p.Call):
+        return show(node.function) in COMPILER_VECTORISES
+    return isinstance(node, (p.Subscript, p.Sum, p.Product, p.Quotient, p.Min, p.Max, Negative, TypeCast))
 
 
 class CostModel:
@@ -193,7 +220,7 @@ class CostModel:
             found = None
         return found.kind if found else "f"
 
-    def _operation(self, node: Expr) -> tuple[float, bool]:
+    def operation(self, node: Expr) -> tuple[float, bool]:
         """Return the cost of one node that is no access, and whether it has a form for whole vectors."""
         if isinstance(node, (TypeCast, InBounds)):
             # Most of these are free, or are moved out of their loops.
@@ -228,20 +255,21 @@ class CostModel:
         costs = (
             self._share(key, node) * (2 if self._kind(node) == "c" else 1)
             if isinstance(node, p.Subscript)
-            else self._operation(node)[0]
+            else self.operation(node)[0]
             for node in self._nodes(key)
             if isinstance(node, p.Subscript) or not self._is_hoisted(key, node)
         )
         return sum(min(cost, _FUNCTION) if math.isinf(cost) else cost for cost in costs)
 
-    def _in_lanes(self, key: str, loop: str, lanes: int, is_masked: bool) -> float:
+    def _in_lanes(self, key: str, loop: str, lanes: int, is_masked: bool, transposed: Collection[str] = ()) -> float:
         """Return the cost of one run of an instruction for a whole vector."""
         instruction, varying, total = self.plain[key], self.varying(loop), 0.0
         if not instruction.target or (instruction.is_atomic and self._kind(instruction.assignee) == "c"):
             return math.inf
         for node in self._nodes(key):
             if isinstance(node, p.Subscript):
-                step, is_store = self.memory_step(node, loop), node is instruction.assignee
+                step = 1 if parts(node)[0] in transposed else self.memory_step(node, loop)
+                is_store = node is instruction.assignee
                 if self._kind(node) == "V":
                     return math.inf
                 if step in (0, 1, -1) or (step in SHORT_STEPS and self._kind(node) != "c"):
@@ -249,17 +277,21 @@ class CostModel:
                     total += _MASKED_STORE * (is_store and is_masked and step != 0)
                 else:
                     each = _SCATTER if is_store else _GATHER if step is None else _STRIDED_LOAD
+                    each += _ROW_OF_ITS_OWN * (is_store and step == math.inf and self.survey.innermost(key) != loop)
                     total += self._share(key, node) * lanes * (each + _MASKED_LANE * is_masked)
                 continue
-            cost, has_vector_form = self._operation(node)
+            cost, has_vector_form = self.operation(node)
             if varying.isdisjoint(mentioned(node)) or self.step(node, loop) is not None:
                 total += min(cost, 1) if math.isfinite(cost) else cost
             else:
                 total += cost * _VECTOR_FACTOR if has_vector_form else lanes * (cost + 2)
         return total
 
-    def vectorised(self, ids: Ids, loop: str) -> float:
-        """Return the cost of some instructions in one iteration of `fixed`, with `loop` in the lanes."""
+    def vectorised(self, ids: Ids, loop: str, transposed: Collection[str] = ()) -> float:
+        """Return the cost of some instructions in one iteration of `fixed`, with `loop` in the lanes.
+
+        The arrays `transposed` are read from copies in which the lanes are neighbours.
+        """
         survey, lanes = self.survey, self.bench.lanes(ids)
         trips, total = survey.trip_count(ids, loop), 0.0
         is_exact = survey.max_trips(ids[0], loop) is not None and not any(
@@ -271,7 +303,7 @@ class CostModel:
             tests = mentioned(*self.plain[key].predicates)
             is_waiting = bool(tests & self.varying(loop)) and any(survey.max_trips(key, name) is None for name in inner)
             runs = survey.work(key, self.fixed) / trips * vectors
-            each = self._in_lanes(key, loop, lanes, is_masked=is_waiting or trips < lanes)
+            each = self._in_lanes(key, loop, lanes, is_waiting or trips < lanes, transposed)
             total += runs * each * (_WAITING_FACTOR if is_waiting else 1)
         outer = survey.loops_inside(ids[0], self.fixed)
         entry = _ENTRY if is_exact else _RAGGED_ENTRY
@@ -285,7 +317,7 @@ class CostModel:
         filled = width / math.ceil(width / lanes)
         for key in self.ids:
             nodes = (node for node in self._nodes(key) if not isinstance(node, p.Subscript))
-            arithmetic = sum(min(self._operation(node)[0], _FUNCTION) for node in nodes)
+            arithmetic = sum(min(self.operation(node)[0], _FUNCTION) for node in nodes)
             total += survey.work(key, self.fixed) / filled * (arithmetic * _FUSED + _TILE_LOADS) * _VECTOR_FACTOR
         for ref in unique_refs(ref for key in self.ids for ref in survey.refs(key) if survey.memory_index(ref)):
             loops = variables(*ref.index).intersection(survey.loops_inside(ref.instruction.id, self.fixed))
@@ -293,6 +325,23 @@ class CostModel:
             if survey.stride(ref, columns) == Stride.STRIDED:
                 total += elements * (_GATHER + (1 if loops.intersection(sums) else _SCATTER))
         return total
+
+    def masks_cost_more(self, loop: str) -> bool:
+        """Return whether an innermost loop is faster in the C compiler's ever narrower vectors than with a masked one.
+
+        The compiler is trusted only with plain arithmetic.
+        """
+        survey, lanes = self.survey, self.bench.lanes(self.ids)
+        nodes = [node for key in self.ids for node in self._nodes(key)]
+        is_plain = not any(each.predicates for each in self.plain.values()) and all(map(_is_plain, nodes))
+        whole, rest = divmod(survey.trip_count(self.ids, loop), lanes)
+        if not is_plain or self.bench.is_complex(self.ids) or survey.reduces_over(self.ids, loop) or not rest:
+            return False
+        each = sum(self._in_lanes(key, loop, lanes, is_masked=False) for key in self.ids)
+        masked = sum(self._in_lanes(key, loop, lanes, is_masked=True) for key in self.ids)
+        # Whole vectors keep the prefetcher going.
+        masked += _MASKED_MISS * sum(isinstance(node, p.Subscript) for node in nodes) / (1 + whole // 2)
+        return whole < _FEW_VECTORS and rest.bit_count() * each / _VECTOR_FACTOR < masked
 
     def _is_long_sum(self, ids: Ids, loop: str) -> bool:
         """Return whether an innermost loop is a sum that `fastmath` lets the scheduler or the compiler vectorise."""
@@ -325,6 +374,13 @@ class CostModel:
                 cost = min(cost, self.vectorised(nest, loop))
             total += cost
         return total
+
+    def threads_may_pay(self) -> bool:
+        """Return whether the nest may outweigh the start of the threads, for sizes a few times the expected ones."""
+        work = sum(self.survey.work(key, self.fixed) for key in self.ids)
+        if not _LEAST_THREADED < work < THREAD_START * self.bench.lanes(self.ids):
+            return work > _LEAST_THREADED
+        return self.without_vectors_on(self.ids, self.fixed) > THREAD_START / 3
 
     def has_irregular_accesses(self) -> bool:
         """Return whether some index comes from data, or is made of pieces."""

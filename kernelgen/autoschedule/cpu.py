@@ -11,7 +11,7 @@ from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.cpu_tiles import tile_contraction
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.distribution import distribute, isolating_groups, sccs
-from kernelgen.autoschedule.fusion import can_fuse, fuse, gains_from_fusion, try_fusing_all
+from kernelgen.autoschedule.fusion import can_fuse, fuse, fuse_pointwise_sweeps, gains_from_fusion, try_fusing_all
 from kernelgen.autoschedule.stencils import tile_in_time
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.wavefronts import tile_in_wavefronts
@@ -19,8 +19,6 @@ from kernelgen.autoschedule.workbench import Ambition, Workbench
 
 # A nest with fewer iterations than this, or with less than this share of the kernel's, is left as it is.
 _LEAST_WORK, _LEAST_SHARE = 64, 1 / 2000
-# Threads can pay from about this many iterations. Each run decides whether they do.
-_LEAST_THREADED_WORK = 8192
 # The lengths of the blocks of a triangular solver's outer loop, and of the one inside it.
 _BLOCKS = (96, 24)
 _LEAST_REGROUPED = 256
@@ -77,8 +75,8 @@ class CpuScheduler:
         is_requested = any(name in self.requested for key in ids for name in survey.loops_inside(key, fixed))
         if sum(map(survey.work, ids)) < max(_LEAST_WORK, self.total_work * _LEAST_SHARE) and not is_requested:
             return
-        is_small = sum(survey.work(key, fixed) for key in ids) < _LEAST_THREADED_WORK
-        is_threaded |= not self.has_threads or (is_small and not is_requested)
+        is_threaded |= not self.has_threads
+        is_threaded = is_threaded or not (is_requested or CostModel(self.bench, ids, fixed).threads_may_pay())
         is_parallel = survey.graph.is_parallel(ids, loop, fixed)
         if self.ambition >= Ambition.TILES and self.try_contractions(ids, loop, fixed, is_threaded, is_parallel):
             return
@@ -171,6 +169,10 @@ class CpuScheduler:
             if not (is_irregular or is_innermost) and outer_loops.move_inwards(bench, ids, loop, fixed, may_thread):
                 return
             is_regular_vector = is_innermost and not is_irregular and loops.should_vectorize(bench, ids, loop)
+            if is_regular_vector and costs.masks_cost_more(loop):
+                bench.decide("short row", [loop], f"{loop} is left to the C compiler's vectors, which need no masks")
+                loops.schedule_innermost(bench, ids, loop, may_thread, loop in self.requested, is_vector=False)
+                return
             has_regular_vectors = is_regular_vector or (not is_irregular and simd.has_long_parallel_loop(costs, loop))
             if not has_regular_vectors and survey.is_instruction_loop(ids, loop) and simd.pays(costs, loop):
                 simd.vectorize(costs, loop, may_thread)
@@ -239,6 +241,7 @@ class CpuScheduler:
     def try_time_tiles(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool) -> bool:
         if around := tile_in_time(self.bench, ids, loop, fixed, not is_threaded):
             self.bench.resurvey()
+            fuse_pointwise_sweeps(self.bench, ids, (*fixed, *around))
             self.block_depth += 1
             self.schedule_body(ids, (*fixed, *around), is_threaded=True)
             self.block_depth -= 1

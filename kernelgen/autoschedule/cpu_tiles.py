@@ -24,6 +24,7 @@ _ENOUGH_TASKS = 16
 # In a block of rows. Small blocks share the work out evenly, but each streams the whole other operand.
 _FEWEST_TILES = 6
 _COLUMNS_COPIED = 4
+_MINOR_SHARE = 1 / 8
 # In elements. The last tile of a row is masked and slower, so it must be a small part of the row.
 _WIDEST_TILE = 32
 
@@ -33,7 +34,7 @@ def _summed_operands(survey: Survey, nest: Contraction) -> list[Ref]:
     return unique_refs(ref for ref in survey.operands(nest.ids) if any(is_indexed_by(ref, loop) for loop in nest.sums))
 
 
-def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
+def _register_tile(bench: Workbench, nest: Contraction, fixed: Loops) -> tuple[int, int]:
     """Return the (rows, vectors) of the tile that fits the registers and has the least estimated time."""
     survey, lanes, choices = bench.survey, bench.lanes(nest.ids), bench.choices
     operands = _summed_operands(survey, nest)
@@ -43,8 +44,11 @@ def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
     height, width = (survey.trip_count(nest.ids, loop) for loop in (nest.rows, nest.columns))
     registers = host.cpu().vector_registers if bench.vector_bytes == host.vector_bytes() else 16
     # A tile on the diagonal of a triangle is masked row by row, which is slow and takes much code.
-    is_triangular = {nest.rows, nest.columns} <= survey.coupled_loops(nest.ids[0], ())
-    widest = 2 * lanes if is_triangular and not choices.vectors else _WIDEST_TILE
+    is_triangular = {nest.rows, nest.columns} <= survey.coupled_loops(nest.ids[0], fixed)
+    # A large tile is not worth its compile time in a nest with little of the work.
+    is_minor = survey.work(nest.ids[0]) < _MINOR_SHARE * max(map(survey.work, survey.position))
+    is_small = is_triangular or is_minor
+    widest = 2 * lanes if is_small and not choices.vectors else _WIDEST_TILE
     parts = 2 if bench.is_complex(nest.ids) else 1
 
     def estimated_time(tile: tuple[int, int]) -> float:
@@ -54,7 +58,7 @@ def _register_tile(bench: Workbench, nest: Contraction) -> tuple[int, int]:
 
     fitting = [
         (rows, vectors)
-        for rows in ([choices.rows] if choices.rows else range(1, 7) if is_triangular else (*range(1, 9), 12))
+        for rows in ([choices.rows] if choices.rows else range(1, 7) if is_small else (*range(1, 9), 12))
         for vectors in ([choices.vectors] if choices.vectors else range(1, 5))
         if vectors * lanes <= min(widest, _WIDEST_TILE)
         and parts * (rows * vectors * results + vectors * vector_loads + broadcasts) + len(nest.ids) <= registers
@@ -144,7 +148,7 @@ class _ContractionTiler:
     def run(self) -> None:
         """Split the loops into panels of the sum, blocks and register tiles, nest them, and pack the operands."""
         bench, nest, counts, survey = self.bench, self.nest, self.counts, self.survey
-        rows, vectors = _register_tile(bench, nest)
+        rows, vectors = _register_tile(bench, nest, self.fixed)
         width, size = vectors * bench.lanes(nest.ids), bench.item_bytes(nest.ids)
         row_operands = self.operands_to_pack(nest.rows, nest.columns)
         column_operands = self.operands_to_pack(nest.columns, nest.rows)

@@ -10,7 +10,6 @@ from kernelgen.autoschedule.contractions import Contraction, can_tile, contracti
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.device_lanes import (
     HARDWARE_AXES,
-    WARP,
     assign_inner_lanes,
     by_coalescing,
     can_map_to_grid,
@@ -24,6 +23,7 @@ from kernelgen.autoschedule.loops import heaviest
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.wavefronts import wavefront_skew
 from kernelgen.autoschedule.workbench import Ambition, Workbench
+from kernelgen.codegen.shuffles import WARP
 from kernelgen.ir.instruction import is_endless_in
 
 _TERMS_FOR_A_LANE = 32

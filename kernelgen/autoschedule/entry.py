@@ -12,6 +12,7 @@ from kernelgen.api.emitted_program import machine_for
 from kernelgen.api.history import Decision
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.api.transforms import inline_callable_kernel, set_options
+from kernelgen.autoschedule.costs import THREAD_START
 from kernelgen.autoschedule.cpu import CpuScheduler
 from kernelgen.autoschedule.devices import DeviceScheduler
 from kernelgen.autoschedule.normal_form import normalise
@@ -36,8 +37,6 @@ from kernelgen.support.signatures import checked, integer
 _DEFAULT_WORK = 15_000
 # For a parameter that bounds nested loops, one loop around others of constant length, and single loops alone.
 _TYPICAL_SIZE, _TYPICAL_COUNT, _TYPICAL_LENGTH = 1024, 2**17, 2**22
-# In operations, roughly. Waking the threads takes as long as this many.
-_THREAD_THRESHOLD = 40_000
 # In bytes.
 _PREFETCH_DISTANCE, _SHORTEST_PREFETCHED_ROW, _SHORTEST_STREAMED_ROW = 8192, 256, 1024
 
@@ -80,7 +79,7 @@ def _tuned_options(bench: Workbench, threads: Threads, row_bytes: Mapping[str, i
 
     options = {}
     if TagKind.GROUP in kinds and not (kernel.options.thread_threshold or threads.are_certain):
-        options["thread_threshold"] = _THREAD_THRESHOLD
+        options["thread_threshold"] = THREAD_START
     if any(instruction.is_atomic for instruction in kernel.instructions) and not kernel.options.reproducible:
         options["reproducible"] = True
     if has_vector_stores and not kernel.options.stream_threshold:
@@ -105,7 +104,7 @@ def _attempt(
     bench = Workbench(kernel, sizes, choices, budget)
     if ambition >= Ambition.TILES:
         shorten_pipelines(bench, may_overlap=target == "c")
-        normalise(bench, for_solvers=target == "c" and ambition >= Ambition.BLOCKS)
+        normalise(bench, for_blocks=target == "c" and ambition >= Ambition.BLOCKS)
     ids = bench.ids
     if target == "c":
         row_bytes = _row_bytes(bench)

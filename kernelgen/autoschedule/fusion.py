@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import pymbolic.primitives as p
 
 from kernelgen.analysis.conflicts import FIRST, SECOND, conflict_region, same
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import rename_iname
 from kernelgen.autoschedule.dependences import Ids, Loops
-from kernelgen.autoschedule.survey import Survey
+from kernelgen.autoschedule.survey import Survey, unique_refs
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.affine import region_of
 
@@ -63,3 +65,25 @@ def try_fusing_all(bench: Workbench, ids: Ids, fixed: Loops) -> bool:
             return False
         fuse(bench, first, second)
     return True
+
+
+def _is_pointwise(survey: Survey, ids: Ids) -> bool:
+    """Return whether some instructions use one element of each array, as a copy back or an update in place does."""
+    refs = unique_refs(ref for key in ids for ref in survey.refs(key))
+    return len({ref.name for ref in refs}) == len(refs)
+
+
+def fuse_pointwise_sweeps(bench: Workbench, ids: Ids, fixed: Loops) -> None:
+    """In a time tile, fuse each pointwise row with the row in front of it, whose operands are still in the L1 cache.
+
+    A stencil would have to wait for the stores of the row that it is fused with.
+    """
+    for (first, first_ids), (second, second_ids) in pairwise(bench.survey.nests(ids, fixed)):
+        survey = bench.survey
+        if not (first and second and _is_pointwise(survey, second_ids)):
+            continue
+        are_rows = all(len(survey.loops_inside(key, fixed)) == 1 for key in (*first_ids, *second_ids))
+        if are_rows and can_fuse(survey, (first, first_ids), (second, second_ids), fixed):
+            fuse(bench, first, second)
+            fuse_pointwise_sweeps(bench, ids, fixed)
+            return

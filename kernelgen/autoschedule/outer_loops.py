@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import add_prefetch
+from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.loops import (
     Reuse,
@@ -48,7 +50,7 @@ def vectorize_outer_loop(bench: Workbench, ids: Ids, loop: str, fixed: Loops, ma
     tables = [ref for ref in streams if survey.stride(ref, loop) == Stride.STRIDED and reuse_of(survey, ref, loop)]
     is_short = is_short_nest(survey, survey.ids_in(ids, loop), (*fixed, loop))
     if streams and not (tables or is_short or length <= 4 * lanes or survey.reduces_over(ids, loop)):
-        _vectorize_in_long_strips(bench, ids, loop, fixed, may_thread)
+        _vectorize_in_long_strips(bench, ids, loop, fixed, streams, may_thread)
         return
 
     if is_short or len(ids) > _MOST_JAMMED_INSTRUCTIONS or length < 6 * lanes:
@@ -77,7 +79,14 @@ def copy_transposed(bench: Workbench, ids: Ids, ref: Ref, loop: str, halves: tup
     bench.decide("transposed copy", [loop], f"{survey.shown(ref)} is copied so that {loop} walks along it")
 
 
-def _vectorize_in_long_strips(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may_thread: bool) -> None:
+def _is_reread(survey: Survey, ref: Ref, loop: str, fixed: Loops) -> bool:
+    """Return whether some loop of a nest, other than `loop`, repeats an access."""
+    return not all(is_indexed_by(ref, each) for each in survey.loops_inside(ref.instruction.id, (*fixed, loop)))
+
+
+def _vectorize_in_long_strips(
+    bench: Workbench, ids: Ids, loop: str, fixed: Loops, streams: Sequence[Ref], may_thread: bool
+) -> None:
     survey, lanes = bench.survey, bench.lanes(ids)
     length = survey.trip_count(ids, loop)
     # Sums in an array would share a cache line with the next thread's, unless they stay in registers.
@@ -87,8 +96,10 @@ def _vectorize_in_long_strips(bench: Workbench, ids: Ids, loop: str, fixed: Loop
         for ref in survey.refs(key)
         if ref.is_write and survey.stride(ref, survey.innermost(key)) == Stride.STILL
     ]
-    is_contended = may_thread and any(survey.stride(ref, loop) != Stride.STILL for ref in accumulators)
-    longest = bench.choices.strip * lanes or (LONGEST_STRIP if is_contended else 128 * lanes)
+    is_short = may_thread and any(survey.stride(ref, loop) != Stride.STILL for ref in accumulators)
+    # A short strip of rows that are read again and again stays in the L1 cache.
+    is_short |= bool(accumulators) and all(_is_reread(survey, ref, loop, fixed) for ref in streams)
+    longest = bench.choices.strip * lanes or (LONGEST_STRIP if is_short else 128 * lanes)
     strips = math.ceil(length / longest)
     if may_thread or strips > 1:
         # Round up to an even number.
@@ -187,10 +198,12 @@ def _is_best_for_vectors(bench: Workbench, ids: Ids, loop: str, fixed: Loops, ve
         and should_vectorize(bench, heavy, loop)
     ):
         return False
-    if any(vectorizable.isdisjoint(survey.loops_inside(key, inside)) for key in heavy) or is_short_nest(
-        survey, ids, inside
-    ):
+    if is_short_nest(survey, ids, inside):
         return True
+    if any(vectorizable.isdisjoint(survey.loops_inside(key, inside)) for key in heavy):
+        costs = CostModel(bench, ids, fixed)
+        tables = {ref.name for ref in moving_refs(survey, heavy, loop) if reuse_of(survey, ref, loop)}
+        return not tables or costs.vectorised(ids, loop, tables) < costs.without_vectors_on(ids, inside)
     # Vectors along a sum end in a reduction across their lanes.
     innermost_loops = set(map(survey.innermost, heavy))
     return all(survey.reduces_over(ids, last) for last in innermost_loops) and (

@@ -11,10 +11,11 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.api.transforms import assignment_to_subst, expand_subst, move_instructions, overlap_tiles
 from kernelgen.autoschedule.contractions import contractions_in
+from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.normal_form.orders import nest_in_memory_order
 from kernelgen.autoschedule.workbench import Workbench, match_ids
-from kernelgen.ir.expr import Code, Expr, Invocation, Marker, NaryOperation, Reduction, Values, Vector, walk
+from kernelgen.ir.expr import Expr, Invocation, Literal, Minus, Reduction, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.runtime import host
 from kernelgen.transform.overlap import Chain
@@ -24,15 +25,8 @@ from kernelgen.transform.rebasing import rebased
 _COST_OF_MEMORY = 160
 # The same for an element of a tile.
 _COST_OF_CACHE = 4
-_COSTS: dict[type, float] = {
-    p.Subscript: 0.5,
-    p.If: 2,
-    p.Call: 24,
-    p.Power: 4,
-    p.Quotient: 8,
-    p.FloorDiv: 24,
-    p.Remainder: 24,
-}
+# A load from the L1 cache runs beside the arithmetic.
+_LOAD = 0.5
 _MOST_NODES = 400
 _MOST_STAGES = 24
 # In bytes: the longest row that a tile holds whole, and the length of the parts that a longer one is cut into.
@@ -41,18 +35,11 @@ _LONGEST_ROW, _TILE_ROW = 4096, 2048
 _MOST_REDUNDANCY = 1.6
 
 
-def _node_cost(node: Expr) -> float:
-    if isinstance(node, NaryOperation | Values | Marker | Invocation | Code | Vector | p.Slice):
-        return len(node.children) - 1
-    return _COSTS.get(type(node), 0)
-
-
-def _cost(expr: Expr) -> float:
+def _cost(costs: CostModel, expr: Expr) -> float:
     """Estimate an expression's operations. Common subexpressions count once, and indices are free."""
-    nodes = set(walk(expr))
-    indices = [axis for node in nodes if isinstance(node, p.Subscript) for axis in node.index]
-    nodes -= {node for axis in indices for node in walk(axis)}
-    return sum(map(_node_cost, nodes))
+    nodes = {node for node in walk(expr) if not isinstance(node, (int, p.Variable, Literal, Minus))}
+    nodes -= {node for each in nodes if isinstance(each, p.Subscript) for axis in each.index for node in walk(axis)}
+    return sum(_LOAD if isinstance(node, p.Subscript) else costs.operation(node)[0] for node in nodes)
 
 
 def _definition(bench: Workbench, name: str) -> Instruction | None:
@@ -85,7 +72,8 @@ def _is_cheaper_to_recompute(
     survey = bench.survey
     places = {(survey.loops(ref.instruction.id), ref.index): survey.work(ref.instruction.id) for ref in reads}
     repeats = sum(places.values()) / survey.work(definition.id) - 1
-    cost = sum(_cost(each.expression) for each in (definition, *_scalar_definitions(bench, definition)))
+    costs = CostModel(bench, (definition.id,), ())
+    cost = sum(_cost(costs, each.expression) for each in (definition, *_scalar_definitions(bench, definition)))
     return repeats * cost <= cost_of_storing and not any(ref.is_indirect for ref in reads)
 
 

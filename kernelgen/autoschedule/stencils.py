@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.conflicts import FIRST, SECOND, same
 from kernelgen.analysis.strides import Stride
 from kernelgen.api.transforms import join_inames, map_domain, rename_iname, share_temporaries, skew
+from kernelgen.autoschedule.costs import CostModel, traffic
 from kernelgen.autoschedule.dependences import Ids, Loops, least_distance
 from kernelgen.autoschedule.distribution import distribute
 from kernelgen.autoschedule.survey import Survey
@@ -26,6 +27,8 @@ _MOST_SKEW = 8
 # In bytes. A tile of a one-dimensional grid is long enough even if it has to fit any L1 cache.
 _ROOM_FOR_A_LINE = 12288
 _MOST_SWEEPS = 8
+# The share of the arithmetic that a wavefront loses to idle threads and short loops.
+_SKEW_OVERHEAD = 0.15
 _FEWEST_STEPS, _MOST_STEPS = 4, 16
 # Where a sweep is on each axis of the grid: a loop, or a constant.
 Position = tuple[str | int, ...]
@@ -115,6 +118,22 @@ def _counts_phases(survey: Survey, ids: Ids, loop: str, outer: Loops) -> bool:
     return is_short and survey.is_instruction_loop(ids, loop) and not survey.graph.is_parallel(ids, loop, outer)
 
 
+def _tiles_pay(bench: Workbench, sweeps: list[Ids], inside: Loops, grid_bytes: float, height: int) -> bool:
+    """Return whether tiles of `height` steps save more traffic than they cost. `inside` ends with the time loop."""
+    survey, ids = bench.survey, tuple(key for sweep in sweeps for key in sweep)
+    if grid_bytes <= host.cpu().l2_bytes or bench.choices.steps:
+        return True
+    if not all(survey.graph.is_parallel(sweep, survey.loops_inside(sweep[0], inside)[0], inside) for sweep in sweeps):
+        # Only the wavefronts give such a sweep threads.
+        return True
+    arithmetic = CostModel(bench, ids, inside).without_vectors_on(ids, inside)
+    # A store moves its cache line twice.
+    touched = ({(ref.name, ref.is_write): ref for key in sweep for ref in survey.refs(key)} for sweep in sweeps)
+    moved = sum(bench.bytes_of(ref, inside) * (1 + ref.is_write) for refs in touched for ref in refs.values())
+    untiled = traffic(moved, grid_bytes)
+    return traffic(moved, 0) + untiled / height + _SKEW_OVERHEAD * arithmetic < untiled
+
+
 def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread: bool) -> Loops | None:
     """Tile the sweeps inside the loop `time` in time and space.
 
@@ -186,6 +205,8 @@ def _tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_threa
     side = max(8, round((cache_bytes / row_bytes) ** (1 / lengths.count(0))))
     # Each step moves a tile by its skew, so only that much is new to the cache, however many steps there are.
     height = bench.choices.steps or max(2, min(_MOST_STEPS // max(1, rank - 1), steps // 4))
+    if not _tiles_pay(bench, list(sweeps), inside, point_bytes * math.prod(extents), height):
+        return None
     lengths = [length or bench.choices.width or 3 * side // 4 for length in lengths]
 
     tiles, points = [], []

@@ -116,10 +116,10 @@ class Workbench:
     def kernel(self) -> KernelIR:
         return self.scheduled.ir
 
-    def bytes_of(self, ref: Ref) -> float:
-        """Estimate how many bytes of its array a reference touches in all."""
+    def bytes_of(self, ref: Ref, fixed: Loops = ()) -> float:
+        """Estimate how many bytes of its array a reference touches in one iteration of the loops `fixed`."""
         survey, key = self.survey, ref.instruction.id
-        loops = variables(*survey.memory_index(ref)).intersection(survey.loops(key))
+        loops = variables(*survey.memory_index(ref)).intersection(survey.loops_inside(key, fixed))
         return math.prod(float(survey.trip_count([key], loop)) for loop in loops) * self._item_size(ref.name)
 
     def _item_size(self, name: str) -> int:

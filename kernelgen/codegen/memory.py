@@ -14,7 +14,7 @@ from kernelgen.codegen.values import ValueLowering
 from kernelgen.errors import Place
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Temporary, dense_strides, strides_of
-from kernelgen.ir.expr import Anything, Expr, access, data_in, substitute, variables
+from kernelgen.ir.expr import Anything, Expr, InBounds, access, data_in, is_access, parts, substitute, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, simplify
 from kernelgen.ir.numtype import NumType
@@ -100,7 +100,8 @@ class Memory:
         """Return one index of an access, with a run-time check unless something else has proven it in bounds."""
         array, position = self.kernel.arrays[name], index[axis]
         hidden = array.instance_axes if isinstance(array, Temporary) else 0
-        is_safe = array.is_vouched_for and not array.needs_guards
+        is_checked = is_access(position) and parts(position)[0] in self._checked_scalars
+        is_safe = array.is_vouched_for and (is_checked or not array.needs_guards)
         if is_safe or axis < hidden or position == Anything() or (name, axis) in self.checking.checked_at_entry:
             return value
         if is_affine(position, self.kernel.integers) and self.data_bounded_loops.isdisjoint(variables(position)):
@@ -113,6 +114,14 @@ class Memory:
         shape = (array.shape if isinstance(array, Temporary) else self.buffers[name].shape) or ()
         fault = IndexFault(f"{what} is out of bounds", self.place, array=name, axis=axis - hidden, shape=shape)
         return index_check(value, Index(extent), fault)
+
+    @functools.cached_property
+    def _checked_scalars(self) -> set[str]:
+        """The variables that hold nothing but checked indices."""
+        others = {
+            name for i in self.kernel.instructions if not isinstance(i.expression, InBounds) for name in i.targets
+        }
+        return {i.target for i in self.kernel.instructions} - others - self.kernel.arg_dict.keys()
 
     @property
     def with_all_extents(self) -> set[str]:

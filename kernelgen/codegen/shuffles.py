@@ -39,7 +39,7 @@ from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.linear import all_of, compare, difference, simplify
 from kernelgen.ir.tags import Tag, TagKind
 
-_WARP = 32
+WARP = 32
 _LANE_INDICES = [hardware_index(Tag(TagKind.LANE, axis)) for axis in range(3)]
 
 
@@ -67,7 +67,7 @@ def _as_fold(statement: Statement, lanes: Mapping[str, Expr]) -> _Fold | None:
             distance = difference(indices[-1], indices[len(own.index) - 1])
             is_by_lane = index[-1] == _LANE_INDICES[0] and variables(*index) <= variables(*_LANE_INDICES)
             is_movable = own.dtype.kind in "iuf" and own.dtype.itemsize >= 4 and own.lanes == 1
-            if is_by_lane and is_movable and isinstance(distance, int) and 0 < distance <= _WARP // 2:
+            if is_by_lane and is_movable and isinstance(distance, int) and 0 < distance <= WARP // 2:
                 return _Fold(replace(own, index=tuple(map(Index, index))), distance)
     return None
 
@@ -136,7 +136,7 @@ class _Shuffler:
         yield Let(mine, Op("select", (condition(exists), own, const(0, own.dtype)), own.dtype))
         for step, fold in steps:
             theirs = Var(f"other'{number}'{fold.distance}", own.dtype)
-            operands = Const(str(2**_WARP - 1), np.dtype(np.uint32)), mine, const(fold.distance, np.dtype(np.uint32))
+            operands = Const(str(2**WARP - 1), np.dtype(np.uint32)), mine, const(fold.distance, np.dtype(np.uint32))
             yield Let(theirs, Op(f"{FOREIGN}__shfl_down_sync", operands, own.dtype), is_constant=True)
             yield from _in_registers(step, mine, theirs, is_last=fold.distance == 1)
 
@@ -160,8 +160,8 @@ def with_shuffles(program: Program) -> Program:
     def edit(call: Statement) -> Iterable[Statement]:
         if not isinstance(call, DeviceCall):
             return [call]
-        has_whole_rows = call.lanes[0] % _WARP == 0 or _WARP % call.lanes[0] == 0
-        fits = has_whole_rows and math.prod(call.lanes) % _WARP == 0
+        has_whole_rows = call.lanes[0] % WARP == 0 or WARP % call.lanes[0] == 0
+        fits = has_whole_rows and math.prod(call.lanes) % WARP == 0
         return [replace(call, body=shuffler.block(call.body)) if fits else call]
 
     return replace(program, body=map_statements(program.body, edit))

@@ -148,6 +148,7 @@ def version_key(inputs: Sequence[Input]) -> tuple[object, ...]:
             given.order,
             given.layout,
             given.has_gaps,
+            bool(given.padded),
             given.shared and (given.shared.first, given.shared.strides),
         )
         for given in inputs

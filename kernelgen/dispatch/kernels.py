@@ -17,6 +17,7 @@ from kernelgen.dispatch.arguments import (
     version_key,
     with_overlaps,
 )
+from kernelgen.dispatch.padding import with_padding
 from kernelgen.dispatch.shortcuts import Shortcut, shortcut_to
 from kernelgen.dispatch.stored import Storable
 from kernelgen.dispatch.version import Version, VersionOptions
@@ -186,6 +187,10 @@ class KernelVersions:
             # A race that exists without the overlap is an error, which only the version without it reports.
             schedule(version)
             inputs = overlapping
+            version, sizes = self._select_version(specialization, target, inputs)
+        elif target == "c" and version.hints is not None:
+            # A small call shares its version with other layouts, since its copies take next to no time.
+            inputs = with_padding(inputs, values, version.lowered, version.written)
             version, sizes = self._select_version(specialization, target, inputs)
         return PreparedCall(version, inputs, in_64_bits(inputs, values, version.lowered.whole_integers), sizes)
 

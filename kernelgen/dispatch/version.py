@@ -20,9 +20,10 @@ from kernelgen.dispatch.automatic import (
     keeps_bits_when_scheduled,
     rounded,
     schedule_automatically,
-    short_extents,
+    short_sizes,
     sizes_to_schedule_for,
 )
+from kernelgen.dispatch.padding import padded_array
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.frontend.python.graph import Graph
 from kernelgen.frontend.python.inputs import Input
@@ -127,11 +128,11 @@ class Version:
             self.hints, self.limits = choose(self.lowered.kernel, sizes)
         if self.hints is None and not settings.is_emitted:
             self._may_become_hot = keeps_bits_when_scheduled(self.lowered.kernel, self.version_options.options)
-        pinned = short_extents(self.lowered, sizes) if settings.pins_steps else frozenset()
+        pinned = short_sizes(self.lowered, sizes) if settings.pins_steps else frozenset()
         defers_raises = self.lowered.could_defer_raises and not settings.is_emitted
         if self.hints is None or not (pinned or defers_raises):
             return
-        self._lower_with(replace(settings, pinned_extents=pinned, defers_raises=defers_raises))
+        self._lower_with(replace(settings, pinned_sizes=pinned, defers_raises=defers_raises))
         self.limits = {}
         sizes = self.sizes(self.inputs) or {}
         with budget(f"jit of {self.graph.name!r}"):
@@ -229,7 +230,7 @@ class Version:
             elif given.shared and axis == -1:
                 sizes[name] = given.shared.span
             else:
-                sizes[name] = given.sizes[axis or 0]
+                sizes[name] = (*given.sizes, *given.padded)[axis or 0]
         for name, definition in self.lowered.derived.items():
             sizes[name] = derived_value(definition, sizes)
         if any(sizes[name] > limit for name, limit in self.limits.items()):
@@ -262,14 +263,17 @@ class Version:
         """Return the kernel's arguments by name: the inputs, the sizes, and an array for each scalar result."""
         arguments: dict[str, object] = {}
         for name, position in self.lowered.passed.items():
-            shared = inputs[position].shared
-            is_view = shared and shared.strides is not None
-            arguments[name] = whole_memory(inputs, values, position) if is_view else values[position]
+            given, value = inputs[position], values[position]
+            if given.shared and given.shared.strides is not None:
+                value = whole_memory(inputs, values, position)
+            elif given.padded:
+                value = padded_array(cast("np.ndarray", value), given.padded)
+            arguments[name] = value
         arguments |= sizes
         for name, value in self.fixed.items():
-            if (given := arguments.pop(name)) != value:
+            if (actual := arguments.pop(name)) != value:
                 raise ArgumentError(
-                    f"the schedule of {self.graph.name!r} has fixed {name} at {value}, but it is {given}"
+                    f"the schedule of {self.graph.name!r} has fixed {name} at {value}, but it is {actual}"
                 )
         return arguments | {name: np.zeros((), self.kernel.ir.arrays[name].dtype) for name in self.lowered.numbers}
 

@@ -1,4 +1,4 @@
-"""Index-set splitting, which cuts a loop's range in two, and moving instructions."""
+"""Index-set splitting, which cuts a loop's range in two; and moving and merging instructions."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.errors import KernelgenError, unknown
+from kernelgen.errors import IllegalTransformError, KernelgenError, unknown
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
@@ -14,7 +14,8 @@ from kernelgen.ir.reindex import Reindexing, reindex
 from kernelgen.legality.folds import has_folds
 from kernelgen.polyhedra.region import Region
 from kernelgen.syntax.domains import parse_assumption
-from kernelgen.transform.common import new_name, transform
+from kernelgen.transform.common import declaration, new_name, transform
+from kernelgen.transform.rebasing import rebased
 
 
 def _require_cuttable(kernel: KernelIR, instruction: Instruction, loop: str, first: Region) -> None:
@@ -91,3 +92,39 @@ def cut_iname(kernel: KernelIR, iname: str, first: str, new_iname: str | None = 
     The loops inside are copied too, under new names.
     """
     return _cut_loop(kernel, iname, parse_assumption(first, "expression"), new_iname)
+
+
+def _work(i: Instruction) -> tuple[object, ...]:
+    """Return all that decides what an instruction does in one iteration."""
+    kind = i.accumulates, i.fields, i.is_atomic, i.phase, i.independence
+    return i.loops, i.pieces, i.predicates, i.assignee, i.expression, kind
+
+
+@declaration
+def merge_instructions(kernel: KernelIR, within: str) -> KernelIR:
+    """Make one instruction of neighbours that have the same text and loops, and run at different iterations.
+
+    for i, j:                          for i, j:
+        if j < i:  a[i,j] += b[j]  ->      a[i,j] += b[j]
+        if j >= i: a[i,j] += b[j]
+
+    This undoes `cut_iname`, once `rename_iname` has given the parts the same loops. The first id stays.
+    """
+    kernel = rebased(kernel, "merge_instructions")
+    ids = select(kernel, within)
+    places = [place for place, instruction in enumerate(kernel.instructions) if instruction.id in ids]
+    first, *others = kernel.instructions[places[0] : places[-1] + 1]
+    for other in others:
+        if other.id not in ids:
+            raise IllegalTransformError(f"merge_instructions: {other.id!r} stands between the instructions")
+        if _work(other) != _work(first) or not first.target:
+            raise IllegalTransformError(f"merge_instructions: {other.id!r} does not do what {first.id!r} does")
+        if not (first.domain & other.domain & kernel.assumed).is_empty:
+            raise IllegalTransformError(f"merge_instructions: {first.id!r} and {other.id!r} share some iterations")
+        depends_on, domain = (first.depends_on | other.depends_on) - ids, (first.domain | other.domain).simplified()
+        first = replace(first, domain=domain, depends_on=depends_on, tags=first.tags | other.tags)
+    later = (
+        replace(each, depends_on=each.depends_on - ids | {first.id}) if each.depends_on & ids else each
+        for each in kernel.instructions[places[-1] + 1 :]
+    )
+    return kernel.with_instructions((*kernel.instructions[: places[0]], first, *later))

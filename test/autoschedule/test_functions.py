@@ -37,6 +37,10 @@ CASES = {
     "convolution": ((2, 3, 7, 19), "in registers"),
     "cholesky:right": ((223,), "runs in blocks"),
     "lu:right": ((223,), "runs in blocks"),
+    "lu:left": ((223,), "both triangles"),
+    "product:loops": ((61, 59, 67), "accumulate_in_place"),
+    "jacobi:copy": ((23, 61, 37), "is fused with j"),
+    "jacobi:red-black": ((23, 61, 37), "wavefronts"),
     "substitution:backwards": ((223, 59), "in registers"),
     "jacobi:swap": ((23, 61, 37), "wavefronts"),
     "jacobi:slices": ((23, 61, 37), "wavefronts"),
@@ -225,3 +229,39 @@ def test_the_channels_of_a_pixel_are_stored_together():
     (compiled := kg.jit(f))(image, mixing, out)
     np.testing.assert_allclose(out, np.minimum(image @ mixing.T, 1))
     assert "kg_interleave" in kg.emit(compiled.kernel()).code
+
+
+def test_a_short_row_is_left_to_the_c_compiler():
+    def column_sums(m, n, a, total):
+        for i in range(m):
+            for j in range(n):
+                total[j] += a[i * n + j]
+
+    calls = [(50_000, n, fractions(50_000 * n), np.zeros(n)) for n in (12, 9, 12)]
+    compiled = assert_as_cpython(column_sums, calls[0], calls[1])
+    assert "assumes n == 12" in compiled.explain(*calls[2])
+    assert "short row" in {decision.rule for decision in compiled.kernel(*calls[2]).decisions}
+
+
+def test_a_step_from_data_keeps_the_loops_around_it_parallel():
+    def every_nth(a, steps):
+        for i in range(len(a)):
+            for j in range(0, a.shape[1], steps[i]):
+                a[i, j] += 1
+
+    def call(last):
+        return lambda: (np.zeros((200_000, 3)), np.array([2] * 199_999 + [last]))
+
+    compiled = assert_as_cpython(every_nth, call(1), call(0))
+    assert "g.0" in compiled.explain(*call(1)())
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int32])
+@pytest.mark.parametrize("tag", ["vec", "simd"])
+def test_stores_to_every_other_element_leave_the_rest(dtype, tag):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "b[2*i+1] = a[i] {if=a[i] != 5}", [kg.GlobalArg("b", dtype, "2*n"), ...])
+    compiled = kg.compile(kg.tag_inames(knl, {"i": tag}))
+    for n in (0, 1, 16, 37):
+        a, b, expected = np.arange(n, dtype=dtype), np.full(2 * n, -1, dtype), np.full(2 * n, -1, dtype)
+        expected[1::2] = np.where(a != 5, a, -1)
+        np.testing.assert_array_equal(compiled(a=a, b=b), expected)

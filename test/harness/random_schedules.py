@@ -80,6 +80,8 @@ TRANSFORMS = [
     ("duplicate_inames", 4, lambda k, p: kg.duplicate_inames(k, p.loop, p.own)),
     ("untag_inames", 1, lambda k, p: kg.untag_inames(k, p.loop)),
     ("move_instructions", 2, lambda k, p: kg.move_instructions(k, p.own, before=p.other)),
+    ("merge_instructions", 1, lambda k, p: kg.merge_instructions(k, f"{p.own} or {p.following}")),
+    ("accumulate_in_place", 2, lambda k, p: kg.accumulate_in_place(k, p.temporary)),
     ("realize_reduction", 4, lambda k, p: kg.realize_reduction(k, p.any([None, p.id]))),
     ("split_reduction_inward", 1, lambda k, p: kg.split_reduction_inward(k, p.loops[-1])),
     ("split_reduction_outward", 1, lambda k, p: kg.split_reduction_outward(k, p.loops[-1])),

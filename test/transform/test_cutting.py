@@ -51,3 +51,18 @@ def test_a_loop_with_an_ordered_reduction_is_not_cut():
 def test_a_loop_with_a_scan_may_be_cut():
     knl = small_kernel(["i,j: 0<=i,j<n", "k: 0<=k<=j"], "for i; <>t = y[i]; for j; q[j] += sum(k, t); end; end")
     assert compare(knl, kg.cut_iname(knl, "j", "j < 2"), "c")
+
+
+def halves(second="i >= 3", text="b[i] = 2*a[i]"):
+    return kg.make_kernel("{[i]: 0<=i<n}", ["b[i] = 2*a[i] {id=one, if=i < 3}", f"{text} {{id=two, if={second}}}"])
+
+
+def test_instructions_for_different_iterations_merge(target):
+    merged = kg.merge_instructions(halves(), "id:one or id:two")
+    assert [i.id for i in merged.instructions] == ["one"]
+    assert_keeps_meaning(halves(), merged, target, *({"a": random(n), "b": random(n)} for n in (0, 1, 7)))
+
+
+def test_other_instructions_do_not_merge():
+    assert "share some iterations" in error_of(kg.merge_instructions, halves(second="i >= 2"), "id:*")
+    assert "does not do what" in error_of(kg.merge_instructions, halves(text="b[i] = 3*a[i]"), "id:*")

@@ -9,16 +9,18 @@ from __future__ import annotations
 from kernelgen.autoschedule.normal_form.indices import align_loops
 from kernelgen.autoschedule.normal_form.orders import nest_in_memory_order
 from kernelgen.autoschedule.normal_form.owners import nest_by_owner
-from kernelgen.autoschedule.normal_form.scalars import forward_operands
+from kernelgen.autoschedule.normal_form.scalars import forward_operands, sum_in_results
 from kernelgen.autoschedule.workbench import Workbench
 
 
-def normalise(bench: Workbench, for_solvers: bool) -> None:
-    """Bring a kernel to the normal form. The steps that only triangular solvers gain from run `for_solvers`."""
+def normalise(bench: Workbench, for_blocks: bool) -> None:
+    """Bring a kernel to the normal form. The steps that only a CPU's cache blocks gain from run `for_blocks`."""
     # First, so that the other steps see each contraction's operands.
     forward_operands(bench)
+    if for_blocks:
+        sum_in_results(bench)
     nest_in_memory_order(bench, bench.ids, ())
-    if for_solvers:
+    if for_blocks:
         align_loops(bench)
         # After the loops are aligned, since it matches them by the axes that they index.
         nest_by_owner(bench)

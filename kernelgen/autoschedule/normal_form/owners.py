@@ -10,13 +10,21 @@ from __future__ import annotations
 
 from itertools import groupby
 
+import pymbolic.primitives as p
+
 from kernelgen.analysis.accesses import Ref
-from kernelgen.api.transforms import affine_map_inames, duplicate_inames, move_instructions, rename_iname
+from kernelgen.api.transforms import (
+    affine_map_inames,
+    duplicate_inames,
+    merge_instructions,
+    move_instructions,
+    rename_iname,
+)
 from kernelgen.autoschedule.contractions import Contraction, contractions_in, solvers_in
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Workbench, match_ids
-from kernelgen.ir.expr import variables
+from kernelgen.ir.expr import substitute, variables
 
 
 def _driving_loops(survey: Survey, ref: Ref) -> Loops:
@@ -77,10 +85,29 @@ def _renest(bench: Workbench, ids: Ids, nest: Contraction) -> bool:
     return True
 
 
+def _merge_triangles(bench: Workbench, first: str, second: str) -> bool:
+    """Make one contraction of two that do the same on either side of the diagonal. Return whether they do."""
+    one, other = (bench.kernel.id_to_insn[key] for key in (first, second))
+    same_loops = dict(zip(other.loops, map(p.Variable, one.loops), strict=False))
+    if len(one.loops) != len(other.loops) or substitute(other.expression, same_loops) != one.expression:
+        return False
+    for old, new in zip(other.loops, one.loops, strict=True):
+        if old != new:
+            bench.apply(rename_iname, old, new, existing_ok=True)
+    bench.apply(move_instructions, match_ids([second]), before=match_ids([first]))
+    bench.apply(merge_instructions, match_ids([first, second]))
+    bench.decide("merged triangles", one.loops, f"the updates of both triangles of {one.target} are one nest")
+    bench.resurvey()
+    return True
+
+
 def nest_by_owner(bench: Workbench) -> None:
-    """Make each solver left-looking, by rows, that has one contraction."""
+    """Make each solver left-looking, by rows, with one contraction."""
     for _, ids in solvers_in(bench):
         contractions = contractions_in(bench, ids, ())
+        if [len(each.ids) for each in contractions] == [1, 1]:
+            with bench.trial() as trial:
+                trial.is_kept = _merge_triangles(bench, *(each.ids[0] for each in contractions))
         if len(contractions) == 1 and contractions[0].ids != ids:
             with bench.trial() as trial:
                 trial.is_kept = _renest(bench, ids, contractions[0]) and bench.is_legal()

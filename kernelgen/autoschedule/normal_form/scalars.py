@@ -1,4 +1,4 @@
-"""Forward substitution: `t = a[i,k]; c[i,j] += t*b[k,j]` becomes `c[i,j] += a[i,k]*b[k,j]`."""
+"""Putting array elements in the place of the scalars around a contraction: its hoisted operands, and its sum."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections import Counter
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.api.transforms import assignment_to_subst, expand_subst
+from kernelgen.api.transforms import accumulate_in_place, assignment_to_subst, expand_subst
+from kernelgen.autoschedule.contractions import contractions_in
 from kernelgen.autoschedule.workbench import Workbench
 from kernelgen.ir.expr import Literal, Negative, variables
 from kernelgen.transform.regrouping import is_update
@@ -35,7 +36,7 @@ def _is_hoisted_operand(bench: Workbench, key: str) -> bool:
 
 
 def forward_operands(bench: Workbench) -> None:
-    """Put the elements back in the place of the scalars that a user has hoisted out of a contraction."""
+    """Turn `t = a[i,k]; c[i,j] += t*b[k,j]` into `c[i,j] += a[i,k]*b[k,j]`."""
     writes = Counter(instruction.target for instruction in bench.kernel.instructions)
     for instruction in bench.kernel.instructions:
         name = instruction.target
@@ -47,5 +48,20 @@ def forward_operands(bench: Workbench) -> None:
             with bench.trial() as trial:
                 bench.apply(assignment_to_subst, name)
                 bench.apply(expand_subst)
+                bench.resurvey()
+                trial.is_kept = True
+
+
+def sum_in_results(bench: Workbench) -> None:
+    """Make each contraction that sums in a scalar sum in its result. Tiles would need an array of such scalars."""
+    kernel = bench.kernel
+    updates = [i for i in kernel.instructions if len(i.loops) > 2 and is_update(i)]
+    if not any(i.target in kernel.temporary_variables for i in updates):
+        return
+    contracted = {key for nest in contractions_in(bench, bench.ids, ()) for key in nest.ids}
+    for name in dict.fromkeys(i.target for i in updates if i.id in contracted):
+        if name in kernel.temporary_variables and not kernel.temporary_variables[name].shape:
+            with bench.trial() as trial:
+                bench.apply(accumulate_in_place, name)
                 bench.resurvey()
                 trial.is_kept = True

@@ -37,6 +37,8 @@ from kernelgen.ir.linear import add, difference, multiply, step_along
 
 # Elements this far apart are moved as whole vectors, and shuffled.
 SHORT_STEPS = (2, 3, 4)
+# Only AVX-512 has masked stores that are fast on all CPUs.
+_MASKED_VECTOR_BYTES = 64
 
 
 def memory_step(load: Load, loop: str) -> Expr | None:
@@ -154,11 +156,34 @@ class MemoryVectorizer(ValueVectorizer):
     def store(self, target: Var | Load, value: Value, masks: Masks) -> Statement:
         """Vectorise an assignment to anything but a vector variable."""
         vector = self.stored_vector(value, masks)
-        if isinstance(target, Load) and (step := self.lane_step(target)) in (1, -1):
+        step = self.lane_step(target) if isinstance(target, Load) else None
+        if isinstance(target, Load) and step is not None and step in (1, -1):
             mask = self.mask_for(masks.active, vector.dtype)
             whole = self.whole_vector(replace(target, dtype=vector.dtype), step, mask, masks)
             return Assign(whole, vector if step == 1 else self.reversed(vector))
+        if isinstance(target, Load) and step == 2 and (spread := self.store_every_other(target, vector, masks)):
+            return spread
         return self.lane_by_lane_store(Assign(target, value), vector, masks)
+
+    def store_every_other(self, target: Load, vector: Value, masks: Masks) -> Statement | None:
+        """Return two masked stores of a vector to every other element, or None where masked stores are slow.
+
+        The second ends at the last element, so that a load of the next ones does not have to wait for it.
+        """
+        dtype, lanes, start = vector.dtype, self.lanes, _offset(target)
+        if start is None or target.fields or dtype.itemsize < 4 or dtype.itemsize * lanes != _MASKED_VECTOR_BYTES:
+            return None
+        let = Let(Var(f"lanes'{next(self.numbers)}", dtype, lanes), vector, is_constant=True)
+        active, idle = (
+            self.mask_for(mask, dtype) for mask in (masks.active or self.lanes_below(lanes), self.lanes_below(0))
+        )
+        assert active and idle
+        statements: list[Statement] = [let]
+        for k, halves in enumerate(((active, idle), (idle, active))):
+            mask = self.op(f"interleave_{k}", active.dtype, *halves)
+            place = Load(flattened(target.buffer), (Index(add(start, k * (lanes - 1))),), dtype, lanes, mask)
+            statements.append(Assign(place, self.op(f"interleave_{k}", dtype, let.target, let.target)))
+        return CompoundStatement(tuple(statements))
 
     def lane_by_lane_store(
         self, store: Assign | Atomic, vector: Value, masks: Masks, operation: str | None = None

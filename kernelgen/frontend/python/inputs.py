@@ -35,3 +35,5 @@ class Input:
     layout: tuple[int, ...] = ()
     # False if it is contiguous in that layout.
     has_gaps: bool = False
+    # For a view with a leading dimension that is passed in place, the shape of the dense array that starts with it.
+    padded: tuple[int, ...] = ()

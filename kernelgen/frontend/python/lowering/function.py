@@ -23,6 +23,7 @@ from kernelgen.frontend.python.lowering.sums_of_squares import impossible_checks
 from kernelgen.frontend.python.lowering.values import ArrayValue, Number, Opaque, Value, axes
 from kernelgen.frontend.python.lowering.writer import LoweringSettings, Nest, Writer
 from kernelgen.frontend.python.ranges import holds_python_int
+from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayArgument, Scalar, Temporary
 from kernelgen.ir.expr import Expr, Neutral, access, mentioned, rewrite_accesses
 from kernelgen.ir.instruction import Instruction
@@ -43,7 +44,7 @@ class Lowered:
     # The kernel's arguments that are inputs, with the position of each among those.
     passed: Mapping[str, int]
     # The parameters that a call determines, each with its (input, axis). An axis of None is for an integer or an
-    # offset, and -1 for the span of memory that overlapping arrays share.
+    # offset, and -1 for the span of memory that overlapping arrays share. Those of a padded array follow its view's.
     measured: Mapping[str, tuple[int, int | None]]
     # The other parameters: those that follow from the measured ones, and the capacities of buffers.
     derived: Mapping[str, Expr]
@@ -98,7 +99,8 @@ class _Parameters:
             self.passed[name] = position
             self.args.append(Scalar(name, INDEX if given.sizes else kind.type))
             if given.sizes:
-                return Number(self._size(name, given.sizes[0], (position, None), is_extent=False), kind.type)
+                size = self._size(name, given.sizes[0], (position, None), is_extent=False)
+                return Number(self._pinned_if_short(size), kind.type)
             self.writer.scalar_arguments[name] = kind.type
             return Number(p.Variable(name), kind.type)
         assert isinstance(kind, ArrayKind)
@@ -114,7 +116,7 @@ class _Parameters:
         if not shared or shared.strides is None:
             self._array_argument(name, position, kind.type, shape, given.order)
             element = access(name, axes(kind.rank))
-            shape = tuple(writer.sizes.pinned(n) if show(n) in writer.settings.pinned_extents else n for n in shape)
+            shape = tuple(map(self._pinned_if_short, shape))
         else:
             memory = f"{self._names[shared.first]}_memory"
             if shared.first == position:
@@ -126,6 +128,18 @@ class _Parameters:
             element = access(memory, [add(offset, *map(multiply, shared.strides, axes(kind.rank)))])
         return ArrayValue(element, shape, kind.type, is_view=True, has_gaps=given.has_gaps).with_layout(given.layout)
 
+    def _pinned_if_short(self, size: Expr) -> Expr:
+        return self.writer.sizes.pinned(size) if show(size) in self.writer.settings.pinned_sizes else size
+
+    def _stored_shape(self, position: int, shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """Return the shape of the array that the kernel gets for an input: the input's own, unless it is padded."""
+        given, sizes, stored = self.inputs[position], self.writer.sizes, list(shape)
+        for axis in given.layout[1:] if given.padded else ():
+            name = self.writer.fresh(f"{self._names[position]}_padded{axis}")
+            stored[axis] = self._size(name, given.padded[axis], (position, len(shape) + axis))
+            sizes.assume(region_of(p.Comparison(self._pinned_if_short(stored[axis]), ">=", shape[axis])))
+        return tuple(stored)
+
     def _size(self, name: str, value: int, source: tuple[int, int | None], is_extent: bool = True) -> Expr:
         self.measured[name] = source
         return self.writer.sizes.parameter(name, value, is_extent)
@@ -135,11 +149,11 @@ class _Parameters:
     ) -> None:
         self.writer.buffers[name] = LoweredVariable(element_type, shape, source=position, order=order, is_mutable=True)
         self.passed[name] = position
-        slack = (0,) * len(shape)
+        given, slack = self.inputs[position], (0,) * len(shape)
+        order = order or ("F" if given.padded and given.layout[0] else "C")
+        stored = self._stored_shape(position, shape)
         self.args.append(
-            ArrayArgument(
-                name, element_type, shape, order or "C", is_vouched_for=True, declared_input=True, slack=slack
-            )
+            ArrayArgument(name, element_type, stored, order, is_vouched_for=True, declared_input=True, slack=slack)
         )
 
 

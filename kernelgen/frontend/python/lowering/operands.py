@@ -61,6 +61,8 @@ def _input_fact(writer: Writer, assumed: Mapping[str, Interval], value: Value) -
         )
     if not (isinstance(value, Number) and value.type.kind in "biu"):
         return None
+    if isinstance(value.expr, int):
+        return Interval(value.expr, value.expr)
     name, limits = _name_of(value.expr), range_of(value.type)
     return size(name, _ANY_SIZE.clipped(limits)) if name in writer.sizes.values else limits
 

@@ -35,7 +35,11 @@ def checked_step(writer: Writer, value: Number, what: str) -> Expr:
     step = writer.as_index(value, "step")
     if writer.settings.pins_steps and writer.sizes.is_affine(step) and variables(step) <= writer.sizes.values.keys():
         step = writer.sizes.pinned(step)
-    writer.exits.check(compare(step, "==", 0), ValueError, f"{what} must not be zero")
+    may_defer = writer.exits.may_defer_errors and not writer.sizes.is_index(step)
+    writer.exits.check(compare(step, "==", 0), ValueError, f"{what} must not be zero", may_defer=may_defer)
+    if may_defer:
+        # The loops around it run on after the error.
+        return writer.as_index(Number(p.If(compare(step, "==", 0), 1, step)), "step")
     return 1 if step == 0 else step
 
 

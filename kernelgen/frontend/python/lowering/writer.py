@@ -61,8 +61,8 @@ class LoweringSettings:
     result_order: str | None = None
     # The `prange` loops that are lowered as `range`, since they may race.
     ordered_pranges: frozenset[Place] = frozenset()
-    # The extents of the inputs that are taken for constants, by the names of their parameters.
-    pinned_extents: frozenset[str] = frozenset()
+    # The extents and integers among the inputs that are taken for constants, by the names of their parameters.
+    pinned_sizes: frozenset[str] = frozenset()
 
 
 class NestKind(enum.StrEnum):
