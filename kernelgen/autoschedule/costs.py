@@ -65,6 +65,7 @@ _FOLDED_LANE = 3.0
 _MOST_KEPT = 4
 # In a register tile: the share of the arithmetic that fused multiply-adds leave, and the loads for each term.
 _FUSED, _TILE_LOADS = 0.75, 0.4
+_DIAGONAL_FACTOR = 3.0
 # With fewer terms, the sum over the lanes at the end costs what vectors save.
 _LONG_SUM = 32
 # In a longer row, the remainder does not matter.
@@ -319,6 +320,8 @@ class CostModel:
             nodes = (node for node in self._nodes(key) if not isinstance(node, p.Subscript))
             arithmetic = sum(min(self.operation(node)[0], _FUNCTION) for node in nodes)
             total += survey.work(key, self.fixed) / filled * (arithmetic * _FUSED + _TILE_LOADS) * _VECTOR_FACTOR
+        # Most tiles of a small triangle are on its diagonal, and masked.
+        total *= _DIAGONAL_FACTOR if survey.coupled_loops(self.ids[0], self.fixed) else 1
         for ref in unique_refs(ref for key in self.ids for ref in survey.refs(key) if survey.memory_index(ref)):
             loops = variables(*ref.index).intersection(survey.loops_inside(ref.instruction.id, self.fixed))
             elements = math.prod(survey.trip_count(self.ids, loop) for loop in loops)

@@ -30,6 +30,7 @@ from kernelgen.ir.expr import variables
 from kernelgen.legality.tagged import LONGEST_STRIP, span_of
 
 _TRANSPOSE_TILE = 32
+_LEEWAY = 1.125
 _MOST_JAMMED_INSTRUCTIONS = 12
 # The CPU overlaps recurrences with fewer steps by itself.
 _SHORT_RECURRENCE = 32
@@ -104,8 +105,12 @@ def _vectorize_in_long_strips(
     if may_thread or strips > 1:
         # Round up to an even number.
         strips += strips % 2
-    strip_length = max(lanes, lanes * math.ceil(length / strips / lanes))
+    # A loop that is a little longer than expected must not need one more strip.
+    most = length if is_short or not may_thread else length * _LEEWAY
+    strip_length = max(lanes, lanes * math.ceil(most / strips / lanes))
     outer, inner = bench.split(loop, strip_length, "g.0" if may_thread else None, "vec")
+    # A prefetch would reach past the strip, into another thread's.
+    bench.streams_memory &= not may_thread
     for chain in dict.fromkeys(survey.loops_inside(key, (*fixed, loop)) for key in survey.ids_in(ids, loop)):
         if chain:
             bench.prioritize([outer, *chain, inner])
@@ -203,7 +208,8 @@ def _is_best_for_vectors(bench: Workbench, ids: Ids, loop: str, fixed: Loops, ve
     if any(vectorizable.isdisjoint(survey.loops_inside(key, inside)) for key in heavy):
         costs = CostModel(bench, ids, fixed)
         tables = {ref.name for ref in moving_refs(survey, heavy, loop) if reuse_of(survey, ref, loop)}
-        return not tables or costs.vectorised(ids, loop, tables) < costs.without_vectors_on(ids, inside)
+        is_in_doubt = bool(tables) or survey.trip_count(ids, loop) < lanes
+        return not is_in_doubt or costs.vectorised(ids, loop, tables) < costs.without_vectors_on(ids, inside)
     # Vectors along a sum end in a reduction across their lanes.
     innermost_loops = set(map(survey.innermost, heavy))
     return all(survey.reduces_over(ids, last) for last in innermost_loops) and (
