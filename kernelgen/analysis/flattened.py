@@ -24,9 +24,15 @@ def split_by_stride(index: Expr, loops: Container[str]) -> dict[tuple[Expr, ...]
     `i*m + j` gives {(m,): i, (): j}. Return None if a term multiplies two factors that depend on loops.
     """
     multipliers: dict[tuple[Expr, ...], Expr] = {}
-    for term, coefficient in terms(index).items():
+    form = terms(index)
+    counts_down = any(isinstance(term, p.Variable) and term.name in loops and c < 0 for term, c in form.items())
+    for term, coefficient in form.items():
         factors = term.children if isinstance(term, p.Product) else (term,)
         moving = [factor for factor in factors if any(name in loops for name in variables(factor))]
+        if counts_down and isinstance(term, p.Variable):
+            # In `i*m + m - 1 - j`, the second `m` is where `j` starts, and no stride.
+            multipliers[()] = add(multipliers.get((), 0), multiply(coefficient, term))
+            continue
         stride = tuple(sorted((factor for factor in factors if factor not in (1, *moving)), key=repr))
         if len(moving) > 1:
             return None

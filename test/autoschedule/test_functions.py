@@ -243,6 +243,17 @@ def test_a_short_row_is_left_to_the_c_compiler():
     assert "short row" in {decision.rule for decision in compiled.kernel(*calls[2]).decisions}
 
 
+def test_a_flat_array_that_is_walked_backwards_has_axes():
+    def backwards(m, n, a):
+        for i in range(m - 1, -1, -1):
+            for j in range(n - 1, -1, -1):
+                a[i * n + j] = a[i * n + j] / 2 + j
+
+    compiled = assert_as_cpython(backwards, call := (1101, 1003, fractions(1101 * 1003)))
+    assert "g.0" in compiled.explain(*call)
+    assert "inspector" not in compiled.explain(*call)
+
+
 def test_a_step_from_data_keeps_the_loops_around_it_parallel():
     def every_nth(a, steps):
         for i in range(len(a)):
