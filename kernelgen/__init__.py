@@ -150,6 +150,8 @@ _LATER = {
     "tools.counts.memory": "get_mem_access_map",
     "tools.counts.operations": "get_op_map",
     "tools.counts.synchronization": "get_synchronization_map",
+    "compat.real_loopy.conversion": "from_loopy",
+    "compat.real_loopy.takeover": "run_loopy_kernels",
     "dispatch.function": "jit njit",
     "dispatch.vectorized": "guvectorize vectorize",
     "runtime.threads": "get_num_threads set_num_threads",

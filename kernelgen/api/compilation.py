@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import pickle
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 from kernelgen.analysis.contract import make_contract
 from kernelgen.api.blame import blaming_steps, require_legal
+from kernelgen.api.executor import dtypes_of
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.api.transforms import set_options
 from kernelgen.errors import KernelgenError, unknown
@@ -60,6 +62,26 @@ class CompiledKernel:
         return _compiled_again, (self.target, pickle.dumps(replace(self.kernel, previous=None)))
 
 
+class _CompiledForEachDtype(CompiledKernel):
+    """A loopy program without dtypes. It is converted and compiled anew for those of each call."""
+
+    def __init__(self, kernel: Kernel, executable: Executable, for_target: Mapping[str, object]) -> None:
+        super().__init__(kernel, executable)
+        self._untyped, self._for_target = kernel, for_target
+        self._typed: dict[object, CompiledKernel] = {}
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        values = dict(zip(self._untyped.arg_dict, args, strict=False)) | kwargs
+        dtypes = dtypes_of(values, self._untyped.untyped_arguments)
+        if (key := tuple(dtypes.items())) not in self._typed:
+            self._typed[key] = compile(self._untyped.for_dtypes(dtypes), self.target, **self._for_target)
+        self.kernel, self.executable = self._typed[key].kernel, self._typed[key].executable
+        return self._typed[key](*args, **kwargs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _compiled_again, (self.target, pickle.dumps(replace(self._untyped, previous=None)))
+
+
 @checked
 def check(kernel: Kernel, target: str | None = None) -> None:
     """Raise IllegalTransformError unless the transformed kernel computes what the written one does,
@@ -95,8 +117,15 @@ def compile(kernel: Kernel, target: str = "c", **options: object) -> CompiledKer
     for_target = {keyword: options.pop(keyword) for keyword in _TARGET_KEYWORDS if keyword in options}
     if options:
         kernel = set_options(kernel, **options)
+    if all(arg.type or not arg.is_input for arg in kernel.args):
+        kernel = kernel.for_dtypes({})
     with blaming_steps(kernel):
-        return CompiledKernel(kernel, TARGETS[target](kernel.ir, **for_target))
+        executable = TARGETS[target](kernel.ir, **for_target)
+    return (
+        _CompiledForEachDtype(kernel, executable, for_target)
+        if kernel.convert_again
+        else CompiledKernel(kernel, executable)
+    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -29,6 +29,7 @@ def emit(kernel: Kernel, target: str = "c") -> Source:
     """
     require_kernel(kernel, "emit")
     require_function_name(kernel.name)
+    kernel = kernel.for_dtypes({})
     with blaming_steps(kernel):
         program = emitted_program(kernel.ir, target, has_host_code=target == "c")
     if target == "c":

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
+from kernelgen.analysis.contract import Contract
 from kernelgen.api.blame import blaming_steps
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.data import ArrayArgument
@@ -14,6 +15,7 @@ from kernelgen.ir.kernel import KernelIR
 from kernelgen.runtime.executable import Executable
 from kernelgen.runtime.opencl import OpenCLExecutable, Replayed
 from kernelgen.runtime.opencl_device import device_for
+from kernelgen.runtime.opencl_memory import Allocator
 from kernelgen.runtime.parts import parts_by_position
 from kernelgen.runtime.targets import TARGETS, require_target
 
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 # By position, or by name under the option `return_dict`.
 Outputs: TypeAlias = tuple[object, ...] | dict[str, object]
 # The keywords of a call that are not for the kernel, unless it has an argument of that name.
-_CALL_OPTIONS = ("queue", "allocator", "wait_for", "out_host")
+_CALL_OPTIONS = ("queue", "wait_for", "out_host")
 
 
 def target_name(kernel: KernelIR, default: str) -> str:
@@ -61,11 +63,24 @@ def _named_parts(array: ArrayArgument, result: object) -> Iterator[tuple[str, ob
         yield array.name + "".join(f"_s{index}" for index in position), part
 
 
-def _named_outputs(executable: Executable, result: object) -> dict[str, object]:
-    """Return the result of an executable's call as loopy's outputs, by name."""
-    names = executable.contract.outputs
+def dtypes_of(values: Mapping[str, object], names: Collection[str]) -> dict[str, np.dtype]:
+    """Return the dtypes of those of a call's arguments that have one of these names."""
+    dtypes = {}
+    for name in names:
+        value = values.get(name)
+        while isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.dtype == object):
+            # An array in parts.
+            value = value[0] if len(value) else None
+        if value is not None:
+            dtypes[name] = np.dtype(getattr(value, "dtype", None) or np.asarray(value).dtype)
+    return dtypes
+
+
+def named_outputs(contract: Contract, result: object) -> dict[str, object]:
+    """Return the result of a compiled kernel's call as loopy's outputs, by name."""
+    names = contract.outputs
     wholes = (result,) if len(names) == 1 else cast("tuple[object, ...]", result or ())
-    arrays = {array.name: array for array in executable.contract.arrays}
+    arrays = {array.name: array for array in contract.arrays}
     outputs: dict[str, object] = {}
     for name, whole in zip(names, wholes, strict=True):
         outputs.update(_named_parts(arrays[name], whole))
@@ -79,20 +94,29 @@ class Executor:
         self.kernel = kernel
         self._executables: dict[str, Executable] = {}
         # The fast path for calls that are like an earlier one, once the kernel is compiled for OpenCL.
-        self._try_replay: Callable[[object, Mapping[str, object]], Replayed | None] = lambda *_: None
+        self._try_replay: Callable[[object, Mapping[str, object], Allocator | None], Replayed | None] = lambda *_: None
+        # For a kernel that loopy's rules must type: an executor for each combination of dtypes.
+        self._typed: dict[object, Executor] = {}
 
     def __call__(self, first: object = None, /, *others: object, **values: object) -> tuple[Any, Any]:
         """Return the call's OpenCL event, or None on other targets, and its outputs."""
+        if self.kernel.convert_again:
+            dtypes = dtypes_of(values, self.kernel.untyped_arguments)
+            if (key := tuple(dtypes.items())) not in self._typed:
+                self._typed[key] = Executor(self.kernel.for_dtypes(dtypes))
+            return self._typed[key](first, *others, **values)
         event: object
         outputs: Mapping[str, object]
-        if not others and (replayed := self._try_replay(first, values)):
+        allocator = None if "allocator" in self.kernel.arg_dict else values.pop("allocator", None)
+        allocator = cast("Allocator | None", allocator)
+        if not others and (replayed := self._try_replay(first, values, allocator)):
             event, outputs = replayed
         else:
-            event, outputs = self._run(first, others, values)
+            event, outputs = self._run(first, others, values, allocator)
         return event, outputs if self.kernel.options.return_dict else tuple(outputs.values())
 
     def _run(
-        self, first: object, others: tuple[object, ...], values: dict[str, object]
+        self, first: object, others: tuple[object, ...], values: dict[str, object], allocator: Allocator | None
     ) -> tuple[object, dict[str, object]]:
         declared = self.kernel.arg_dict
         options = {word: values.pop(word, None) for word in _CALL_OPTIONS if word not in declared}
@@ -104,21 +128,22 @@ class Executor:
         queue = cast("CommandQueue | None", first or options.get("queue"))
         executable = self._executable(queue)
         if queue is None or not isinstance(executable, OpenCLExecutable):
-            return None, _named_outputs(executable, executable.call((), values))
+            return None, named_outputs(executable.contract, executable.call((), values))
 
         device = device_for(executable.checked_queue(queue))
         with device.entered():
             arrays, scalars = executable.split_arguments((), values)
-            results = executable.run_on_device(arrays, scalars, queue=queue, wait_for=options.get("wait_for"))
-            outputs = _named_outputs(executable, executable.binder.result(results))
+            wait_for = options.get("wait_for")
+            results = executable.run_on_device(arrays, scalars, queue=queue, wait_for=wait_for, allocator=allocator)
+            outputs = named_outputs(executable.contract, executable.binder.result(results))
             out_host = options.get("out_host")
             if out_host is None:
                 out_host = self._passes_only_host_arrays(values)
             for name, output in outputs.items():
                 if out_host:
                     outputs[name] = _on_host(output)
-                elif not _is_on_device(output):
-                    outputs[name] = device.cl.array.to_device(queue, _on_host(output).copy("A"))
+                elif not (_is_on_device(output) or isinstance(values.get(name), np.ndarray)):
+                    outputs[name] = device.cl.array.to_device(queue, _on_host(output).copy("A"), allocator=allocator)
             return device.cl.enqueue_marker(queue), outputs
 
     def _executable(self, queue: CommandQueue | None) -> Executable:

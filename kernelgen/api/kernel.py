@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Concatenate, ParamSpec, Protocol, cast
 
+import numpy as np
 from pytools import UniqueNameGenerator
 
 from kernelgen.api import notebook
@@ -48,6 +49,8 @@ class Kernel:
     decisions: tuple[Decision, ...] = ()
     # The other kernels of its program as they were added, saved for their histories. Their current IRs are in `ir`.
     members: Mapping[str, Kernel] = field(default_factory=dict)
+    # For a loopy program whose inputs lack dtypes: it converts the program anew for some, by loopy's rules of types.
+    convert_again: Callable[[Mapping[str, np.dtype]], Kernel] | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Kernel) and self.ir == other.ir
@@ -83,6 +86,18 @@ class Kernel:
         """Return the kernel with the types that a call has given its variables. This is no step of its history."""
         return replace(self, ir=self.ir.with_types(types))
 
+    @functools.cached_property
+    def untyped_arguments(self) -> tuple[str, ...]:
+        return tuple(arg.name for arg in self.args if arg.type is None)
+
+    def for_dtypes(self, dtypes: Mapping[str, np.dtype]) -> Kernel:
+        """Return the kernel to compile for these dtypes: itself, or a new conversion with the same steps."""
+        if not self.convert_again:
+            return self
+        kernel = self.convert_again({arg.name: arg.type.dtype for arg in self.args if arg.type} | dict(dtypes))
+        kernel = functools.reduce(lambda kernel, step: step(kernel), self.history, kernel)
+        return replace(kernel, decisions=self.decisions, convert_again=None)
+
     # Programs: kernels that call each other
 
     def __getitem__(self, name: str) -> Kernel:
@@ -93,7 +108,7 @@ class Kernel:
 
     def _member(self, name: str, ir: KernelIR) -> Kernel:
         """Return another kernel of the program, with its history and its current `ir`."""
-        return replace(self.members.get(name) or Kernel(ir), ir=ir)
+        return replace(self.members.get(name) or Kernel(ir), ir=ir, convert_again=None)
 
     def with_kernel(self, kernel: Kernel) -> Kernel:
         """Return the program with `kernel` in the place of the one that has its name."""
@@ -101,8 +116,9 @@ class Kernel:
             raise KernelgenError(f"with_kernel takes a kernel, not {type(kernel).__name__}")
         ir = self.ir.with_kernel(kernel.ir)
         if kernel.name == self.name:
-            return replace(kernel, ir=ir, members={**self.members, **kernel.members})
-        return replace(self, ir=ir, members={**self.members, kernel.name: replace(kernel, members={})})
+            return replace(kernel, ir=ir, members={**self.members, **kernel.members}, convert_again=None)
+        members = {**self.members, kernel.name: replace(kernel, members={})}
+        return replace(self, ir=ir, members=members, convert_again=None)
 
     # What users may read of the IR
 

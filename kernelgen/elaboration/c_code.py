@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -29,12 +29,11 @@ def _is_sure_to_write(text: str, name: str) -> bool:
     return bool(assignment and is_statement and not _CONTROL.search(before) and not re.search(word, assignment[1]))
 
 
-def _with_operands(
-    statement: ParsedStatement, code: Code, ranks: Mapping[str, int], known: Collection[str]
-) -> ParsedStatement:
-    """Make a statement read each of the `known` names that its C text mentions. Of an array, it may use any element."""
-    targets = statement.targets
-    assert isinstance(statement.assignee, Values)
+def with_operands(
+    code: Code, written: Sequence[Expr], ranks: Mapping[str, int], known: Collection[str]
+) -> tuple[Values, Code]:
+    """Return both sides of C text that reads the `known` names which it mentions, and any element of such an array."""
+    targets = [parts(node)[0] for node in written]
 
     def any_element(name: str) -> Expr:
         is_indexed = re.search(rf"\b{re.escape(name)}\s*\[", code.text)
@@ -51,12 +50,12 @@ def _with_operands(
     operands = {f"{name}'read" if name in targets else name: value for name, value in operands.items()}
 
     assignees: dict[str, Expr] = {}
-    for node in statement.assignee.children:
+    for node in written:
         name, index = parts(node)
         assignees[name] = node if index and targets.count(name) == 1 else any_element(name)
     is_straight = all(_is_sure_to_write(code.text, name) for name in targets)
     expression = Code(code.text, (*operands, *assignees), tuple(operands.values()), is_straight)
-    return replace(statement, assignee=Values(tuple(assignees.values())), expression=expression)
+    return Values(tuple(assignees.values())), expression
 
 
 def _new_code(statement: ParsedStatement) -> Code | None:
@@ -82,7 +81,8 @@ def with_c_operands(
         code, context = _new_code(statement), statement.context
         if code is None:
             return statement
-        return _with_operands(statement, code, ranks, {*known, *context.blocks, *context.inames})
+        left, right = with_operands(code, statement.assignees, ranks, {*known, *context.blocks, *context.inames})
+        return replace(statement, assignee=left, expression=right)
 
     return replace(program, statements=list(map(complete, program.statements)))
 

@@ -114,7 +114,7 @@ def _with_stride_arguments(
     return [*result, *added]
 
 
-def _dense_strides(arg: ArrayArgument, shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+def dense_strides_in_bytes(arg: ArrayArgument, shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     """Return the strides, in bytes, of a dense array in the argument's axis order."""
     order = arg.axis_order(len(shape))
     return tuple(
@@ -123,7 +123,7 @@ def _dense_strides(arg: ArrayArgument, shape: Sequence[int], itemsize: int) -> t
 
 
 def _is_dense(arg: ArrayArgument, shape: Sequence[int], itemsize: int, layout: Layout) -> bool:
-    dense = _dense_strides(arg, shape, itemsize)
+    dense = dense_strides_in_bytes(arg, shape, itemsize)
     return not layout.offset and all(n < 2 or a == b for n, a, b in zip(shape, layout.strides, dense, strict=True))
 
 
@@ -309,7 +309,7 @@ class DeviceExecutable(Executable):
                 continue
             dtype, shape = binding.types[name].dtype, binding.shapes[name]
             stays_on_device = like is not None and name not in on_host
-            strides = _dense_strides(arg, shape, dtype.itemsize)
+            strides = dense_strides_in_bytes(arg, shape, dtype.itemsize)
             on_device[name] = device.empty(shape, dtype, strides, like if stays_on_device else None)
             if name in on_host:
                 device.upload(on_device[name], self._dense_array(arg, on_host[name], binding, must_copy=False))

@@ -36,6 +36,11 @@ def _checked_contract(kernel: KernelIR) -> Contract:
         return make_contract(kernel)
 
 
+def contract_of(kernel: KernelIR) -> Contract:
+    """Return the contract of a kernel whose calls are inlined, from the cache if it is there."""
+    return cached(("contract", kernel.fingerprint()), lambda: _checked_contract(kernel))
+
+
 def allocator(
     array: ArrayArgument, dtype: np.dtype, make: Callable[..., np.ndarray]
 ) -> Callable[[tuple[int, ...]], np.ndarray]:
@@ -61,7 +66,7 @@ class Executable:
     def __init__(self, kernel: KernelIR) -> None:
         self.kernel = kernel = completed(kernel)
         self._fingerprint = kernel.fingerprint()
-        self.contract = cached(("contract", self._fingerprint), lambda: _checked_contract(kernel))
+        self.contract = contract_of(kernel)
         self.binder = Binder(kernel, self.contract)
         # For `explain`: the notes on each version of the code, by the text of its dtypes, and the last one's types.
         self.notes_by_dtypes: dict[str, tuple[str, ...]] = {}

@@ -19,6 +19,7 @@ from kernelgen.runtime.device import DeviceExecutable, Outcome
 from kernelgen.runtime.device_api import DeviceArray, DeviceLimits
 from kernelgen.runtime.launches import Launches
 from kernelgen.runtime.opencl_device import OpenCLDevice, default_queue, device_for, pyopencl
+from kernelgen.runtime.opencl_memory import Allocator, address_of, allocating_with, is_svm
 from kernelgen.runtime.parts import Arrays, Results
 from kernelgen.target.device import DevicePrinter, needs_float64
 from kernelgen.target.large_tables import with_large_tables_in_buffers
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from pyopencl.array import Array
 
 _MOST_REPLAYS = 64
+# All of it is one address space.
+_SHARED_VIRTUAL_MEMORY = 0
 
 # The event of a call, and its outputs by name.
 Replayed: TypeAlias = tuple["Event", dict[str, "Array"]]
@@ -56,19 +59,21 @@ class OpenCLExecutable(DeviceExecutable):
     """A kernel compiled for OpenCL.
 
     It runs on `queue`; else on the queue of the pyopencl arrays that it is given; else on the default device.
-    A call may give a `queue` of its own, and events to `wait_for`. It waits for the queues and the events of its
-    arrays. Those queues wait for it in turn, and its own event goes to the arrays' `events`.
+    A call may give a `queue` of its own, events to `wait_for`, and an `allocator`. It waits for the queues and the
+    events of its arrays. Those queues wait for it in turn, and its own event goes to the arrays' `events`.
     """
 
     target = "opencl"
     printer = OpenCLPrinter
-    keywords = ("queue", "wait_for")
+    keywords = ("queue", "wait_for", "allocator")
 
     def __init__(self, kernel: KernelIR, queue: CommandQueue | None = None) -> None:
         super().__init__(kernel)
         self._cl = pyopencl()
         self._queue = self.checked_queue(queue)
         self.own_queue = queue or default_queue(os.environ.get("PYOPENCL_CTX"))
+        # The kinds of SVM that are whole allocations, so that two of them cannot overlap.
+        self._svm_types = (self._cl.SVMAllocation, self._cl.tools.PooledSVM)
         self._replays: dict[Hashable, _Replay] = {}
         self._scalars = {arg.name: arg for arg in self.kernel.args if isinstance(arg, Scalar)}
 
@@ -108,14 +113,16 @@ class OpenCLExecutable(DeviceExecutable):
         for name, value in values.items():
             if isinstance(value, array_type):
                 passed[name] = buffer = value.base_data
-                if not isinstance(buffer, buffer_type) or buffer.get_info(parent) is not None:
-                    return None
-                if buffer.int_ptr in buffers or value.queue != queue:
+                if isinstance(buffer, buffer_type):
+                    is_whole, flags = buffer.get_info(parent) is None, buffer.flags
+                else:
+                    is_whole, flags = isinstance(buffer, self._svm_types), None
+                if not is_whole or address_of(buffer) in buffers or value.queue not in (queue, None):
                     return None
                 if value.events and opencl_ordering.pending_elsewhere(value.events, queue):
                     return None
-                buffers.add(buffer.int_ptr)
-                key += name, value.dtype, value.shape, value.strides, value.offset, buffer.flags
+                buffers.add(address_of(buffer))
+                key += name, value.dtype, value.shape, value.strides, value.offset, flags
             elif name in self._scalars and value is not None:
                 passed[name] = number = scalar_value(self._scalars[name], value)
                 key += name, number if name in self.kernel.parameters else type(number)
@@ -123,12 +130,12 @@ class OpenCLExecutable(DeviceExecutable):
                 return None
         return tuple(key)
 
-    def try_replay(self, queue: object, values: Mapping[str, object]) -> Replayed | None:
+    def try_replay(self, queue: object, values: Mapping[str, object], allocator: Allocator | None) -> Replayed | None:
         """Run a call without checks if an earlier one was just like it. Otherwise do nothing, and return None."""
         if not (self._replays and isinstance(queue, self._cl.CommandQueue)):
             return None
         device = device_for(queue)
-        with device.entered():
+        with device.entered(), allocating_with(allocator):
             return self._replay(device, values)
 
     def _replay(self, device: OpenCLDevice, values: Mapping[str, object]) -> Replayed | None:
@@ -167,10 +174,10 @@ class OpenCLExecutable(DeviceExecutable):
     def _device_array(self, name: str, array: Array) -> DeviceArray:
         """Describe a pyopencl array. A sub-buffer gets an address in its parent, so that overlaps are seen."""
         buffer, space, address, is_writable = array.base_data, None, array.offset, True
-        if buffer is not None:
-            buffer_type: type[MemoryObjectHolder] = self._cl.MemoryObjectHolder
-            if not isinstance(buffer, buffer_type):
-                raise self.binder.error(f"argument {name!r} is in shared virtual memory; kernels take only buffers")
+        buffer_type: type[MemoryObjectHolder] = self._cl.MemoryObjectHolder
+        if is_svm(buffer):
+            space, address = _SHARED_VIRTUAL_MEMORY, address + address_of(buffer)
+        elif isinstance(buffer, buffer_type):
             parent = cast("MemoryObjectHolder | None", buffer.get_info(self._cl.mem_info.ASSOCIATED_MEMOBJECT))
             space = (parent or buffer).int_ptr
             address += cast("int", buffer.get_info(self._cl.mem_info.OFFSET))
@@ -187,6 +194,7 @@ class OpenCLExecutable(DeviceExecutable):
         scalars: Mapping[str, Number],
         queue: CommandQueue | None = None,
         wait_for: Iterable[Event] | None = None,
+        allocator: Allocator | None = None,
     ) -> Results:
         array_type: type[Array] = self._cl.array.Array
         resident = {name: value for name, value in arrays.items() if isinstance(value, array_type)}
@@ -194,7 +202,7 @@ class OpenCLExecutable(DeviceExecutable):
         if not queue:
             queue = next((array.queue for array in resident.values() if array.queue), self.own_queue)
         device = device_for(queue)
-        with device.entered():
+        with device.entered(), allocating_with(allocator):
             if wait_for:
                 opencl_ordering.wait_for(device, wait_for)
             if resident and (replayed := self._replay(device, {**arrays, **scalars})):

@@ -21,12 +21,13 @@ from kernelgen.codegen.nodes import Buffer
 from kernelgen.errors import KernelgenError, ToolchainError
 from kernelgen.ir.kernel import Options
 from kernelgen.runtime.device_api import DeviceArray, DeviceLimits, Launcher
+from kernelgen.runtime.opencl_memory import address_of, current_allocator, is_svm, svm_bytes
 from kernelgen.support.config import cache_directory, timed
 from kernelgen.support.forks import ForkSafeLock, no_fork
 from kernelgen.target.device import DeviceFunction
 
 if TYPE_CHECKING:
-    from pyopencl import CommandQueue, Context, Device, Event, Kernel, MemoryObjectHolder, Program
+    from pyopencl import CommandQueue, Context, Device, Event, Kernel, Program
     from pyopencl.tools import MemoryPool
 
 FASTMATH_FLAGS = ("-cl-no-signed-zeros", "-cl-unsafe-math-optimizations")
@@ -228,11 +229,15 @@ class OpenCLDevice:
             weakref.finalize(launch, _process.unused_kernels.append, held)
         return launch
 
-    def _allocate(self, size: int, is_returned: bool = False) -> MemoryObjectHolder:
-        """Allocate a buffer. Unless it is returned to the caller, it comes from a pool, as an in-order queue allows."""
-        buffer: MemoryObjectHolder
+    def _allocate(self, size: int, is_returned: bool = False) -> object:
+        """Allocate memory by the caller's allocator, or else a buffer.
+
+        Unless that is returned to the caller, it comes from a pool, as an in-order queue allows.
+        """
         try:
-            if is_returned:
+            if allocator := current_allocator.get():
+                buffer = allocator(max(size, 16))
+            elif is_returned:
                 buffer = self.cl.Buffer(self.queue.context, self.cl.mem_flags.READ_WRITE, max(size, 16))
             else:
                 buffer = self.pool.allocate(max(size, 16))
@@ -244,29 +249,44 @@ class OpenCLDevice:
         self, shape: tuple[int, ...], dtype: np.dtype, strides: tuple[int, ...], like: object = None
     ) -> DeviceArray:
         memory = self._allocate(math.prod(shape) * dtype.itemsize, is_returned=like is not None)
-        owner = None if like is None else self.cl.array.Array(self.queue, shape, dtype, data=memory, strides=strides)
-        return DeviceArray(owner, memory, 0, dtype, shape, strides, memory.int_ptr, 0)
+        keywords = {"data": memory, "strides": strides, "allocator": current_allocator.get()}
+        owner = None if like is None else self.cl.array.Array(self.queue, shape, dtype, **keywords)
+        return DeviceArray(owner, memory, 0, dtype, shape, strides, address_of(memory), 0)
+
+    def _part(self, array: DeviceArray, offset: int, size: int) -> object:
+        """Return some bytes of an array's memory if that is SVM, whose commands take no offset; else its buffer."""
+        return self.cl.SVM(svm_bytes(array.memory, offset, size)) if is_svm(array.memory) else array.memory
 
     def clear(self, array: DeviceArray) -> None:
-        if size := len(array.span()):
+        size = len(array.span())
+        if size and is_svm(array.memory):
+            self.cl.enqueue_svm_memfill(self.queue, array.memory, np.uint8(0), size)
+        elif size:
             self.cl.enqueue_fill_buffer(self.queue, array.memory, np.uint8(0), 0, size)
 
     def upload(self, array: DeviceArray, source: np.ndarray) -> None:
         if source.size:
-            self.cl.enqueue_copy(self.queue, array.memory, source.ravel("K"))
+            self.cl.enqueue_copy(self.queue, self._part(array, 0, source.nbytes), source.ravel("K"))
 
     def download(self, array: DeviceArray, target: np.ndarray) -> None:
         if target.size:
-            self.cl.enqueue_copy(self.queue, target.ravel("K"), array.memory)
+            self.cl.enqueue_copy(self.queue, target.ravel("K"), self._part(array, 0, target.nbytes))
 
     def finish(self) -> None:
         self.queue.finish()
 
     def copy(self, array: DeviceArray) -> DeviceArray:
         span = array.span()
-        memory = self._allocate(len(span))
+        # No command copies between the two kinds of memory.
+        size, flags = max(len(span), 16), self.cl.svm_mem_flags.READ_WRITE
+        is_shared = is_svm(array.memory)
+        memory = (
+            self.cl.SVMAllocation(self.queue.context, size, 0, flags, self.queue)
+            if is_shared
+            else self.pool.allocate(size)
+        )
         offset = array.address - span.start
-        copy = DeviceArray(None, memory, offset, array.dtype, array.shape, array.strides, memory.int_ptr, offset)
+        copy = DeviceArray(None, memory, offset, array.dtype, array.shape, array.strides, address_of(memory), offset)
         self.overwrite(copy, array)
         return copy
 
@@ -274,6 +294,10 @@ class OpenCLDevice:
         span = source.span()
         # With negative strides, the span starts before the first element.
         lead = source.address - span.start
+        if is_svm(source.memory):
+            parts = (self._part(each, each.offset - lead, len(span)) for each in (array, source))
+            self.cl.enqueue_copy(self.queue, *parts, is_blocking=False)
+            return
         offsets = {"dst_offset": array.offset - lead, "src_offset": source.offset - lead}
         self.cl.enqueue_copy(self.queue, array.memory, source.memory, byte_count=len(span), **offsets)
 

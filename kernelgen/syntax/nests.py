@@ -97,12 +97,17 @@ class Domains:
         bounds = (substitute(condition_of(c), data) for c in constraints if not c.names.isdisjoint(data))
         return Iterations(Region.intersection(c for c in constraints if c.names.isdisjoint(data)), tuple(bounds))
 
-    def _missing_bounds(self, region: Region, nest: Sequence[str]) -> list[Region]:
-        """Return the constraints that bound `nest` where `region` does not, or raise if a loop stays unbounded."""
-        # The list grows while it is read, until it is closed under sharing a domain and being a parent.
+    def related(self, nest: Sequence[str]) -> list[str]:
+        """Return these loops with all that share a domain with one of them or enclose one, and so on."""
         related = list(nest)
+        # The list grows while it is read.
         for loop in related:
             related += [n for n in (*self.owner[loop].loops, *self.parents(loop)) if n not in related]
+        return related
+
+    def _missing_bounds(self, region: Region, nest: Sequence[str]) -> list[Region]:
+        """Return the constraints that bound `nest` where `region` does not, or raise if a loop stays unbounded."""
+        related = self.related(nest)
         others = set(related).difference(nest)
         data_of_others = [name for name, datum in self.data.items() if not others.isdisjoint(variables(datum))]
         projection = Region.intersection(self._constraints(related)).without({*others, *data_of_others})

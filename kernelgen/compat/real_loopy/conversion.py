@@ -1,0 +1,38 @@
+"""`from_loopy`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+import loopy as lp
+import numpy as np
+
+from kernelgen.api.kernel import Kernel
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.frontend.loopy.conversion import converted
+
+
+def _kernel(program: lp.TranslationUnit, entrypoint: str, keeps_tags: bool, dtypes: Mapping[str, np.dtype]) -> Kernel:
+    ir = converted(program, entrypoint, keeps_tags, dtypes)
+    is_typed = all(arg.type or not arg.is_input for arg in ir.args)
+    return Kernel(ir, convert_again=None if is_typed else functools.partial(_kernel, program, entrypoint, keeps_tags))
+
+
+def from_loopy(t_unit: object, *, tags: bool = True, entrypoint: str | None = None) -> Kernel:
+    """Convert a loopy program, transformed or not, to a kernel with loopy's meaning.
+
+    With `tags=False` its parallel loops become sequential ones, for `auto_schedule`. `entrypoint` picks one of several
+    kernels. What cannot be carried over raises an error that names it.
+    """
+    program = lp.make_program(t_unit) if isinstance(t_unit, lp.LoopKernel) else t_unit
+    if not isinstance(program, lp.TranslationUnit):
+        raise KernelgenError(f"from_loopy takes a program that loopy has made, not a {type(t_unit).__name__}")
+    kernels = sorted(name for name, each in program.callables_table.items() if isinstance(each, lp.CallableKernel))
+    candidates = sorted(program.entrypoints) or kernels
+    if entrypoint is None and len(candidates) > 1 and not program.entrypoints:
+        raise KernelgenError(f"the program has no entry point; pass one of {', '.join(kernels)} as entrypoint=")
+    name = candidates[0] if entrypoint is None else entrypoint
+    if name not in kernels:
+        raise KernelgenError(unknown("kernel", name, kernels))
+    return _kernel(program.with_entrypoints(program.entrypoints | {name}), name, bool(tags), {})

@@ -1,0 +1,179 @@
+"""loopy's functions and named constants: kernelgen's own where it has them, and else the user's C."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Self, TypeVar
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.codegen import PreambleInfo, SeenFunction
+from loopy.kernel.array import FixedStrideArrayDimTag, VectorArrayDimTag
+
+from kernelgen.errors import KernelgenError
+from kernelgen.frontend.loopy.arithmetic import DOUBLE, FLOAT, INT, Value, literal, operation
+from kernelgen.ir.expr import Expr, Invocation, Vector
+from kernelgen.ir.foreign import ScalarCallable
+from kernelgen.ir.functions import FUNCTIONS
+from kernelgen.ir.numtype import VECTOR_DTYPES, NumType
+
+Table = TypeVar("Table")
+_MATH_CONSTANTS = {
+    "E": math.e, "LOG2E": math.log2(math.e), "LOG10E": math.log10(math.e), "LN2": math.log(2), "LN10": math.log(10),
+    "PI": math.pi, "PI_2": math.pi / 2, "PI_4": math.pi / 4, "1_PI": 1 / math.pi, "2_PI": 2 / math.pi,
+    "2_SQRTPI": 2 / math.sqrt(math.pi), "SQRT2": math.sqrt(2), "SQRT1_2": math.sqrt(0.5),
+}  # fmt: skip
+_LIMITS: dict[str, type[np.integer]] = {"INT": np.int32, "UINT": np.uint32, "LONG": np.int64, "ULONG": np.uint64}
+
+
+def _c_constants() -> dict[str, np.generic]:
+    """Return the constants that C and OpenCL define, by name."""
+    constants: dict[str, np.generic] = {"INFINITY": np.float32(np.inf), "NAN": np.float32(np.nan)}
+    constants["HUGE_VAL"] = np.float64(np.inf)
+    for name, value in _MATH_CONSTANTS.items():
+        constants |= {f"M_{name}": np.float64(value), f"M_{name}_F": np.float32(value)}
+    for prefix, integer in _LIMITS.items():
+        constants |= {f"{prefix}_MIN": integer(np.iinfo(integer).min), f"{prefix}_MAX": integer(np.iinfo(integer).max)}
+    for prefix, limits in (("FLT", np.finfo(FLOAT)), ("DBL", np.finfo(DOUBLE))):
+        constants |= {f"{prefix}_MAX": limits.max, f"{prefix}_MIN": limits.tiny, f"{prefix}_EPSILON": limits.eps}
+    return constants
+
+
+_CONSTANTS = _c_constants()
+
+
+class CFunction(ScalarCallable):
+    """A user's C function, whose types loopy has settled already."""
+
+    def with_types(self, arg_id_to_dtype: Mapping[int, object], callables_table: Table) -> tuple[Self, Table]:
+        return self, callables_table
+
+
+def is_loopys_own(function: lp.InKernelCallable) -> bool:
+    return type(function).__module__.startswith("loopy.")
+
+
+def dtype_at(function: lp.InKernelCallable, position: int) -> np.dtype | None:
+    """Return the dtype of a function's parameter, or for -1, -2 and so on of a result."""
+    found = (function.arg_id_to_dtype or {}).get(position)
+    return None if found is None else np.dtype(getattr(found, "numpy_dtype", found))
+
+
+class Functions:
+    """Translates the calls of one kernel, and collects the C functions and the preambles that they need.
+
+    `converted` translates an operand to a dtype.
+    """
+
+    def __init__(
+        self, kernel: lp.LoopKernel, program: lp.TranslationUnit, converted: Callable[[object, np.dtype | None], Value]
+    ) -> None:
+        self.kernel, self.program, self.converted = kernel, program, converted
+        self.c_functions: dict[str, ScalarCallable] = {}
+        self._called: dict[str, lp.ScalarCallable] = {}
+        self._macros: dict[str, str] = {}
+
+    def callee(self, call: p.Call) -> lp.InKernelCallable:
+        if not isinstance(call.function, lp.symbolic.ResolvedFunction):
+            raise KernelgenError(f"the function {str(call.function)!r} is not registered with the loopy program")
+        return self.program.callables_table[call.function.name]
+
+    def operands(self, call: p.Call) -> list[Value]:
+        function = self.callee(call)
+        return [self.converted(operand, dtype_at(function, k)) for k, operand in enumerate(call.parameters)]
+
+    def call(self, call: p.Call) -> Value:
+        """Translate a call that gives one value."""
+        function = self.callee(call)
+        name, result = str(function.name), dtype_at(function, -1)
+        if is_loopys_own(function) and name in ("indexof", "indexof_vec"):
+            return self._offset(call.parameters[0], name == "indexof_vec")
+        operands = self.operands(call)
+        if is_loopys_own(function) and (value := _built_in(name, operands, result)):
+            return value
+        c_name, key = self.c_name(call), str(call.function.name)
+        dtypes = {k: dtype_at(function, k) for k in range(-1, len(operands))}
+        self.c_functions[key] = CFunction(key, dtypes, name_in_target=c_name)
+        return Value.of(Invocation(key, tuple(operand.expr for operand in operands)), result)
+
+    def c_name(self, call: p.Call) -> str:
+        """Return the name in C of a function that is printed as a plain call, and note that it is used."""
+        function = self.callee(call)
+        for method in ("emit_call", "emit_call_insn"):
+            if getattr(type(function), method, None) is not getattr(lp.ScalarCallable, method):
+                raise KernelgenError(
+                    f"from_loopy cannot carry the function {str(function.name)!r}, since {type(function).__name__} "
+                    f"prints its calls itself, in {method}"
+                )
+        self._called[str(call.function.name)] = function
+        return str(function.name_in_target or function.name)
+
+    def _offset(self, element: object, counts_components: bool) -> Value:
+        """Translate `indexof`, which counts whole vectors, or `indexof_vec`."""
+        assert isinstance(element, p.Subscript)
+        array = self.kernel.get_var_descriptor(element.aggregate.name)
+        axes = list(zip(element.index_tuple, array.dim_tags or [FixedStrideArrayDimTag(1)], strict=True))
+        offset = p.Sum(tuple(p.Product((tag.stride, k)) for k, tag in axes if isinstance(tag, FixedStrideArrayDimTag)))
+        for axis, (index, tag) in enumerate(axes):
+            if counts_components and isinstance(tag, VectorArrayDimTag):
+                offset = p.Sum((p.Product((array.shape[axis], offset)), index))
+        return self.converted(offset, INT)
+
+    def symbol(self, name: str) -> Value:
+        """Translate a name that is no variable: one of C's constants, or a symbol that the user's C defines."""
+        for mangler in self.kernel.symbol_manglers:
+            if found := mangler(self.kernel, name):
+                dtype, macro = lp.to_loopy_type(found[0]).numpy_dtype, f"loopy_symbol_{name}"
+                self._macros[f"zz_{macro}"] = f"#define {macro}() ({found[1]})"
+                self.c_functions[macro] = CFunction(macro, {-1: dtype}, name_in_target=macro)
+                return Value.of(Invocation(macro, ()), dtype)
+        if name not in _CONSTANTS:
+            raise KernelgenError(f"from_loopy does not know the name {name!r}, which is no variable and no loop")
+        return literal(_CONSTANTS[name].item(), _CONSTANTS[name].dtype)
+
+    def preambles(self) -> Iterable[tuple[str, str]]:
+        """Yield the user's C texts: the kernel's own, its generators', and those of the functions that it calls."""
+        kernel = self.kernel
+        yield from kernel.preambles
+        yield from self._macros.items()
+        for function in self._called.values():
+            yield from function.generate_preambles(kernel.target)
+        dtypes = {each.dtype for each in (*kernel.args, *kernel.temporary_variables.values()) if each.dtype}
+        info = PreambleInfo(kernel, dtypes, set(map(_seen, self._called.values())), set(), None)
+        for generator in kernel.preamble_generators:
+            yield from generator(info)
+
+
+def _seen(function: lp.ScalarCallable) -> SeenFunction:
+    dtypes = function.arg_id_to_dtype or {}
+    operands = tuple(dtypes[k] for k in sorted(dtypes) if k >= 0)
+    results = tuple(dtypes[k] for k in sorted(dtypes, reverse=True) if k < 0)
+    return SeenFunction(function.name, function.name_in_target, operands, results)
+
+
+def _built_in(name: str, operands: list[Value], result: np.dtype | None) -> Value | None:
+    """Return one of loopy's own functions in kernelgen's terms, or None if it has no counterpart."""
+    exprs = tuple(operand.expr for operand in operands)
+    is_float = result is not None and result.kind == "f"
+    node: Expr
+    if name in ("min", "max") and not is_float:
+        node = p.Min(exprs) if name == "min" else p.Max(exprs)
+    elif name in ("min", "max"):
+        node = p.Call(p.Variable(f"f{name}"), exprs)
+    elif name == "pow":
+        node = p.Power(*exprs)
+    elif name == "clamp":
+        node = p.Min((p.Max(exprs[:2]), exprs[2]))
+    elif name == "dot" and operands[0].type:
+        products = (p.Product(tuple(p.Lookup(each, part) for each in exprs)) for part in operands[0].type.components)
+        return Value.of(p.Sum(tuple(products)), result)
+    elif (vector := re.fullmatch(r"make_(\w+)", name)) and vector[1] in VECTOR_DTYPES:
+        return Value.of(Vector(NumType(VECTOR_DTYPES[vector[1]]), exprs), VECTOR_DTYPES[vector[1]])
+    elif name in FUNCTIONS:
+        node = p.Call(p.Variable(name), exprs)
+    else:
+        return None
+    return operation(node, operands, result)

@@ -1,0 +1,194 @@
+"""loopy's instructions as kernelgen's, in the loops that they have there."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import loopy as lp
+import pymbolic.primitives as p
+from loopy.library.function import MakeTupleCallable
+from loopy.library.reduction import ArgExtOpCallable, SegmentOpCallable
+
+from kernelgen.analysis.accesses import AccessScope
+from kernelgen.analysis.graphs import NestingRules
+from kernelgen.elaboration.c_code import with_operands
+from kernelgen.elaboration.instructions import split_fields
+from kernelgen.errors import KernelgenError, Place
+from kernelgen.frontend.loopy.arithmetic import INT, truth
+from kernelgen.frontend.loopy.expressions import Expressions
+from kernelgen.ir.data import ArrayVariable, Temporary
+from kernelgen.ir.expr import OPERATORS, Code, Expr, Invocation, Marker, SubArray, Values, mentioned, variables
+from kernelgen.ir.expr import MarkerKind as Kind
+from kernelgen.ir.instruction import Instruction, barrier_kind
+from kernelgen.ir.reindex import as_own_origin
+from kernelgen.polyhedra.region import Region
+from kernelgen.syntax.nests import Domains, Iterations
+from kernelgen.syntax.reductions import Results
+from kernelgen.syntax.resolve import bind_reductions
+
+
+class LoopyDomains(Domains):
+    """Domains with loopy's meaning: an inner loop that is empty also empties the outer loops of its domain."""
+
+    def _iterations(self, loops: frozenset[str]) -> Iterations:
+        own = super()._iterations(loops)
+        related = self.related(sorted(loops))
+        if loops.issuperset(related):
+            return own
+        whole = Region.intersection(self._constraints(related))
+        projected = whole.without({*related, *self.data} - loops).given(own.region)
+        return replace(own, region=own.region & projected)
+
+
+def nesting_rules(kernel: lp.LoopKernel, domains: Domains, concurrent: Mapping[str, int]) -> NestingRules:
+    """Return how a kernel's loops nest. `concurrent` ranks the parallel loops, which go outside where they can."""
+    rules, users = NestingRules(), defaultdict(set)
+    for instruction in kernel.instructions:
+        for loop in instruction.within_inames:
+            users[loop].add(instruction.id)
+    position = domains.position.__getitem__
+    nests = list(dict.fromkeys(tuple(sorted(i.within_inames, key=position)) for i in kernel.instructions))
+    for nest in nests:
+        for inner in nest:
+            bounds = (kernel.writer_map().get(name, ()) for name in mentioned(*domains.data_of(inner)))
+            around_bounds = {loop for writers in bounds for key in writers for loop in kernel.insn_inames(key)}
+            for outer in sorted(around_bounds.union(domains.parents(inner))):
+                rules.add(outer, inner)
+    for nest in nests:
+        rules.add_chain(sorted(concurrent.keys() & nest, key=lambda loop: (concurrent[loop], loop)))
+        for inner in (loop for loop in nest if loop not in concurrent):
+            # loopy enters each sequential loop once, so one with more instructions is further out.
+            for outer in (loop for loop in nest if loop in concurrent or users[loop] > users[inner]):
+                rules.add(outer, inner)
+    for priority in sorted(kernel.loop_priority):
+        rules.add_chain([loop for loop in priority if loop not in concurrent])
+    return rules
+
+
+class Instructions:
+    """Translates the instructions of one kernel."""
+
+    def __init__(
+        self, expressions: Expressions, domains: Domains, rules: NestingRules, arrays: Mapping[str, ArrayVariable]
+    ) -> None:
+        self.expressions, self.domains, self.rules, self.arrays = expressions, domains, rules, arrays
+        self.kernel = expressions.kernel
+
+    def translate(self, instruction: lp.InstructionBase, number: int) -> Instruction:
+        place = Place(f"loopy kernel {self.kernel.name!r}", number, f"{{id={instruction.id}}}")
+        try:
+            return self._instruction(instruction, place)
+        except KernelgenError as error:
+            raise KernelgenError(f"{error}\nThat is in {instruction.id!r} of kernel {self.kernel.name!r}.") from error
+
+    def _instruction(self, instruction: lp.InstructionBase, place: Place) -> Instruction:
+        around = frozenset(instruction.within_inames)
+        loops = self.rules.sort(sorted(around, key=self.domains.position.__getitem__))
+        assignee, expression = self._sides(instruction)
+        assignee, fields = split_fields(assignee)
+        scope = self._scope(instruction, loops)
+        bounds = mentioned(
+            *(datum for loop in around | instruction.reduction_inames() for datum in self.domains.data_of(loop))
+        )
+        writers = (key for name in bounds for key in self.kernel.writer_map().get(name, ()))
+        translated = Instruction(
+            instruction.id,
+            assignee,
+            bind_reductions(expression, around, self.domains, place),
+            loops,
+            scope.domain,
+            () if isinstance(expression, Marker) else scope.conditions,
+            depends_on=frozenset(instruction.depends_on).union(writers) - {instruction.id},
+            tags=frozenset(str(getattr(tag, "value", tag)) for tag in instruction.tags),
+            priority=instruction.priority,
+            place=place,
+            written_id=instruction.id,
+            fields=fields,
+            is_atomic=any(isinstance(kind, lp.AtomicUpdate) for kind in getattr(instruction, "atomicity", ())),
+        )
+        return as_own_origin(translated)
+
+    def _scope(self, instruction: lp.InstructionBase, loops: Sequence[str]) -> AccessScope:
+        """Return an instruction's domain and predicates. Those of outer loops come first, and guard the others."""
+        iterations, kernel = self.domains.of(frozenset(loops)), self.kernel
+
+        def depth(condition: Expr) -> int:
+            writers = (key for name in mentioned(condition) for key in kernel.writer_map().get(name, ()))
+            names = variables(condition).union(*(kernel.insn_inames(key) for key in writers))
+            return max((k for k, loop in enumerate(loops) if loop in names), default=-1)
+
+        tests = [truth(self.expressions.value(test, None)) for test in sorted(instruction.predicates, key=str)]
+        scope = AccessScope(tuple(loops), iterations.region)
+        for condition in sorted((*iterations.bounds, *tests), key=depth):
+            scope = scope.where(condition, self.expressions.integers)
+        return scope
+
+    def _sides(self, instruction: lp.InstructionBase) -> tuple[Expr, Expr]:
+        expressions = self.expressions
+        if isinstance(instruction, lp.BarrierInstruction):
+            return Values(()), Marker(barrier_kind(instruction.synchronization_kind))
+        if isinstance(instruction, lp.NoOpInstruction):
+            return Values(()), Marker(Kind.NOP)
+        if not isinstance(instruction, (lp.MultiAssignmentBase, lp.CInstruction)):
+            raise KernelgenError(f"from_loopy cannot carry a {type(instruction).__name__}")
+        assignees = [expressions.value(assignee, INT) for assignee in instruction.assignees]
+        targets = tuple(assignee.expr for assignee in assignees)
+        if isinstance(instruction, lp.CInstruction):
+            operands = {name: expressions.index(value) for name, value in instruction.iname_exprs}
+            operands |= {name: p.Variable(name) for name in sorted(instruction.read_variables)}
+            return self._c_code(instruction.code, operands, targets, instruction.within_inames)
+        call = instruction.expression
+        function = expressions.functions.callee(call) if isinstance(call, p.Call) else None
+        if isinstance(function, lp.CallableKernel):
+            actuals = tuple(operand.expr for operand in expressions.functions.operands(call))
+            return Values(targets), Invocation(function.subkernel.name, actuals)
+        has_arrays = function and any(
+            isinstance(each, lp.symbolic.SubArrayRef) for each in (*call.parameters, *instruction.assignees)
+        )
+        if len(assignees) == 1 and not (has_arrays or isinstance(function, MakeTupleCallable)):
+            return targets[0], expressions.value(call, assignees[0].dtype).expr
+        if (results := self._results(call, function)) is not None:
+            return Values(targets), Results(results, len(results))
+        return self._c_call(call, targets)
+
+    def _results(self, call: p.Call, function: lp.InKernelCallable) -> tuple[Expr, ...] | None:
+        """Return the results of one of loopy's own functions that have several, or None for another function."""
+        if not isinstance(function, (MakeTupleCallable, ArgExtOpCallable, SegmentOpCallable)):
+            return None
+        operands = tuple(operand.expr for operand in self.expressions.functions.operands(call))
+        if isinstance(function, MakeTupleCallable):
+            return operands
+        (old, old_label, new, new_label), operation = operands, function.name.reduction_op
+        if isinstance(function, ArgExtOpCallable):
+            is_better = p.Comparison(new, operation.update_comparison, old)
+            return p.If(is_better, new, old), p.If(is_better, new_label, old_label)
+        combined = OPERATORS[operation.which]((old, new))
+        return p.If(p.Comparison(new_label, "!=", 0), new, combined), p.BitwiseOr((old_label, new_label))
+
+    def _c_call(self, call: p.Call, targets: Sequence[Expr]) -> tuple[Expr, Expr]:
+        """Return as C text the call of a function that returns its first result, and takes pointers to the others."""
+        functions = self.expressions.functions
+        operands = {f"loopy_operand_{k}": value.expr for k, value in enumerate(functions.operands(call))}
+        if any(isinstance(each, SubArray) for each in (*operands.values(), *targets)):
+            raise KernelgenError(
+                f"from_loopy cannot carry the sub-arrays that the C function {call.function.name!r} takes"
+            )
+        first, *others = [*map(self._c_spelling, targets)] or [""]
+        arguments = ", ".join((*operands, *(f"&{other}" for other in others)))
+        text = f"{first}{' = ' * bool(first)}{functions.c_name(call)}({arguments});"
+        assignee, code = self._c_code(text, operands, targets, ())
+        return assignee, replace(code, is_straight=True)
+
+    def _c_spelling(self, target: Expr) -> str:
+        if not (isinstance(target, p.Variable) and isinstance(self.arrays[target.name], Temporary)):
+            raise KernelgenError("from_loopy carries a C function with several results only into scalar temporaries")
+        return target.name
+
+    def _c_code(
+        self, text: str, operands: Mapping[str, Expr], targets: Sequence[Expr], loops: Collection[str]
+    ) -> tuple[Expr, Code]:
+        ranks = {name: len(array.shape) for name, array in self.arrays.items() if array.shape is not None}
+        known = {*self.kernel.arg_dict, *self.arrays, *loops}
+        return with_operands(Code(text, tuple(operands), tuple(operands.values())), targets, ranks, known)

@@ -1,0 +1,116 @@
+"""loopy's arguments and temporaries as kernelgen's."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import replace
+
+import loopy as lp
+import numpy as np
+from loopy.kernel.array import ArrayBase, FixedStrideArrayDimTag, SeparateArrayArrayDimTag, VectorArrayDimTag
+from loopy.symbolic import get_dependencies
+
+from kernelgen.errors import KernelgenError
+from kernelgen.frontend.dsl.declarations import GlobalArg, TemporaryVariable, ValueArg
+from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, auto, dense_strides
+from kernelgen.ir.numtype import INDEX
+
+
+def dtype_of(variable: lp.KernelArgument | lp.TemporaryVariable) -> np.dtype | None:
+    dtype: np.dtype | None = None if variable.dtype in (None, lp.auto) else variable.dtype.numpy_dtype
+    return dtype
+
+
+def _shape(array: ArrayBase) -> object:
+    return auto if array.shape is lp.auto else array.shape
+
+
+def _strides(array: ArrayBase) -> tuple[object, ...] | None:
+    """Return an array's strides, if each axis has one that is declared."""
+    strides = tuple(tag.stride if isinstance(tag, FixedStrideArrayDimTag) else lp.auto for tag in array.dim_tags or ())
+    return strides if strides and not any(stride is lp.auto for stride in strides) else None
+
+
+def _axis_tags(array: ArrayBase) -> list[str] | None:
+    """Return the tags that give an array's order of axes, or None for C order."""
+    tags = array.dim_tags or ()
+    special = {SeparateArrayArrayDimTag: "sep", VectorArrayDimTag: "vec"}
+    levels = [tag.layout_nesting_level for tag in tags if type(tag) not in special]
+    if None in levels:
+        # Explicit strides have no levels. The axis with stride 1 tells Fortran's order from C's.
+        strides = _strides(array) or ()
+        is_fortran = len(strides) > 1 and strides[0] == 1 and strides[-1] != 1
+        return [special.get(type(tag), "f" if is_fortran else "c") for tag in tags]
+    return [special.get(type(tag)) or f"N{sorted(levels).index(tag.layout_nesting_level)}" for tag in tags] or None
+
+
+def _with_strides(converted: ArrayVariable, array: ArrayBase) -> ArrayVariable:
+    """Add the declared strides, unless they are the dense ones."""
+    if not (strides := _strides(array)):
+        return converted
+    strided = converted.copy(strides=strides)
+    extents = tuple(extent for extent in converted.shape or () if extent is not None)
+    order = converted.axis_order(len(strides))
+    is_dense = strides == (1,) or (len(extents) == len(order) and strided.strides == dense_strides(extents, order))
+    return converted if is_dense else strided
+
+
+def layout_names(kernel: lp.LoopKernel) -> set[str]:
+    """Return the names in the shapes, strides and offsets of a kernel's arrays."""
+    names = set[str]()
+    for array in (*kernel.args, *kernel.temporary_variables.values()):
+        if isinstance(array, ArrayBase):
+            shape = array.shape if isinstance(array.shape, tuple) else ()
+            sizes = (*shape, *(_strides(array) or ()), array.offset)
+            names.update(*(get_dependencies(size) for size in sizes if size is not None and size is not lp.auto))
+    return names
+
+
+def argument(arg: lp.KernelArgument, parameters: Container[str]) -> ArrayArgument | Scalar:
+    if isinstance(arg, lp.ValueArg):
+        scalar: ArrayArgument | Scalar = ValueArg(arg.name, dtype_of(arg))
+        return (
+            replace(scalar, type=replace(INDEX, dtype=(scalar.type or INDEX).dtype))
+            if arg.name in parameters
+            else scalar
+        )
+    if not isinstance(arg, (lp.ArrayArg, lp.ConstantArg)):
+        raise KernelgenError(f"from_loopy cannot carry the {type(arg).__name__} {arg.name!r}. Use a GlobalArg.")
+    array = GlobalArg(
+        arg.name,
+        dtype_of(arg),
+        _shape(arg),
+        _axis_tags(arg),
+        0 if arg.offset is lp.auto else arg.offset or 0,
+        order="C",
+        dim_names=arg.dim_names,
+        is_input=arg.is_input,
+        is_output=arg.is_output,
+    )
+    # An axis without an extent may be longer than its accesses need.
+    array = replace(array, slack=(None,)) if isinstance(arg.shape, tuple) and None in arg.shape else array
+    strided = _with_strides(array, arg)
+    assert isinstance(strided, ArrayArgument)
+    return strided
+
+
+def temporary(variable: lp.TemporaryVariable) -> Temporary:
+    """Convert a temporary. Its address space is left to code generation; `lock_step` keeps what that means."""
+    if variable.offset:
+        raise KernelgenError(f"from_loopy cannot carry the offset of the temporary {variable.name!r}")
+    if variable.initializer is not None:
+        table: Temporary = TemporaryVariable(
+            variable.name, initializer=np.asarray(variable.initializer, dtype_of(variable))
+        )
+        return table
+    converted = TemporaryVariable(
+        variable.name,
+        dtype_of(variable),
+        _shape(variable) if variable.shape is not None else auto,
+        dim_tags=_axis_tags(variable),
+        dim_names=variable.dim_names,
+        base_storage=variable.base_storage,
+    )
+    strided = _with_strides(converted, variable)
+    assert isinstance(strided, Temporary)
+    return strided
