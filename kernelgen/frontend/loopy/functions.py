@@ -18,7 +18,7 @@ from kernelgen.frontend.loopy.arithmetic import DOUBLE, FLOAT, INT, Value, liter
 from kernelgen.ir.expr import Expr, Invocation, Vector
 from kernelgen.ir.foreign import ScalarCallable
 from kernelgen.ir.functions import FUNCTIONS
-from kernelgen.ir.numtype import VECTOR_DTYPES, NumType
+from kernelgen.ir.numtype import VECTOR_DTYPES, NumpyType, NumType
 
 Table = TypeVar("Table")
 _MATH_CONSTANTS = {
@@ -83,7 +83,10 @@ class Functions:
 
     def operands(self, call: p.Call) -> list[Value]:
         function = self.callee(call)
-        return [self.converted(operand, dtype_at(function, k)) for k, operand in enumerate(call.parameters)]
+        return [
+            self.converted(operand, None if isinstance(operand, lp.symbolic.SubArrayRef) else dtype_at(function, k))
+            for k, operand in enumerate(call.parameters)
+        ]
 
     def call(self, call: p.Call) -> Value:
         """Translate a call that gives one value."""
@@ -95,7 +98,7 @@ class Functions:
         if is_loopys_own(function) and (value := _built_in(name, operands, result)):
             return value
         c_name, key = self.c_name(call), str(call.function.name)
-        dtypes = {k: dtype_at(function, k) for k in range(-1, len(operands))}
+        dtypes = {k: NumpyType(d) for k in range(-1, len(operands)) if (d := dtype_at(function, k)) is not None}
         self.c_functions[key] = CFunction(key, dtypes, name_in_target=c_name)
         return Value.of(Invocation(key, tuple(operand.expr for operand in operands)), result)
 
@@ -128,7 +131,7 @@ class Functions:
             if found := mangler(self.kernel, name):
                 dtype, macro = lp.to_loopy_type(found[0]).numpy_dtype, f"loopy_symbol_{name}"
                 self._macros[f"zz_{macro}"] = f"#define {macro}() ({found[1]})"
-                self.c_functions[macro] = CFunction(macro, {-1: dtype}, name_in_target=macro)
+                self.c_functions[macro] = CFunction(macro, {-1: NumpyType(dtype)}, name_in_target=macro)
                 return Value.of(Invocation(macro, ()), dtype)
         if name not in _CONSTANTS:
             raise KernelgenError(f"from_loopy does not know the name {name!r}, which is no variable and no loop")

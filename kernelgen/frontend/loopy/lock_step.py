@@ -17,6 +17,7 @@ from kernelgen.analysis.accesses import Ref, refs_by_variable, refs_of
 from kernelgen.analysis.conflicts import carried_conflicts, distinct, is_pinned
 from kernelgen.analysis.graphs import conflict_edges
 from kernelgen.analysis.tree import LoopNode, Node, build_tree, flatten, instructions_in, map_instructions
+from kernelgen.frontend.loopy.idle_copies import without_idle_copies
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import Expr, MarkerKind, access, data_in, mentioned, rewrite_accesses
 from kernelgen.ir.instruction import Independence, Instruction
@@ -258,7 +259,7 @@ def in_lock_step(kernel: KernelIR, tags: Mapping[str, Tag], spaces: Mapping[str,
     ]
     edges = [(source, each.id) for each in sequential for source in sorted(each.depends_on)]
     tree = lanes.wrapped(build_tree(sequential, edges, list(conflict_edges(sequential))), ())
-    written = kernel.with_instructions(without_markers(tree))
+    written = without_idle_copies(kernel.with_instructions(without_markers(tree)))
     if not any(lanes.facts.values()):
         return written
     return written.with_meaning().with_instructions(

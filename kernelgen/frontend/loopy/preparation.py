@@ -59,9 +59,15 @@ def _with_involved_reductions(kernel: lp.LoopKernel) -> set[str]:
     return ids
 
 
+def untyped_arguments(kernel: lp.LoopKernel) -> list[str]:
+    """Return the arguments whose dtypes a call gives. Sizes are not among them: they have the index dtype."""
+    sizes = kernel.all_params()
+    return [arg.name for arg in kernel.args if arg.dtype is None and arg.name not in sizes]
+
+
 def _with_dtypes(program: lp.TranslationUnit, entrypoint: str, dtypes: Mapping[str, np.dtype]) -> lp.TranslationUnit:
     kernel = program[entrypoint]
-    missing = {arg.name: dtypes[arg.name] for arg in kernel.args if arg.dtype is None and arg.name in dtypes}
+    missing = {name: dtypes[name] for name in untyped_arguments(kernel) if name in dtypes}
     return program.with_kernel(lp.add_dtypes(kernel, missing)) if missing else program
 
 
@@ -76,7 +82,8 @@ def _with_parallel_callees_inlined(program: lp.TranslationUnit) -> lp.Translatio
 
 def _prepared(program: lp.TranslationUnit) -> lp.TranslationUnit:
     program = lp.expand_subst(resolve_callables(program))
-    if all(arg.dtype is not None or not arg.is_input for name in program.entrypoints for arg in program[name].args):
+    entries = (program[name] for name in program.entrypoints)
+    if not any(kernel.arg_dict[name].is_input for kernel in entries for name in untyped_arguments(kernel)):
         program = lp.infer_unknown_types(program, expect_completion=False)
     program = _with_parallel_callees_inlined(program)
     if ids := set().union(*map(_with_involved_reductions, kernels_of(program))):

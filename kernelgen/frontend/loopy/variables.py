@@ -9,11 +9,14 @@ import loopy as lp
 import numpy as np
 from loopy.kernel.array import ArrayBase, FixedStrideArrayDimTag, SeparateArrayArrayDimTag, VectorArrayDimTag
 from loopy.symbolic import get_dependencies
+from pymbolic import evaluate
 
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.dsl.declarations import GlobalArg, TemporaryVariable, ValueArg
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, auto, dense_strides
 from kernelgen.ir.numtype import INDEX
+
+_LARGE_SIZE = 2**20
 
 
 def dtype_of(variable: lp.KernelArgument | lp.TemporaryVariable) -> np.dtype | None:
@@ -31,17 +34,23 @@ def _strides(array: ArrayBase) -> tuple[object, ...] | None:
     return strides if strides and not any(stride is lp.auto for stride in strides) else None
 
 
+def _magnitude(size: object) -> int:
+    """Evaluate a stride or an extent for large sizes."""
+    return int(evaluate(size, dict.fromkeys(get_dependencies(size), _LARGE_SIZE)))
+
+
 def _axis_tags(array: ArrayBase) -> list[str] | None:
     """Return the tags that give an array's order of axes, or None for C order."""
     tags = array.dim_tags or ()
     special = {SeparateArrayArrayDimTag: "sep", VectorArrayDimTag: "vec"}
-    levels = [tag.layout_nesting_level for tag in tags if type(tag) not in special]
-    if None in levels:
-        # Explicit strides have no levels. The axis with stride 1 tells Fortran's order from C's.
-        strides = _strides(array) or ()
-        is_fortran = len(strides) > 1 and strides[0] == 1 and strides[-1] != 1
-        return [special.get(type(tag), "f" if is_fortran else "c") for tag in tags]
-    return [special.get(type(tag)) or f"N{sorted(levels).index(tag.layout_nesting_level)}" for tag in tags] or None
+    plain = [axis for axis, tag in enumerate(tags) if type(tag) not in special]
+    if any(getattr(tags[axis], "stride", lp.auto) is lp.auto for axis in plain):
+        fastest_first = sorted(plain, key=lambda axis: (tags[axis].layout_nesting_level or 0, -axis))
+    else:
+        # Transforms leave the levels stale, so the strides decide. An axis of one element ties with the next.
+        is_long = [not isinstance(array.shape, tuple) or array.shape[axis] != 1 for axis in range(len(tags))]
+        fastest_first = sorted(plain, key=lambda axis: (_magnitude(tags[axis].stride), is_long[axis], -axis))
+    return [special.get(type(tag)) or f"N{fastest_first.index(axis)}" for axis, tag in enumerate(tags)] or None
 
 
 def _with_strides(converted: ArrayVariable, array: ArrayBase) -> ArrayVariable:
