@@ -237,9 +237,9 @@ def test_a_short_row_is_left_to_the_c_compiler():
             for j in range(n):
                 total[j] += a[i * n + j]
 
-    calls = [(50_000, n, fractions(50_000 * n), np.zeros(n)) for n in (12, 9, 12)]
+    calls = [(50_000, n, fractions(50_000 * n), np.zeros(n)) for n in (11, 9, 11)]
     compiled = assert_as_cpython(column_sums, calls[0], calls[1])
-    assert "assumes n == 12" in compiled.explain(*calls[2])
+    assert "assumes n == 11" in compiled.explain(*calls[2])
     assert "short row" in {decision.rule for decision in compiled.kernel(*calls[2]).decisions}
 
 

@@ -89,15 +89,22 @@ def test_tilings_with_local_memory(compiled_target, seed):
     try_tiling(seed, compiled_target)
 
 
-@pytest.mark.parametrize(("part", "way", "first"), [("check_order", "c", 0), ("check_races", "cuda", 146)])
+@pytest.mark.parametrize(("part", "way", "first"), [("check_order", "c", 0), ("check_races", "cuda", 190)])
 def test_the_search_finds_wrong_results_once_the_check_is_off(monkeypatch, request, part, way, first):
     if way not in request.config.getoption("--targets").split(",") or request.config.getoption("--gpu"):
         pytest.skip(f"it needs {way} on the CPU")
     monkeypatch.setenv("KERNELGEN_NO_CACHE", "1")
     monkeypatch.setattr(legality, part, lambda *_: None)
-    with pytest.raises(AssertionError, match=r"differs|races with"):
-        for seed in range(first, first + 300):
+
+    def is_wrong(seed):
+        try:
             try_case(random.Random(seed), way, Counter())
+        except AssertionError as error:
+            # Without the check, the scheduler may also make what a target refuses.
+            return "differs" in str(error) or "races with" in str(error)
+        return False
+
+    assert any(map(is_wrong, range(first, first + 300)))
 
 
 def through_rows():

@@ -13,10 +13,14 @@ from kernelgen.errors import KernelgenError, unknown
 from kernelgen.frontend.loopy.conversion import converted
 
 
-def _kernel(program: lp.TranslationUnit, entrypoint: str, keeps_tags: bool, dtypes: Mapping[str, np.dtype]) -> Kernel:
+def converted_kernel(
+    program: lp.TranslationUnit, entrypoint: str, keeps_tags: bool, dtypes: Mapping[str, np.dtype]
+) -> Kernel:
     ir = converted(program, entrypoint, keeps_tags, dtypes)
     is_typed = all(arg.type or not arg.is_input for arg in ir.args)
-    return Kernel(ir, convert_again=None if is_typed else functools.partial(_kernel, program, entrypoint, keeps_tags))
+    return Kernel(
+        ir, convert_again=None if is_typed else functools.partial(converted_kernel, program, entrypoint, keeps_tags)
+    )
 
 
 def from_loopy(t_unit: object, *, tags: bool = True, entrypoint: str | None = None) -> Kernel:
@@ -35,4 +39,4 @@ def from_loopy(t_unit: object, *, tags: bool = True, entrypoint: str | None = No
     name = candidates[0] if entrypoint is None else entrypoint
     if name not in kernels:
         raise KernelgenError(unknown("kernel", name, kernels))
-    return _kernel(program.with_entrypoints(program.entrypoints | {name}), name, bool(tags), {})
+    return converted_kernel(program.with_entrypoints(program.entrypoints | {name}), name, bool(tags), {})

@@ -12,7 +12,7 @@ from pyopencl.array import Array
 from kernelgen.api.executor import Executor, Outputs, dtypes_of
 from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import set_options
-from kernelgen.compat.real_loopy.conversion import from_loopy
+from kernelgen.compat.real_loopy.conversion import converted_kernel
 from kernelgen.compat.real_loopy.host_calls import HostCall
 from kernelgen.compat.real_loopy.scheduling import Versions
 from kernelgen.errors import KernelgenError
@@ -50,13 +50,13 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         dtypes = dtypes_of(values, self._untyped)
         key = target, *sorted(dtypes.items())
         if key not in self._runners:
-            program = (
-                self.t_unit.with_kernel(lp.add_dtypes(self.t_unit[self.entrypoint], dtypes)) if dtypes else self.t_unit
-            )
-            kernel = from_loopy(program, tags=target == "opencl", entrypoint=self.entrypoint)
-            kernel = set_options(kernel, **self._options) if self._options else kernel
-            self._runners[key] = Executor(kernel) if target == "opencl" else Versions(kernel, target)
+            self._runners[key] = self._new_runner(target, dtypes)
         return self._runners[key]
+
+    def _new_runner(self, target: str, dtypes: Mapping[str, np.dtype]) -> Executor | Versions:
+        kernel = converted_kernel(self.t_unit, self.entrypoint, target == "opencl", dtypes)
+        kernel = set_options(kernel, **self._options) if self._options else kernel
+        return Executor(kernel) if target == "opencl" else Versions(kernel, target)
 
     def __call__(
         self,

@@ -114,7 +114,7 @@ def chain(
 ) -> Value:
     """Combine operands from left to right, in one flat node for as long as the type stays."""
     total, *others = operands
-    children = [total.expr]
+    children = list(total.expr.children) if isinstance(total.expr, node) else [total.expr]
     is_negated = node is p.Product and bool(others) and _is_minus_one(total)
     for position, operand in enumerate(others):
         left, right, result = balanced(total, operand)
@@ -130,8 +130,14 @@ def chain(
     return Value(Negative(total.expr), total.dtype, total.type) if is_negated else total
 
 
+def _is_test(expr: Expr) -> bool:
+    return isinstance(expr, p.Call) and expr.function.name in ("isnan", "isinf", "isfinite")
+
+
 def truth(value: Value) -> Expr:
     """Return the condition that a value is not zero."""
+    if isinstance(value.expr, TypeCast) and _is_test(value.expr.child):
+        return value.expr.child
     is_condition = isinstance(value.expr, (p.Comparison, p.LogicalAnd, p.LogicalOr, p.LogicalNot))
     return value.expr if is_condition or (value.type and value.type.kind == "b") else p.Comparison(value.expr, "!=", 0)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 from loopy.kernel.data import ConcurrentTag
 from loopy.library import reduction
 from loopy.preprocess import find_temporary_address_space
@@ -24,6 +25,7 @@ REDUCTIONS: Mapping[type, str] = {
     reduction.AnyReductionOperation: "any",
     reduction.AllReductionOperation: "all",
 }
+_MOST_IN_CONDITIONS = 4
 
 
 def kernels_of(program: lp.TranslationUnit) -> Iterator[lp.LoopKernel]:
@@ -40,6 +42,14 @@ class _ReductionFinder(WalkMapper):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.found: list[Reduction] = []
+        self.in_conditions = 0
+
+    def map_if(self, expr: p.If) -> None:
+        before = len(self.found)
+        self.rec(expr.condition)
+        self.in_conditions += len(self.found) - before
+        self.rec(expr.then)
+        self.rec(expr.else_)
 
     def map_reduction(self, expr: Reduction) -> None:
         self.found.append(expr)
@@ -47,14 +57,18 @@ class _ReductionFinder(WalkMapper):  # type: ignore[misc]
 
 
 def _with_involved_reductions(kernel: lp.LoopKernel) -> set[str]:
-    """Return the instructions with a reduction that has an unusual operation, or shares or parallelises its loops."""
+    """Return the instructions with a reduction that has an unusual operation, or shares or parallelises its loops.
+
+    Those with many reductions in conditions are among them, since the check would prove each for all that it guards.
+    """
     taken = concurrent_loops(kernel).union(*(instruction.within_inames for instruction in kernel.instructions))
     ids = set()
     for instruction in kernel.instructions:
         if isinstance(instruction, lp.MultiAssignmentBase) and instruction.reduction_inames():
             finder = _ReductionFinder()
             finder(instruction.expression)
-            if any(type(node.operation) not in REDUCTIONS or taken.intersection(node.inames) for node in finder.found):
+            unusual = (type(node.operation) not in REDUCTIONS or taken & set(node.inames) for node in finder.found)
+            if any(unusual) or finder.in_conditions > _MOST_IN_CONDITIONS:
                 ids.add(instruction.id)
     return ids
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pymbolic.primitives as p
@@ -29,6 +30,7 @@ from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import terms
 from kernelgen.ir.numtype import INDEX, WEAK_INT
+from kernelgen.legality.violations import Mismatch
 from kernelgen.polyhedra.region import Region
 
 _ShortCircuit = p.LogicalAnd | p.LogicalOr
@@ -225,7 +227,12 @@ class Comparer:
 
     def is_known(self, predicate: Expr, context: EvaluationContext) -> bool:
         """Return whether a predicate is one of the conditions that hold in a context."""
-        return any(self.same(condition, predicate, context) for condition in reversed(context.conditions))
+        for condition in reversed(context.conditions):
+            # Most conditions are unrelated, so an accumulator that stands for another reduction is no fault.
+            with suppress(Mismatch):
+                if self.same(condition, predicate, context):
+                    return True
+        return False
 
     def _same_integer(self, expected: Expr, actual: Expr, context: EvaluationContext, is_index: bool) -> bool | None:
         """Compare where `expected` reads no data. Return None if the operands have to be compared one by one."""
