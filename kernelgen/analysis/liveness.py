@@ -63,6 +63,11 @@ def _without_flags(region: Region) -> Region:
     return region.without([name for name in region.names if name.startswith("?")])
 
 
+def _differ_in_a_constant(one: Ref, other: Ref) -> bool:
+    pairs = zip(one.index, other.index, strict=True)
+    return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+
+
 class Liveness:
     """Answers questions about the references to one temporary, under one order of the instructions.
 
@@ -75,22 +80,21 @@ class Liveness:
         self.refs = sorted(refs, key=self._rank)
         # The number of the flag that stands for each condition on data.
         self._flags: dict[Expr, int] = {}
+        self._is_covered_textually = functools.cache(self._find_if_covered_textually)
 
     def _rank(self, ref: Ref) -> tuple[int, bool]:
         """Return a reference's place in the order. An instruction reads before it writes."""
         return self.order.rank[ref.instruction.id], ref.is_write
 
     def _plainly_covers(self, write: Ref, read: Ref, depth: int) -> bool:
-        """Return whether a certain write with the same index precedes a read in each of its iterations.
+        """Return whether a write with the same index precedes a read in each of its iterations, if it happens.
 
         This is a shortcut, which saves computing `_covered_by`.
         """
-        shared = self.order.shared(write.instruction.id, read.instruction.id)
         return (
             write.index == read.index
-            and write.is_certain
             and self._rank(write) < self._rank(read)
-            and depth <= len(shared) == len(write.scope.loops)
+            and depth <= len(self.order.shared(write.instruction.id, read.instruction.id)) == len(write.scope.loops)
             and read.scope.domain <= write.scope.domain
         )
 
@@ -117,6 +121,8 @@ class Liveness:
             for write in writes:
                 covered = self._covered_by(write, read, 0)
                 cells -= covered.without(covered.names - self.kernel.integers) if is_unknown else covered
+                if cells.is_empty:
+                    break
             if not cells.is_empty:
                 found.append(UnwrittenRead(read, cells))
         return found
@@ -133,6 +139,12 @@ class Liveness:
         restricted = (UnwrittenRead(read.ref, read.cells & self._nonempty_sizes) for read in self.unwritten)
         return [read for read in restricted if not read.cells.is_empty]
 
+    @functools.cached_property
+    def _tests(self) -> dict[Ref, set[Expr]]:
+        """Return the conditions of each reference, with all their parts."""
+        parts = functools.cache(lambda conditions: {node for whole in conditions for node in walk(whole)})
+        return {ref: parts(ref.scope.conditions) for ref in self.refs}
+
     def _condition_region(self, condition: Expr, refs: Sequence[Ref], depth: int) -> Region | None:
         """Return where a condition holds, with a flag `?k` for each part that isl cannot describe.
 
@@ -146,7 +158,7 @@ class Liveness:
             if isinstance(condition, p.LogicalNot):
                 return Region.everything() - known[0]
             return Region.intersection(known) if isinstance(condition, p.LogicalAnd) else Region.union(known)
-        users = [ref.instruction.id for ref in refs if any(condition in walk(whole) for whole in ref.scope.conditions)]
+        users = [ref.instruction.id for ref in refs if condition in self._tests[ref]]
         if not self._is_invariant(condition, users, depth):
             return None
         number = self._flags.setdefault(condition, len(self._flags))
@@ -175,20 +187,19 @@ class Liveness:
         `refs` must be in the order of `_rank`.
         """
         earlier: list[Ref] = []
-        certain: list[Ref] = []
         for position, current in enumerate(refs):
             if current.is_write:
                 if not current.is_indirect:
                     earlier.append(current)
-                if current.is_certain:
-                    certain.append(current)
                 continue
             read = current
-            if any(self._plainly_covers(write, read, depth) for write in reversed(certain)):
+            plain = (write for write in reversed(earlier) if self._plainly_covers(write, read, depth))
+            if any(write.is_certain or self._is_covered_textually(write, read) for write in plain):
                 continue
             # A write further down comes first only by way of a loop further in.
             later = refs[position:] if len(self.order.path[read.instruction.id]) > depth else ()
             writes = [*earlier, *(ref for ref in later if ref.is_write and not ref.is_indirect)]
+            writes = [write for write in writes if not _differ_in_a_constant(write, read)]
             cells = read.cells & self._usable_sizes & self._inside_shape(read)
             if writes:
                 cells = self._left_uncovered(cells, read, writes, refs, depth)
@@ -208,6 +219,8 @@ class Liveness:
         for write in writes:
             if happens := self._condition_region(p.LogicalAnd(write.scope.conditions), refs, depth):
                 cells -= self._covered_by(write, read, depth) & happens
+                if cells.is_empty:
+                    break
         return cells
 
     @functools.cached_property
@@ -228,7 +241,7 @@ class Liveness:
             reads = [r for r in reads if not (r in split and by_stride.is_sure_to_be_written(split[r], assumed))]
         return reads
 
-    def _is_covered_textually(self, write: Ref, read: Ref) -> bool:
+    def _find_if_covered_textually(self, write: Ref, read: Ref) -> bool:
         """Return whether a read repeats the index and conditions of an earlier write.
 
         The write must be in the same iteration, and nothing between the two may change what those mention.

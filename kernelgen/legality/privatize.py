@@ -6,7 +6,8 @@ merely reuse a temporary are free to move. `codegen.placement.storage` folds the
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
@@ -16,7 +17,7 @@ from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, access, rewrite_accesses
 from kernelgen.ir.instruction import Instruction, Role
-from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.kernel import KernelIR, remembered
 from kernelgen.legality.violations import Violation, describe_pair
 
 # A scratch array with more references is not analysed for further axes, which would take too long.
@@ -44,6 +45,15 @@ def _scratch_axes(written: KernelIR, order: Order, temporary: Temporary, refs: S
         return ()
     liveness = Liveness(written, order, refs)
     return () if liveness.open_reads else needed_axes(liveness.webs(may_split=False)[0], written)
+
+
+@remembered(8)
+def _web_finder(written: KernelIR) -> Callable[[str, bool], list[Web]]:
+    """Return a cached function for the webs of a temporary. They stay the same through all steps of a schedule."""
+    order = Order(tree_as_listed(written.instructions))
+    return functools.cache(
+        lambda name, may_split: Liveness(written, order, refs_by_variable(written)[name]).webs(may_split)
+    )
 
 
 def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
@@ -74,7 +84,7 @@ def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
                 temporaries.append(replace(temporary, instance_axes=temporary.instance_axes + len(loops)))
                 instances[name, None] = name, loops
             continue
-        webs = Liveness(written, order, refs).webs(may_split=name not in copies_using)
+        webs = _web_finder(written)(name, name not in copies_using)
         for number, web in enumerate(webs):
             shared = tuple(loop for loop in web.private if all(loop in i.origin for i in copies_using.get(name, ())))
             loops = needed_axes(replace(web, private=shared), written)

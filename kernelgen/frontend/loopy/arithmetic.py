@@ -109,11 +109,19 @@ def _is_minus_one(value: Value) -> bool:
     return expr == -1 or expr == Literal("-1.0")
 
 
+def is_idle_factor(factor: Value, other: Value) -> bool:
+    """Return whether a factor or divisor is 1.0, and leaves the other operand's type alone. SymPy's code has many."""
+    has_type = other.dtype in (DOUBLE, np.complex128) and other.type is not None and not other.type.weak
+    return has_type and factor.expr == Literal("1.0")
+
+
 def chain(
     node: type[p.Sum | p.Product | p.BitwiseAnd | p.BitwiseOr | p.BitwiseXor], operands: Sequence[Value]
 ) -> Value:
     """Combine operands from left to right, in one flat node for as long as the type stays."""
     total, *others = operands
+    if node is p.Product and others and is_idle_factor(total, others[0]):
+        return chain(node, others)
     children = list(total.expr.children) if isinstance(total.expr, node) else [total.expr]
     is_negated = node is p.Product and bool(others) and _is_minus_one(total)
     for position, operand in enumerate(others):

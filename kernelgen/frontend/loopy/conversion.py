@@ -139,7 +139,9 @@ def _kernel(kernel: lp.LoopKernel, program: lp.TranslationUnit, keeps_tags: bool
         declared = ((name, each.address_space) for name, each in kernel.temporary_variables.items())
         spaces = {name: AddressSpace(int(space)) for name, space in declared if space is not lp.auto}
         private = dict.fromkeys(result.temporary_variables, AddressSpace.PRIVATE)
-        result = lock_step.in_lock_step(result, parallel, {n: spaces.get(n, s) for n, s in private.items()})
+        result = lock_step.in_lock_step(
+            result, parallel, {n: spaces.get(n, s) for n, s in private.items()}, not keeps_tags
+        )
     elif any(not each.marker for each in result.instructions):
         result = result.with_instructions(lock_step.without_markers(tree_as_listed(result.instructions)))
 

@@ -185,7 +185,8 @@ class Expressions:
             if real is None or real.kind == "i":
                 return binary(arithmetic.truncating_quotient, numerator, denominator)
             numerator, denominator = cast(numerator, real), cast(denominator, real)
-        return binary(p.Quotient, numerator, denominator)
+        is_idle = arithmetic.is_idle_factor(denominator, numerator)
+        return numerator if is_idle else binary(p.Quotient, numerator, denominator)
 
     def _power(self, expr: p.Power, context: np.dtype | None) -> Value:
         if not isinstance(expr.exponent, p.ExpressionNode) and expr.exponent in (0, 1, 2):

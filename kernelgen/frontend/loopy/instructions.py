@@ -129,7 +129,8 @@ class Instructions:
         expressions = self.expressions
         if isinstance(instruction, lp.BarrierInstruction):
             return Values(()), Marker(barrier_kind(instruction.synchronization_kind))
-        if isinstance(instruction, lp.NoOpInstruction):
+        is_blank = isinstance(instruction, lp.CInstruction) and not instruction.code.strip()
+        if is_blank or isinstance(instruction, lp.NoOpInstruction):
             return Values(()), Marker(Kind.NOP)
         if not isinstance(instruction, (lp.MultiAssignmentBase, lp.CInstruction)):
             raise KernelgenError(f"from_loopy cannot carry a {type(instruction).__name__}")

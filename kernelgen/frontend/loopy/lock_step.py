@@ -18,6 +18,7 @@ from kernelgen.analysis.conflicts import carried_conflicts, distinct, is_pinned
 from kernelgen.analysis.graphs import conflict_edges
 from kernelgen.analysis.tree import LoopNode, Node, build_tree, flatten, instructions_in, map_instructions
 from kernelgen.frontend.loopy.idle_copies import without_idle_copies
+from kernelgen.frontend.loopy.strips import with_strips_joined
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import Expr, MarkerKind, access, data_in, mentioned, rewrite_accesses
 from kernelgen.ir.instruction import Independence, Instruction
@@ -89,10 +90,11 @@ class _LockStep:
             }
         return ids
 
-    def hoist_uniform_instructions(self, loop: str) -> None:
+    def hoist_uniform_instructions(self, loop: str, hoists_all: bool) -> None:
         """Take out of a parallel loop what all its iterations compute alike, where that is needed.
 
         It is needed for the bounds of loops in which lanes communicate, and for a value that all lanes store.
+        `hoists_all` also takes out the assignments that stand in no other loop, and would keep two strips apart.
         """
         inside = [each for each in self.kernel.instructions if loop in each.loops and not each.marker]
         is_shared = {name: not self.is_private(name, loop) for each in inside for name in each.targets}
@@ -103,6 +105,7 @@ class _LockStep:
         needed = (
             mentioned(*data_in(*(test for each in inside for test in each.predicates))) if has_local_memory else set()
         )
+        needed |= {each.target for each in inside if hoists_all and each.loops == (loop,) and each.target}
         if not (stores or needed):
             return
         varying = self._varying(loop)
@@ -243,14 +246,16 @@ def without_markers(tree: Sequence[Node]) -> list[Instruction]:
     return flatten(map_instructions(tree, edit))
 
 
-def in_lock_step(kernel: KernelIR, tags: Mapping[str, Tag], spaces: Mapping[str, AddressSpace]) -> KernelIR:
+def in_lock_step(
+    kernel: KernelIR, tags: Mapping[str, Tag], spaces: Mapping[str, AddressSpace], joins_strips: bool
+) -> KernelIR:
     """Return a kernel whose written order gives what loopy's lanes and groups do. Its loops are not tagged yet.
 
     The kernel's instructions must be in an order that respects their dependencies.
     """
     lanes = _LockStep(kernel, tags, spaces)
     for loop in sorted(tags):
-        lanes.hoist_uniform_instructions(loop)
+        lanes.hoist_uniform_instructions(loop, hoists_all=joins_strips)
     lanes.add_instance_axes()
     kernel = lanes.kernel
     sequential = [
@@ -260,8 +265,13 @@ def in_lock_step(kernel: KernelIR, tags: Mapping[str, Tag], spaces: Mapping[str,
     edges = [(source, each.id) for each in sequential for source in sorted(each.depends_on)]
     tree = lanes.wrapped(build_tree(sequential, edges, list(conflict_edges(sequential))), ())
     written = without_idle_copies(kernel.with_instructions(without_markers(tree)))
-    if not any(lanes.facts.values()):
-        return written
-    return written.with_meaning().with_instructions(
+    stated = written.with_instructions(
         replace(each, independence=tuple(lanes.facts[each.id])) for each in written.instructions
     )
+    if joins_strips:
+        stated = with_strips_joined(stated, tags)
+    if not any(lanes.facts.values()):
+        return stated
+    # Like `assume_independent`, a promise belongs to the schedule.
+    plain = stated.with_instructions(replace(each, independence=()) for each in stated.instructions)
+    return plain.with_meaning().with_instructions(stated.instructions)
