@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from kernelgen.autoschedule import loops, outer_loops, simd, sums, triangles, unproven
+from kernelgen.autoschedule import batches, loops, outer_loops, simd, sums, triangles, unproven
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in, strip_length
 from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.cpu_tiles import tile_contraction
@@ -78,12 +78,21 @@ class CpuScheduler:
         is_threaded |= not self.has_threads
         is_threaded = is_threaded or not (is_requested or CostModel(self.bench, ids, fixed).threads_may_pay())
         is_parallel = survey.graph.is_parallel(ids, loop, fixed)
+        if self.ambition >= Ambition.TILES and self.try_batch(ids, loop, fixed, is_threaded, is_parallel):
+            return
         if self.ambition >= Ambition.TILES and self.try_contractions(ids, loop, fixed, is_threaded, is_parallel):
             return
         if is_parallel:
             self.schedule_parallel(ids, loop, fixed, is_threaded)
         else:
             self.schedule_sequential(ids, loop, fixed, is_threaded)
+
+    def try_batch(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool, is_parallel: bool) -> bool:
+        if not batches.is_batch(self.bench, ids, loop, fixed):
+            return False
+        if is_parallel:
+            batches.schedule_batch(self.bench, ids, loop, fixed, may_thread=not is_threaded)
+        return is_parallel or (not is_threaded and batches.try_ordered_tail(self.bench, ids, loop, fixed))
 
     def try_contractions(self, ids: Ids, loop: str, fixed: Loops, is_threaded: bool, is_parallel: bool) -> bool:
         """Tile the contractions of a nest. Distribute or block the nest first, unless it is a single one."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import TypeVar
 
@@ -324,14 +324,24 @@ class KernelIR:
         return "\n".join((*lines, *map(str, self.subkernels.values())))
 
 
-def remembered(count: int) -> Callable[[Callable[[KernelIR], T]], Callable[[KernelIR], T]]:
-    """Cache a function's results for the latest `count` kernels.
+def remembered(
+    count: int, key: Callable[[KernelIR], Hashable] = id
+) -> Callable[[Callable[[KernelIR], T]], Callable[[KernelIR], T]]:
+    """Cache a function's results for the latest `count` kernels, or for their `key`s.
 
-    The cache goes by identity, because a result may hold a kernel's own instruction objects.
+    By default the cache goes by identity, because a result may hold a kernel's own instruction objects.
     """
 
     def decorate(function: Callable[[KernelIR], T]) -> Callable[[KernelIR], T]:
-        cached = functools.lru_cache(maxsize=count)(lambda _, kernel: function(kernel))
-        return functools.wraps(function)(lambda kernel: cached(id(kernel), kernel))
+        # The slot for a result. It keeps its kernel alive, and with that the kernel's identity.
+        slot_for: Callable[[Hashable], list[tuple[T, KernelIR]]] = functools.lru_cache(maxsize=count)(lambda _: [])
+
+        @functools.wraps(function)
+        def cached(kernel: KernelIR) -> T:
+            if not (slot := slot_for(key(kernel))):
+                slot.append((function(kernel), kernel))
+            return slot[0][0]
+
+        return cached
 
     return decorate

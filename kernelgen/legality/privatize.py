@@ -7,7 +7,7 @@ merely reuse a temporary are free to move. `codegen.placement.storage` folds the
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
@@ -47,13 +47,21 @@ def _scratch_axes(written: KernelIR, order: Order, temporary: Temporary, refs: S
     return () if liveness.open_reads else needed_axes(liveness.webs(may_split=False)[0], written)
 
 
-@remembered(8)
-def _web_finder(written: KernelIR) -> Callable[[str, bool], list[Web]]:
-    """Return a cached function for the webs of a temporary. They stay the same through all steps of a schedule."""
-    order = Order(tree_as_listed(written.instructions))
-    return functools.cache(
-        lambda name, may_split: Liveness(written, order, refs_by_variable(written)[name]).webs(may_split)
-    )
+class _WrittenTemporaries:
+    """The analyses of a written kernel's temporaries, which stay the same through all steps of a schedule."""
+
+    def __init__(self, written: KernelIR) -> None:
+        self.written, self.order = written, Order(tree_as_listed(written.instructions))
+        self.webs = functools.cache(self._webs)
+        self.needed_axes = functools.cache(lambda web: needed_axes(web, written))
+
+    def _webs(self, name: str, may_split: bool) -> list[Web]:
+        return Liveness(self.written, self.order, refs_by_variable(self.written)[name]).webs(may_split)
+
+
+@remembered(8, lambda written: (written.instructions, written.assumed, *written.arrays.values()))
+def _written_temporaries(written: KernelIR) -> _WrittenTemporaries:
+    return _WrittenTemporaries(written)
 
 
 def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
@@ -63,7 +71,8 @@ def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
     """
     written = kernel.written
     may_move = may_move or bool(kernel.iname_tags or kernel.priorities) or kernel.instructions != written.instructions
-    order = Order(tree_as_listed(written.instructions))
+    analyses = _written_temporaries(written)
+    written, order = analyses.written, analyses.order
     copies_using: dict[str, list[Instruction]] = {}
     for instruction in kernel.instructions:
         if instruction.role is not Role.WRITTEN:
@@ -84,10 +93,10 @@ def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
                 temporaries.append(replace(temporary, instance_axes=temporary.instance_axes + len(loops)))
                 instances[name, None] = name, loops
             continue
-        webs = _web_finder(written)(name, name not in copies_using)
+        webs = analyses.webs(name, name not in copies_using)
         for number, web in enumerate(webs):
             shared = tuple(loop for loop in web.private if all(loop in i.origin for i in copies_using.get(name, ())))
-            loops = needed_axes(replace(web, private=shared), written)
+            loops = analyses.needed_axes(replace(web, private=shared))
             renamed = replace(temporary, name=fresh(name), typed_like=name) if number else temporary
             temporaries.append(replace(renamed, instance_axes=renamed.instance_axes + len(loops), alias_of=name))
             users = [None] if name in copies_using else [ref.instruction.id for ref in web.refs]

@@ -26,7 +26,7 @@ def converted_kernel(
 def from_loopy(t_unit: object, *, tags: bool = True, entrypoint: str | None = None) -> Kernel:
     """Convert a loopy program, transformed or not, to a kernel with loopy's meaning.
 
-    With `tags=False` its parallel loops become sequential ones, for `auto_schedule`. `entrypoint` picks one of several
+    With `tags=False` its loops lose their tags, for `auto_schedule`. `entrypoint` picks one of several
     kernels. What cannot be carried over raises an error that names it.
     """
     program = lp.make_program(t_unit) if isinstance(t_unit, lp.LoopKernel) else t_unit

@@ -146,7 +146,7 @@ def _kernel(kernel: lp.LoopKernel, program: lp.TranslationUnit, keeps_tags: bool
         result = result.with_instructions(lock_step.without_markers(tree_as_listed(result.instructions)))
 
     loops = result.all_inames()
-    kept = {loop: tag for loop, tag in tags.items() if loop in loops and (keeps_tags or not tag.is_parallel)}
+    kept = {loop: tag for loop, tag in tags.items() if loop in loops and keeps_tags}
     sequential = (tuple(n for n in each if n in loops and n not in parallel) for each in sorted(kernel.loop_priority))
     priorities = tuple(each for each in sequential if len(each) > 1 and keeps_tags)
     if kept or priorities:
