@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pymbolic.primitives as p
@@ -35,6 +36,7 @@ from kernelgen.ir.expr import (
     map_children,
     mentioned,
     parts,
+    rewrite,
 )
 from kernelgen.ir.foreign import resolve_function
 from kernelgen.ir.functions import FUNCTIONS
@@ -234,6 +236,8 @@ def infer_types(kernel: KernelIR, given: Mapping[str, NumType], partial: bool = 
     temporaries = kernel.temporary_variables
     if types.keys() >= {*kernel.arg_dict, *temporaries} and not any(t.typed_like for t in temporaries.values()):
         return types
+    if kernel.index_dtype != INDEX.dtype:
+        types |= _outputs_of_index_dtype(kernel, types)
     causes = _propagate_types(kernel, types)
     if causes and not partial:
         names = ", ".join(map(repr, sorted(causes)))
@@ -241,6 +245,42 @@ def infer_types(kernel: KernelIR, given: Mapping[str, NumType], partial: bool = 
             f"kernel {kernel.name!r} has no dtype for {names}. Pass a value for it, or use add_dtypes."
         )
     return types
+
+
+def _outputs_of_index_dtype(kernel: KernelIR, known: Mapping[str, NumType]) -> dict[str, NumType]:
+    """Return the types of the untyped outputs that would be int64 only because loops and sizes are.
+
+    They come from a second inference, in which loops and sizes have the kernel's `index_dtype`.
+    """
+    index, int32, int64 = (NumType(np.dtype(dtype)) for dtype in (kernel.index_dtype, np.int32, np.int64))
+
+    def typed(node: Expr) -> Expr | None:
+        """Give an integer constant a type that holds it, since a weak one would be truncated to the loops' dtype."""
+        if isinstance(node, int):
+            return TypeCast(int32 if abs(node) < 2**31 else int64, node)
+        if isinstance(node, TypeCast) and node.type.is_index:
+            return TypeCast(promote(index, int32), node.child)
+        is_constant = isinstance(node, (p.Sum, p.Product, p.Power, p.LeftShift)) and not mentioned(node)
+        return TypeCast(int64, node) if is_constant and type_of(node, {}) == WEAK_INT else None
+
+    wide = dict(known)
+    _propagate_types(kernel, wide)
+    narrow = {}
+    for name, found in known.items():
+        if found.is_index:
+            # The type of a temporary is inferred anew, and a size has its own.
+            if name not in kernel.temporary_variables:
+                narrow[name] = NumType(found.dtype) if name in kernel.parameters else index
+        else:
+            narrow[name] = int64 if found == WEAK_INT else found
+    instructions = (replace(i, expression=rewrite(expand_rules(i.expression), typed)) for i in kernel.instructions)
+    try:
+        _propagate_types(kernel.with_instructions(instructions), narrow)
+    except KernelgenError:
+        # An operation takes its operands only as they are with 64 bits.
+        return {}
+    outputs = (name for name in kernel.arg_dict if name not in known and wide.get(name) == int64)
+    return {name: narrow[name] for name in outputs if name in narrow and narrow[name].kind == "i"}
 
 
 def _propagate_types(kernel: KernelIR, types: dict[str, NumType]) -> set[str]:

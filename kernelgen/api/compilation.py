@@ -35,8 +35,8 @@ class CompiledKernel:
     """
 
     def __init__(self, kernel: Kernel, executable: Executable) -> None:
-        # The executable's IR has the called kernels inlined.
-        self.kernel = replace(kernel, ir=executable.kernel)
+        # This IR has the called kernels inlined, as the executable's has, but keeps the user tags.
+        self.kernel = replace(kernel, ir=completed(kernel.ir))
         self.executable = executable
 
     @property

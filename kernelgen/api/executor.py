@@ -98,6 +98,14 @@ class Executor:
         # For a kernel that loopy's rules must type: an executor for each combination of dtypes.
         self._typed: dict[object, Executor] = {}
 
+    @property
+    def t_unit(self) -> Kernel:
+        return self.kernel
+
+    @property
+    def entrypoint(self) -> str:
+        return self.kernel.name
+
     def __call__(self, first: object = None, /, *others: object, **values: object) -> tuple[Any, Any]:
         """Return the call's OpenCL event, or None on other targets, and its outputs."""
         if self.kernel.convert_again:

@@ -7,27 +7,33 @@ import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Concatenate, ParamSpec, Protocol, cast
+from types import MappingProxyType
+from typing import Concatenate, ParamSpec, Protocol, Self, TypeVar, cast
 
+import islpy as isl
 import numpy as np
 from pytools import UniqueNameGenerator
 
-from kernelgen.api import notebook
+from kernelgen.api import grid_sizes, notebook
 from kernelgen.api.executor import Executor, Outputs
 from kernelgen.api.history import Decision, Step
 from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.data import ArrayArgument, Scalar, Temporary
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import RuleUse
+from kernelgen.ir.expr import Expr, RuleUse
 from kernelgen.ir.foreign import ScalarCallable
+from kernelgen.ir.iname import Iname
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import Assumption, KernelIR, Options
-from kernelgen.ir.numtype import NumType
+from kernelgen.ir.numtype import NumpyType, NumType
 from kernelgen.ir.tags import Tag
+from kernelgen.ir.user_tags import Taggable, UserTag, UserTags
 from kernelgen.support.signatures import checked
 from kernelgen.transform import editing
+from kernelgen.transform.tagging import tags_of_loop
 
 P = ParamSpec("P")
+T = TypeVar("T")
 _MOST_STATES_PICKLED = 40
 
 
@@ -37,8 +43,20 @@ class _PrettyPrinter(Protocol):
     def text(self, text: str) -> None: ...
 
 
+class _InameTags(dict[str, Tag]):
+    """How each tagged loop runs. Calling it, as loopy's programs do, gives all tags of one loop."""
+
+    def __init__(self, kernel: KernelIR) -> None:
+        super().__init__(kernel.iname_tags)
+        self._kernel = kernel
+
+    def __call__(self, iname: str) -> frozenset[UserTag | Tag]:
+        self._kernel.require_loops([iname])
+        return tags_of_loop(self._kernel, iname)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Kernel:
+class Kernel(Taggable):
     """Instructions over loop domains. Make one with `make_kernel`."""
 
     ir: KernelIR
@@ -78,7 +96,8 @@ class Kernel:
     def copy(self, **changes: object) -> Kernel:
         """Return the kernel with some of its attributes changed.
 
-        Those may be `instructions`, `args`, `temporary_variables`, `name`, `target`, `options` and `domains`.
+        Those may be `instructions`, `args`, `temporary_variables`, `name`, `target`, `options`, `domains`, `inames`,
+        `index_dtype` and `tags`.
         """
         return _apply_step(self, editing.copy, Step(Kernel.copy, (), changes)) if changes else self
 
@@ -151,8 +170,19 @@ class Kernel:
         return self.ir.assumptions
 
     @property
-    def iname_tags(self) -> Mapping[str, Tag]:
-        return self.ir.iname_tags
+    def iname_tags(self) -> _InameTags:
+        return _InameTags(self.ir)
+
+    @property
+    def tags(self) -> UserTags:
+        return self.ir.tags
+
+    def _with_tags(self, tags: frozenset[UserTag | Tag]) -> Self:
+        return cast("Self", self.copy(tags=tags))
+
+    @property
+    def index_dtype(self) -> NumpyType:
+        return NumpyType(self.ir.index_dtype)
 
     @property
     def options(self) -> Options:
@@ -217,6 +247,41 @@ class Kernel:
 
     def all_inames(self) -> frozenset[str]:
         return self.ir.all_inames()
+
+    @functools.cached_property
+    def inames(self) -> Mapping[str, Iname]:
+        return MappingProxyType({loop: Iname(loop, tags_of_loop(self.ir, loop)) for loop in sorted(self.all_inames())})
+
+    def iname_tags_of_type(
+        self,
+        iname: str,
+        tag_type_or_types: type[T] | tuple[type[T], ...],
+        max_num: int | None = None,
+        min_num: int | None = None,
+    ) -> frozenset[T]:
+        """Return a loop's tags of some classes. Raise if there are more than `max_num`, or fewer than `min_num`."""
+        found = Iname(iname, self.iname_tags(iname)).tags_of_type(tag_type_or_types)
+        if max_num is not None and len(found) > max_num:
+            raise KernelgenError(f"loop {iname!r} has {len(found)} such tags, and may have at most {max_num}")
+        if min_num is not None and len(found) < min_num:
+            raise KernelgenError(f"loop {iname!r} has {len(found)} such tags, and needs at least {min_num}")
+        return found
+
+    def get_grid_size_upper_bounds(
+        self, callables_table: object = None, ignore_auto: bool = False, return_dict: bool = False
+    ) -> grid_sizes.Grid[isl.PwAff]:
+        """Return the most groups, and the most lanes, that the loops need on each axis, as functions of the sizes."""
+        return grid_sizes.upper_bounds(self.ir, grid_sizes.as_isl_function, return_dict)
+
+    def get_grid_size_upper_bounds_as_exprs(
+        self, callables_table: object = None, ignore_auto: bool = False, return_dict: bool = False
+    ) -> grid_sizes.Grid[Expr]:
+        return grid_sizes.upper_bounds(self.ir, grid_sizes.as_pymbolic, return_dict)
+
+    def stringify(self, *, with_dependencies: bool = False) -> str:
+        """Return the kernel's text, perhaps with a line for each instruction that depends on others."""
+        dependent = [i for i in self.instructions if i.depends_on and with_dependencies]
+        return "\n".join([str(self), *(f"  {i.id} depends on {', '.join(sorted(i.depends_on))}" for i in dependent)])
 
     def all_params(self) -> frozenset[str]:
         return self.ir.parameters

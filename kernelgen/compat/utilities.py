@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from kernelgen.api.kernel import Kernel
+from kernelgen.errors import KernelgenError
 from kernelgen.ir import kernel as ir
 from kernelgen.ir.data import auto
 from kernelgen.ir.numtype import NumpyType
-from kernelgen.ir.tags import Tag, TagKind
+from kernelgen.ir.tags import Tag, TagKind, parse_tag
 from kernelgen.support.signatures import constructor
 from kernelgen.transform.declare import updated_options
 
@@ -18,14 +18,18 @@ class LoopyWarning(UserWarning):
     """kernelgen never issues this: what loopy warns of is either an error here, or harmless."""
 
 
-@dataclass(frozen=True)
-class TagClass:
-    """Stands for one of loopy's tag classes. Calling it makes a tag, and `untag_inames` reads its `kind`."""
+def tag_class(name: str, *kinds: TagKind) -> type:
+    """Return what stands for a class of `loopy.kernel.data`, whose instances are the loop tags of these kinds."""
 
-    kind: TagKind
+    def make(axis: int | None = None) -> Tag:
+        if len(kinds) > 1:
+            raise KernelgenError(f"{name} is only a base class of tags; use one such as 'g.0' or 'unr'")
+        return parse_tag(kinds[0] if axis is None else f"{kinds[0]}.{axis}")
 
-    def __call__(self, number: int | None = None) -> Tag:
-        return Tag(self.kind, number)
+    # Pickle finds the class by these.
+    make.__name__, make.__module__ = name, "kernelgen.kernel.data"
+    made: type = constructor(lambda tag: isinstance(tag, Tag) and tag.kind in kinds)(make)
+    return made
 
 
 @constructor(lambda value: isinstance(value, ir.Options))

@@ -14,6 +14,7 @@ from kernelgen.ir.data import auto
 from kernelgen.ir.expr import Code, Expr, Invocation, Marker, MarkerKind, Values
 from kernelgen.ir.instruction import Instruction, barrier_kind
 from kernelgen.ir.numtype import NumType, to_dtype
+from kernelgen.ir.user_tags import Taggable, UserTags, user_tags
 from kernelgen.support.signatures import constructor, integer, name_list, tuples
 from kernelgen.syntax.conversion import converted
 from kernelgen.syntax.expressions import LINEAR, SWEEP, list_node, parse_list
@@ -82,7 +83,7 @@ def _temporary_type(name: str, temp_var_type: object) -> NumType | None:
 
 
 @dataclass(frozen=True)
-class InstructionSpec:
+class InstructionSpec(Taggable):
     """An instruction that is in no kernel yet. Its attributes are the keywords that all kinds of instruction take.
 
     They hold what the user gave, such as text or pymbolic nodes, until `add_to` converts them.
@@ -100,7 +101,7 @@ class InstructionSpec:
     within_inames: Names = frozenset()
     priority: int = 0
     predicates: frozenset[UserExpr] = frozenset()
-    tags: frozenset[object] = frozenset()
+    tags: UserTags = frozenset()
     temp_var_types: tuple[object, ...] = ()
     atomicity: tuple[object, ...] = ()
 
@@ -118,9 +119,11 @@ class InstructionSpec:
         # Text is one condition, though it may have commas.
         if isinstance(changes.get("predicates"), str):
             changes["predicates"] = (changes["predicates"],)
-        for name in changes.keys() & {"predicates", "tags", "temp_var_types", "atomicity"}:
+        for name in changes.keys() & {"predicates", "temp_var_types", "atomicity"}:
             collected = tuple(_listed(changes[name]))
-            changes[name] = frozenset(collected) if name in ("predicates", "tags") else collected
+            changes[name] = frozenset(collected) if name == "predicates" else collected
+        if "tags" in changes:
+            changes["tags"] = user_tags(_listed(changes["tags"]))
         if "happens_after" in changes:
             changes["depends_on"] = frozenset(_listed(changes.pop("happens_after")))
         for name in changes:
@@ -156,7 +159,7 @@ class InstructionSpec:
             inames=outer.inames + name_list(self.within_inames, "within_inames"),
             has_all_loops=self.within_inames_is_final,
             priority=integer(self.priority, "priority"),
-            tags=outer.tags.union(map(_tag_text, self.tags)),
+            tags=outer.tags | self.tags,
             groups=outer.groups.union(name_list(self.groups)),
             conflicts=outer.conflicts.union(name_list(self.conflicts_with_groups)),
             is_atomic=any(isinstance(kind, AtomicUpdate) for kind in self.atomicity),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import multiply
 from kernelgen.ir.numtype import NumpyType, NumType
+from kernelgen.ir.user_tags import Taggable, UserTags
 
 
 class AddressSpace(enum.IntEnum):
@@ -28,11 +29,12 @@ class auto:  # noqa: N801
 
 
 @dataclass(frozen=True)
-class Variable:
+class Variable(Taggable):
     """What all arguments and temporaries have. `type` is None until it is declared or inferred."""
 
     name: str
     type: NumType | None = None
+    tags: UserTags = field(default=frozenset(), kw_only=True)
 
     # Translates the keywords of `copy` to fields. `frontend.dsl.declarations` sets it, since it needs the parser.
     read_attributes: ClassVar[Callable[[Variable, dict[str, Any]], dict[str, Any]]]

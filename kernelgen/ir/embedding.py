@@ -98,6 +98,7 @@ class _Renamer:
             instructions=tuple(map(self.instruction, old.instructions)),
             assumptions=tuple(replace(a, region=self.region(a.region)) for a in old.assumptions),
             iname_tags={self.name(loop): tag for loop, tag in old.iname_tags.items()},
+            loop_user_tags={self.name(loop): tags for loop, tags in old.loop_user_tags.items()},
             priorities=tuple(tuple(map(self.name, priority)) for priority in old.priorities),
             splits=tuple((self.name(outer), self.name(inner)) for outer, inner in old.splits),
             slabbed=frozenset(map(self.name, old.slabbed)),

@@ -26,6 +26,7 @@ from kernelgen.ir.expr import (
     walk,
 )
 from kernelgen.ir.printing import show
+from kernelgen.ir.user_tags import Taggable, UserTags, user_tags
 from kernelgen.polyhedra.region import Region
 
 # The entry in `Instruction.pieces` for the loops of reductions.
@@ -40,7 +41,8 @@ _UPDATE_SIGNS = {"sum": "+", "product": "*", "any": "|", "all": "&"}
 _EDITABLE: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("id", "assignee", "expression", "loops"), lambda value: value),
     "priority": operator.index,
-    **dict.fromkeys(("depends_on", "tags"), frozenset),
+    "depends_on": frozenset,
+    "tags": user_tags,
     "predicates": tuple,
 }
 
@@ -89,7 +91,7 @@ class Independence:
 
 
 @dataclass(frozen=True, eq=False)
-class Instruction:
+class Instruction(Taggable):
     """`assignee = expression` at each point of `domain` where all `predicates` hold.
 
     The domain is a set over `loops` and the parameters, and includes the conditions that isl can describe.
@@ -106,7 +108,7 @@ class Instruction:
     domain: Region
     predicates: tuple[Expr, ...] = ()
     depends_on: frozenset[str] = frozenset()
-    tags: frozenset[str] = frozenset()
+    tags: UserTags = frozenset()
     priority: int = 0
     place: Place | None = None
     # Records loop distribution: two instructions share a loop only if they have the same piece for it.

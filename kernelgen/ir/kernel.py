@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import TypeVar
 
+import numpy as np
 from pytools import UniqueNameGenerator
 
 from kernelgen.errors import KernelgenError, unknown
@@ -20,6 +21,7 @@ from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.ir.printing import show
 from kernelgen.ir.tags import SEQUENTIAL, Tag
+from kernelgen.ir.user_tags import UserTags, text_tags
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 
@@ -98,6 +100,11 @@ class KernelIR:
     preamble_generators: tuple[PreambleGenerator, ...] = ()
     # The target that the kernel was declared for, if any. It is passed to `generate_preambles`.
     target: object = None
+    # The dtype of undeclared sizes, and of outputs that are made of loops and sizes. Arithmetic has 64 bits anyway.
+    index_dtype: np.dtype = INDEX.dtype
+    # The user tags of the kernel, and those of its loops. Variables and instructions hold their own.
+    tags: UserTags = frozenset()
+    loop_user_tags: Mapping[str, UserTags] = field(default_factory=dict)
     # The written kernel, whose order of execution defines the result. None if that is this kernel itself.
     meaning: KernelIR | None = None
 
@@ -265,9 +272,39 @@ class KernelIR:
         """Apply an edit to both the present and the written kernel."""
         return replace(edit(self), meaning=edit(self.meaning) if self.meaning else None)
 
+    @functools.cached_property
+    def _user_tags(self) -> Mapping[tuple[str, str], UserTags]:
+        """The user tags by the kind and the name of their owners, except for the text on instructions."""
+        owned = {("kernel", ""): self.tags}
+        owned |= {("loop", loop): tags for loop, tags in self.loop_user_tags.items()}
+        owned |= {("variable", each.name): each.tags for each in (*self.args, *self.temporary_variables.values())}
+        owned |= {("instruction", i.id): i.tags - text_tags(i.tags) for i in self.instructions if i.tags}
+        return {owner: tags for owner, tags in owned.items() if tags}
+
+    def without_user_tags(self) -> KernelIR:
+        """Return the kernel as the cache may hold it. Another process may lack the classes of its tags."""
+        if not (self._user_tags or self.written._user_tags or self.subkernels):
+            return self
+
+        def edit(form: KernelIR) -> KernelIR:
+            callees = {name: callee.without_user_tags() for name, callee in form.subkernels.items()}
+            return replace(
+                form,
+                args=tuple(replace(arg, tags=frozenset()) for arg in form.args),
+                temporary_variables={n: replace(t, tags=frozenset()) for n, t in form.temporary_variables.items()},
+                instructions=tuple(replace(i, tags=text_tags(i.tags)) for i in form.instructions),
+                callables_table={**form.callables_table, **callees},
+                tags=frozenset(),
+                loop_user_tags={},
+            )
+
+        return self.edited(edit)
+
     def fingerprint(self) -> bytes:
         """Return bytes that differ between two kernels whenever their generated code could."""
-        left_out = ("meaning", "domains", "callables_table", "target")
+        if self._user_tags:
+            return self.without_user_tags().fingerprint()
+        left_out = ("meaning", "domains", "callables_table", "target", "tags", "loop_user_tags")
         state = [getattr(self, f.name) for f in fields(self) if f.name not in left_out]
         # Nothing tells what a user's function will do, so code that depends on one is never taken from a cache.
         if self.preamble_generators or self.has_c_functions:
@@ -295,7 +332,7 @@ class KernelIR:
         return {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
 
     def _contents(self) -> tuple[object, ...]:
-        return self.fingerprint(), dict(self.callables_table), self.target
+        return self.fingerprint(), dict(self.callables_table), self.target, self._user_tags
 
     def __repr__(self) -> str:
         return f"<kernel {self.name!r}>"

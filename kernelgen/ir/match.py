@@ -10,12 +10,14 @@ from kernelgen.errors import KernelgenError, Place, nearest, unknown
 from kernelgen.ir.expr import RuleUse, Values
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.user_tags import match_key, text_tags
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.config import MAX_NESTING
 
 _FIELDS: dict[str, Callable[[Instruction], Iterable[str]]] = {
     "id": lambda instruction: (instruction.id, instruction.part_of) if instruction.part_of else (instruction.id,),
-    "tag": lambda instruction: instruction.tags,
+    "tag": lambda instruction: text_tags(instruction.tags),
+    "object": lambda instruction: list(map(match_key, instruction.tags - text_tags(instruction.tags))),
     "iname": lambda instruction: instruction.all_loops,
     "reads": lambda instruction: instruction.reads,
     "writes": lambda instruction: instruction.targets,

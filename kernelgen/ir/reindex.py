@@ -179,6 +179,7 @@ def reindex(kernel: KernelIR, change: Reindexing, ids: Container[str] | None = N
         priorities=tuple(order for priority in kernel.priorities for order in orders(priority)),
         splits=tuple(splits),
         iname_tags={loop: tag for loop, tag in kernel.iname_tags.items() if loop in moved.all_inames()},
+        loop_user_tags={loop: tags for loop, tags in kernel.loop_user_tags.items() if loop in moved.all_inames()},
     )
 
 

@@ -37,6 +37,10 @@ class Tag:
     number: int | None = None
 
     @property
+    def axis(self) -> int | None:
+        return self.number if self.kind in (TagKind.GROUP, TagKind.LANE) else None
+
+    @property
     def is_parallel(self) -> bool:
         """Whether the iterations may run in any order, or at once."""
         return self.kind in (TagKind.GROUP, TagKind.LANE, TagKind.AUTO_LANE, TagKind.SIMD) or self.is_innermost

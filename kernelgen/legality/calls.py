@@ -289,6 +289,7 @@ def _inline_call(kernel: KernelIR, key: str, callee: KernelIR) -> KernelIR:
         with_body(kernel, key, callee),
         meaning=meaning,
         iname_tags={**kernel.iname_tags, **callee.iname_tags},
+        loop_user_tags={**kernel.loop_user_tags, **callee.loop_user_tags},
         priorities=(*callee.priorities, *kernel.priorities),
         splits=(*kernel.splits, *callee.splits),
         slabbed=kernel.slabbed | callee.slabbed,

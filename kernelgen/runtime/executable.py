@@ -38,7 +38,7 @@ def _checked_contract(kernel: KernelIR) -> Contract:
 
 def contract_of(kernel: KernelIR) -> Contract:
     """Return the contract of a kernel whose calls are inlined, from the cache if it is there."""
-    return cached(("contract", kernel.fingerprint()), lambda: _checked_contract(kernel))
+    return cached(("contract", kernel.fingerprint()), lambda: _checked_contract(kernel.without_user_tags()))
 
 
 def allocator(
@@ -64,7 +64,7 @@ class Executable:
     shortcuts: tuple[Entry, ...] = ()
 
     def __init__(self, kernel: KernelIR) -> None:
-        self.kernel = kernel = completed(kernel)
+        self.kernel = kernel = completed(kernel).without_user_tags()
         self._fingerprint = kernel.fingerprint()
         self.contract = contract_of(kernel)
         self.binder = Binder(kernel, self.contract)

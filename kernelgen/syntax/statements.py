@@ -14,6 +14,7 @@ from kernelgen.errors import KernelgenError, Place, unknown
 from kernelgen.ir.expr import Expr, Marker, MarkerKind, SubArray, Values, is_access, parts
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import DTYPE_NAMES, VECTOR_DTYPES, NumType, to_dtype
+from kernelgen.ir.user_tags import UserTags
 from kernelgen.support.config import MAX_NESTING
 from kernelgen.syntax.expressions import INFIX, LINEAR, SWEEP, ExpressionParser, combine, list_node
 from kernelgen.syntax.tokens import Token, TokenKind, TokenStream, logical_lines
@@ -54,7 +55,7 @@ class StatementContext:
     # Whether `inames` was given without `+`, so that no loop is inferred from temporaries.
     has_all_loops: bool = False
     priority: int = 0
-    tags: frozenset[str] = frozenset()
+    tags: UserTags = frozenset()
     dep_queries: tuple[str, ...] = ()
     # (loop, the name of its copy or "")
     duplicates: tuple[tuple[str, str], ...] = ()

@@ -74,7 +74,7 @@ def remove_unused_arguments(kernel: KernelIR) -> KernelIR:
 
 def _with_batch_axis(arg: ArrayArgument | Scalar, count: Expr) -> ArrayArgument:
     if isinstance(arg, Scalar):
-        return ArrayArgument(arg.name, arg.type, (count,), slack=(0,))
+        return ArrayArgument(arg.name, arg.type, (count,), slack=(0,), tags=arg.tags)
     shape = arg.shape or ()
     if arg.strides:
         raise KernelgenError(f"{arg.name!r} has declared strides, which leave no room for a batch axis")
@@ -130,7 +130,7 @@ def to_batched(
             raise KernelgenError(f"{name!r} is a size or is used by a CInstruction, so it cannot vary by batch")
     added = []
     if isinstance(nbatches, str) and nbatches not in kernel.parameters:
-        added.append(Scalar(new_declared_name(kernel, nbatches, ""), INDEX))
+        added.append(Scalar(new_declared_name(kernel, nbatches, ""), replace(INDEX, dtype=kernel.index_dtype)))
     count = p.Variable(nbatches) if isinstance(nbatches, str) else integer(nbatches, "nbatches", least=0)
     fresh = kernel.name_generator()
     fresh.add_names({*kernel.written.all_inames(), *(arg.name for arg in added)}, conflicting_ok=True)

@@ -16,7 +16,7 @@ from kernelgen.ir.match import select
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import AddressSpaceLike, Names, new_name, require_array, transform
 from kernelgen.transform.staging import Tile, Use, require_stageable
-from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.tagging import LoopTag, with_tags
 from kernelgen.transform.uses import array_finder, find_uses, loop_names, redirect_uses
 
 # (what the buffer starts as, what is stored) -> the operation that all updates must be
@@ -65,7 +65,7 @@ def buffer_array(
     init_expression: str | None = None,
     store_expression: str | None = None,
     within: str | None = None,
-    default_tag: str | None = "l.auto",
+    default_tag: LoopTag = "l.auto",
     temporary_scope: AddressSpaceLike = None,
     fetch_bounding_box: bool = False,
     outer_inames: Names = None,

@@ -16,6 +16,7 @@ from kernelgen.polyhedra.region import Region
 from kernelgen.syntax.domains import parse_assumption
 from kernelgen.transform.common import declaration, new_name, transform
 from kernelgen.transform.rebasing import rebased
+from kernelgen.transform.tagging import tags_of_loop, with_tags
 
 
 def _require_cuttable(kernel: KernelIR, instruction: Instruction, loop: str, first: Region) -> None:
@@ -61,10 +62,9 @@ def _cut_loop(kernel: KernelIR, loop: str, first: Region, name: str | None) -> K
     copied_loops = (inner for part in late_parts for inner in part.all_loops[part.all_loops.index(loop) :])
     for old in dict.fromkeys(copied_loops):
         new = name if old == loop else fresh(old)
-        tag = kernel.iname_tags.get(old)
+        tags = tags_of_loop(kernel, old)
         kernel = reindex(kernel, Reindexing({old: p.Variable(new)}, (new,)), {part.id for part in late_parts})
-        if tag:
-            kernel = replace(kernel, iname_tags={**kernel.iname_tags, new: tag})
+        kernel = with_tags(kernel, {new: tags}, force=True, ignore_nonexistent=True)
     return kernel
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -130,6 +130,14 @@ def _add_dtypes(kernel: KernelIR, dtype_dict: Mapping[str, DTypeLike]) -> Kernel
         else:
             types[name] = NumType(dtype)
     return kernel.with_types(types)
+
+
+def with_index_dtype(kernel: KernelIR, index_dtype: DTypeLike, sizes: Iterable[str]) -> KernelIR:
+    """Set the kernel's `index_dtype`, and give that dtype to the parameters `sizes`."""
+    dtype = to_dtype(index_dtype, "index_dtype")
+    if dtype.kind != "i":
+        raise KernelgenError(f"index_dtype must be a signed integer dtype, not {dtype}")
+    return _add_dtypes(kernel, dict.fromkeys(sizes, dtype)).edited(lambda form: replace(form, index_dtype=dtype))
 
 
 def _infer(kernel: KernelIR, expect_completion: bool) -> KernelIR:

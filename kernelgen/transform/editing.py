@@ -17,18 +17,21 @@ from kernelgen.ir.expr import Expr, Reduction, has_any, map_children, substitute
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
+from kernelgen.ir.user_tags import user_tags
 from kernelgen.support.signatures import name_list
 from kernelgen.syntax.domains import parse_domain
 from kernelgen.syntax.statements import ParsedRule
 from kernelgen.transform.common import Names, declaration
-from kernelgen.transform.declare import set_options
+from kernelgen.transform.declare import set_options, with_index_dtype
 from kernelgen.transform.instructions import with_edges
 from kernelgen.transform.rebasing import rebased
+from kernelgen.transform.tagging import with_inames
 
 _LABELS = ("tags", "priority", "depends_on")
 _BODY_ATTRIBUTES = ("instructions", "domains", "args", "temporary_variables")
 _ATTRIBUTES = (
     *_BODY_ATTRIBUTES, "name", "target", "options", "preambles", "preamble_generators", "silenced_warnings", "tags",
+    "inames", "index_dtype",
 )  # fmt: skip
 
 
@@ -147,9 +150,15 @@ def copy(kernel: KernelIR, /, **changes: Any) -> KernelIR:
         kernel = _with_body(kernel, "copy", changes)
     if "options" in changes:
         kernel = set_options(kernel, changes["options"])
+    if "inames" in changes:
+        kernel = with_inames(kernel, changes["inames"])
+    if "index_dtype" in changes:
+        sizes = [name for name in kernel.parameters if kernel.arg_dict[name].dtype == kernel.index_dtype]
+        kernel = with_index_dtype(kernel, changes["index_dtype"], sizes)
+    tags = user_tags(changes.get("tags", kernel.tags))
     lists: dict[str, Any] = {key: tuple(changes[key]) for key in ("preambles", "preamble_generators") if key in changes}
     name, target = checked_name(changes.get("name", kernel.name)), changes.get("target", kernel.target)
-    return kernel.edited(lambda form: replace(form, name=name, target=target, **lists))
+    return kernel.edited(lambda form: replace(form, name=name, target=target, tags=tags, **lists))
 
 
 @declaration

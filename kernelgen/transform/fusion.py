@@ -18,7 +18,7 @@ from kernelgen.ir.kernel import KernelIR
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.signatures import tuples
 from kernelgen.transform.declare import set_options
-from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.tagging import tags_of_loop, with_tags
 
 T = TypeVar("T")
 # (array, the number of the kernel that writes it, the number of one that reads it)
@@ -71,7 +71,7 @@ def _merged_argument(one: ArrayArgument | Scalar, other: ArrayArgument | Scalar)
         merged = replace(merged, declared_output=merged.declared_output or other.declared_output or None)
     if not is_alike:
         raise KernelgenError(f"the kernels disagree on the kind, dtype or shape of the argument {one.name!r}")
-    return merged
+    return replace(merged, tags=one.tags | other.tags)
 
 
 def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scalar], are_fused: bool) -> KernelIR:
@@ -102,6 +102,8 @@ def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scal
         preamble_generators=gathered(lambda form: form.preamble_generators),
         slabbed=frozenset(gathered(lambda form: form.slabbed)),
         domains=tuple(domains),
+        index_dtype=max(form.index_dtype for form in forms),
+        tags=frozenset(gathered(lambda form: form.tags)),
         meaning=None,
     )
 
@@ -156,5 +158,6 @@ def fuse_kernels(
         meaning = infer_shapes(_concatenated([kernels[k].written for k in order], list(args.values()), are_fused=False))
         fused = _concatenated([kernels[k] for k in order], meaning.args, are_fused=True)
     for kernel in kernels:
-        fused = with_tags(fused, {n: tag for n, tag in kernel.iname_tags.items() if n in kernel.all_inames()})
+        tagged = (*kernel.iname_tags, *kernel.loop_user_tags)
+        fused = with_tags(fused, {n: tags_of_loop(kernel, n) for n in tagged if n in kernel.all_inames()})
     return replace(fused, name=name, meaning=replace(meaning, name=name)).with_roles()

@@ -18,6 +18,7 @@ from kernelgen.ir.expr import Marker, MarkerKind, Values, variables
 from kernelgen.ir.instruction import Instruction, Role, barrier_kind
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import matching, select
+from kernelgen.ir.user_tags import UserTag, user_tags
 from kernelgen.legality.phases import with_cut_as_meaning
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import integer, name_list
@@ -163,9 +164,8 @@ def add_barrier(
     # It stays in all loops that its two sides share, and cuts them, so that each iteration keeps its temporaries.
     shared = set(hosts[0].loops).intersection(*(host.loops for host in hosts))
     cut = sorted(loop for loop in shared.difference(uncut) if not kernel.tag(loop).is_parallel)
-    model = Instruction(
-        key, Values(()), Marker(kind), (), Region.everything(), tags=frozenset(name_list(tags)), written_id=key
-    )
+    labels = user_tags(name_list(tags) if isinstance(tags, str) else tags)
+    model = Instruction(key, Values(()), Marker(kind), (), Region.everything(), tags=labels, written_id=key)
     present = _with_barrier(kernel, replace(model, expression=Marker(kind, tuple(map(p.Variable, cut)))), hosts, shared)
     if kernel.meaning:
         present = _with_barrier_in_meaning(present, model, hosts)
@@ -242,11 +242,9 @@ def _edit_selected(kernel: KernelIR, match: MatchOrIds, edit: Callable[[Instruct
 
 
 @declaration
-def tag_instructions(kernel: KernelIR, new_tag: str | Enum, within: str | None = None) -> KernelIR:
-    """Add a tag to instructions, so that `within="tag:..."` selects them."""
-    # loopy's tag objects, like members of an enum, hold their text in `value`.
-    tag = str(getattr(new_tag, "value", new_tag))
-    return _edit_selected(kernel, within, lambda i: replace(i, tags=i.tags | {tag}))
+def tag_instructions(kernel: KernelIR, new_tag: UserTag | Enum, within: str | None = None) -> KernelIR:
+    """Add a tag to instructions, which is a `pytools.tag.Tag`, or text that `within="tag:..."` selects."""
+    return _edit_selected(kernel, within, lambda i: i.tagged(new_tag))
 
 
 @declaration

@@ -20,7 +20,7 @@ from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import integer, name_list
 from kernelgen.transform.common import Names, new_name, transform
-from kernelgen.transform.tagging import with_priority, with_tags
+from kernelgen.transform.tagging import LoopTag, with_priority, with_tags
 
 
 def _outer_and_inner_names(kernel: KernelIR, loop: str, outer: str | None, inner: str | None) -> tuple[str, str]:
@@ -52,8 +52,8 @@ def split_iname(
     inner_length: int,
     outer_iname: str | None = None,
     inner_iname: str | None = None,
-    outer_tag: str | None = None,
-    inner_tag: str | None = None,
+    outer_tag: LoopTag = None,
+    inner_tag: LoopTag = None,
     slabs: tuple[int, int] = (0, 0),
     do_tagged_check: bool = True,
     within: str | None = None,
@@ -167,8 +167,8 @@ def chunk_iname(
     num_chunks: int,
     outer_iname: str | None = None,
     inner_iname: str | None = None,
-    outer_tag: str | None = None,
-    inner_tag: str | None = None,
+    outer_tag: LoopTag = None,
+    inner_tag: LoopTag = None,
     slabs: tuple[int, int] = (0, 0),
     do_tagged_check: bool = True,
     within: str | None = None,
@@ -209,7 +209,7 @@ def chunk_iname(
 
 @transform
 def join_inames(
-    kernel: KernelIR, inames: Names, new_iname: str | None = None, tag: str | None = None, within: str | None = None
+    kernel: KernelIR, inames: Names, new_iname: str | None = None, tag: LoopTag = None, within: str | None = None
 ) -> KernelIR:
     """Coalesce several loops into one. List the fastest last. All but the first need constant bounds.
 

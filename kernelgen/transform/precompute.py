@@ -25,7 +25,7 @@ from kernelgen.ir.reindex import detached, substitute_everywhere
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import AddressSpaceLike, DTypeLike, ExprLike, Names, new_name, transform
 from kernelgen.transform.staging import Tile, Use
-from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.tagging import LoopTag, with_tags
 from kernelgen.transform.uses import find_uses, instruction_id, load_tile, loop_names
 
 
@@ -84,8 +84,8 @@ def precompute(
     temporary_name: str | None = None,
     precompute_inames: Names = None,
     precompute_outer_inames: Names = None,
-    storage_axis_to_tag: Mapping[str, str] | None = None,
-    default_tag: str | None = None,
+    storage_axis_to_tag: Mapping[str, LoopTag] | None = None,
+    default_tag: LoopTag = None,
     dtype: DTypeLike = None,
     fetch_bounding_box: bool = False,
     temporary_address_space: AddressSpaceLike = None,

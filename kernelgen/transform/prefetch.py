@@ -21,7 +21,7 @@ from kernelgen.ir.reindex import substitute_everywhere
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import AddressSpaceLike, ExprLike, Names, new_name, require_array, transform
 from kernelgen.transform.staging import Tile, Use, require_stageable
-from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.tagging import LoopTag, with_tags
 from kernelgen.transform.uses import array_finder, find_uses, instruction_id, load_tile, loop_names
 
 # Text such as "e,:,:", or one entry for each axis.
@@ -68,7 +68,7 @@ def add_prefetch(
     var_name: str,
     sweep_inames: Names = None,
     dim_arg_names: Names = None,
-    default_tag: str | None = None,
+    default_tag: LoopTag = None,
     rule_name: str | None = None,
     temporary_name: str | None = None,
     temporary_address_space: AddressSpaceLike = None,

@@ -18,6 +18,7 @@ from kernelgen.legality.reductions import realize
 from kernelgen.legality.scans import is_scan
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import Names, transform
+from kernelgen.transform.tagging import LoopTag, tags_of_loop, with_tags
 
 
 @transform
@@ -113,14 +114,15 @@ def make_reduction_inames_unique(kernel: KernelIR, inames: Names = None, within:
     """
     kernel.require_loops(name_list(inames))
     taken: set[str] = set()
-    fresh, tags = kernel.name_generator(), dict(kernel.iname_tags)
+    tags: dict[str, LoopTag] = {}
+    fresh = kernel.name_generator()
 
     def unique(node: Reduction) -> Expr:
         names = {n: fresh(n) for n in node.loops if n in taken and (inames is None or n in name_list(inames))}
         taken.update(node.loops)
-        tags.update({new: tags[old] for old, new in names.items() if old in tags})
+        tags.update({new: tags_of_loop(kernel, old) for old, new in names.items()})
         moved = substitute_everywhere(node, {old: p.Variable(new) for old, new in names.items()})
         assert isinstance(moved, Reduction)
         return replace(moved, loops=tuple(names.get(loop, loop) for loop in node.loops))
 
-    return replace(_with_reductions(kernel, within, unique), iname_tags=tags)
+    return with_tags(_with_reductions(kernel, within, unique), tags, force=True, ignore_nonexistent=True)

@@ -20,7 +20,7 @@ from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import Names, new_name, transform
 from kernelgen.transform.loops import iterations_in
-from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.tagging import LoopTag, tags_of_loop, with_tags
 
 
 def _with_loop_renamed(kernel: KernelIR, old: str, new: str, ids: set[str]) -> KernelIR:
@@ -62,8 +62,8 @@ def _rename(
             i if i is before else replace(i, pieces={**i.pieces, **piece})
             for i, before in zip(renamed.instructions, kernel.instructions, strict=True)
         )
-    if preserve_tags and old_iname in kernel.iname_tags:
-        renamed = with_tags(renamed, {new_iname: kernel.tag(old_iname)})
+    if preserve_tags:
+        renamed = with_tags(renamed, {new_iname: tags_of_loop(kernel, old_iname)})
     if old_iname in kernel.slabbed:
         renamed = replace(renamed, slabbed=renamed.slabbed | {new_iname})
     return renamed
@@ -154,7 +154,7 @@ def duplicate_inames(
     within: str | None,
     new_inames: str | Sequence[str | None] | None = None,
     suffix: str | None = None,
-    tags: Mapping[str, str] | None = None,
+    tags: Mapping[str, LoopTag] | None = None,
 ) -> KernelIR:
     """Give some instructions loops of their own, which distributes those loops.
 

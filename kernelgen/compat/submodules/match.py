@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 from kernelgen.ir.match import Match
+from kernelgen.ir.user_tags import UserTag, match_key
 
 
 def _matcher_for(field: str) -> Callable[[str], Match]:
@@ -19,6 +20,10 @@ Reads = _matcher_for("reads")
 Writes = _matcher_for("writes")
 InKernel = _matcher_for("in_kernel")
 Not = Match.__invert__
+
+
+def ObjTagged(tag: UserTag) -> Match:
+    return Tagged(tag) if isinstance(tag, str) else Match(f"object:{match_key(tag)}")
 
 
 def All() -> Match:

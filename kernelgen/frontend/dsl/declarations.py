@@ -28,6 +28,7 @@ from kernelgen.ir.linear import multiply, simplify
 from kernelgen.ir.masks import refuse_masks
 from kernelgen.ir.numtype import NumType, to_dtype
 from kernelgen.ir.printing import show
+from kernelgen.ir.user_tags import user_tags
 from kernelgen.support.signatures import constructor, name_list
 from kernelgen.syntax.conversion import converted
 from kernelgen.syntax.expressions import parse_list
@@ -36,10 +37,10 @@ from kernelgen.syntax.resolve import Resolver
 _NAMES = re.compile(r"\s*[^\W\d]\w*\s*(,\s*[^\W\d]\w*\s*)*")
 _GREATEST_POWER = 8
 # Hints for loopy's code, which can change no result here.
-_HINTS = ("for_atomic", "alignment", "tags", "approximately", "read_only", "target")
+_HINTS = ("for_atomic", "alignment", "approximately", "read_only", "target")
 _KEYWORDS = (
     "name", "dtype", "shape", "order", "strides", "offset", "dim_tags", "dim_names", "is_input", "is_output",
-    "address_space", "initializer", "base_storage", "storage_shape", *_HINTS,
+    "address_space", "initializer", "base_storage", "storage_shape", "tags", *_HINTS,
 )  # fmt: skip
 
 
@@ -97,6 +98,8 @@ def _fields_for(name: str, key: str, value: Any) -> dict[str, Any]:
             return {key.replace("is", "declared", 1): value}
         case "dim_names":
             return {"axis_names": name_list(value)}
+        case "tags":
+            value = user_tags(value)
         case "address_space":
             value = to_address_space(value)
         case "initializer" if value is not None:
@@ -158,7 +161,7 @@ def GlobalArg(  # noqa: N802
 ) -> ArrayArgument:
     """An array argument. `name` may list several, with commas.
 
-    The keywords are `order`, `strides`, `dim_names`, `is_input` and `is_output`. Strides and the
+    The keywords are `order`, `strides`, `dim_names`, `is_input`, `is_output` and `tags`. Strides and the
     offset count elements. `offset=auto` adds a parameter for it, such as `a_offset`.
     """
     blank = ArrayArgument(name, order="")
@@ -190,9 +193,10 @@ def ValueArg(  # noqa: N802
     """A scalar argument, passed by value; a struct is passed as an array without axes."""
     if is_output:
         raise KernelgenError(f"the ValueArg {name!r} cannot be an output; use GlobalArg with shape=()")
-    scalar = Scalar(name).copy(name=name, dtype=dtype)
-    is_struct = scalar.type and scalar.type.kind == "V"
-    return ArrayArgument(name, scalar.type, shape=(), declared_output=False) if is_struct else scalar
+    scalar = Scalar(name).copy(name=name, dtype=dtype, tags=tags)
+    if scalar.type and scalar.type.kind == "V":
+        return ArrayArgument(name, scalar.type, shape=(), declared_output=False, tags=scalar.tags)
+    return scalar
 
 
 @constructor(lambda value: isinstance(value, Temporary))
@@ -210,7 +214,7 @@ def TemporaryVariable(  # noqa: N802
 ) -> Temporary:
     """A variable that lives only while the kernel runs.
 
-    The keywords are `order`, `dim_names` and `base_storage`; see `alias_temporaries` for that one.
+    The keywords are `order`, `dim_names`, `tags` and `base_storage`; see `alias_temporaries` for that one.
     With an `initializer`, it is a constant table.
     """
     if offset or any(base_indices or ()):

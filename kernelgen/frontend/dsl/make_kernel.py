@@ -12,11 +12,13 @@ from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument, auto
 from kernelgen.ir.foreign import PreambleGenerator
 from kernelgen.ir.kernel import Assumption, KernelIR
+from kernelgen.ir.user_tags import user_tags
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.config import timed
 from kernelgen.support.signatures import checked, tuples
 from kernelgen.syntax.domains import parse_assumption
-from kernelgen.transform.declare import add_dtypes, fix_parameters, set_options
+from kernelgen.transform.common import DTypeLike
+from kernelgen.transform.declare import fix_parameters, set_options, with_index_dtype
 from kernelgen.transform.tagging import prioritize_loops
 
 
@@ -38,7 +40,7 @@ def make_kernel(
     seq_dependencies: bool = False,
     default_order: Any = "C",
     default_offset: Any = 0,
-    index_dtype: Any = None,
+    index_dtype: DTypeLike = None,
     loop_priority: Iterable[str | tuple[str, ...]] | None = None,
     options: Any = "",
     target: object = None,
@@ -55,7 +57,8 @@ def make_kernel(
     that are left, in alphabetical order. `assumptions` are conditions on the parameters, which
     each call checks. `seq_dependencies` makes each instruction follow the one above it.
     `options` are those of `set_options`. `preambles` are (key, C text) for the top of the code.
-    `silenced_warnings`, `lang_version` and `tags` change nothing.
+    `index_dtype` is the dtype of undeclared sizes, and of outputs that are made of loops and sizes.
+    `tags` are user tags. `silenced_warnings` and `lang_version` change nothing.
     """
     name = checked_name("loopy_kernel" if name is None else name)
     default_order = "C" if default_order is auto else default_order
@@ -77,6 +80,7 @@ def make_kernel(
             ),
             preamble_generators=tuple(preamble_generators or ()),
             target=target,
+            tags=user_tags(tags),
         )
         program = read_program([*(substitutions or {}).values(), *listed(instructions)])
         entries = split_declarations([*listed(kernel_data), *(temporary_variables or {}).values()])
@@ -84,7 +88,7 @@ def make_kernel(
         kernel = build(shell, listed(domains), program, entries, default, seq_dependencies)
     if index_dtype is not None:
         typed = {entry.name for entry in entries if not isinstance(entry, str) and entry.type}
-        kernel = add_dtypes(kernel, dict.fromkeys(kernel.parameters - typed, index_dtype))
+        kernel = with_index_dtype(kernel, index_dtype, kernel.parameters - typed)
     if fixed_parameters:
         kernel = fix_parameters(kernel, **fixed_parameters)
     if options:
