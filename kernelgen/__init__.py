@@ -93,6 +93,7 @@ from kernelgen.api.transforms import (
     untag_inames,
 )
 from kernelgen.compat import *  # noqa: F403
+from kernelgen.compat import shared_packages as _shared_packages
 from kernelgen.compat import submodules as _submodules
 from kernelgen.compat.missing import missing as _missing
 from kernelgen.elaboration.objects import (
@@ -126,6 +127,7 @@ from kernelgen.tools.pictures.graph import dependency_graph
 if _typing.TYPE_CHECKING:
     from kernelgen.autoschedule.entry import auto_schedule, schedule_script
     from kernelgen.autoschedule.tuning import autotune
+    from kernelgen.compat.to_python.script import t_unit_to_python
     from kernelgen.dispatch.function import jit, njit
     from kernelgen.dispatch.vectorized import guvectorize, vectorize
     from kernelgen.runtime.threads import get_num_threads, set_num_threads
@@ -139,6 +141,7 @@ if _typing.TYPE_CHECKING:
 
 # This makes compat/submodules/symbolic.py importable as `kernelgen.symbolic`, and so on.
 __path__.extend(_submodules.__path__)  # noqa: F405
+_shared_packages.install()
 
 # These are a third of the package, so they are imported at their first use.
 _LATER = {
@@ -152,6 +155,7 @@ _LATER = {
     "tools.counts.synchronization": "get_synchronization_map",
     "compat.real_loopy.conversion": "from_loopy",
     "compat.real_loopy.takeover": "run_loopy_kernels",
+    "compat.to_python.script": "t_unit_to_python",
     "dispatch.function": "jit njit",
     "dispatch.vectorized": "guvectorize vectorize",
     "runtime.threads": "get_num_threads set_num_threads",
@@ -316,6 +320,7 @@ __all__ = [
     "split_iname",
     "split_reduction_inward",
     "split_reduction_outward",
+    "t_unit_to_python",
     "tag_array_axes",
     "tag_inames",
     "tag_instructions",
@@ -327,4 +332,3 @@ __all__ = [
     "vectorize",
 ]
 __all__ += compat.__all__
-__all__ += _submodules.NAMES

@@ -259,7 +259,7 @@ def _outputs_of_index_dtype(kernel: KernelIR, known: Mapping[str, NumType]) -> d
         if isinstance(node, int):
             return TypeCast(int32 if abs(node) < 2**31 else int64, node)
         if isinstance(node, TypeCast) and node.type.is_index:
-            return TypeCast(promote(index, int32), node.child)
+            return typed(node.child) if isinstance(node.child, int) else TypeCast(index, node.child)
         is_constant = isinstance(node, (p.Sum, p.Product, p.Power, p.LeftShift)) and not mentioned(node)
         return TypeCast(int64, node) if is_constant and type_of(node, {}) == WEAK_INT else None
 

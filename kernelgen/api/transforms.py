@@ -16,18 +16,19 @@ from kernelgen.support.signatures import checked
 from kernelgen.transform import (
     arguments,
     assignments,
-    buffer,
+    buffering,
     cutting,
     declare,
     double_buffering,
     editing,
-    fusion,
     in_place,
     instructions,
+    kernel_fusion,
     layout,
     loops,
     maps,
     overlap,
+    precomputation,
     prefetch,
     programs,
     reductions,
@@ -38,7 +39,6 @@ from kernelgen.transform import (
     tagging,
     temporaries,
 )
-from kernelgen.transform import precompute as precomputation
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -84,11 +84,11 @@ _fuse_again.__name__ = "fuse_kernels"
 
 
 @checked
-@functools.wraps(fusion.fuse_kernels)
+@functools.wraps(kernel_fusion.fuse_kernels)
 def fuse_kernels(
-    kernels: Sequence[Kernel], suffixes: Sequence[str] | None = None, data_flow: fusion.DataFlow | None = None
+    kernels: Sequence[Kernel], suffixes: Sequence[str] | None = None, data_flow: kernel_fusion.DataFlow | None = None
 ) -> Kernel:
-    ir = fusion.fuse_kernels(_irs(kernels, "fuse_kernels"), suffixes, data_flow)
+    ir = kernel_fusion.fuse_kernels(_irs(kernels, "fuse_kernels"), suffixes, data_flow)
     return Kernel(ir, history=(Step(_fuse_again, (), {}),), decisions=kernels[0].decisions)
 
 
@@ -97,7 +97,7 @@ rename_argument = recorded(arguments.rename_argument)
 set_argument_order = recorded(arguments.set_argument_order)
 to_batched = recorded(arguments.to_batched)
 assignment_to_subst = recorded(assignments.assignment_to_subst)
-buffer_array = recorded(buffer.buffer_array)
+buffer_array = recorded(buffering.buffer_array)
 double_buffer = recorded(double_buffering.double_buffer)
 cut_iname = recorded(cutting.cut_iname)
 accumulate_in_place = recorded(in_place.accumulate_in_place)

@@ -27,7 +27,14 @@ from kernelgen.compat.targets import (
     generate_code_v2,
     generate_header,
 )
-from kernelgen.compat.utilities import LoopyWarning, Options, for_each_kernel, set_caching_enabled, to_loopy_type
+from kernelgen.compat.utilities import (
+    LoopyWarning,
+    Options,
+    for_each_kernel,
+    make_program,
+    set_caching_enabled,
+    to_loopy_type,
+)
 from kernelgen.elaboration.objects import InstructionSpec
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument, Scalar
@@ -89,6 +96,7 @@ __all__ = [
     "get_one_linearized_kernel",
     "get_one_scheduled_kernel",
     "linearize",
+    "make_program",
     "preprocess_kernel",
     "preprocess_program",
     "remove_unused_inames",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from kernelgen.api.kernel import Kernel
+from kernelgen.api.kernel import Kernel, require_kernel
+from kernelgen.elaboration.objects import CallInstruction, InstructionSpec, Optional
 from kernelgen.errors import KernelgenError
 from kernelgen.ir import kernel as ir
 from kernelgen.ir.data import auto
@@ -58,6 +59,41 @@ def for_each_kernel(transform: Callable[..., Kernel]) -> Callable[..., Kernel]:
         return transform(program, *args, **kwargs)
 
     return for_each
+
+
+def check_each_kernel(check: Callable[..., None]) -> Callable[..., None]:
+    """Make a check of one kernel run on each kernel of a program."""
+
+    def check_each(program: Kernel, *args: object, **kwargs: object) -> None:
+        for name in (program.name, *program.ir.subkernels):
+            check(program[name], *args, **kwargs)
+
+    return check_each
+
+
+def make_program(kernel: Kernel) -> Kernel:
+    """Return the kernel, which is a program already."""
+    require_kernel(kernel, "make_program")
+    return kernel
+
+
+def make_assignment(
+    assignees: Sequence[object], expression: object, temp_var_types: Sequence[object] | None = None, **keywords: object
+) -> InstructionSpec:
+    """Return an `Assignment` for one assignee, and a `CallInstruction` for any other number.
+
+    Each entry of `temp_var_types` declares its assignee as a temporary, unless it is `Optional()`. None is a dtype
+    that is to be inferred.
+    """
+    if not isinstance(assignees, (tuple, list)):
+        raise KernelgenError(f"make_assignment takes a tuple of assignees, not {assignees!r:.60}")
+    if temp_var_types is not None and len(temp_var_types) != len(assignees):
+        raise KernelgenError(f"make_assignment has {len(assignees)} assignees, but {len(temp_var_types)} types")
+    if keywords.get("atomicity") and len(assignees) != 1:
+        raise KernelgenError("only an assignment to one variable can be atomic")
+    types = [each if isinstance(each, Optional) else Optional(each) for each in temp_var_types or ()]
+    made: InstructionSpec = CallInstruction(assignees, expression, temp_var_types=types, **keywords)
+    return made
 
 
 def set_caching_enabled(flag: bool = True) -> None:

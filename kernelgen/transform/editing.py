@@ -35,7 +35,7 @@ _ATTRIBUTES = (
 )  # fmt: skip
 
 
-def _with_present_loops(form: KernelIR, domains: Sequence[Domain]) -> list[Domain]:
+def with_present_loops(form: KernelIR, domains: Sequence[Domain]) -> list[Domain]:
     """Return the domains, and one more for each nest of loops that transforms have made."""
     extended, covered = list(domains), {loop for domain in domains for loop in domain.loops}
     for instruction in form.instructions:
@@ -59,7 +59,7 @@ def _rebuilt(
         parameters = {formal: p.Variable(formal.rpartition(".")[2]) for formal in use.formals}
         rule = ParsedRule(tuple(v.name for v in parameters.values()), substitute(use.body, parameters), None)
         program.rules.setdefault(name, rule)
-    return build(form, _with_present_loops(form, domains), program, split_declarations(list(variables)))
+    return build(form, with_present_loops(form, domains), program, split_declarations(list(variables)))
 
 
 def _has_only_new_labels(old: Instruction, new: object) -> bool:

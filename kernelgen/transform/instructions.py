@@ -139,7 +139,7 @@ def add_barrier(
     insn_before: MatchOrIds = "",
     insn_after: MatchOrIds = "",
     id_based_on: str | None = None,
-    tags: Names = None,
+    tags: UserTag | Iterable[UserTag] | None = None,
     synchronization_kind: str = "global",
     mem_kind: str | None = None,
     within_inames: Names = None,
@@ -242,7 +242,9 @@ def _edit_selected(kernel: KernelIR, match: MatchOrIds, edit: Callable[[Instruct
 
 
 @declaration
-def tag_instructions(kernel: KernelIR, new_tag: UserTag | Enum, within: str | None = None) -> KernelIR:
+def tag_instructions(
+    kernel: KernelIR, new_tag: UserTag | Enum | Iterable[UserTag], within: str | None = None
+) -> KernelIR:
     """Add a tag to instructions, which is a `pytools.tag.Tag`, or text that `within="tag:..."` selects."""
     return _edit_selected(kernel, within, lambda i: i.tagged(new_tag))
 

@@ -2,6 +2,6 @@
 
 from kernelgen.compat import LoopKernel
 
-from . import data, instruction
+from . import creation, data, function_interface, instruction, tools
 
-__all__ = ["LoopKernel", "data", "instruction"]
+__all__ = ["LoopKernel", "creation", "data", "function_interface", "instruction", "tools"]

@@ -1,6 +1,7 @@
 """`loopy.kernel.instruction`."""
 
-from kernelgen.compat import InstructionBase
+from kernelgen.compat import InstructionBase, LegacyStringInstructionTag, MultiAssignmentBase
+from kernelgen.compat.utilities import make_assignment
 from kernelgen.elaboration.objects import (
     Assignment,
     AtomicInit,
@@ -19,5 +20,8 @@ __all__ = [
     "CInstruction",
     "CallInstruction",
     "InstructionBase",
+    "LegacyStringInstructionTag",
+    "MultiAssignmentBase",
     "NoOpInstruction",
+    "make_assignment",
 ]

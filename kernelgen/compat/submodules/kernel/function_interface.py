@@ -1,0 +1,5 @@
+"""`loopy.kernel.function_interface`."""
+
+from kernelgen.ir.foreign import ScalarCallable
+
+__all__ = ["ScalarCallable"]

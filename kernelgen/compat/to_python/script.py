@@ -1,0 +1,95 @@
+"""The script for a kernel: the text of one of its earlier states, and then the transforms that followed."""
+
+from __future__ import annotations
+
+import functools
+import keyword
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernelgen.api.history import Step
+from kernelgen.api.kernel import Kernel, require_kernel
+from kernelgen.compat.to_python.comparison import is_same
+from kernelgen.compat.to_python.kernel_text import KernelText
+from kernelgen.compat.to_python.literals import Literals
+from kernelgen.errors import KernelgenError
+from kernelgen.polyhedra.budget import budget
+from kernelgen.support.signatures import checked
+from kernelgen.transform.rebasing import rebased
+
+
+def _states(kernel: Kernel) -> Iterator[Kernel]:
+    """Yield the states from which a script may start, the latest first. Those without transformed loops lead."""
+    states = [kernel]
+    while previous := states[-1].previous:
+        states.append(previous)
+    plain = [state for state in states if state.instructions == state.ir.written.instructions]
+    yield from plain
+    yield from (state for state in states if not any(state is each for each in plain))
+
+
+def _step_text(step: Step, var_name: str, literals: Literals) -> str:
+    if step.function is Kernel.copy:
+        return f"{var_name} = {literals.call(f'{var_name}.copy', (), step.kwargs)}"
+    return f"{var_name} = {literals.call(f'lp.{step.name}', step.args, step.kwargs, var_name)}"
+
+
+def _script_from(state: Kernel, kernel: Kernel, var_name: str, declares_shapes: bool) -> tuple[set[str], list[str]]:
+    """Return the imports and the statements that make `kernel` from the text of `state`, or raise."""
+    if state.ir.has_c_functions:
+        raise KernelgenError("it calls a registered function")
+    literals, statements, merged = Literals(), [], [var_name]
+    steps = kernel.history[len(state.history) :]
+    step_texts = [_step_text(step, var_name, literals) for step in steps]
+
+    def replayed(start: Kernel) -> Kernel:
+        return functools.reduce(lambda current, step: step(current), steps, start)
+
+    if replayed(state) != kernel:
+        raise KernelgenError("it was changed by more than the transforms in its history")
+    start = replace(state, ir=rebased(state.ir, "t_unit_to_python"))
+    for name, callee in state.callables_table.items():
+        assert isinstance(callee, Kernel)
+        merged.append(f"{var_name}_{name}")
+        imports, made = _script(callee, merged[-1])
+        literals.imports |= imports
+        statements += made
+    statements += KernelText(start.ir, literals, declares_shapes).statements(var_name)
+    if len(merged) > 1:
+        statements.append(f"{var_name} = lp.merge([{', '.join(merged)}])")
+    statements += step_texts
+
+    namespace: dict[str, Kernel] = {}
+    exec("\n".join([*literals.imports, *statements]), namespace)
+    if not is_same(namespace[var_name].ir, replayed(start).ir):
+        raise KernelgenError("it holds something that the kernel language cannot say")
+    return literals.imports, statements
+
+
+def _script(kernel: Kernel, var_name: str) -> tuple[set[str], list[str]]:
+    """Return the imports and the statements of the first script that does make the kernel again."""
+    reasons = []
+    for state in _states(kernel):
+        for declares_shapes in (False, True):
+            try:
+                return _script_from(state, kernel, var_name, declares_shapes)
+            except KernelgenError as error:
+                reasons.append(str(error))
+    raise KernelgenError(f"t_unit_to_python cannot write kernel {kernel.name!r}: {reasons[0]}. Use pickle for it.")
+
+
+@checked
+def t_unit_to_python(
+    t_unit: Kernel, *, var_name: str = "t_unit", return_preamble_and_body_separately: bool = False
+) -> str | tuple[str, str]:
+    """Return a Python script that makes the kernel again, with those that it calls, in the variable `var_name`.
+
+    The script is run once, and its result is compared with the kernel. The preamble is its imports.
+    """
+    require_kernel(t_unit, "t_unit_to_python")
+    if not var_name.isidentifier() or keyword.iskeyword(var_name) or var_name in ("lp", "np", "isl"):
+        raise KernelgenError(f"{var_name!r} cannot be the name of the script's variable")
+    with budget("t_unit_to_python"):
+        imports, statements = _script(t_unit, var_name)
+    preamble, body = "\n".join(sorted(imports)), "\n".join(statements)
+    return (preamble, body) if return_preamble_and_body_separately else f"{preamble}\n\n{body}\n"
