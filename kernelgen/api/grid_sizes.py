@@ -10,7 +10,7 @@ import islpy as isl
 import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.affine import region_of
+from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Expr, Minus, Negative, map_children
 from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.kernel import KernelIR
@@ -66,9 +66,9 @@ def upper_bounds(kernel: KernelIR, convert: Callable[[Expr, KernelIR], T], as_di
 
 def as_isl_function(size: Expr, kernel: KernelIR) -> isl.PwAff:
     """Return a size as a function of all the kernel's parameters, in isl's default context."""
-    function = region_of(p.Comparison(p.Variable("'size"), "==", size)).over(["'size"]).dim_max(0).coalesce()
-    parameters = isl.Set(f"[{', '.join(sorted(kernel.parameters))}] -> {{ : }}")
-    return isl.PwAff(str(function)).align_params(parameters.get_space())
+    function = equal([("'size", size)]).over(["'size"]).dim_max(0).coalesce()
+    parameters = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=[], params=sorted(kernel.parameters)).params()
+    return isl.PwAff(str(function)).align_params(parameters)
 
 
 def as_pymbolic(size: Expr, kernel: KernelIR) -> Expr:

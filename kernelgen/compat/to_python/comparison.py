@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.ir.expr import Expr, Negative, Reduction, TypeCast, map_children
+from kernelgen.ir.expr import Expr, Literal, Negative, Reduction, TypeCast, map_children
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import simplify
@@ -28,6 +28,8 @@ def _normal_instruction(instruction: Instruction) -> Instruction:
                 return p.Subscript(array, tuple(map(simplify, index)))
             case Negative(int(value)):
                 return -value
+            case Negative(Literal(text)) if text[0].isdigit() and "j" not in text:
+                return Literal(f"-{text}")
             case TypeCast(kind, p.Variable() as loop) if kind.is_index and loop.name in instruction.all_loops:
                 return loop
         return node

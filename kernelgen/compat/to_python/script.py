@@ -4,28 +4,41 @@ from __future__ import annotations
 
 import functools
 import keyword
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kernelgen.api.history import Step
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.compat.to_python.comparison import is_same
 from kernelgen.compat.to_python.kernel_text import KernelText
 from kernelgen.compat.to_python.literals import Literals
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.signatures import checked
 from kernelgen.transform.rebasing import rebased
 
+_NO_TEXT = "it holds something that the kernel language cannot say"
 
-def _states(kernel: Kernel) -> Iterator[Kernel]:
-    """Yield the states from which a script may start, the latest first. Those without transformed loops lead."""
+
+@dataclass(frozen=True)
+class _Script:
+    imports: set[str]
+    statements: list[str]
+    # The kernel that it makes.
+    result: Kernel
+
+
+def _is_plain(kernel: Kernel) -> bool:
+    """Return whether a kernel's instructions and temporaries are the written ones."""
+    present, written = kernel.ir, kernel.ir.written
+    return present.instructions == written.instructions and present.temporary_variables == written.temporary_variables
+
+
+def _states(kernel: Kernel) -> list[Kernel]:
+    """Return the states from which a script may start, the latest first. Those without transformed loops lead."""
     states = [kernel]
     while previous := states[-1].previous:
         states.append(previous)
-    plain = [state for state in states if state.instructions == state.ir.written.instructions]
-    yield from plain
-    yield from (state for state in states if not any(state is each for each in plain))
+    return sorted(states, key=lambda state: not _is_plain(state))
 
 
 def _step_text(step: Step, var_name: str, literals: Literals) -> str:
@@ -34,8 +47,8 @@ def _step_text(step: Step, var_name: str, literals: Literals) -> str:
     return f"{var_name} = {literals.call(f'lp.{step.name}', step.args, step.kwargs, var_name)}"
 
 
-def _script_from(state: Kernel, kernel: Kernel, var_name: str, declares_shapes: bool) -> tuple[set[str], list[str]]:
-    """Return the imports and the statements that make `kernel` from the text of `state`, or raise."""
+def _script_from(state: Kernel, kernel: Kernel, var_name: str, declares_shapes: bool) -> _Script:
+    """Return the script that makes `kernel` from the text of `state`, or raise."""
     if state.ir.has_c_functions:
         raise KernelgenError("it calls a registered function")
     literals, statements, merged = Literals(), [], [var_name]
@@ -47,13 +60,15 @@ def _script_from(state: Kernel, kernel: Kernel, var_name: str, declares_shapes: 
 
     if replayed(state) != kernel:
         raise KernelgenError("it was changed by more than the transforms in its history")
-    start = replace(state, ir=rebased(state.ir, "t_unit_to_python"))
+    # A kernel that only has tags needs no proof that its listed order is the written one.
+    start = state if _is_plain(state) else replace(state, ir=rebased(state.ir, "t_unit_to_python"))
     for name, callee in state.callables_table.items():
         assert isinstance(callee, Kernel)
         merged.append(f"{var_name}_{name}")
-        imports, made = _script(callee, merged[-1])
-        literals.imports |= imports
-        statements += made
+        script = _script(callee, merged[-1])
+        literals.imports |= script.imports
+        statements += script.statements
+        start = start.with_kernel(script.result)
     statements += KernelText(start.ir, literals, declares_shapes).statements(var_name)
     if len(merged) > 1:
         statements.append(f"{var_name} = lp.merge([{', '.join(merged)}])")
@@ -62,20 +77,24 @@ def _script_from(state: Kernel, kernel: Kernel, var_name: str, declares_shapes: 
     namespace: dict[str, Kernel] = {}
     exec("\n".join([*literals.imports, *statements]), namespace)
     if not is_same(namespace[var_name].ir, replayed(start).ir):
-        raise KernelgenError("it holds something that the kernel language cannot say")
-    return literals.imports, statements
+        raise KernelgenError(_NO_TEXT)
+    return _Script(literals.imports, statements, namespace[var_name])
 
 
-def _script(kernel: Kernel, var_name: str) -> tuple[set[str], list[str]]:
-    """Return the imports and the statements of the first script that does make the kernel again."""
+def _script(kernel: Kernel, var_name: str) -> _Script:
+    """Return the first script that does make the kernel again."""
     reasons = []
     for state in _states(kernel):
         for declares_shapes in (False, True):
             try:
                 return _script_from(state, kernel, var_name, declares_shapes)
+            except IllegalTransformError:
+                # The state's instructions do not give its result in the order in which they are listed.
+                break
             except KernelgenError as error:
                 reasons.append(str(error))
-    raise KernelgenError(f"t_unit_to_python cannot write kernel {kernel.name!r}: {reasons[0]}. Use pickle for it.")
+    reason = reasons[0] if reasons else _NO_TEXT
+    raise KernelgenError(f"t_unit_to_python cannot write kernel {kernel.name!r}: {reason}. Use pickle for it.")
 
 
 @checked
@@ -90,6 +109,6 @@ def t_unit_to_python(
     if not var_name.isidentifier() or keyword.iskeyword(var_name) or var_name in ("lp", "np", "isl"):
         raise KernelgenError(f"{var_name!r} cannot be the name of the script's variable")
     with budget("t_unit_to_python"):
-        imports, statements = _script(t_unit, var_name)
-    preamble, body = "\n".join(sorted(imports)), "\n".join(statements)
+        script = _script(t_unit, var_name)
+    preamble, body = "\n".join(sorted(script.imports)), "\n".join(script.statements)
     return (preamble, body) if return_preamble_and_body_separately else f"{preamble}\n\n{body}\n"
