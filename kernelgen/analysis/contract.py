@@ -193,6 +193,15 @@ def _has_strides_in_c(kernel: KernelIR) -> bool:
     return any(kernel.arrays[name].strides for i in texts for name in i.dependency_names() & kernel.arrays.keys())
 
 
+def _ranges_of_narrow_sizes(kernel: KernelIR) -> dict[str, Region]:
+    """Return the values that each size of a narrow `index_dtype` can have. A longer array would overflow outputs."""
+    if kernel.index_dtype == INDEX.dtype:
+        return {}
+    stop = 2 ** (8 * kernel.index_dtype.itemsize - 1)
+    sizes = (name for name in sorted(kernel.parameters) if kernel.arg_dict[name].dtype == kernel.index_dtype)
+    return {name: between(-stop, name, stop) for name in sizes}
+
+
 def make_contract(kernel: KernelIR, exact: bool = False) -> Contract:
     """Build a kernel's contract. Raise if an access is out of bounds whenever it runs.
 
@@ -205,6 +214,8 @@ def make_contract(kernel: KernelIR, exact: bool = False) -> Contract:
             raise make_error(written, failing_sizes, KernelgenError)
         allowed -= failing_sizes
     allowed -= Region.union(overflow.wrap.sizes for overflow in index_overflows(kernel))
+    if not exact:
+        allowed &= Region.intersection(_ranges_of_narrow_sizes(kernel).values())
     declared = [arg for arg in kernel.written.args if isinstance(arg, ArrayArgument)]
     outputs = [arg for arg in declared if arg.declared_output or arg.name in written.written_variables]
     return Contract(
@@ -229,6 +240,11 @@ def broken_condition(kernel: KernelIR, sizes: Mapping[str, int]) -> KernelgenErr
             values = ", ".join(f"{name}={sizes[name]}" for name in sorted(assumption.region.names))
             return ArgumentError(
                 f"kernel {kernel.name!r} assumes '{assumption.text}', which does not hold for {values}"
+            )
+    for name, values in _ranges_of_narrow_sizes(kernel).items():
+        if (values & point).is_empty:
+            return ArgumentError(
+                f"kernel {kernel.name!r}: {name}={sizes[name]} does not fit its index_dtype, {kernel.index_dtype}"
             )
     for overflow in index_overflows(kernel):
         if not (overflow.wrap.sizes & point).is_empty:

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import pkgutil
 
+import islpy as isl
 import numpy as np
 import pymbolic
 import pytest
@@ -77,7 +78,9 @@ def test_the_index_dtype_of_sizes():
     assert knl.index_dtype == np.int64
     narrow = lp.to_batched(knl.copy(index_dtype=np.int8), "m", "a,y")
     assert "int8_t m, " in lp.emit(lp.add_dtypes(narrow, {"a": float})).header
-    assert "int8" in error_of(lp.compile(narrow), a=np.ones((1, 200)))
+    function = lp.compile(narrow)
+    assert function(a=np.ones((1, 127)))[0, -1] == 126
+    assert "n=128 does not fit its index_dtype, int8" in error_of(function, a=np.ones((1, 128)))
     assert "signed integer" in error_of(lp.make_kernel, LINE, "y[i] = i", index_dtype=np.uint32)
 
 
@@ -88,7 +91,8 @@ def test_grid_sizes():
     functions, exprs = knl.get_grid_size_upper_bounds(knl.callables_table), knl.get_grid_size_upper_bounds_as_exprs()
     for n, m, groups in [(1, 3, [1, 5]), (16, 7, [1, 5]), (17, 20, [2, 18])]:
         sizes = {"n": n, "m": m}
-        assert [[size.eval_with_dict(sizes) for size in part] for part in functions] == [groups, [16]]
+        point = isl.Set(f"[m, n] -> {{ : n = {n} and m = {m} }}").sample_point()
+        assert [[size.eval(point).to_python() for size in part] for part in functions] == [groups, [16]]
         assert [[pymbolic.evaluate(size, sizes) for size in part] for part in exprs] == [groups, [16]]
     assert knl.get_grid_size_upper_bounds_as_exprs(return_dict=True)[1] == {0: 16}
     ragged = lp.make_kernel("{[i]: 0<=i<count[0]}", "y[i] = 1", [lp.GlobalArg("y", shape=9), ...])

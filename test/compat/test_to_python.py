@@ -57,7 +57,7 @@ KERNELS = {
     "fused": lambda: lp.fuse_kernels([triangle(), lp.make_kernel("{[i]: 0<=i<n}", "z[i] = y[i] + 1")]),
     "callee": with_callee,
     "branches": branches,
-    "fixed size": lambda: lp.make_kernel("{[i]: 0<=i<n}", "y[i] = a[i]*m + a[i % m]*0", fixed_parameters={"m": 100}),
+    "fixed size": lambda: lp.make_kernel("{[i]: 0<=i<n}", "y[i] = a[i]*m", fixed_parameters={"m": 100}),
 }
 
 

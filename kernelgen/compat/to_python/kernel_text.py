@@ -44,6 +44,10 @@ def _domain_text(domain: Domain) -> str:
     return f"{parameters}{{[{', '.join(domain.loops)}]: {text}}}"
 
 
+def _reads_data(domain: Domain, kernel: KernelIR) -> bool:
+    return bool(domain.elements or domain.parameters & kernel.written_variables)
+
+
 def _axis_tags(array: ArrayVariable) -> str:
     """Return the `dim_tags` of an array whose `order` lists its axes."""
     tags = dict.fromkeys(array.separate_axes, "sep")
@@ -67,7 +71,9 @@ class KernelText:
 
     def __init__(self, kernel: KernelIR, literals: Literals, declares_shapes: bool) -> None:
         self.kernel, self.literals, self.declares_shapes = kernel, literals, declares_shapes
-        self.domains = Domains(with_present_loops(kernel, kernel.domains), kernel.written_variables)
+        # A domain of which a transform has replaced one loop no longer bounds the others.
+        kept = [d for d in kernel.domains if kernel.all_inames().issuperset(d.loops) or _reads_data(d, kernel)]
+        self.domains = Domains(with_present_loops(kernel, kept), kernel.written_variables)
         self.fresh = kernel.name_generator()
         self.fresh.add_names(self.domains.owner, conflicting_ok=True)
         # The text has no constant with the type of a size, so each of those is a parameter that is fixed at once.
