@@ -305,11 +305,12 @@ def _collect_refs(instruction: Instruction, kernel: KernelIR) -> list[Ref]:
                 record(node, scope)
     if instruction.accumulates:
         record(instruction.assignee, scope)
-    if not instruction.writes_in_full:
+    for position, assignee in enumerate(instruction.assignees):
         # An unknown condition makes the write one that may not happen.
-        scope = replace(scope, conditions=(*scope.conditions, Anything()))
-    for assignee in instruction.assignees:
-        record(element_of(assignee), scope.sweeping(assignee), is_write=True)
+        where = (
+            scope if instruction.overwrites(position) else replace(scope, conditions=(*scope.conditions, Anything()))
+        )
+        record(element_of(assignee), where.sweeping(assignee), is_write=True)
     return list(refs.values())
 
 

@@ -18,7 +18,7 @@ from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.affine import between, equal, is_affine
 from kernelgen.ir.data import ArrayArgument, Scalar
-from kernelgen.ir.expr import Code, Expr, Reduction, variables, walk
+from kernelgen.ir.expr import Expr, Reduction, variables, walk
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, difference, from_terms, simplify, terms
@@ -188,9 +188,10 @@ def used_names(kernel: KernelIR) -> set[str]:
 
 
 def _has_strides_in_c(kernel: KernelIR) -> bool:
-    """Return whether C text indexes an array by declared strides, which each call must then match."""
-    texts = (i for i in kernel.instructions if isinstance(i.expression, Code))
-    return any(kernel.arrays[name].strides for i in texts for name in i.dependency_names() & kernel.arrays.keys())
+    """Return whether the user's C indexes an array by declared strides, which each call must then match."""
+    return any(
+        kernel.arrays[name].strides for i in kernel.instructions for name in i.indexed_by_c & kernel.arrays.keys()
+    )
 
 
 def make_contract(kernel: KernelIR, exact: bool = False) -> Contract:

@@ -36,9 +36,9 @@ from kernelgen.ir.expr import (
     mentioned,
     parts,
 )
-from kernelgen.ir.foreign import resolve_function
-from kernelgen.ir.functions import FUNCTIONS
-from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.foreign import TypedFunction, resolve_function
+from kernelgen.ir.functions import DOT, FUNCTIONS
+from kernelgen.ir.instruction import Instruction, element_of
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import BOOL, INDEX, PYTHON_TYPES, WEAK_BOOL, WEAK_FLOAT, WEAK_INT, NumType, promote
 from kernelgen.ir.primitives import PRIMITIVES
@@ -148,20 +148,23 @@ def type_of(expr: Expr, types: Mapping[str, NumType]) -> NumType | None:
             return INDEX if found and found.is_index else found
         case TypeCast() | Vector():
             return expr.type
-        case Neutral() | Marker() | Code() | SubArray():
+        case Neutral() | Marker() | Code():
             return None
-        case Checked(child):
+        case Checked(child) | SubArray(_, child):
             return type_of(child, types)
         case Datum() | Anything() | InBounds():
             return INDEX
         case p.Lookup(aggregate, str(field)):
             struct_type = type_of(aggregate, types)
             return struct_type and struct_type.field(field)[1]
-        case Invocation(_, arguments, function):
-            given = [found for argument in arguments if (found := type_of(argument, types))]
-            if not function or len(given) < len(arguments):
-                return None
-            return resolve_function(function, tuple(given)).result
+        case p.Call(function) if function == DOT:
+            total = dot_product(expr, types)
+            return None if total is None else type_of(total, types)
+        case Invocation(DOT.name, (left, right), None) if (vector := type_of(left, types)) and vector.components:
+            return type_of(p.Call(DOT, (left, right)), types)
+        case Invocation():
+            typed = typed_function(expr, types)
+            return typed.results[0] if typed else None
         case Reduction() if expr.combiner:
             return combined_types(expr, types)[expr.component]
         case p.LogicalAnd() | p.LogicalOr() | p.LogicalNot():
@@ -178,6 +181,29 @@ def type_of(expr: Expr, types: Mapping[str, NumType]) -> NumType | None:
     if isinstance(expr, (p.Sum, p.Product)) and len(known) > 1:
         return functools.reduce(lambda left, right: working_type(expr, (left, right)), known)
     return result_type(expr, working_type(expr, known))
+
+
+def typed_function(
+    call: Invocation, types: Mapping[str, NumType], results: Sequence[Expr] | None = None
+) -> TypedFunction | None:
+    """Specialise the C function of a call that assigns to `results`, or that stands in an expression.
+
+    Return None if the function or the type of an operand is not known yet.
+    """
+    given = [found for operand in call.children if (found := type_of(operand, types))]
+    if not call.function or len(given) < len(call.children):
+        return None
+    return resolve_function(call.function, given, [None] if results is None else [type_of(r, types) for r in results])
+
+
+def dot_product(call: p.Call, types: Mapping[str, NumType]) -> Expr | None:
+    """Return `dot(a, b)` as a sum of products of components, or None if an operand has no type yet."""
+    left, right = (type_of(operand, types) for operand in call.parameters)
+    if not (left and right):
+        return None
+    if left != right or not left.components:
+        raise TypeMismatch(f"dot takes two vectors of one type, such as float4, and not {left} and {right}")
+    return p.Sum(tuple(p.Product(tuple(p.Lookup(each, name) for each in call.parameters)) for name in left.components))
 
 
 def combined_types(node: Expr, types: Mapping[str, NumType]) -> list[NumType | None]:
@@ -208,8 +234,14 @@ def component(expr: Expr, name: str, types: Mapping[str, NumType]) -> Expr:
     return map_children(expr, lambda child: component(child, name, types))
 
 
-def _assigned_type(instruction: Instruction, value: Expr, types: Mapping[str, NumType]) -> NumType | None:
+def _assigned_type(
+    instruction: Instruction, position: int, value: Expr, types: Mapping[str, NumType]
+) -> NumType | None:
+    """Return the type of what an instruction, whose right side is `value`, gives its assignee at `position`."""
     try:
+        if isinstance(value, Invocation) and not instruction.target:
+            typed = typed_function(value, types, instruction.assignees)
+            return typed.results[position] if typed else None
         value_type = type_of(value, types)
         return (
             reduction_type(instruction.accumulates, value_type)
@@ -250,12 +282,16 @@ def _propagate_types(kernel: KernelIR, types: dict[str, NumType]) -> set[str]:
         aliases[_type_owner(name, kernel)].append(name)
     assignments = defaultdict(list)
     for instruction in kernel.instructions:
-        if instruction.target and not instruction.fields:
-            owner = _type_owner(instruction.target, kernel)
-            assignments[owner].append((instruction, expand_rules(instruction.expression)))
+        value = instruction.expression
+        if (instruction.target and not instruction.fields) or (
+            isinstance(value, Invocation) and not instruction.target
+        ):
+            for position, assignee in enumerate(instruction.assignees):
+                owner = _type_owner(parts(element_of(assignee))[0], kernel)
+                assignments[owner].append((instruction, position, expand_rules(value)))
 
     def operands_assigned_to(name: str) -> list[str]:
-        read = {_type_owner(operand, kernel) for _, value in assignments[name] for operand in mentioned(value)}
+        read = {_type_owner(operand, kernel) for *_, value in assignments[name] for operand in mentioned(value)}
         return sorted(read & aliases.keys())
 
     # variable -> the variables whose types its own depends on
@@ -270,8 +306,8 @@ def _propagate_types(kernel: KernelIR, types: dict[str, NumType]) -> set[str]:
         while changed:
             changed = False
             for name in unsettled:
-                for instruction, value in assignments[name]:
-                    if assigned := _assigned_type(instruction, value, types):
+                for instruction, position, value in assignments[name]:
+                    if assigned := _assigned_type(instruction, position, value, types):
                         joined = promote(types.get(name, assigned), assigned)
                         # Only a variable on a cycle can change again.
                         changed |= joined != types.get(name) and (len(members) > 1 or name in needs[name])

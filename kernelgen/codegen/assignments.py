@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pymbolic.primitives as p
 
 from kernelgen.analysis.types import TypeMismatch, component, type_of
+from kernelgen.codegen.c_calls import CallLowering, is_call_statement
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import (
     Assign,
@@ -22,13 +23,15 @@ from kernelgen.codegen.nodes import (
     Var,
     Verbatim,
 )
+from kernelgen.codegen.tracing import traced
 from kernelgen.codegen.values import OPERATOR_NAMES, accumulate, neutral, operand, operation
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import AddressSpace, Temporary
-from kernelgen.ir.expr import Anything, Code, Expr, Minus, Neutral, children_of, is_access, parts
+from kernelgen.ir.expr import Anything, Code, Expr, Invocation, Minus, Neutral, children_of, is_access, parts
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.tags import TagKind
+from kernelgen.legality.tagged import LoopExtent
 
 
 class StatementLowering:
@@ -38,8 +41,9 @@ class StatementLowering:
     of its loops.
     """
 
-    def __init__(self, memory: Memory, is_device: bool) -> None:
+    def __init__(self, memory: Memory, extents: Mapping[str, LoopExtent], is_device: bool) -> None:
         self.memory = memory
+        self.extents = extents
         self.values = memory.values
         self.kernel = memory.kernel
         self.is_device = is_device
@@ -51,8 +55,12 @@ class StatementLowering:
         try:
             if isinstance(instruction.expression, Code):
                 statement = self.verbatim(instruction.expression.visible, instruction.assignees)
+            elif isinstance(instruction.expression, Invocation) and is_call_statement(instruction):
+                statement = CallLowering(self.memory, instruction.expression, instruction.assignees).statement(
+                    instruction
+                )
             else:
-                statement = self.assignment(instruction)
+                statement = traced(self.assignment(instruction), instruction, self.memory, self.extents)
             for predicate in reversed(predicates):
                 statement = If(self.values.truth(predicate), (statement,))
             return statement

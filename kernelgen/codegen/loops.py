@@ -94,7 +94,7 @@ class LoopGenerator:
         self.declarations = declarations
         self.order = Order(plan.tree)
         self.refs = RefIndex.of(self.kernel)
-        self.lowering = StatementLowering(memory, self.is_device)
+        self.lowering = StatementLowering(memory, plan.extents, self.is_device)
         self.branches = Branches(memory, self.order)
         self.data_bounds = DataBounds(self.kernel, self.order, self.can_read_data_bounds)
         # By id, the larger domains of the instructions that may harmlessly run extra iterations.

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import cast
 
 from kernelgen.analysis.flattened import radices
+from kernelgen.codegen.c_calls import CallLowering
 from kernelgen.codegen.checks import Checking, IndexFault, index_check
 from kernelgen.codegen.nodes import Buffer, Index, Load, Value
 from kernelgen.codegen.placement.storage import Axis, Storage
@@ -15,6 +16,7 @@ from kernelgen.errors import Place
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Temporary, dense_strides, strides_of
 from kernelgen.ir.expr import Anything, Expr, InBounds, access, data_in, is_access, parts, substitute, variables
+from kernelgen.ir.foreign import TypedFunction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, simplify
 from kernelgen.ir.numtype import NumType
@@ -42,7 +44,11 @@ class Memory:
         self.checking = checking
         # Descriptions of the indices that are left to the caller to check, in order.
         self.unchecked: dict[str, None] = {}
-        self.values = ValueLowering(types, kernel.integers, self.location)
+        self.values = ValueLowering(
+            types, kernel.integers, self.location, lambda call: CallLowering(self, call).value()
+        )
+        # The user's functions that the lowered expressions call, one for each combination of types and shapes.
+        self.functions: dict[object, TypedFunction] = {}
         # The source line of the instruction that is being lowered, for its faults. Those who lower one set it.
         self.place: Place | None = None
         self.buffers = {
@@ -85,6 +91,11 @@ class Memory:
             lowered.append(value if axis is None else self._checked_index(value, extent, name, index, axis))
         affine = all(is_affine(position, self.kernel.integers) for position, _ in positions)
         return Load(buffer, tuple(lowered), buffer.dtype, is_affine=affine)
+
+    def stored_index(self, name: str, index: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """Return the index that an access has in its variable's buffer."""
+        placed = self.storage.get(name)
+        return tuple(self._stored_position(axis, index)[0] for axis in placed.axes) if placed else index
 
     def _stored_position(self, axis: Axis, index: tuple[Expr, ...]) -> tuple[Expr, int | None]:
         """Return the position of an access on one axis of storage, and which of its indices to check there, if any.

@@ -134,6 +134,21 @@ class Verbatim:
 
 
 @dataclass(frozen=True)
+class Template(Verbatim):
+    """One statement of C, in which each of the `values` is printed in the place of its `placeholder`."""
+
+
+@dataclass(frozen=True)
+class Trace(Template):
+    """A call of `printf`, for the option `trace_assignments`."""
+
+
+def placeholder(position: int) -> str:
+    """Return what stands for a value in the text of a Template, or of a FOREIGN Op."""
+    return f"kg_operand{position}"
+
+
+@dataclass(frozen=True)
 class Let:
     """The declaration of a variable with its initial value. Its scope is the rest of the block."""
 
@@ -292,7 +307,7 @@ STATUS = "'status"
 THREADS = "'threads"
 
 
-# The start of the name of an Op that calls a user's function.
+# The start of the name of an Op that calls a user's function. The rest is its name, or C with placeholders.
 FOREIGN = "call "
 # The Ops that always evaluate their first operand, and the others only depending on it.
 SHORT_CIRCUIT = ("select", "and", "or")

@@ -277,8 +277,8 @@ def _assemble(
         reports_index=memory.checking.reports_index,
         unchecked=tuple(memory.unchecked),
         tables=tuple((memory.buffers[name], array.table) for name, array in tables if array.table and name in read),
-        preambles=preamble_texts(memory.kernel, memory.types.values(), memory.values.functions),
-        subroutines=_subroutines(function.callable for function in memory.values.functions),
+        preambles=preamble_texts(memory.kernel, memory.types.values(), memory.functions.values()),
+        subroutines=_subroutines(function.callable for function in memory.functions.values()),
     )
 
 

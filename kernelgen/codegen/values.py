@@ -9,9 +9,17 @@ from dataclasses import replace
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.analysis.types import TypeMismatch, component, operands_of, result_type, type_of, working_type
+from kernelgen.analysis.types import (
+    TypeMismatch,
+    component,
+    dot_product,
+    operands_of,
+    result_type,
+    type_of,
+    working_type,
+)
 from kernelgen.codegen.checks import index_check, value_check
-from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, Const, DType, Index, Load, Op, Value, Var, condition, const
+from kernelgen.codegen.nodes import BOOL, INT64, Const, DType, Index, Load, Op, Value, Var, condition, const
 from kernelgen.ir.expr import (
     Anything,
     Checked,
@@ -27,7 +35,7 @@ from kernelgen.ir.expr import (
     map_children,
     parts,
 )
-from kernelgen.ir.foreign import TypedFunction, resolve_function
+from kernelgen.ir.functions import DOT
 from kernelgen.ir.linear import COMPARISONS, has_huge_coefficient, simplify, terms
 from kernelgen.ir.numtype import INDEX, WEAK_BOOL, WEAK_INT, NumType
 from kernelgen.ir.printing import INFIX, show
@@ -125,7 +133,7 @@ class ValueLowering:
     """Lowers the expressions of one kernel.
 
     `integers` are the loops and sizes. `load(name, index)` lowers an access to a variable in memory, and returns
-    None for a plain scalar.
+    None for a plain scalar. `call` lowers a call of the user's C.
     """
 
     def __init__(
@@ -133,13 +141,13 @@ class ValueLowering:
         types: Mapping[str, NumType],
         integers: frozenset[str],
         load: Callable[[str, tuple[Expr, ...]], Value | None],
+        call: Callable[[Invocation], Typed],
     ) -> None:
         self.types = types
         self.integers = integers
         self.load = load
+        self.call = call
         self.is_in_index = False
-        # The user's functions that the lowered expressions call.
-        self.functions: set[TypedFunction] = set()
 
     def index(self, expr: Expr) -> Value:
         """Lower an index. Products of loops and sizes are exact here, since they address memory."""
@@ -189,13 +197,12 @@ class ValueLowering:
                 num_type = type_of(expr, self.types)
                 assert num_type is not None
                 return convert(self.lower(child)[0], num_type.dtype), num_type
-            case Invocation(_, arguments, function):
-                typed = [self.lower(argument) for argument in arguments]
-                chosen = resolve_function(function, tuple(num_type for _, num_type in typed))
-                self.functions.add(chosen)
-                pairs = zip(typed, chosen.arguments, strict=True)
-                args = [convert(value, parameter.dtype) for (value, _), parameter in pairs]
-                return Op(FOREIGN + chosen.c_name, tuple(args), chosen.result.dtype), chosen.result
+            case Invocation():
+                return self.call(expr)
+            case p.Call(function) if function == DOT:
+                total = dot_product(expr, self.types)
+                assert total is not None
+                return self.lower(total)
             case p.Lookup(aggregate, str(name)):
                 whole = type_of(aggregate, self.types)
                 assert whole is not None

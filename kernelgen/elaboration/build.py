@@ -15,6 +15,7 @@ from kernelgen.elaboration.c_code import require_dense_temporaries, with_c_opera
 from kernelgen.elaboration.conditions import resolve_statements
 from kernelgen.elaboration.instructions import make_instructions
 from kernelgen.elaboration.objects import ExistingInstruction, InstructionSpec, SubstitutionRule
+from kernelgen.elaboration.offsets import resolve_offsets
 from kernelgen.elaboration.terms import order_with_reduction_terms
 from kernelgen.elaboration.tuples import split_tuple_assignments
 from kernelgen.elaboration.variables import Declaration, find_variables
@@ -116,7 +117,7 @@ def build(
     kernel = _in_written_order(kernel.with_instructions(instructions), statements, in_sequence)
     if kernel.assumed.is_empty:
         raise KernelgenError("the assumptions hold for no value of the parameters")
-    kernel = infer_shapes(split_tuple_assignments(kernel)).with_roles()
+    kernel = resolve_offsets(infer_shapes(split_tuple_assignments(kernel))).with_roles()
     require_dense_temporaries(kernel)
     return verified(kernel, "elaboration")
 

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.elaboration.variables import Declaration
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.data import ArrayVariable, Temporary, dense_strides
+from kernelgen.ir.data import ArrayVariable
 from kernelgen.ir.expr import Anything, Code, Expr, Values, access, is_access, parts, walk
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.syntax.nests import Domains
@@ -87,16 +87,6 @@ def with_c_operands(
     return replace(program, statements=list(map(complete, program.statements)))
 
 
-def _is_dense(temporary: Temporary) -> bool:
-    """Return whether a temporary is declared without padding, and in C order if it is a constant table."""
-    shape = temporary.shape or ()
-    order = temporary.axis_order(len(shape))
-    extents = tuple(extent for extent in shape if extent is not None)
-    if temporary.strides and (len(extents) < len(shape) or temporary.strides != dense_strides(extents, order)):
-        return False
-    return not temporary.table or order == tuple(sorted(order))
-
-
 def require_dense_temporaries(kernel: KernelIR) -> None:
     """Refuse C text that would index a temporary by a layout in which it is not stored."""
     for instruction in kernel.instructions:
@@ -104,7 +94,7 @@ def require_dense_temporaries(kernel: KernelIR) -> None:
             continue
         for name in sorted(instruction.dependency_names().intersection(kernel.temporary_variables)):
             temporary = kernel.temporary_variables[name]
-            if not _is_dense(temporary):
+            if not temporary.is_dense:
                 raise KernelgenError(
                     f"a CInstruction sees {name!r} as a dense array{' in C order' if temporary.table else ''}, "
                     "but it is declared with another layout",

@@ -150,6 +150,16 @@ class Temporary(ArrayVariable):
     def initializer(self) -> np.ndarray[Any, Any] | None:
         return self.table.array if self.table else None
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is declared as it is stored: without padding, and in C order if it is a constant table."""
+        shape = self.shape or ()
+        order = self.axis_order(len(shape))
+        extents = tuple(extent for extent in shape if extent is not None)
+        if self.strides and (len(extents) < len(shape) or self.strides != dense_strides(extents, order)):
+            return False
+        return not self.table or order == tuple(sorted(order))
+
 
 def dense_strides(shape: tuple[Expr, ...], axis_order: tuple[int, ...]) -> tuple[Expr, ...]:
     """Return the strides, in elements, of an array without padding. `axis_order` starts at the slowest axis."""

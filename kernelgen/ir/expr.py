@@ -198,6 +198,12 @@ class Invocation(p.ExpressionNode):
     name: str
     children: tuple[Expr, ...]
     function: ScalarCallable | None = None
+    # The positions of the results that a C function is taken to write in full, without reading them.
+    overwrites: tuple[int, ...] = ()
+
+    @property
+    def parameters(self) -> tuple[Expr, ...]:
+        return self.children
 
 
 @p.expr_dataclass()
@@ -206,6 +212,10 @@ class SubArray(p.ExpressionNode):
 
     extents: tuple[Expr, ...]
     child: Expr
+
+    @property
+    def subscript(self) -> Expr:
+        return self.child
 
 
 @p.expr_dataclass()

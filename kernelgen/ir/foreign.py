@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
-import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeAlias, TypeVar, cast
+
+import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.numtype import NumpyType, NumType, to_dtype
@@ -15,58 +17,163 @@ from kernelgen.support.signatures import tuples
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+    from kernelgen.ir.data import AddressSpace
+    from kernelgen.ir.expr import Expr, Invocation
+    from kernelgen.ir.instruction import Instruction
     from kernelgen.ir.kernel import KernelIR
 
-Table = TypeVar("Table")
+T = TypeVar("T")
+_NO_CALLABLES: Mapping[str, ScalarCallable] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class ValueArgDescriptor:
+    """Says that an operand or a result of a C function is one number."""
+
+
+@dataclass(frozen=True)
+class FixedStrideArrayDimTag:
+    """The distance, in elements, between neighbours on one axis of a sub-array."""
+
+    stride: Expr
+    layout_nesting_level: int | None = None
+
+
+@dataclass(frozen=True)
+class ArrayArgDescriptor:
+    """Says how a sub-array that a C function gets a pointer to lies in memory."""
+
+    shape: tuple[Expr, ...]
+    address_space: AddressSpace
+    dim_tags: tuple[FixedStrideArrayDimTag, ...]
+
+    def copy(self, **changes: object) -> Self:
+        return _changed(self, changes)
+
+
+ArgDescriptor: TypeAlias = ValueArgDescriptor | ArrayArgDescriptor
+
+
+class Operand(NamedTuple):
+    """An operand of a call. `expr` stands for it in the pymbolic expression that a function makes of its call."""
+
+    expr: Expr
+
+    def __str__(self) -> str:
+        return str(self.expr)
+
+
+class OperandMapper(Protocol):
+    """The `expression_to_code_mapper` that a function gets when it prints its own calls."""
+
+    def __call__(
+        self, expr: Expr, prec: object = None, type_context: object = None, needed_dtype: NumpyType | None = None
+    ) -> Operand: ...
+
+    def rec(self, expr: Expr, type_context: object = None, needed_dtype: NumpyType | None = None) -> Expr: ...
+
+    def infer_type(self, expr: Expr) -> NumpyType: ...
+
+
+def _changed(original: T, changes: Mapping[str, object]) -> T:
+    copied = copy.copy(original)
+    vars(copied).update(changes)
+    return copied
 
 
 class ScalarCallable:
-    """A function from numbers to one number, without side effects, that the target's compiler knows.
+    """A function that the target's compiler knows. It writes its results, and no other variable of the kernel.
 
-    A subclass defines `with_types`, and `generate_preambles` if the function needs a definition.
+    A subclass defines `with_types`, and `generate_preambles` if the function needs a definition. In the mappings
+    `arg_id_to_dtype` and `arg_id_to_descr`, the keys 0, 1, ... are the operands, and -1, -2, ... the results.
     """
+
+    name: str
+    arg_id_to_dtype: Mapping[int, NumpyType | DTypeLike | None] | None
+    arg_id_to_descr: Mapping[int, ArgDescriptor] | None
+    name_in_target: str | None
 
     def __init__(
         self,
         name: str,
         arg_id_to_dtype: Mapping[int, NumpyType | DTypeLike | None] | None = None,
-        arg_id_to_descr: object = None,
+        arg_id_to_descr: Mapping[int, ArgDescriptor] | None = None,
         name_in_target: str | None = None,
     ) -> None:
-        self.name = name
-        self.arg_id_to_dtype = arg_id_to_dtype
-        self.arg_id_to_descr = arg_id_to_descr
-        self.name_in_target = name_in_target
+        # A subclass may be a frozen dataclass.
+        vars(self).update(
+            name=name, arg_id_to_dtype=arg_id_to_dtype, arg_id_to_descr=arg_id_to_descr, name_in_target=name_in_target
+        )
 
     def copy(self, **changes: object) -> Self:
-        copied = copy.copy(self)
-        vars(copied).update(changes)
-        return copied
+        return _changed(self, changes)
 
-    def with_types(self, arg_id_to_dtype: Mapping[int, NumpyType], callables_table: Table) -> tuple[Self, Table]:
-        """Return a copy for these argument types, and `callables_table` unchanged.
+    def is_ready_for_codegen(self) -> bool:
+        return self.arg_id_to_dtype is not None and self.arg_id_to_descr is not None
 
-        The copy has `name_in_target` and `arg_id_to_dtype`, in which the key -1 holds the type of the result.
-        """
+    def with_types(self, arg_id_to_dtype: Mapping[int, NumpyType], callables_table: T) -> tuple[Self, T]:
+        """Return a copy with `name_in_target` and `arg_id_to_dtype` for these types, and `callables_table`."""
         return self, callables_table
+
+    def with_descrs(self, arg_id_to_descr: Mapping[int, ArgDescriptor], callables_table: T) -> tuple[Self, T]:
+        """Return a copy with `arg_id_to_descr` for these shapes and strides, and `callables_table`."""
+        return self.copy(arg_id_to_descr=arg_id_to_descr), callables_table
+
+    def emit_call(self, expression_to_code_mapper: OperandMapper, expression: Invocation, target: object) -> Expr:
+        """Return the C for a call inside an expression, as a pymbolic expression."""
+        return p.Call(
+            p.Variable(self.name_in_target or self.name), self._operands(expression, expression_to_code_mapper)
+        )
+
+    def emit_call_insn(
+        self, insn: Instruction, target: object, expression_to_code_mapper: OperandMapper
+    ) -> tuple[Expr, bool]:
+        """Return the C for a call that is a whole right side, and whether its value is the first result.
+
+        By default `c, d = f(a, b)` is `c = f(a, b, &d)`. A sub-array is a pointer, and so is never returned.
+        """
+        mapper, results = expression_to_code_mapper, insn.assignees
+        is_array = [
+            isinstance((self.arg_id_to_descr or {}).get(-1 - k), ArrayArgDescriptor) for k in range(len(results))
+        ]
+        is_returned = bool(results) and not is_array[0]
+        pointers = [
+            mapper.rec(result) if is_pointer else p.Call(p.Variable("&"), (mapper.rec(result),))
+            for result, is_pointer in zip(results, is_array, strict=True)
+        ]
+        operands = self._operands(cast("Invocation", insn.expression), mapper)
+        return p.Call(p.Variable(self.name_in_target or self.name), (*operands, *pointers[is_returned:])), is_returned
+
+    def _operands(self, call: Invocation, mapper: OperandMapper) -> tuple[Expr, ...]:
+        """Return the operands of a call, each converted to the type of its parameter."""
+        dtypes = {k: NumpyType(dtype) for k, dtype in (self.arg_id_to_dtype or {}).items() if dtype is not None}
+        return tuple(mapper.rec(operand, None, dtypes.get(k)) for k, operand in enumerate(call.parameters))
 
     def generate_preambles(self, target: object) -> Iterable[tuple[str, str]]:
         """Return (key, C text) pairs. The texts are emitted in the order of their keys, one for each key."""
         return ()
 
 
-@dataclass(frozen=True)
+def overrides(function: ScalarCallable, method: str) -> bool:
+    """Return whether a function's class has its own version of a method."""
+    return getattr(type(function), method) is not getattr(ScalarCallable, method)
+
+
+@dataclass(frozen=True, eq=False)
 class TypedFunction:
     """A registered function, specialised for the types of its arguments."""
 
     callable: ScalarCallable
-    c_name: str
     arguments: tuple[NumType, ...]
-    result: NumType
+    results: tuple[NumType, ...]
 
     @property
     def name(self) -> str:
         return str(self.callable.name)
+
+    @property
+    def c_name(self) -> str:
+        return self.callable.name_in_target or self.callable.name
 
     @property
     def arg_dtypes(self) -> tuple[NumpyType, ...]:
@@ -74,23 +181,39 @@ class TypedFunction:
 
     @property
     def result_dtypes(self) -> tuple[NumpyType, ...]:
-        return (NumpyType(self.result.dtype),)
+        return tuple(NumpyType(result.dtype) for result in self.results)
+
+    def described(self, descriptors: Mapping[int, ArgDescriptor]) -> TypedFunction:
+        """Specialise the function for the shapes of one call, by calling its `with_descrs`."""
+        return replace(self, callable=self.callable.with_descrs(descriptors, _NO_CALLABLES)[0])
 
 
-@functools.lru_cache(maxsize=256)
-def resolve_function(function: ScalarCallable, given: tuple[NumType, ...]) -> TypedFunction:
-    """Specialise a function for the `given` argument types, by calling its `with_types`."""
-    no_callables: dict[str, ScalarCallable] = {}
-    typed, _ = function.with_types({k: NumpyType(argument.dtype) for k, argument in enumerate(given)}, no_callables)
-    dtypes = typed.arg_id_to_dtype or {}
-    if dtypes.get(-1) is None or any(key < -1 for key in dtypes):
+def resolve_function(
+    function: ScalarCallable, given: Sequence[NumType], assigned: Sequence[NumType | None] = (None,)
+) -> TypedFunction:
+    """Specialise a function for the `given` argument types, by calling its `with_types`.
+
+    `assigned` has an entry for each result: the type of the variable that receives it, if that is known.
+    """
+    keys = range(-1, -1 - len(assigned), -1)
+    offered = {k: NumpyType(argument.dtype) for k, argument in enumerate(given)}
+    typed, _ = function.with_types(dict(offered), _NO_CALLABLES)
+    if any(assigned) and any((typed.arg_id_to_dtype or {}).get(key) is None for key in keys):
+        offered |= {key: NumpyType(known.dtype) for key, known in zip(keys, assigned, strict=True) if known}
+        typed, _ = function.with_types(offered, _NO_CALLABLES)
+    dtypes = {
+        key: NumType(to_dtype(dtype, repr(function.name)))
+        for key, dtype in (typed.arg_id_to_dtype or {}).items()
+        if dtype is not None
+    }
+    result_keys = sorted((key for key in dtypes if key < 0), reverse=True)
+    if result_keys != list(keys):
         raise KernelgenError(
-            f"with_types of {function.name!r} must give one result for ({', '.join(map(str, given))}), at the key -1"
+            f"the call of {function.name!r} takes {len(keys)} result{'s' * (len(keys) != 1)}, but for "
+            f"({', '.join(map(str, given))}) its with_types gives {len(result_keys)}. Results have the keys -1, -2, ..."
         )
-    result, *arguments = (
-        NumType(to_dtype(dtypes.get(k) or given[k].dtype, repr(function.name))) for k in range(-1, len(given))
-    )
-    return TypedFunction(typed, typed.name_in_target or typed.name, tuple(arguments), result)
+    arguments = tuple(dtypes.get(k) or NumType(argument.dtype) for k, argument in enumerate(given))
+    return TypedFunction(typed, arguments, tuple(dtypes[key] for key in keys))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+import pymbolic.primitives as p
+
 from kernelgen.ir.numtype import DTYPE_NAMES
+from kernelgen.ir.random123 import RANDOM_FUNCTIONS
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,11 @@ ALIASES = {
 }  # fmt: skip
 REDUCTIONS = ("sum", "product", "min", "max", "any", "all")
 CASTS = {**{name: name for name in DTYPE_NAMES}, "int": "int64", "float": "float64", "complex": "complex128"}
+# The product of two vectors. A kernel or a C function may have this name, and then hides it.
+DOT = p.Variable("dot")
 # Every name that has a built-in meaning when it is called.
 KNOWN_NAMES = (
-    *FUNCTIONS, *ALIASES, *REDUCTIONS, *CASTS,
-    "if", "pow", "minimum", "maximum", "clamp", "cse", "indexof", "make_tuple",
+    *FUNCTIONS, *ALIASES, *REDUCTIONS, *CASTS, *RANDOM_FUNCTIONS,
+    "if", "pow", "minimum", "maximum", "clamp", "cse", "indexof", "indexof_vec", "make_tuple",
     "reduce", "simul_reduce", "argmin", "argmax",
 )  # fmt: skip

@@ -15,6 +15,7 @@ from kernelgen.errors import KernelgenError, Place, unknown
 from kernelgen.ir.expr import (
     Code,
     Expr,
+    Invocation,
     Marker,
     MarkerKind,
     Reduction,
@@ -95,7 +96,7 @@ class Instruction:
     The domain is a set over `loops` and the parameters, and includes the conditions that isl can describe.
     Predicates are the other conditions. The analyses treat a write under a predicate as one that may not happen.
 
-    A marker, a call of a kernel and C code have `Values` on the left, and their `target` is "".
+    A marker, C code, and a call that does not give just one number have `Values` on the left, and their `target` is "".
     """
 
     id: str
@@ -164,6 +165,28 @@ class Instruction:
         if isinstance(self.expression, Code):
             return self.expression.is_straight
         return not (self.fields or isinstance(self.assignee, Values))
+
+    def overwrites(self, position: int) -> bool:
+        """Return the same for the assignee at one position."""
+        return self.writes_in_full or (
+            isinstance(self.expression, Invocation) and position in self.expression.overwrites
+        )
+
+    @functools.cached_property
+    def passed_to_c(self) -> tuple[SubArray, ...]:
+        """The sub-arrays to which C functions get pointers, as operands or for their results."""
+        nodes = (node for expr in (self.assignee, self.expression, *self.predicates) for node in walk(expr))
+        passed = [part for node in nodes if isinstance(node, Invocation) and node.function for part in node.children]
+        if isinstance(self.expression, Invocation) and self.expression.function:
+            passed += self.assignees
+        return tuple(part for part in passed if isinstance(part, SubArray))
+
+    @property
+    def indexed_by_c(self) -> frozenset[str]:
+        """The names that the user's C sees, so that it depends on the layout of those that are arrays."""
+        if isinstance(self.expression, Code):
+            return self.dependency_names()
+        return frozenset(parts(part.child)[0] for part in self.passed_to_c)
 
     @functools.cached_property
     def update(self) -> tuple[type, tuple[Expr, ...]] | None:

@@ -42,6 +42,8 @@ class Options:
     stream_threshold: int = 0
     prefetch_distance: int = 0
     reproducible: bool = False
+    trace_assignments: bool = False
+    trace_assignment_values: bool = False
 
 
 @dataclass(frozen=True)

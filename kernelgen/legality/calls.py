@@ -28,21 +28,20 @@ from kernelgen.ir.expr import (
     is_access,
     mentioned,
     parts,
-    rewrite,
     rewrite_accesses,
     substitute,
     variables,
     walk,
 )
 from kernelgen.ir.faults import Fault
-from kernelgen.ir.foreign import ScalarCallable
-from kernelgen.ir.functions import KNOWN_NAMES
+from kernelgen.ir.functions import DOT, KNOWN_NAMES
 from kernelgen.ir.instruction import Instruction, Role, element_of
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Assumption, KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
 from kernelgen.ir.printing import show
 from kernelgen.ir.reindex import substitute_in
+from kernelgen.legality.c_functions import resolve_c_functions
 from kernelgen.legality.equivalence.inlining import validate_inlining
 from kernelgen.legality.passed_arrays import IndexFaults, axes_to_check, index_limits, static_overruns, with_checks
 from kernelgen.legality.violations import Mismatch
@@ -310,37 +309,23 @@ def inline_calls(kernel: KernelIR, only: str | None = None, callers: tuple[str, 
             place = instruction.place and instruction.place.at(node.name)
             if only not in (None, node.name):
                 continue
-            if node.name in (*callers, kernel.name):
+            is_built_in = node.name == DOT.name and node.name not in table
+            if node.name in (*callers, kernel.name) and not is_built_in:
                 raise KernelgenError(
                     f"kernel {node.name!r} calls itself: {' -> '.join((*callers, kernel.name))}", place
                 )
+            if is_built_in:
+                if len(node.children) != 2 or not instruction.target:
+                    raise KernelgenError("dot takes two vectors, and gives one number", place)
+                continue
             if node.name not in table:
                 raise KernelgenError(unknown("function", node.name, (*KNOWN_NAMES, *table, *kernel.rules)), place)
             callee = table[node.name]
             if not isinstance(callee, KernelIR):
-                if not instruction.target:
-                    raise KernelgenError(f"the C function {node.name!r} takes numbers and gives one", place)
                 continue
             if node is not instruction.expression or instruction.role is not Role.WRITTEN or instruction.fields:
                 raise KernelgenError(f"a call of the kernel {node.name!r} must be the whole right side", place)
             callee = replace(callee, callables_table={**table, **callee.callables_table})
             kernel = _inline_call(kernel, instruction.id, inline_calls(callee, None, (*callers, kernel.name)))
 
-    return _resolve_c_functions(kernel, table)
-
-
-def _resolve_c_functions(kernel: KernelIR, table: Mapping[str, KernelIR | ScalarCallable]) -> KernelIR:
-    """Give each call of a C function the description that `table` has for it."""
-
-    def resolve(node: Expr) -> Expr | None:
-        if not isinstance(node, Invocation):
-            return None
-        function = table.get(node.name)
-        if function is None or isinstance(function, KernelIR):
-            return None
-        return Invocation(node.name, tuple(rewrite(child, resolve) for child in node.children), function)
-
-    def edit(form: KernelIR) -> KernelIR:
-        return form.with_instructions(i.map_expressions(lambda e: rewrite(e, resolve)) for i in form.instructions)
-
-    return kernel.edited(edit) if any(map(_invocations, kernel.instructions)) else kernel
+    return resolve_c_functions(kernel, table)

@@ -16,6 +16,7 @@ from kernelgen.ir.kernel import KernelIR, remembered
 from kernelgen.ir.tags import TagKind
 from kernelgen.ir.verifier import verified
 from kernelgen.legality.aliases import alias_edges
+from kernelgen.legality.c_functions import check_passed_strides
 from kernelgen.legality.calls import inline_calls
 from kernelgen.legality.check import check_tree
 from kernelgen.legality.distribution import distribute_parallel_loops
@@ -131,6 +132,7 @@ def unchecked_plan(kernel: KernelIR, may_inspect: bool = False) -> Plan:
     """
     kernel = verified(completed(kernel), "completed").with_meaning()
     kernel = _run(expand_all_rules, kernel)
+    check_passed_strides(kernel)
     # Before folds, since a fold that can be a scan would else be expanded as a plain loop.
     kernel = _run(expand_scans, kernel)
     kernel = _run(_expand_folds, kernel)

@@ -15,7 +15,6 @@ from kernelgen.analysis.narrowing import Narrowing, narrowings
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import ArgumentError, KernelgenError, Place, unknown
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, dense_strides
-from kernelgen.ir.expr import Code
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.masks import refuse_masks
@@ -239,17 +238,15 @@ class Binder:
         return given
 
     def _check_c_strides(self, sizes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]]) -> None:
-        """Raise if a CInstruction indexes an array by declared strides other than the dense ones that it gets."""
+        """Raise if the user's C indexes an array by declared strides other than the dense ones that it gets."""
         for instruction in self.kernel.instructions:
-            if not isinstance(instruction.expression, Code):
-                continue
-            for name in sorted(instruction.dependency_names().intersection(shapes)):
+            for name in sorted(instruction.indexed_by_c.intersection(shapes)):
                 array, shape = self.kernel.arrays[name], shapes[name]
                 declared = tuple(formula(stride)(sizes) for stride in array.strides or ())
                 dense = dense_strides(shape, array.axis_order(len(shape)))
                 if 0 not in shape and any(n > 1 and a != b for n, a, b in zip(shape, declared, dense, strict=False)):
                     raise self.error(
-                        f"a CInstruction indexes {name!r}, which is declared with the strides {declared}, "
+                        f"C code indexes {name!r}, which is declared with the strides {declared}, "
                         f"but a call lays it out with {dense}. Declare its order in their place."
                     )
 

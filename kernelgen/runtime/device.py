@@ -19,7 +19,6 @@ from kernelgen.codegen.nodes import DeviceCall, Program
 from kernelgen.codegen.pipeline import Machine, generate
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.data import ArrayArgument, Scalar
-from kernelgen.ir.expr import Code
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.runtime.binding import Binding, Number, host_array
@@ -208,11 +207,9 @@ class DeviceExecutable(Executable):
 
     def _generate(self, types: Mapping[str, NumType], strided: Sequence[str], limits: DeviceLimits) -> _DeviceCode:
         for instruction in self.kernel.instructions:
-            if not isinstance(instruction.expression, Code):
-                continue
-            if indexed := instruction.dependency_names().intersection(strided):
+            if indexed := instruction.indexed_by_c.intersection(strided):
                 name = next(iter(indexed))
-                raise self.binder.error(f"argument {name!r} must be dense, since a CInstruction indexes it")
+                raise self.binder.error(f"argument {name!r} must be dense, since C code indexes it")
         args = _with_stride_arguments(self._typed_args(types), strided)
         program = generate(self.kernel, args, Machine(loops_over_lanes=limits.is_cpu), self._checking())
         program, printer_class = self._adapt_to_device(program, limits)

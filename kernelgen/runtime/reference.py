@@ -20,11 +20,14 @@ from kernelgen.analysis.types import (
     infer_types,
 )
 from kernelgen.analysis.value_checks import wants_value_checks, with_value_checks
+from kernelgen.codegen.c_calls import is_call_statement
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import (
     Anything,
     Code,
     Expr,
+    Invocation,
+    SubArray,
     data_in,
     expand_rules,
     parts,
@@ -32,6 +35,8 @@ from kernelgen.ir.expr import (
 )
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.numtype import NumType
+from kernelgen.ir.traces import trace_format, value_format
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.binding import Binding, Number, only_element
 from kernelgen.runtime.executable import Executable
@@ -54,6 +59,15 @@ def _run_subroutine(kernel: KernelIR, operands: Sequence[Number]) -> Number:
     storage = np.zeros((), types[output.name].dtype)
     _Interpreter(State(kernel, types, {output.name: storage}, scalars)).run()
     return only_element(storage)
+
+
+def _numbers_in(value: np.ndarray) -> Iterator[float]:
+    """Yield the real numbers that `value_format` takes for a value."""
+    if names := NumType(value.dtype).components or value.dtype.names:
+        for name in names:
+            yield from _numbers_in(value[name])
+    else:
+        yield from (value.real.item(), value.imag.item()) if value.dtype.kind == "c" else (value.item(),)
 
 
 def _needs_stepping(loop: LoopNode) -> bool:
@@ -94,6 +108,8 @@ class _Interpreter:
         predicates = [self.evaluator.compile(each, loops, instruction.domain) for each in instruction.predicates]
         if isinstance(instruction.expression, Code):
             execute = self._compile_c_code(instruction, instruction.expression.visible)
+        elif isinstance(instruction.expression, Invocation) and is_call_statement(instruction):
+            execute = self._compile_c_call(instruction, instruction.expression)
         else:
             execute = self._compile_assignment(instruction)
 
@@ -116,7 +132,8 @@ class _Interpreter:
         target_type = evaluator.type_of(assignee)
         evaluate = evaluator.compile_as(instruction.expression, target_type, loops, domain)
         locate = evaluator.compile_index(instruction.assignee, loops, domain)
-        sums = self.sums[name]
+        sums, options = self.sums[name], self.kernel.options
+        is_traced = options.trace_assignments or options.trace_assignment_values
 
         def run() -> None:
             value, index = evaluate(), locate()
@@ -131,6 +148,40 @@ class _Interpreter:
             else:
                 value = apply(FOLDS[operation], state.read(name, index), value)
             state.write(name, index, instruction.fields, value)
+            if is_traced:
+                self._trace(instruction, index, target_type)
+
+        return run
+
+    def _trace(self, instruction: Instruction, index: Point, num_type: NumType) -> None:
+        """Print the line for an assignment that has just run."""
+        rank = len(parts(self.kernel.shown(instruction).assignee)[1])
+        line = trace_format(self.kernel, instruction, (), (), rank) % index[len(index) - rank :]
+        if self.kernel.options.trace_assignment_values:
+            value = np.asarray(self.state.read(instruction.target, index), self.state.types[instruction.target].dtype)
+            for field in instruction.fields:
+                value = value[field]
+            line += f" = {value_format(num_type)}" % tuple(_numbers_in(value))
+        print(line)
+
+    def _compile_c_call(self, instruction: Instruction, call: Invocation) -> Callable[[], None]:
+        """Compile a call of a C function that is a whole statement."""
+        state, evaluator, scope = self.state, self.evaluator, (instruction.loops, instruction.domain)
+        results = instruction.assignees
+        make_call = evaluator.compile_c_call(call, results, *scope)
+        numbers = [(parts(r)[0], evaluator.compile_index(r, *scope)) for r in results if not isinstance(r, SubArray)]
+        arrays = [
+            (parts(r.child)[0], evaluator.compile_elements(r, *scope)) for r in results if isinstance(r, SubArray)
+        ]
+
+        def run() -> None:
+            places = [(name, locate()) for name, locate in numbers]
+            elements = [(name, index) for name, list_elements in arrays for index in list_elements()]
+            values, contents = make_call()
+            for name, index in elements:
+                state.write(name, index, (), contents[name][index])
+            for (name, index), value in zip(places, values, strict=True):
+                state.write(name, index, (), value)
 
         return run
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -14,12 +15,14 @@ from kernelgen.analysis.types import (
     TypeMismatch,
     combined_types,
     component,
+    dot_product,
     operands_of,
     type_of,
     working_type,
 )
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import (
+    SWEPT,
     Checked,
     Combiner,
     Datum,
@@ -30,6 +33,7 @@ from kernelgen.ir.expr import (
     Minus,
     Neutral,
     Reduction,
+    SubArray,
     TypeCast,
     Values,
     Widened,
@@ -38,16 +42,17 @@ from kernelgen.ir.expr import (
     parts,
     rewrite,
 )
+from kernelgen.ir.functions import DOT
 from kernelgen.ir.instruction import is_endless_in
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import COMPARISONS
-from kernelgen.ir.numtype import NumType
+from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.ir.printing import show
 from kernelgen.ir.subroutine import Subroutine
 from kernelgen.polyhedra.region import Region
 from kernelgen.runtime.binding import Number, only_element
 from kernelgen.runtime.faults import fault_error, index_error
-from kernelgen.runtime.reference_c import compiled_function
+from kernelgen.runtime.reference_c import CompiledCall
 from kernelgen.runtime.reference_numbers import FOLDS, OPERATORS, IndexValue, apply, convert, identity, math_function
 from kernelgen.runtime.reference_state import Point, State
 from kernelgen.runtime.reference_sums import BlockedSum, is_blocked
@@ -128,7 +133,11 @@ class Evaluator:
                 inner, result = operand(child), self.type_of(expr)
                 return lambda: convert(inner(), result)
             case Invocation():
-                return self._invocation(expr, operand)
+                return self._invocation(expr, loops, domain)
+            case p.Call(function) if function == DOT:
+                total = dot_product(expr, self.types)
+                assert total is not None
+                return operand(total)
             case p.Lookup(aggregate, name):
                 result = self.type_of(expr)
                 if isinstance(aggregate, (p.Variable, p.Subscript, p.Lookup)):
@@ -254,14 +263,40 @@ class Evaluator:
 
         return evaluate
 
-    def _invocation(self, call: Invocation, operand: _Compile) -> Evaluate:
+    def compile_elements(self, part: SubArray, loops: tuple[str, ...], domain: Region) -> Callable[[], list[Point]]:
+        """Return a function that lists the indices of a sub-array's elements, and raises if one is out of bounds."""
+        counters = SWEPT[: len(part.extents)]
+        self.types = {**self.types, **dict.fromkeys(counters, INDEX)}
+        extents = [_integral(self.compile(extent, loops, domain)) for extent in part.extents]
+        locate = self.compile_index(part.child, loops, domain)
+
+        def element(counts: Point) -> Point:
+            self.state.set_loops(counters, counts)
+            return locate()
+
+        return lambda: list(map(element, itertools.product(*(range(extent()) for extent in extents))))
+
+    def compile_c_call(
+        self, call: Invocation, results: Sequence[Expr] | None, loops: tuple[str, ...], domain: Region
+    ) -> Callable[[], tuple[list[Number], Mapping[str, np.ndarray]]]:
+        """Return a function that checks the sub-arrays which a C function reads, and then runs a `CompiledCall`."""
+        compiled = CompiledCall(self.state, call, results, loops, lambda expr: self.compile(expr, loops, domain))
+        checks = [self.compile_elements(part, loops, domain) for part in call.children if isinstance(part, SubArray)]
+
+        def run() -> tuple[list[Number], Mapping[str, np.ndarray]]:
+            for check in checks:
+                check()
+            return compiled()
+
+        return run
+
+    def _invocation(self, call: Invocation, loops: tuple[str, ...], domain: Region) -> Evaluate:
         """Compile a call of a subroutine, which is interpreted, or of the user's C function."""
         if isinstance(call.function, Subroutine):
-            callee, operands = call.function.kernel, list(map(operand, call.children))
+            callee, operands = call.function.kernel, [self.compile(each, loops, domain) for each in call.children]
             return lambda: self._run_subroutine(callee, [each() for each in operands])
-        function = compiled_function(self.kernel, call, list(map(self.type_of, call.children)))
-        operands = list(map(operand, call.children))
-        return lambda: function(*(each() for each in operands))
+        run = self.compile_c_call(call, None, loops, domain)
+        return lambda: run()[0][0]
 
     def _arithmetic(self, expr: Expr, operand: _Compile) -> Evaluate:
         """Compile an operator or a mathematical function."""

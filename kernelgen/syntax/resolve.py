@@ -30,12 +30,14 @@ from kernelgen.ir.expr import (
 )
 from kernelgen.ir.functions import ALIASES, CASTS, FUNCTIONS, REDUCTIONS
 from kernelgen.ir.numtype import INDEX, VECTOR_DTYPES, NumType, to_dtype
+from kernelgen.ir.random123 import RANDOM_FUNCTIONS
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.config import MAX_EXPANDED_NODES, MAX_EXPRESSION_DEPTH, allow_depth
 from kernelgen.syntax import reductions
 from kernelgen.syntax.conversion import is_index_arithmetic, with_plain_integers, with_visible_overflow
 from kernelgen.syntax.expressions import LINEAR, SWEEP, list_items
 from kernelgen.syntax.nests import Domains
+from kernelgen.syntax.random_calls import random_results
 from kernelgen.syntax.reductions import OperationName, Results
 from kernelgen.syntax.statements import ParsedRule
 from kernelgen.syntax.subscripts import Subscripts
@@ -149,8 +151,8 @@ class Resolver:
                 return self.subscripts.linear_element(cast("p.Variable", arguments[0]), self.index(arguments[1]))
             case SWEEP.name:
                 return self.subscripts.swept_sub_array(list_items(arguments[0]) or (), self.visit(arguments[1]))
-            case "indexof":
-                return self.subscripts.index_of(*take(1))
+            case "indexof" | "indexof_vec":
+                return self.subscripts.index_of(name, *take(1))
             case "reduce" | "simul_reduce" if arguments:
                 return self.reduction(arguments[0], arguments[1:])
             case "min" | "max" | "minimum" | "maximum" if not arguments or list_items(arguments[0]) is None:
@@ -172,6 +174,8 @@ class Resolver:
                 return p.Power(*take(2))
         if name in _BUILTIN_REDUCTIONS or reductions.registered_operation(name):
             return self.reduction(function, arguments)
+        if name in RANDOM_FUNCTIONS:
+            return random_results(name, *take(2))
         if name in CASTS:
             return TypeCast(NumType(to_dtype(CASTS[name], name)), *take(1))
         if name.startswith("make_") and name[5:] in VECTOR_DTYPES:

@@ -9,7 +9,18 @@ import pymbolic.primitives as p
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between, is_affine
 from kernelgen.ir.data import ArrayVariable, dense_strides
-from kernelgen.ir.expr import SWEPT, Expr, SubArray, access, as_index, is_access, parts, substitute, variables
+from kernelgen.ir.expr import (
+    SWEPT,
+    Expr,
+    Invocation,
+    SubArray,
+    access,
+    as_index,
+    is_access,
+    parts,
+    substitute,
+    variables,
+)
 from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.linear import add, difference, multiply, simplify
 from kernelgen.ir.printing import show
@@ -18,6 +29,27 @@ from kernelgen.syntax.nests import Domains
 
 # Makes an error from a message and the word to point at.
 ErrorFactory = Callable[[str, str], KernelgenError]
+
+
+def offset_of(array: ArrayVariable, index: Sequence[Expr], counts_components: bool) -> Expr | None:
+    """Return an element's offset, or None if the array's shape does not give it.
+
+    Each part of an array with `sep` axes counts from 0. With a `vec` axis, the offset is in whole vectors, unless it
+    `counts_components`.
+    """
+    if array.strides:
+        return as_index(add(0, *map(multiply, array.strides, index)))
+    shape = array.shape or (None,) * len(index)
+    if len(shape) != len(index) or len(array.axis_order(len(index))) != len(index):
+        return None
+    skipped = (*array.separate_axes, None if counts_components else array.vector_axis)
+    offset: Expr = 0
+    for depth, axis in enumerate(axis for axis in array.axis_order(len(index)) if axis not in skipped):
+        extent = shape[axis] if depth else 1
+        if extent is None:
+            return None
+        offset = add(multiply(extent, offset), index[axis])
+    return as_index(offset)
 
 
 class Subscripts:
@@ -41,12 +73,17 @@ class Subscripts:
             raise self.fail(f"{purpose} needs the shape of {name!r} to be declared, with {rank} axes", name)
         return dense_strides(tuple(1 if extent is None else extent for extent in shape), array.axis_order(rank))
 
-    def index_of(self, element: Expr) -> Expr:
-        """Resolve `indexof(a[i,j])` to the element's offset in the array."""
+    def index_of(self, function: str, element: Expr) -> Expr:
+        """Resolve `indexof(a[i,j])` or `indexof_vec(a[i,j])` to the element's offset in the array.
+
+        If that needs a shape which is yet to be inferred, the call stays for `elaboration.offsets`.
+        """
         if not isinstance(element, p.Subscript):
-            raise self.fail("indexof takes an array element", "indexof")
+            raise self.fail(f"{function} takes an array element", function)
         name, index = parts(element)
-        return as_index(add(0, *map(multiply, self._strides(name, len(index), "indexof"), index)))
+        array = self.arrays.get(name, ArrayVariable(name))
+        offset = offset_of(array, index, counts_components=function == "indexof_vec")
+        return Invocation(function, (element,)) if offset is None else offset
 
     def linear_element(self, variable: p.Variable, position: Expr) -> Expr:
         """Resolve `a[[position]]` to the element at that offset, with one index for each axis."""

@@ -25,6 +25,7 @@ from kernelgen.codegen.nodes import (
     Prefetch,
     Program,
     Statement,
+    Trace,
     Value,
     Var,
     Verbatim,
@@ -194,7 +195,11 @@ class CPrinter(Printer):
         return super().statements(merged)
 
     def verbatim(self, code: Verbatim) -> Iterator[str]:
-        return iter([code.text]) if isinstance(code, Line) else super().verbatim(code)
+        yield from [code.text] if isinstance(code, Line) else super().verbatim(code)
+        if isinstance(code, Trace):
+            self.add_definition("printf", "#include <stdio.h>")
+            # The line must be out before a crash.
+            yield "fflush(stdout);"
 
     def statement(self, statement: Statement) -> Iterator[str]:
         match statement:

@@ -12,10 +12,12 @@ import numpy as np
 from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, Const, DType, Op, Value
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.ir.primitives import TERM_PRODUCT
+from kernelgen.ir.random123 import GENERATORS
 from kernelgen.target.fragments import ATOM, COMPARISON, MIXED, PRODUCT, SUM, TERNARY, UNARY, Fragment, as_operand
 from kernelgen.target.helper_bodies import BODIES
 from kernelgen.target.helpers import define_helper, product_macro, wrapping_type
 from kernelgen.target.indices import integer_literal
+from kernelgen.target.random123 import define_generator
 
 if TYPE_CHECKING:
     from kernelgen.target.statements import Printer
@@ -73,7 +75,12 @@ def operation(printer: Printer, op: Op) -> Fragment:
     """Print an operation on scalars, or one on vectors that is spelled as on scalars."""
     name, args = op.name, op.args
     if name.startswith(FOREIGN):
-        return printer.call(name.removeprefix(FOREIGN), args)
+        function = name.removeprefix(FOREIGN)
+        return printer.call(function, args) if function.isidentifier() else (printer.filled(function, args), ATOM)
+    if name == "address":
+        return f"&{printer.text(args[0])}", UNARY
+    if name in GENERATORS:
+        return printer.call(define_generator(printer, name), args)
     if name == "select":
         condition, then, otherwise = (printer.text(arg, MIXED) for arg in args)
         return f"{condition} ? {then} : {otherwise}", TERNARY

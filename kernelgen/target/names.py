@@ -18,7 +18,7 @@ _KEYWORDS = """
     typeof typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq i386 defined main
     kernel global local constant generic uniform pipe read_only write_only read_write vec_step barrier
     get_group_id get_local_id threadIdx blockIdx blockDim gridDim warpSize dim3
-    aligned_alloc free pow I
+    aligned_alloc free pow printf fflush I
 """
 # Other functions that the included headers declare. A local variable may hide them, but a function would clash.
 _LIBRARY = """

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from kernelgen.codegen.nodes import FOREIGN, Buffer, Const, DType, Op, Program, Value, Verbatim
+from kernelgen.codegen.nodes import FOREIGN, Buffer, Const, DType, Op, Program, Template, Value, Verbatim
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.data import Table
 from kernelgen.ir.primitives import TERM_PRODUCT
@@ -93,7 +93,7 @@ class SoftFloat64Printer(OpenCLPrinter):
     def verbatim(self, code: Verbatim) -> Iterator[str]:
         for name, value in zip(code.names, code.values, strict=True):
             if has_float64(value.dtype):
-                raise NeedsFloat64(f"{name!r} in a CInstruction")
+                raise NeedsFloat64(name if isinstance(code, Template) else f"{name!r} in a CInstruction")
         return super().verbatim(code)
 
     def table(self, buffer: Buffer, table: Table) -> str:

@@ -32,9 +32,11 @@ from kernelgen.codegen.nodes import (
     Op,
     Program,
     Statement,
+    Template,
     Value,
     Var,
     Verbatim,
+    placeholder,
     statements_in,
 )
 from kernelgen.ir.data import Table
@@ -264,6 +266,9 @@ class Printer(ABC):
         Values pass through the variables `kg_0`, `kg_1`, ... of an outer block, since the user's names may hide the
         variables that the values are computed from.
         """
+        if isinstance(code, Template):
+            yield f"{self.filled(code.text, code.values)};"
+            return
         outer_declarations, inner_declarations, copies_out, stores = [], [], [], []
         for k, (name, value) in enumerate(zip(code.names, code.values, strict=True)):
             is_written = k >= code.first_written
@@ -336,6 +341,18 @@ class Printer(ABC):
 
     def call(self, function: str, args: Sequence[Value]) -> Fragment:
         return f"{function}({', '.join(map(self.text, args))})", ATOM
+
+    def filled(self, template: str, values: Sequence[Value]) -> str:
+        """Print C text with the values in the place of their placeholders."""
+        by_name = {placeholder(position): value for position, value in enumerate(values)}
+
+        def fill(word: re.Match[str]) -> str:
+            if word[0] not in by_name:
+                return word[0]
+            is_argument = template[: word.start()].endswith(("(", ", ")) and template.startswith((",", ")"), word.end())
+            return self.text(by_name[word[0]], TERNARY if is_argument else ATOM)
+
+        return re.sub(r"\w+", fill, template)
 
     def cast(self, dtype: DType, operand: Fragment, lanes: int = 1) -> Fragment:
         return f"({self.type(dtype, lanes)}){as_operand(operand, UNARY)}", UNARY

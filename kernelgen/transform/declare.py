@@ -35,7 +35,7 @@ V = TypeVar("V", bound=Variable)
 
 # loopy's options. Those without effect switch its own checks, wrappers and comments.
 _OLD_SPELLINGS = {"write_cl": "write_code", "cl_build_options": "build_options"}
-_UNSUPPORTED = ("trace_assignments", "trace_assignment_values", "edit_code")
+_UNSUPPORTED = ("edit_code",)
 _WITHOUT_EFFECT = (
     "allow_fp_reordering", "allow_terminal_colors", "annotate_inames", "check_dep_resolution",
     "cl_exec_manage_array_events", "disable_global_barriers", "enforce_array_accesses_within_bounds",
@@ -197,6 +197,8 @@ def set_options(kernel: KernelIR, /, *switches: Names | Options | Mapping[str, o
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
     build_options   more flags for the target's compiler
     write_code      print the generated code (False)
+    trace_assignments  print a line for each assignment as it runs (False)
+    trace_assignment_values  the same, with the value (False)
     return_dict     `knl(queue, ...)` returns its outputs by name (False)
     """
     changes: dict[str, object] = {}

@@ -32,7 +32,7 @@ def test_what_is_not_supported_says_so(name):
 
 
 def test_options_that_would_show_are_not_ignored():
-    assert "not supported" in error_of(lp.set_options, typed("y[i] = a[i]"), trace_assignments=True)
+    assert "not supported" in error_of(lp.set_options, typed("y[i] = a[i]"), edit_code=True)
     assert "not supported" in error_of(lp.CTarget, fortran_abi=True)
     assert not hasattr(lp, "split_inames")
 

@@ -1,5 +1,6 @@
 // Runs unchanged CUDA source on the CPU: one fiber for each thread, and a switch at each barrier.
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>

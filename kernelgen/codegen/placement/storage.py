@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import pymbolic.primitives as p
 
@@ -14,7 +15,7 @@ from kernelgen.analysis.lifetimes import enclosing_loops, stays_in
 from kernelgen.analysis.tree import LoopNode, Order
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import AddressSpace
-from kernelgen.ir.expr import Expr, variables
+from kernelgen.ir.expr import SWEPT, Expr, parts, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.region import Region
@@ -94,12 +95,33 @@ class Lifetime:
         known = {*fixed, *expanded, *kernel.parameters}
         hidden = temporary.instance_axes
         declared_order = temporary.axis_order(len(temporary.shape or ()))
-        for position in (*self._instance_axes_as_walked(), *(hidden + axis for axis in declared_order)):
-            if needed := self._window_at(position, known):
+        positions = [*self._instance_axes_as_walked(), *(hidden + axis for axis in declared_order)]
+        seen_by_c = self._axes_seen_by_c(positions)
+        for position in positions:
+            needed = Window(0, self._extent(position)) if position in seen_by_c else self._window_at(position, known)
+            if needed:
                 axes.append(Axis(position, needed))
-        # The axis of a `vec` loop is the fastest.
-        axes.sort(key=lambda axis: isinstance(axis.source, str) and kernel.tag(axis.source).kind is TagKind.VECTOR)
+        if not seen_by_c:
+            # The axis of a `vec` loop is the fastest.
+            axes.sort(key=lambda axis: isinstance(axis.source, str) and kernel.tag(axis.source).kind is TagKind.VECTOR)
         return Storage(temporary.name, self.scope[:depth], tuple(axes), space)
+
+    def _axes_seen_by_c(self, positions: Sequence[int]) -> Sequence[int]:
+        """Return the last of the `positions`, from the first on that a C function walks. They stay as declared."""
+        passed = (parts(part.child) for ref in self.refs for part in ref.instruction.passed_to_c)
+        indices = [index for name, index in passed if name == self.temporary.name]
+        return list(dropwhile(lambda k: all(variables(index[k]).isdisjoint(SWEPT) for index in indices), positions))
+
+    def _extent(self, position: int) -> Expr:
+        """Return the declared or inferred extent of the axis at a position of the index."""
+        temporary = self.temporary
+        extent = (temporary.shape or ())[position - temporary.instance_axes]
+        if extent is None:
+            raise KernelgenError(
+                f"the shape of the temporary {temporary.alias_of or temporary.name!r} cannot be found from "
+                "its indices; declare it with TemporaryVariable"
+            )
+        return extent
 
     def _instance_axes_as_walked(self) -> list[int]:
         """Return the positions of the instance axes, with the one last that the deepest access walks fastest."""
@@ -122,12 +144,7 @@ class Lifetime:
         is_known = is_affine and (declared is None or all(ref.is_known[position] for ref in refs))
         is_fixed = isinstance(declared, int) or (declared is not None and temporary.is_vouched_for)
         if not is_known or (is_fixed and not temporary.shape_is_inferred):
-            if declared is None:
-                raise KernelgenError(
-                    f"the shape of the temporary {temporary.alias_of or temporary.name!r} cannot be found from "
-                    "its indices; declare it with TemporaryVariable"
-                )
-            return Window(0, declared)
+            return Window(0, self._extent(position))
         cells = Region.union(ref.cells for ref in refs) & kernel.assumed
         used = window(cells, element(position), known - kernel.parameters, kernel.parameters)
         return used if used.size != 1 else None

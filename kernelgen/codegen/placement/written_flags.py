@@ -62,6 +62,10 @@ def _is_copy(instruction: Instruction) -> bool:
     return instruction.role is not Role.WRITTEN and is_access(instruction.expression)
 
 
+def _is_passed_to_c(ref: Ref) -> bool:
+    return any(part.child == ref.expr for part in ref.instruction.passed_to_c)
+
+
 def _unproven_readers(plan: Plan, order: Order) -> Iterator[tuple[str, set[str]]]:
     """Yield each temporary that data may leave unwritten, with the ids of the instructions that may then read it."""
     kernel, written = plan.kernel, plan.kernel.written
@@ -70,8 +74,8 @@ def _unproven_readers(plan: Plan, order: Order) -> Iterator[tuple[str, set[str]]
         temporary = kernel.temporary_variables.get(name)
         if not temporary or not temporary.alias_of or temporary.alias_of not in written.temporary_variables:
             continue
-        # What C text writes is its author's to get right.
-        if any(isinstance(ref.instruction.expression, Code) for ref in refs if ref.is_write):
+        # What the user's C writes, or reads through a pointer, is its author's to get right.
+        if any(not ref.instruction.target if ref.is_write else _is_passed_to_c(ref) for ref in refs):
             continue
         liveness = Liveness(written, written_order, refs_by_variable(written)[temporary.alias_of])
         if not (unproven := {read.instruction.id for read in liveness.unproven_reads}):
