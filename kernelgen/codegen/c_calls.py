@@ -16,6 +16,7 @@ from kernelgen.codegen.nodes import (
     BOOL,
     FOREIGN,
     INT64,
+    POINTER,
     If,
     Index,
     Load,
@@ -138,7 +139,7 @@ class CallLowering:
             first = replace(
                 first, index=tuple(a.args[0] if isinstance(a, Op) and a in checks else a for a in first.index)
             )
-        return Op("address", (first,), first.dtype)
+        return Op(POINTER, (first,), first.dtype)
 
     def _overrun(self) -> tuple[Value, Fault]:
         fault = Fault(f"a sub-array is out of bounds in the call of {self.call.name!r}", self.memory.place)

@@ -309,6 +309,8 @@ THREADS = "'threads"
 
 # The start of the name of an Op that calls a user's function. The rest is its name, or C with placeholders.
 FOREIGN = "call "
+# An Op on a Load: the element's address, for a user's function.
+POINTER = "pointer"
 # The Ops that always evaluate their first operand, and the others only depending on it.
 SHORT_CIRCUIT = ("select", "and", "or")
 # An Op on a condition that nearly always holds.

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from kernelgen.analysis.flattened import split_by_stride
 from kernelgen.codegen.nodes import (
+    POINTER,
     Assign,
     Atomic,
     Break,
@@ -47,6 +48,7 @@ from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.linear import TRUE, all_of, compare, difference, multiply, terms
 from kernelgen.ir.tags import TagKind
 
+_ADDRESSES = ("address", POINTER)
 _MOST_REGISTERS = 256
 _FEWEST_PREFETCHED = 12
 # The conditions around an access, outermost first. None stands for one that is not known to be loop-invariant.
@@ -63,7 +65,7 @@ class _Access:
 def _reads(value: Value, guards: _Guards) -> Iterator[_Access]:
     if isinstance(value, Load):
         yield _Access(value, False, guards)
-    if isinstance(value, Op) and value.name == "address":
+    if isinstance(value, Op) and value.name in _ADDRESSES:
         # What is read through an address is not known here, so the address itself stands in for the index.
         (first,) = value.args
         assert isinstance(first, Load)
@@ -126,7 +128,7 @@ def _promotable(accesses: Sequence[_Access], changing: set[str]) -> dict[Load, E
         cells[access.load].append(access)
     if len(cells) > _MOST_REGISTERS or any(not changing.isdisjoint(names_in(*operands(cell))) for cell in cells):
         return {}
-    if any(isinstance(axis, Op) and axis.name == "address" for cell in cells for axis in cell.index):
+    if any(isinstance(axis, Op) and axis.name in _ADDRESSES for cell in cells for axis in cell.index):
         return {}
     written = {}
     for cell, uses in cells.items():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, Const, DType, Op, Value
+from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, POINTER, Const, DType, Op, Value
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.ir.primitives import TERM_PRODUCT
 from kernelgen.ir.random123 import GENERATORS
@@ -77,7 +77,7 @@ def operation(printer: Printer, op: Op) -> Fragment:
     if name.startswith(FOREIGN):
         function = name.removeprefix(FOREIGN)
         return printer.call(function, args) if function.isidentifier() else (printer.filled(function, args), ATOM)
-    if name == "address":
+    if name == POINTER:
         return f"&{printer.text(args[0])}", UNARY
     if name in GENERATORS:
         return printer.call(define_generator(printer, name), args)

@@ -7,8 +7,17 @@ from support import assert_same, error_of, random, run
 import kernelgen as kg
 from kernelgen.ir.numtype import VECTOR_DTYPES
 
-# The first word of the block for a counter and a key of all ones, from the generators' authors' code.
-FIRST_WORDS = {}
+# The first and the last word of the block for a counter and a key of all ones, from Random123's own code.
+KNOWN_WORDS = {
+    "philox2x32": (0x2C3F628B, 0xAB4FD7AD),
+    "philox4x32": (0x408F276D, 0x6D5451FD),
+    "philox2x64": (0x65B021D60CD8310F, 0x4D02F3222F86DF20),
+    "philox4x64": (0x87B092C3013FE90B, 0xA09CAEBF594F0BA0),
+    "threefry2x32": (0x1CB996FC, 0xBB002BE7),
+    "threefry4x32": (0x2A881696, 0xA16A6732),
+    "threefry2x64": (0xE02CB7C4D95D277A, 0xD06633D0893B8B68),
+    "threefry4x64": (0x29C24097942BBA1B, 0xCD29113FDE32D168),
+}
 
 
 def vectors(values, name):
@@ -17,6 +26,39 @@ def vectors(values, name):
 
 def plain(array):
     return array[..., None].view(array.dtype[0])
+
+
+def test_each_generator_gives_its_known_block(target):
+    lines, arguments = [], {}
+    for name in KNOWN_WORDS:
+        width, word = int(name[-4]), np.dtype(f"uint{name[-2:]}")
+        lines.append(f"{name}_block, {name}_next = {name}({name}_ones, {name}_ones)")
+        vector = f"{'uint' if word == np.uint32 else 'ulong'}{width}"
+        arguments[f"{name}_ones"] = vectors(np.full((1, width), np.iinfo(word).max), vector)
+    text = "\n".join(lines).replace("_ones", "_ones[0]")
+    outputs = run(kg.make_kernel("{:}", text), target, **arguments)._asdict()
+    for name, ends in KNOWN_WORDS.items():
+        block, counter = plain(outputs[f"{name}_block"]), plain(outputs[f"{name}_next"])
+        assert (block[0], block[-1]) == ends
+        assert not counter[:3].any() and counter[3:].all()
+
+
+def test_random_floats_are_scaled_blocks(target):
+    text = """
+    for i
+        <> key = make_uint2(i, 7)
+        first[i], <> counter = philox4x32(make_uint4(i, 0, 0, 0), key)
+        second[i], counter = philox4x32(counter, key)
+        single[i], counter = philox4x32_f32(make_uint4(i, 0, 0, 0), key)
+        double_[i], last[i] = philox4x32_f64(make_uint4(i, 0, 0, 0), key)
+    end
+    """
+    knl = kg.make_kernel("{[i]: 0<=i<n}", text, seq_dependencies=True)
+    found = run(kg.split_iname(knl, "i", 4, outer_tag="g.0", inner_tag="l.0"), target, n=7)
+    first, second = plain(found.first), plain(found.second)
+    assert (plain(found.single) == first.astype(np.float32) * 2.0**-32).all()
+    assert (plain(found.double_) == first * 2.0**-32 + second * 2.0**-64).all()
+    assert plain(found.last).tolist() == [[i + 2, 0, 0, 0] for i in range(7)]
 
 
 @pytest.mark.parametrize("length", [3, 4])
