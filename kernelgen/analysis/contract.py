@@ -20,7 +20,7 @@ from kernelgen.ir.affine import between, equal, is_affine
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.expr import Code, Expr, Reduction, variables, walk
 from kernelgen.ir.isl_ast import condition_of
-from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.kernel import KernelIR, Requirement
 from kernelgen.ir.linear import add, difference, from_terms, simplify, terms
 from kernelgen.ir.numtype import INDEX
 from kernelgen.polyhedra.region import Region
@@ -86,8 +86,8 @@ def _extent_name(array: str, axis: int) -> str:
     return f"{array}'size{axis}"
 
 
-def _ranked_solvers(array: ArrayArgument) -> Iterator[tuple[tuple[bool, int], Solver]]:
-    """Yield (rank, solver) for an array. Lower is better: exact axes come first, then longer ones."""
+def _ranked_solvers(array: ArrayArgument) -> Iterator[tuple[tuple[bool, bool, int], Solver]]:
+    """Yield (rank, solver) for an array. Lower is better: exact axes come first, open ones last, then longer ones."""
     for axis, extent in enumerate(array.shape or ()):
         if extent is None:
             continue
@@ -98,7 +98,8 @@ def _ranked_solvers(array: ArrayArgument) -> Iterator[tuple[tuple[bool, int], So
             rest = from_terms({other: c for other, c in coefficients.items() if other != term})
             if isinstance(term, p.Variable) and term.name not in variables(rest):
                 value = simplify(p.FloorDiv(difference(p.Variable(EXTENT), rest), coefficient))
-                yield (array.slack[axis] != 0, -coefficients.get(1, 0)), Solver(term.name, array.name, axis, value)
+                rank = array.slack[axis] != 0, array.slack[axis] is None, -coefficients.get(1, 0)
+                yield rank, Solver(term.name, array.name, axis, value)
 
 
 def solvers_of(args: Iterable[ArrayArgument | Scalar]) -> tuple[Solver, ...]:
@@ -227,6 +228,10 @@ def broken_condition(kernel: KernelIR, sizes: Mapping[str, int]) -> KernelgenErr
     for assumption in kernel.assumptions:
         if (assumption.region & point).is_empty:
             values = ", ".join(f"{name}={sizes[name]}" for name in sorted(assumption.region.names))
+            if isinstance(assumption, Requirement):
+                return ArgumentError(
+                    f"kernel {kernel.name!r}: for {values}, {assumption.reason}. It needs {assumption.text}."
+                )
             return ArgumentError(
                 f"kernel {kernel.name!r} assumes '{assumption.text}', which does not hold for {values}"
             )

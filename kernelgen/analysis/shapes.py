@@ -63,6 +63,11 @@ def _extent(kernel: KernelIR, refs: Sequence[Ref], axis: int) -> tuple[Expr | No
     return extent, max(margin, step - 1, -terms(extent).get(1, 0))
 
 
+def _is_declared_open(array: ArrayVariable, axis: int) -> bool:
+    """Return whether an axis may have any length. Before inference, a `slack` of (None,) says so of all axes."""
+    return isinstance(array, ArrayArgument) and (None,) in (array.slack, array.slack[axis : axis + 1])
+
+
 def _with_shape(kernel: KernelIR, array: A) -> A:
     """Check that an array's accesses and layout agree on its rank, and infer its missing extents."""
     refs = refs_by_variable(kernel).get(array.name, [])
@@ -85,7 +90,7 @@ def _with_shape(kernel: KernelIR, array: A) -> A:
     for axis in range(rank):
         if shape[axis] is None:
             shape[axis], slack[axis] = _extent(kernel, refs, axis)
-            if isinstance(array, ArrayArgument) and (array.slack == (None,) or not all(r.is_known[axis] for r in refs)):
+            if _is_declared_open(array, axis) or not all(ref.is_known[axis] for ref in refs):
                 slack[axis] = None
     shaped = replace(array, shape=tuple(shape), shape_is_inferred=tuple(shape) != array.shape)
     return replace(shaped, slack=tuple(slack)) if isinstance(shaped, ArrayArgument) else shaped

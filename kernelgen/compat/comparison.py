@@ -16,7 +16,7 @@ from kernelgen.api.compilation import compile
 from kernelgen.api.executor import target_name
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.compat.targets import generate_code_v2
-from kernelgen.errors import KernelgenError, unknown
+from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.expr import Code, variables
 from kernelgen.ir.formulas import formula
@@ -56,8 +56,6 @@ def _shape_of(array: ArrayArgument, parameters: _Arguments) -> list[int]:
 
 def _random_arguments(kernel: Kernel, parameters: _Arguments) -> _Arguments:
     """Return `parameters`, with a random array for each array argument that they leave out."""
-    if unknown_names := parameters.keys() - kernel.arg_dict.keys():
-        raise KernelgenError(f"auto_test_vs_ref: {unknown('parameter', next(iter(unknown_names)), kernel.arg_dict)}")
     arrays = [arg for arg in kernel.args if isinstance(arg, ArrayArgument) and arg.name not in parameters]
     shapes = {array.name: _shape_of(array, parameters) for array in arrays}
     # Integers may be indices, so they stay below the shortest axis that could take one.
@@ -66,12 +64,34 @@ def _random_arguments(kernel: Kernel, parameters: _Arguments) -> _Arguments:
     given_types = {
         name: PYTHON_TYPES.get(type(value)) or NumType(np.asarray(value).dtype)
         for name, value in parameters.items()
-        if not kernel.arg_dict[name].type
+        if name in kernel.arg_dict and not kernel.arg_dict[name].type
     }
     types = infer_types(kernel.ir.written, given_types)
     generator = np.random.default_rng(0)
     random = {name: _random_array(generator, shape, types[name].dtype, limit) for name, shape in shapes.items()}
     return {**parameters, **random}
+
+
+def _poured(source: _Array, destination: _Array) -> _Array:
+    """Return a copy of `destination` whose first elements, in C order, are those of `source`."""
+    poured, count = destination.copy(), min(source.size, destination.size)
+    poured.flat[:count] = source.flat[:count]
+    return poured
+
+
+def _reshaped_arguments(kernel: Kernel, reference: Kernel, arguments: _Arguments) -> _Arguments:
+    """Return the arrays to which `kernel` gives other axes than the reference does, with the same elements in C order.
+
+    `split_array_axis` makes such a kernel.
+    """
+    reshaped = {}
+    for array in kernel.args:
+        if not isinstance(array, ArrayArgument) or array.name not in reference.ir.arrays:
+            continue
+        value = np.asarray(arguments[array.name])
+        if value.ndim != len(array.shape or ()):
+            reshaped[array.name] = _poured(value, np.zeros(_shape_of(array, arguments), value.dtype))
+    return reshaped
 
 
 def _compare(result: _Array, expected: _Array) -> tuple[bool, str | None]:
@@ -150,6 +170,7 @@ def auto_test_vs_ref(
 
     `test_prog` runs in the OpenCL context `ctx`, or as C without one. `ref_prog` runs as C, unless it has
     C text of its own. `parameters` gives the scalars, and any array that must not be random.
+    Other names in it are ignored. An array with other axes in `test_prog` has the same elements in C order.
     The times that it returns are of whole calls, with their copies to and from the device.
     """
     for kernel in (ref_prog, test_prog or ref_prog):
@@ -174,7 +195,10 @@ def auto_test_vs_ref(
     _timed_run(compiled_reference, reference, arguments)
     expected, reference_time = _timed_run(compiled_reference, reference, arguments)
     compiled_test = compile(tested, target, **queue_option)
-    results, _ = _timed_run(compiled_test, tested, arguments)
+    reshaped = _reshaped_arguments(tested, reference, arguments)
+    test_arguments = {**arguments, **reshaped}
+    results, _ = _timed_run(compiled_test, tested, test_arguments)
+    results = {**results, **{name: _poured(results[name], np.asarray(arguments[name])) for name in reshaped}}
 
     for kernel, is_wanted in ((reference, print_ref_code), (tested, print_code)):
         if is_wanted and not quiet:
@@ -188,7 +212,7 @@ def auto_test_vs_ref(
                 raise AutomaticTestFailure(f"{name!r} of kernel {tested.name!r} differs from the reference: {message}")
 
     elapsed = min(
-        _timed_run(compiled_test, tested, arguments)[1] for _ in range(max(warmup_rounds, 0) + _TIMING_ROUNDS)
+        _timed_run(compiled_test, tested, test_arguments)[1] for _ in range(max(warmup_rounds, 0) + _TIMING_ROUNDS)
     )
     if not quiet:
         rates = "".join(f", {count / elapsed:g} {label}/s" for count, label in zip(op_count, op_label, strict=False))

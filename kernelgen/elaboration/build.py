@@ -89,8 +89,6 @@ def build(
 
     `default` has the attributes of undeclared arrays. With `in_sequence`, each instruction depends on the one above.
     """
-    if not program.statements:
-        raise KernelgenError("the kernel has no instructions")
     written = {name for statement in program.statements for name in statement.targets}
     loops = Domains(list(map(parse_domain, domains)), written)
     declared = {entry if isinstance(entry, str) else entry.name: entry for entry in entries}

@@ -143,11 +143,16 @@ def _instruction(
     return _with_fractional_powers(as_own_origin(instruction), integers)
 
 
-def _with_duplicates(instruction: Instruction, statement: ParsedStatement, fresh: UniqueNameGenerator) -> Instruction:
+def _with_duplicates(
+    instruction: Instruction, statement: ParsedStatement, domains: Domains, fresh: UniqueNameGenerator
+) -> Instruction:
     """Apply the option `dup`, which moves the instruction into copies of some of its loops."""
     for loop, wanted in statement.context.duplicates:
         if loop not in instruction.all_loops:
-            raise KernelgenError(f"dup: {unknown('loop', loop, instruction.all_loops)}", statement.place.at("dup"))
+            if loop not in domains.owner:
+                raise KernelgenError(f"dup: {unknown('loop', loop, domains.owner)}", statement.place.at("dup"))
+            # It shares nothing through this loop, which at most sweeps out a sub-array.
+            continue
         name = wanted or fresh(loop)
         instruction = reindex_instruction(instruction, Reindexing({loop: p.Variable(name)}, (name,)), ())
         instruction = as_own_origin(instruction)
@@ -189,7 +194,7 @@ def make_instructions(
                 raise KernelgenError(f"the name {wanted!r} is in use already", statement.place.at(wanted))
     nests = infer_loop_nests(statements, domains, temporaries)
     instructions = [
-        _with_duplicates(_instruction(statement, key, loops, domains, integers), statement, fresh)
+        _with_duplicates(_instruction(statement, key, loops, domains, integers), statement, domains, fresh)
         for statement, key, loops in zip(statements, ids, nests, strict=True)
     ]
     _refuse_writes_to_bounds(instructions)

@@ -23,7 +23,7 @@ def _named_loops(statement: ParsedStatement, domains: Domains) -> set[str]:
     if len(set(context.blocks)) < len(context.blocks):
         raise KernelgenError("this is inside two 'for' blocks over one loop", statement.place)
     used = (free_loops(expr, domains.owner) for expr in statement.expressions)
-    return {*context.blocks, *context.inames}.union(*used)
+    return context.given_loops.union(*used)
 
 
 def _reduced_loops(statement: ParsedStatement, named: set[str], domains: Domains) -> set[str]:
@@ -99,8 +99,9 @@ def infer_loop_nests(
         for loop in loops:
             users[loop].add(position)
     in_declared_order = [tuple(sorted(loops, key=domains.position.__getitem__)) for loops in loop_sets]
+    block_nests = [statement.context.blocks for statement in statements]
     rules = NestingRules()
-    for blocks in dict.fromkeys(statement.context.blocks for statement in statements):
+    for blocks in dict.fromkeys(block_nests):
         rules.add_chain(blocks)
     for nest in dict.fromkeys(in_declared_order):
         for inner in nest:
@@ -108,6 +109,6 @@ def infer_loop_nests(
             for outer in (*domains.parents(inner), *(loop for loop in nest if users[loop] > users[inner])):
                 rules.add(outer, inner)
     return [
-        statement.context.blocks + rules.sort([loop for loop in loops if loop not in statement.context.blocks])
-        for statement, loops in zip(statements, in_declared_order, strict=True)
+        (*(loop for loop in blocks if loop in loops), *rules.sort([loop for loop in loops if loop not in blocks]))
+        for blocks, loops in zip(block_nests, in_declared_order, strict=True)
     ]

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError, Place, unknown
-from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, auto
+from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, auto, offset_parameter
 from kernelgen.ir.expr import SWEPT, Expr, Minus, Negative, expand_rules, is_access, parts, variables, walk
 from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import operands
 from kernelgen.support.signatures import name_list
+from kernelgen.syntax.layouts import with_stride_parameters
 from kernelgen.syntax.nests import Domains
 from kernelgen.syntax.statements import ParsedStatement
 
@@ -35,10 +36,11 @@ def _has_auto_offset(array: ArrayArgument) -> bool:
 
 
 def _named(entry: Declaration, name: str) -> Declaration:
-    """Return a declaration under this name. An offset of `auto` becomes the parameter `<name>_offset`."""
+    """Return a declaration under this name, with a parameter for an offset or a stride that is `auto`."""
+    entry = replace(entry, name=name)
     if isinstance(entry, ArrayArgument) and _has_auto_offset(entry):
-        return replace(entry, name=name, offset=p.Variable(f"{name}_offset"))
-    return replace(entry, name=name)
+        entry = replace(entry, offset=offset_parameter(name))
+    return with_stride_parameters(entry) if isinstance(entry, ArrayVariable) else entry
 
 
 def split_declarations(kernel_data: object) -> list[Declaration | str]:
@@ -52,7 +54,8 @@ def split_declarations(kernel_data: object) -> list[Declaration | str]:
         if isinstance(entry, Declaration):
             entries += [_named(entry, name) for name in name_list(entry.name)]
         elif entry is Ellipsis or isinstance(entry, str):
-            entries += name_list("..." if entry is Ellipsis else entry)
+            given_names = name_list("..." if entry is Ellipsis else entry)
+            entries += [name for name in given_names if not (name == "..." and name in entries)]
         else:
             raise KernelgenError(
                 f"kernel_data takes GlobalArg, ValueArg, TemporaryVariable, names and ..., not {entry!r}"
@@ -207,7 +210,7 @@ def find_variables(
                 usage.first_place[name],
             )
     if _has_auto_offset(default):
-        offsets = {f"{name}_offset" for name in usage.in_memory - declared.keys()}
+        offsets = {offset_parameter(name).name for name in usage.in_memory - declared.keys()}
         sizes, parameters = sizes | offsets, parameters | offsets
 
     undeclared = sorted({*usage.first_place, *sizes} - domains.owner.keys() - declared.keys() - set(entries))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.expr import Expr
@@ -167,6 +168,16 @@ def strides_of(array: ArrayArgument) -> tuple[Expr, ...]:
     return array.strides or dense_strides(cast("tuple[Expr, ...]", array.shape), array.axis_order(len(array.shape)))
 
 
+def offset_parameter(array: str) -> p.Variable:
+    """Return the parameter that an array argument with `offset=auto` gets."""
+    return p.Variable(f"{array}_offset")
+
+
+def stride_parameter(array: str, axis: int) -> p.Variable:
+    """Return the parameter that an array argument gets for an axis whose stride is `auto`."""
+    return p.Variable(f"{array}_stride{axis}")
+
+
 def to_address_space(spec: object) -> AddressSpace | None:
     """Return the address space that a user names, or None if it is to be inferred."""
     if spec is None or spec is auto:
@@ -177,32 +188,3 @@ def to_address_space(spec: object) -> AddressSpace | None:
     if str(spec).lower() not in names:
         raise KernelgenError(unknown("address space", spec, names))
     return names[str(spec).lower()]
-
-
-def parse_layout(dim_tags: str | Iterable[object], owner: str) -> dict[str, Any]:
-    """Translate axis tags to the fields of an `ArrayVariable`, for `replace`.
-
-    Examples of tags are "c,c", "f,f", "N0,N1" (N0 is the fastest axis) and "sep,c,vec".
-    """
-    tags = [str(tag).strip().lower() for tag in (dim_tags.split(",") if isinstance(dim_tags, str) else dim_tags)]
-    separate = [axis for axis, tag in enumerate(tags) if tag == "sep"]
-    vector = [axis for axis, tag in enumerate(tags) if tag == "vec"]
-    axes = [axis for axis in range(len(tags)) if axis not in separate + vector]
-    kinds = {tags[axis] for axis in axes}
-    if kinds <= {"c", "f"}:
-        # Each "c" axis goes inside those before it, and each "f" axis outside them.
-        axes = [*(axis for axis in reversed(axes) if tags[axis] == "f"), *(axis for axis in axes if tags[axis] == "c")]
-    elif kinds == {f"n{level}" for level in range(len(axes))}:
-        axes.sort(key=lambda axis: -int(tags[axis][1:]))
-    else:
-        raise KernelgenError(
-            f"the axis tags of {owner!r} must be 'c' and 'f', or N0 to N{len(axes) - 1} once each, "
-            f"besides 'sep' and 'vec'; not {dim_tags!r}. Give strides with strides=."
-        )
-    if len(vector) > 1:
-        raise KernelgenError(f"only one axis of {owner!r} can be tagged 'vec'")
-    return {
-        "order": (*separate, *axes, *vector),
-        "separate_axes": tuple(separate),
-        "vector_axis": vector[0] if vector else None,
-    }

@@ -52,6 +52,13 @@ class Assumption:
     region: Region
 
 
+@dataclass(frozen=True)
+class Requirement(Assumption):
+    """An assumption that kernelgen has added. `reason` says what the kernel would do without it."""
+
+    reason: str
+
+
 def _canonical_text(value: object) -> str:
     """Serialise a value in full and reproducibly. A pickle depends on hash seeds, and pymbolic's repr is cut short."""
     if is_dataclass(value):

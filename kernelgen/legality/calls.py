@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.contract import EXTENT, make_contract, solvers_of
+from kernelgen.analysis.contract import EXTENT, make_contract, solvers_of, used_names
+from kernelgen.analysis.size_equations import solve_together
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.affine import is_affine, substitute_region, try_region
-from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary
+from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, offset_parameter, stride_parameter
 from kernelgen.ir.embedding import inside_loops, renamed
 from kernelgen.ir.expr import (
     SWEPT,
@@ -119,6 +120,9 @@ class _Call:
             if isinstance(part, SubArray) and len(part.extents) == rank and variables(solver.value) <= {*sizes, EXTENT}:
                 value = simplify(substitute(solver.value, {**sizes, EXTENT: part.extents[solver.axis]}))
                 sizes.setdefault(solver.parameter, as_index(value))
+        if self.callee.parameters - sizes.keys():
+            shapes = {name: part.extents for name, part in self.given.items() if isinstance(part, SubArray)}
+            sizes |= solve_together(self.callee, shapes, sizes) or {}
         if missing := self.callee.parameters - sizes.keys():
             raise self.error(f"its size {self.original[min(missing)]!r} follows from no argument")
         return sizes
@@ -246,6 +250,20 @@ class _Call:
         return caller.with_types(declared)
 
 
+def _without_automatic_layout(callee: KernelIR) -> KernelIR:
+    """Drop the parameters that `auto` made for a callee's offsets and strides. The caller's arrays have their own."""
+    arrays = [arg for arg in callee.args if isinstance(arg, ArrayArgument)]
+    automatic = variables(
+        *(offset_parameter(array.name) for array in arrays),
+        *(stride_parameter(array.name, axis) for array in arrays for axis in range(len(array.strides or ()))),
+    )
+    if not (dropped := automatic & callee.parameters - used_names(callee.written)):
+        return callee
+    kept = (arg for arg in callee.args if arg.name not in dropped)
+    args = tuple(replace(arg, strides=None, offset=0) if isinstance(arg, ArrayArgument) else arg for arg in kept)
+    return callee.edited(lambda form: replace(form, args=args))
+
+
 def _rename_apart(caller: KernelIR, callee: KernelIR) -> tuple[KernelIR, dict[str, str]]:
     """Rename a callee so that it shares no name or id with the caller. Also return the old name of each new one."""
     fresh_name, fresh_id = caller.name_generator(), caller.id_generator()
@@ -272,7 +290,7 @@ def _inline_call(kernel: KernelIR, key: str, callee: KernelIR) -> KernelIR:
         )
     # This raises if the callee leaves its own declared shapes.
     make_contract(callee)
-    callee, original = _rename_apart(kernel, callee)
+    callee, original = _rename_apart(kernel, _without_automatic_layout(callee))
     written_site = _Call(kernel.written, written, callee, original)
     faults = written_site.index_faults()
 

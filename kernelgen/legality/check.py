@@ -11,6 +11,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.conflicts import FIRST, SECOND, commute, conflict_region, conflicts, crossing
+from kernelgen.analysis.equal_stores import without_equal_stores
 from kernelgen.analysis.liveness import Liveness
 from kernelgen.analysis.tree import Node, loops_in
 from kernelgen.analysis.witness import element_text
@@ -64,7 +65,8 @@ def check_races(analysis: DependenceAnalysis, may_inspect: bool) -> None:
             continue
         path = order.path[loop.instructions[0].id]
         outer = tuple(around.name for around in path[: path.index(loop)])
-        races = racing_pairs(kernel, index.under(loop), loop.name, outer)
+        refs = index.under(loop)
+        races = list(without_equal_stores(racing_pairs(kernel, refs, loop.name, outer), refs, outer, kernel.assumed))
         if may_inspect and kernel.tag(loop.name).kind is TagKind.GROUP:
             races = [pair for pair in races if not can_inspect(kernel, loop.instructions, loop.name, *pair)]
         if not races:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.conflicts import Uses, crosses, distinct
+from kernelgen.analysis.equal_stores import without_equal_stores
 from kernelgen.analysis.tree import LoopNode, Node, instructions_in
 from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.kernel import KernelIR, remembered
 from kernelgen.ir.tags import TagKind
 from kernelgen.legality.tagged import may_swap
+from kernelgen.polyhedra.region import Region
 
 # (first, second, outer, loops) -> whether the two conflict in one iteration of `outer` but different ones of `loops`
 Exchanges = Callable[[Ref, Ref, tuple[str, ...], tuple[str, ...]], bool]
@@ -52,6 +54,7 @@ def distribute_loops(
     refs: RefIndex,
     is_cut: Callable[[str], bool],
     exchanges: Exchanges,
+    assumed: Region,
     outer: tuple[str, ...] = (),
 ) -> tuple[Node, ...]:
     """Distribute the loops that `is_cut` picks until `exchanges` holds for no two of their iterations.
@@ -72,15 +75,17 @@ def distribute_loops(
     def distribute(cut_loops: tuple[str, ...], body: Sequence[Node], outer: tuple[str, ...]) -> Iterator[Node]:
         """Yield one nest of `cut_loops` for each longest run of `body` in which they carry no conflict."""
 
-        def conflict(uses: Uses, child_refs: list[Ref]) -> bool:
-            return any(exchanges(a, b, outer, cut_loops) for a, b in uses.conflicts(child_refs))
+        def conflicting(uses: Uses, child_refs: list[Ref]) -> Iterator[tuple[Ref, Ref]]:
+            return (pair for pair in uses.conflicts(child_refs) if exchanges(*pair, outer, cut_loops))
 
         group: list[Node] = []
         uses = Uses()
         for child in body:
             child_refs = distinct(refs.under(child))
-            conflicts_with_itself = isinstance(child, LoopNode) and conflict(Uses(child_refs), child_refs)
-            if group and (conflicts_with_itself or conflict(uses, child_refs)):
+            conflicts_with_itself = isinstance(child, LoopNode) and any(
+                without_equal_stores(conflicting(Uses(child_refs), child_refs), refs.under(child), outer, assumed)
+            )
+            if group and (conflicts_with_itself or any(conflicting(uses, child_refs))):
                 yield wrap(cut_loops, list(visit(group, outer + cut_loops)))
                 group, uses = [], Uses()
             if not conflicts_with_itself:
@@ -112,4 +117,4 @@ def distribute_parallel_loops(kernel: KernelIR, tree: Sequence[Node], may_inspec
 
     if not any(map(is_parallel, kernel.iname_tags)):
         return tuple(tree)
-    return distribute_loops(tree, RefIndex.of(kernel), is_parallel, exchanges)
+    return distribute_loops(tree, RefIndex.of(kernel), is_parallel, exchanges, kernel.assumed)

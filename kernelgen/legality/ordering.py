@@ -11,11 +11,14 @@ from collections.abc import Iterable
 from itertools import pairwise, product
 
 from kernelgen.analysis.accesses import Ref
-from kernelgen.analysis.conflicts import FIRST, SECOND, commute, conflicts, is_loop_itself
+from kernelgen.analysis.conflicts import FIRST, SECOND, commute, conflicts, is_loop_itself, same
+from kernelgen.analysis.equal_stores import stores_one_value
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.legality.dependences import DependenceAnalysis
+from kernelgen.legality.distribution import RefIndex
 from kernelgen.legality.representatives import representatives
 from kernelgen.legality.violations import with_side
+from kernelgen.polyhedra.region import Region
 
 # Up to this many references to a variable, testing all pairs is too cheap for `_no_iterations_reordered` to pay.
 _FEW_REFS = 12
@@ -47,8 +50,21 @@ def _check_pair(analysis: DependenceAnalysis, first: Ref, second: Ref) -> None:
     """Raise a Violation if the tree reorders a dependence from `first` to `second`."""
     for dependence in analysis.between(first, second):
         broken = dependence.region & analysis.reordered(first.instruction, second.instruction)
+        if not broken.is_empty and first.is_write and second.is_write:
+            broken -= _equal_stores(analysis, first, second)
         if not broken.is_empty:
             raise dependence.violation(analysis.kernel, broken, _describe_reordering(first, second))
+
+
+def _equal_stores(analysis: DependenceAnalysis, first: Ref, second: Ref) -> Region:
+    """Return pairs of iterations at which two writes to one element store the same value, and so may change places."""
+    kernel = analysis.kernel
+    path = analysis.order.shared_path((first.instruction.id, second.instruction.id))
+    for depth, loop in enumerate(path):
+        outer = [around.name for around in path[:depth]]
+        if stores_one_value(first.name, RefIndex.of(kernel).under(loop), outer, kernel.assumed):
+            return same(outer)
+    return Region.nothing()
 
 
 def _describe_reordering(first: Ref, second: Ref) -> str:

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.analysis.liveness import Liveness
+from kernelgen.analysis.accesses import Ref, refs_by_variable
+from kernelgen.analysis.liveness import Liveness, Web
 from kernelgen.analysis.tree import LoopNode, Node, Order, flatten, instructions_in, map_instructions, tree_as_listed
 from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.affine import equal
@@ -23,6 +23,7 @@ from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import multiply, simplify, terms
 from kernelgen.ir.tags import TagKind
 from kernelgen.legality.distribution import wrap
+from kernelgen.legality.exchanges import is_exchanged
 from kernelgen.legality.privatize import needed_axes
 
 
@@ -163,17 +164,41 @@ def _with_instances(kernel: KernelIR, axes: Mapping[str, Sequence[str]]) -> Kern
     return kernel.with_instructions(map(edited, kernel.instructions)).with_temporaries(*widened)
 
 
-def _private_axes(kernel: KernelIR, phased: Order, ended: Collection[str]) -> dict[str, list[str]]:
+def _private_loops(written: KernelIR, refs: Sequence[Ref], ended: Mapping[str, set[str]]) -> tuple[str, ...]:
+    """Return the loops of which each iteration writes all that it reads of a temporary.
+
+    It may write those elements in the earlier phases of the loops inside it, as a group does whose lanes fill a tile.
+    """
+    unbroken = tree_as_listed(replace(i, pieces={}) for i in written.instructions)
+
+    def liveness(whole: Collection[str]) -> Liveness:
+        """Return the temporary's liveness if barriers cut all their loops but `whole`."""
+        cuts = {key: loops.difference(whole) for key, loops in ended.items()}
+        return Liveness(written, Order(cut_at_barriers(unbroken, cuts)), refs)
+
+    in_order = Order(tree_as_listed(replace(i, pieces={}) for i in written.instructions if not i.marker))
+    (web,) = Liveness(written, in_order, refs).webs(may_split=False)
+    shared = in_order.shared(*(ref.instruction.id for ref in refs))
+    for depth in reversed(range(1, len(shared))):
+        if set(shared[:depth]) <= set(web.private):
+            break
+        phased = liveness(shared[:depth])
+        if not phased.open_reads and len(phased.webs(may_split=False)[0].private) >= depth:
+            return tuple(loop for loop in shared if loop in (*shared[:depth], *web.private))
+    return web.private
+
+
+def _private_axes(kernel: KernelIR, phased: Order, ended: Mapping[str, set[str]]) -> dict[str, list[str]]:
     """Return, for each temporary, the loops that it is private to although a barrier cuts them."""
-    written = kernel.written
-    unbroken = Order(tree_as_listed(replace(i, pieces={}) for i in written.instructions if not i.marker))
+    written, cut = kernel.written, set[str]().union(*ended.values())
     axes = {}
     for name, refs in refs_by_variable(written).items():
         temporary = kernel.temporary_variables.get(name)
         if temporary and not temporary.table and not temporary.is_accumulator:
-            (web,) = Liveness(written, unbroken, refs).webs(may_split=False)
+            needed = needed_axes(Web(tuple(refs), _private_loops(written, refs, ended)), written)
             shared = phased.shared(*(ref.instruction.id for ref in refs))
-            axes[name] = [loop for loop in needed_axes(web, written) if loop in ended or loop not in shared]
+            left = (loop for loop in needed if loop in cut or loop not in shared)
+            axes[name] = [loop for loop in left if not is_exchanged(kernel, temporary, refs, loop)]
     return axes
 
 
@@ -197,6 +222,6 @@ def with_phases(kernel: KernelIR) -> KernelIR:
         ended[barrier.written_id] = declared | _written_loops(barrier, parallel)
         kernel = _add_phase_loops(kernel, key, ended[barrier.written_id] - declared, cuts[key])
     tree = cut_at_barriers(tree_as_listed(kernel.written.instructions), ended)
-    axes = _private_axes(kernel, Order(tree), set().union(*ended.values()))
+    axes = _private_axes(kernel, Order(tree), ended)
     kernel = replace(_with_cut_loops(kernel, cuts), meaning=kernel.written.with_instructions(flatten(tree)))
     return kernel.edited(lambda form: _with_instances(form, axes))

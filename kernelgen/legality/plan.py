@@ -36,6 +36,7 @@ from kernelgen.legality.tagged import (
     shorten_reduction_loops,
     shorten_vector_loops,
 )
+from kernelgen.legality.unwritten_sizes import with_unwritten_sizes_excluded
 from kernelgen.legality.violations import Violation
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.config import timed
@@ -87,13 +88,13 @@ def _expand_folds(kernel: KernelIR) -> KernelIR:
 
 @remembered(8)
 def completed(kernel: KernelIR) -> KernelIR:
-    """Complete a kernel's written form: inline the kernels that it calls, and distribute its loops at barriers."""
+    """Complete a kernel's written form: inline its calls, distribute its loops at barriers, and limit its sizes."""
     with budget("inlining"):
         inlined = inline_calls(kernel)
         phased = with_phases(inlined)
         if phased is not inlined:
             _validate_phases(inlined.written, phased.written)
-        return phased
+        return with_unwritten_sizes_excluded(phased)
 
 
 def _run(step: Callable[[KernelIR], KernelIR], kernel: KernelIR) -> KernelIR:

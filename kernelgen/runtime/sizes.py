@@ -8,6 +8,7 @@ from typing import cast
 from kernelgen.analysis.accesses import Ref
 from kernelgen.analysis.contract import EXTENT, ArrayExtent, Contract, broken_condition
 from kernelgen.analysis.flattened import reach, sized_indices
+from kernelgen.analysis.size_equations import solve_together
 from kernelgen.errors import ArgumentError, Place
 from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.expr import Expr, variables
@@ -77,10 +78,24 @@ class SizeSolver:
                     sizes[solver.parameter] = formula(solver.value)({**sizes, EXTENT: length})
                     self.sources[solver.parameter] = f"from the shape of {solver.array!r}"
 
+        if self.kernel.parameters - self.contract.idle_parameters - sizes.keys():
+            self._solve_together()
         self.sizes = dict.fromkeys(self.contract.idle_parameters, 0) | sizes
         if missing := self.kernel.parameters - self.sizes.keys():
             name = min(missing)
             raise argument_error(self.kernel, f"the parameter {name!r} follows from no shape; pass it as {name}=...")
+
+    def _solve_together(self) -> None:
+        """Find the parameters that only several extents together give."""
+        with budget("solving for the sizes"):
+            solution = solve_together(self.kernel.written, self.shapes, self.sizes)
+        if solution is None:
+            missing = self.kernel.parameters - self.contract.idle_parameters - self.sizes.keys()
+            names = [name for name in self.shapes if missing & variables(*filter(None, self._declared_shape(name)))]
+            needs = "; ".join(map(self._describe_need, names))
+            raise argument_error(self.kernel, f"no values of {', '.join(sorted(missing))} fit: {needs}")
+        for name in solution.keys() - self.sizes.keys():
+            self.sizes[name], self.sources[name] = formula(solution[name])({}), "from the shapes together"
 
     def _index_ranges(self) -> _IndexRanges:
         """Return the ranges of the indices, such as `i*m + j`, that are affine only once the sizes are known."""
@@ -123,10 +138,15 @@ class SizeSolver:
                     ref.instruction.place,
                 )
 
+    def _declared_shape(self, name: str) -> tuple[Expr | None, ...]:
+        return self.kernel.arrays[name].shape or ()
+
+    def _describe_need(self, name: str) -> str:
+        wanted = ", ".join("any" if extent is None else show(extent) for extent in self._declared_shape(name))
+        return f"argument {name!r} has shape {self.shapes[name]}, but needs shape ({wanted})"
+
     def _shape_error(self, name: str) -> ArgumentError:
-        shape = self.kernel.arrays[name].shape or ()
-        wanted = ", ".join("any" if extent is None else show(extent) for extent in shape)
-        message = f"argument {name!r} has shape {self.shapes[name]}, but needs shape ({wanted})"
-        if parameters := sorted(variables(*filter(None, shape))):
+        message = self._describe_need(name)
+        if parameters := sorted(variables(*filter(None, self._declared_shape(name)))):
             message += ", with " + ", ".join(f"{each}={self.sizes[each]} {self.sources[each]}" for each in parameters)
         return argument_error(self.kernel, message)

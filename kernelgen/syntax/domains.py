@@ -7,7 +7,7 @@ as they were written.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from typing import ClassVar
 
@@ -228,13 +228,20 @@ def parse_domain(domain: object) -> Domain:
     return _ConstraintParser(stream_of(domain, "domain")).domain()
 
 
-def parse_assumption(assumption: object, source: str = "assumption") -> Region:
-    """Return the set of parameter values that satisfy a condition, which is bare text or a set."""
+def _conjuncts(assumption: object, source: str) -> Sequence[Region]:
     if not isinstance(assumption, str) or "{" in assumption:
-        return Region.intersection(parse_domain(assumption).constraints)
+        return parse_domain(assumption).constraints
     parser = _ConstraintParser(stream_of(assumption, source))
     conditions = parser.conjuncts()
     parser.tokens.expect("")
     if parser.elements:
         raise KernelgenError(f"an {source} cannot read an array: {assumption!r}")
-    return Region.intersection(map(parser.region, conditions))
+    return list(map(parser.region, conditions))
+
+
+def parse_assumption(assumption: object, source: str = "assumption", data: Collection[str] = ()) -> Region:
+    """Return the set of parameter values that satisfy a condition, which is bare text or a set.
+
+    The conjuncts that mention any of `data` are left out: no call could check them, so nothing may rely on them.
+    """
+    return Region.intersection(part for part in _conjuncts(assumption, source) if part.names.isdisjoint(data))

@@ -216,9 +216,13 @@ class ExpressionParser:
             return p.Call(variable, self.items_until(")"))
         if not tokens.take("["):
             return Literal(name) if name in ("True", "False") else variable
+        opener = tokens.peek().text
         index = self.items_until("]", self.index)
         inner = list_items(index[0]) if len(index) == 1 else None
-        if inner and len(inner) == 1:
+        if inner is not None and opener == "(":
+            # As in Python, `a[(i, j)]` is `a[i, j]`, and `a[()]` is the element of an array without axes.
+            index = inner
+        elif inner and len(inner) == 1:
             return p.Call(LINEAR, (variable, *inner))
         return p.Subscript(variable, index) if index else variable
 

@@ -16,7 +16,7 @@ LARGEST_INTEGER = 2**128
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _MANTISSA = rf"(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})"
 _INTEGER = re.compile(rf"{_DIGITS}|0x(?:_?[0-9a-f])+|0o(?:_?[0-7])+|0b(?:_?[01])+")
-_FLOAT = re.compile(rf"(?P<value>{_MANTISSA}(?:e[-+]?[0-9]+)?)(?P<suffix>[jfd]?)")
+_FLOAT = re.compile(rf"(?P<value>{_MANTISSA}(?:e[-+]?[0-9]+)?)(?P<suffix>j?[fd]?|[fd]j)")
 _FORTRAN_DOUBLE = re.compile(rf"{_MANTISSA}d[-+]?[0-9]+")
 _HEX_FLOAT = re.compile(r"(?P<value>0x[0-9a-f]*\.?[0-9a-f]*p[-+]?[0-9]+)(?P<suffix>f?)")
 # A Fortran kind suffix, as in `2.0_8` or `2.0_dp`.
@@ -26,10 +26,11 @@ _SUFFIX_DTYPES = {"f": np.float32, "d": np.float64}
 
 
 def _typed(value: float, suffix: str) -> Expr:
-    """Return a float constant, cast to the dtype that the suffix `f` or `d` asks for."""
-    if not suffix:
-        return constant(value)
-    return TypeCast(NumType(np.dtype(_SUFFIX_DTYPES[suffix])), constant(value))
+    """Return a constant, imaginary if the suffix has `j`, and cast to the precision that `f` or `d` asks for."""
+    number = complex(0, value) if "j" in suffix else value
+    if not (precision := suffix.strip("j")):
+        return constant(number)
+    return TypeCast(NumType(np.result_type(_SUFFIX_DTYPES[precision], number)), constant(number))
 
 
 def _integer(text: str) -> int:
@@ -54,7 +55,7 @@ def _value(text: str) -> Expr:
     if _FORTRAN_DOUBLE.fullmatch(text):
         return _typed(float(text.replace("d", "e")), "d")
     if match := _FLOAT.fullmatch(text):
-        return constant(complex(text)) if match["suffix"] == "j" else _typed(float(match["value"]), match["suffix"])
+        return _typed(float(match["value"]), match["suffix"])
     if (match := _HEX_FLOAT.fullmatch(text)) and not text.startswith(("0xp", "0x.p")):
         return _typed(float.fromhex(match["value"]), match["suffix"])
     if _C_SUFFIX.fullmatch(text):

@@ -202,7 +202,7 @@ class Resolver:
         items = list_items(argument)
         nodes = (argument,) if items is None else items
         loops = tuple(node.name if isinstance(node, p.Variable) else "" for node in nodes)
-        if not loops or "" in loops or len(set(loops)) < len(loops):
+        if "" in loops or len(set(loops)) < len(loops):
             raise self.fail(f"{name} needs distinct loop names as its first argument", name)
         for loop in loops:
             if loop not in self.loops:
@@ -220,6 +220,9 @@ class Resolver:
             raise self.fail(f"{name} takes loops and {values}, as in {name}(k, {example}) or {name}((j, k), ...)", name)
         loops = self.reduction_loops(name, arguments[0])
         terms = tuple(map(self.visit, terms))
+        if not loops:
+            # There is one term, which is the result.
+            return Results(terms, count) if count > 1 else terms[0]
         if combiner:
             return reductions.tuple_reduction(name, combiner, loops, terms)
         if count == 1:

@@ -44,6 +44,8 @@ class StatementContext:
 
     # The loops of the enclosing `for` blocks, outermost first.
     blocks: tuple[str, ...] = ()
+    # Those of them that an `inames` option has replaced. The statement is in these only if it names or uses them.
+    replaced_blocks: tuple[str, ...] = ()
     guards: tuple[Guard, ...] = ()
     id: str | None = None
     id_prefix: str = "insn"
@@ -61,6 +63,11 @@ class StatementContext:
     groups: frozenset[str] = frozenset()
     conflicts: frozenset[str] = frozenset()
     is_atomic: bool = False
+
+    @property
+    def given_loops(self) -> set[str]:
+        """The loops that its blocks and its `inames` option put the statement in."""
+        return {*self.blocks[len(self.replaced_blocks) :], *self.inames}
 
 
 @dataclass(frozen=True)
@@ -333,8 +340,9 @@ def _with_option(context: StatementContext, key: str, text: str, place: Place) -
         case "dep_query" if text:
             return replace(context, dep_queries=(*context.dep_queries, text))
         case "inames":
-            inames = context.inames + words(value.removeprefix("+"))
-            return replace(context, inames=inames, has_all_loops=not value.startswith("+"))
+            if value.startswith("+"):
+                return replace(context, inames=context.inames + words(value[1:]), has_all_loops=False)
+            return replace(context, inames=words(value), replaced_blocks=context.blocks, has_all_loops=True)
         case "dup" if all(re.fullmatch(r"\w+(->[^\W\d]\w*)?", word) for word in words(value)):
             pairs = (word.partition("->") for word in words(value))
             return replace(context, duplicates=context.duplicates + tuple((loop, copy) for loop, _, copy in pairs))

@@ -6,13 +6,16 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import AccessScope
+from kernelgen.analysis.accesses import AccessScope, refs_by_variable
+from kernelgen.analysis.liveness import Liveness
+from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.data import to_address_space
-from kernelgen.ir.expr import access, children_of, expand_rules, mentioned, parts
+from kernelgen.ir.expr import access, children_of, expand_rules, mentioned, parts, variables
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
+from kernelgen.legality.privatize import needed_axes
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import AddressSpaceLike, Names, new_name, require_array, transform
 from kernelgen.transform.staging import Tile, Use, require_stageable
@@ -55,6 +58,16 @@ def _initial_role(
             "and every access adds to it or multiplies it"
         )
     return Role.LOAD if start == "base" else Role.FILL
+
+
+def _private_loops(kernel: KernelIR, name: str, user: Instruction) -> set[str]:
+    """Return the loops of `user` in which a temporary is new in each iteration, so that its buffer must be too."""
+    written = kernel.written
+    if name not in written.temporary_variables:
+        return set()
+    liveness = Liveness(written, Order(tree_as_listed(written.instructions)), refs_by_variable(written)[name])
+    (web,) = liveness.webs(may_split=False)
+    return variables(*(user.origin[loop] for loop in needed_axes(web, written) if loop in user.origin))
 
 
 @transform
@@ -102,7 +115,8 @@ def buffer_array(
     uses = reads + writes
     initial_role = _initial_role(kernel, var_name, uses, init_expression, store_expression)
     name = new_name(kernel, None, f"{var_name}_buf")
-    tile = Tile(kernel, name, uses, sweep, {var_name}, set(pinned), is_buffer=True, is_placed=outer_inames is not None)
+    anew = _private_loops(kernel, var_name, uses[0].instruction).union(pinned)
+    tile = Tile(kernel, name, uses, sweep, {var_name}, anew, is_buffer=True, is_placed=outer_inames is not None)
     fresh_id = kernel.id_generator()
 
     def copy(role: Role, action: str, served: list[Use], bounding_box: bool) -> list[Instruction]:

@@ -17,6 +17,7 @@ from kernelgen.ir.numtype import NumpyType
 from kernelgen.ir.verifier import verified
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.signatures import name_list
+from kernelgen.transform.automatic_lanes import with_named_parts
 
 P = ParamSpec("P")
 Transform = Callable[Concatenate[KernelIR, P], KernelIR]
@@ -41,7 +42,14 @@ def declaration(function: Transform[P]) -> Transform[P]:
     @functools.wraps(function)
     def declared(kernel: KernelIR, /, *args: P.args, **kwargs: P.kwargs) -> KernelIR:
         with budget(function.__name__):
-            return verified(function(kernel, *args, **kwargs).with_roles(), function.__name__)
+            try:
+                edited = function(kernel, *args, **kwargs)
+            except KernelgenError:
+                # It may have named a part of an l.auto loop.
+                if (split := with_named_parts(kernel, repr((args, kwargs)))) is kernel:
+                    raise
+                edited = function(split, *args, **kwargs)
+            return verified(edited.with_roles(), function.__name__)
 
     return declared
 

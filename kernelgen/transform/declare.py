@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from kernelgen.ir.instruction import Independence, Instruction, Role
 from kernelgen.ir.kernel import Assumption, KernelIR, Options
 from kernelgen.ir.linear import simplify
 from kernelgen.ir.match import select
-from kernelgen.ir.numtype import NumType, to_dtype
+from kernelgen.ir.numtype import INDEX, NumType, to_dtype
 from kernelgen.ir.reindex import substitute_in
 from kernelgen.legality.calls import inline_calls
 from kernelgen.legality.plan import unchecked_plan
@@ -253,12 +253,32 @@ def redefine(kernel: KernelIR) -> KernelIR:
     )
 
 
+def assumption_of(given: object, domains: Iterable[Domain], written: Set[str]) -> Assumption:
+    """Parse an assumption, less what it says of the `written` variables that bound loops of `domains`."""
+    data = {name for domain in domains for name in domain.parameters if name in written}
+    return Assumption(" ".join(str(given).split()), parse_assumption(given, data=data))
+
+
+def _with_parameters(kernel: KernelIR, names: Sequence[str], text: str) -> KernelIR:
+    """Make parameters of the scalar arguments that the assumption `text` names."""
+    scalars = {arg.name: arg.type or INDEX for arg in kernel.args if isinstance(arg, Scalar)}
+    for name in names:
+        if name not in scalars:
+            raise KernelgenError(f"in '{text}': {unknown('parameter', name, scalars)}")
+        if scalars[name].kind not in "iu":
+            raise KernelgenError(f"in '{text}': {name!r} must be an integer, not {scalars[name]}")
+    return kernel.with_types({name: replace(INDEX, dtype=scalars[name].dtype) for name in names})
+
+
 @declaration
 def assume(kernel: KernelIR, assumptions: str | isl.Set | isl.BasicSet) -> KernelIR:
-    """Declare a condition on the parameters, such as "n mod 16 = 0". Each call checks it."""
-    assumption = Assumption(" ".join(str(assumptions).split()), parse_assumption(assumptions))
-    if strays := assumption.region.names - kernel.parameters:
-        raise KernelgenError(f"in '{assumption.text}': {unknown('parameter', min(strays), kernel.parameters)}")
+    """Declare a condition on integer arguments, such as "n mod 16 = 0". Each call checks it.
+
+    What it says of a temporary that bounds a loop is neither checked nor relied on.
+    """
+    assumption = assumption_of(assumptions, kernel.domains, kernel.written_variables)
+    if others := sorted(assumption.region.names - kernel.parameters):
+        kernel = _with_parameters(kernel, others, assumption.text)
     if (assumption.region & kernel.assumed).is_empty:
         raise KernelgenError(f"with '{assumption.text}', the assumptions hold for no value of the parameters")
     return kernel.edited(lambda kernel: replace(kernel, assumptions=(*kernel.assumptions, assumption)))

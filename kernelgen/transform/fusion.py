@@ -21,7 +21,7 @@ from kernelgen.transform.declare import set_options
 from kernelgen.transform.tagging import with_tags
 
 T = TypeVar("T")
-# (array, the number of the kernel that writes it, the number of one that reads it)
+# (array, the number of the kernel that writes it, the number of one that then reads or writes it)
 DataFlow = Iterable[tuple[str, int, int]]
 
 
@@ -109,14 +109,14 @@ def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scal
 def _kernel_order(kernels: Sequence[KernelIR], data_flow: DataFlow | None) -> list[int]:
     """Return the kernels' numbers in an order that honours `data_flow`, and is otherwise as listed."""
     numbers, edges = range(len(kernels)), []
-    for name, source, sink in tuples(data_flow or (), [3], "data_flow", "(array, writing kernel, reading kernel)"):
+    for name, source, sink in tuples(data_flow or (), [3], "data_flow", "(array, writing kernel, later kernel)"):
         if not (
             source in numbers
             and sink in numbers
             and name in kernels[source].written_variables
-            and name in kernels[sink].read_variables
+            and name in kernels[sink].read_variables | kernels[sink].written_variables
         ):
-            raise KernelgenError(f"data_flow: {name!r} is not written by kernel {source!r} and read by kernel {sink!r}")
+            raise KernelgenError(f"data_flow: {name!r} is not written by kernel {source!r} and used by kernel {sink!r}")
         edges.append((source, sink))
     if len(set(components(graph_of(numbers, edges)).values())) < len(kernels):
         raise KernelgenError("data_flow has a cycle")
@@ -132,7 +132,7 @@ def fuse_kernels(
                               ->       b[i] = a[i]
     for i: c[i] = b[i]                 c[i] = b[i]
 
-    They run as listed, unless `data_flow`, a list of (array, writing kernel, reading kernel), says
+    They run as listed, unless `data_flow`, a list of (array, writing kernel, later kernel), says
     otherwise. Arguments of one name are merged. Temporaries stay separate, with `suffixes` if given.
     """
     if not kernels or len(suffixes or kernels) != len(kernels):

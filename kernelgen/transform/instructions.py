@@ -194,8 +194,6 @@ def without_instructions(kernel: KernelIR, written_ids: Collection[str]) -> Kern
         if not (unused_copies := {i.id for i in remaining if i.staged and i.staged not in used}):
             break
         removed |= unused_copies
-    if not remaining:
-        raise KernelgenError(f"kernel {kernel.name!r} would have no instructions left")
     targets = {name for i in kernel.instructions if i.id in removed for name in i.targets}
     unused = targets - kernel.written.arrays.keys() - used
     temporaries = {name: t for name, t in kernel.temporary_variables.items() if name not in unused}

@@ -15,14 +15,16 @@ from kernelgen.analysis.bounds import overruns
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import is_affine
-from kernelgen.ir.data import ArrayArgument, ArrayVariable, Temporary, dense_strides, parse_layout
-from kernelgen.ir.expr import Code, Expr, access, rewrite_accesses
+from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, dense_strides
+from kernelgen.ir.expr import Code, Expr, access, rewrite_accesses, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
+from kernelgen.ir.numtype import INDEX
 from kernelgen.legality.equivalence.layout import index_within, validate_axis_split, validate_concatenation
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import integer, name_list, tuples
+from kernelgen.syntax.layouts import parse_layout, with_stride_parameters
 from kernelgen.transform.common import Names, declaration, new_declared_name, require_array
 from kernelgen.transform.loops import split_iname
 from kernelgen.transform.simplification import with_simplified_indices
@@ -82,31 +84,32 @@ def _known_shape(array: ArrayVariable) -> tuple[Expr, ...]:
     return extents
 
 
+def _with_strided_argument(kernel: KernelIR, array: ArrayArgument) -> KernelIR:
+    """Replace an argument in both forms, and add a parameter for each new name in its strides."""
+    names = sorted(variables(*array.strides or ()) - kernel.parameters)
+    added = tuple(Scalar(new_declared_name(kernel, name, ""), INDEX) for name in names)
+    return kernel.edited(lambda form: with_array(replace(form, args=(*form.args, *added)), array))
+
+
 @declaration
 def tag_array_axes(kernel: KernelIR, ary_names: Names, dim_tags: str | Sequence[str]) -> KernelIR:
-    """Lay arrays out in memory: "c,c", "f,f", or a rank for each axis, "N0" being the fastest.
+    """Lay arrays out in memory: "c,c", "f,f", a rank for each axis, "N0" being the fastest, or "stride:n,stride:1".
 
     Indices stay as they are. An argument that is passed in another layout is copied.
+    With "stride:auto", emitted code takes the stride as a parameter, such as `a_stride0`.
     """
-    layouts = {}
     for name in name_list(ary_names):
-        _require_changeable_layout(kernel, name)
-        layouts[name] = parse_layout(dim_tags, name)
-        tagged, rank = len(layouts[name]["order"]), len(kernel.arrays[name].shape or ())
-        if tagged != rank:
-            raise KernelgenError(f"{name!r} has {rank} axes, but {dim_tags!r} tags {tagged}")
-
-    def edit(kernel: KernelIR) -> KernelIR:
-        args = tuple(
-            replace(arg, **layouts[arg.name], strides=None)
-            if isinstance(arg, ArrayArgument) and arg.name in layouts
-            else arg
-            for arg in kernel.args
-        )
-        return replace(kernel, args=args)
-
-    temporaries = [replace(t, **layouts[name]) for name, t in kernel.temporary_variables.items() if name in layouts]
-    return kernel.edited(edit).with_temporaries(*temporaries)
+        array = _require_changeable_layout(kernel, name)
+        rank = len(array.shape or ())
+        layout = parse_layout(dim_tags, name, rank)
+        if len(layout["order"]) != rank:
+            raise KernelgenError(f"{name!r} has {rank} axes, but {dim_tags!r} tags {len(layout['order'])}")
+        array = with_stride_parameters(replace(array, **layout))
+        if isinstance(array, ArrayArgument):
+            kernel = _with_strided_argument(kernel, array)
+        else:
+            kernel = with_array(kernel, array)
+    return kernel
 
 
 @declaration

@@ -8,7 +8,6 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.data import to_address_space
 from kernelgen.ir.expr import (
     Expr,
     Reduction,
@@ -23,10 +22,10 @@ from kernelgen.ir.numtype import NumType, to_dtype
 from kernelgen.ir.printing import show
 from kernelgen.ir.reindex import detached, substitute_everywhere
 from kernelgen.support.signatures import name_list
-from kernelgen.transform.common import AddressSpaceLike, DTypeLike, ExprLike, Names, new_name, transform
+from kernelgen.transform.common import AddressSpaceLike, DTypeLike, ExprLike, Names, transform
 from kernelgen.transform.staging import Tile, Use
 from kernelgen.transform.tagging import with_tags
-from kernelgen.transform.uses import find_uses, instruction_id, load_tile, loop_names
+from kernelgen.transform.uses import find_uses, instruction_id, load_tile, loop_names, tile_name, tile_space
 
 
 def _parse_uses(kernel: KernelIR, subst_use: object) -> tuple[str, list[set[str]]]:
@@ -120,7 +119,7 @@ def precompute(
     def computed(coordinates: tuple[Expr, ...]) -> Expr:
         return substitute_everywhere(rule.body, dict(zip(axes.values(), map(as_index, coordinates), strict=True)))
 
-    name = new_name(kernel, temporary_name, rule_name)
+    name = tile_name(kernel, temporary_name, rule_name)
     uses = find_uses(kernel, within, find)
     tile = Tile(kernel, name, uses, sweep, mentioned(rule.body), {*pinned, *free.difference(sweep)})
     stems = [list(axes)[axis].strip() for axis in tile.axes]
@@ -129,7 +128,7 @@ def precompute(
     temporary = replace(
         tile.temporary(),
         type=None if dtype is None else NumType(to_dtype(dtype, repr(name))),
-        address_space=to_address_space(temporary_address_space),
+        address_space=tile_space(kernel, temporary_name, temporary_address_space),
     )
     key = instruction_id(kernel, compute_insn_id, rule_name)
     staged = load_tile(tile, find, computed, loops, key, temporary, fetch_bounding_box)

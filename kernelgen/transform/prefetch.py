@@ -8,7 +8,6 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.data import to_address_space
 from kernelgen.ir.expr import (
     SWEPT,
     Expr,
@@ -19,10 +18,18 @@ from kernelgen.ir.expr import (
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.reindex import substitute_everywhere
 from kernelgen.support.signatures import name_list
-from kernelgen.transform.common import AddressSpaceLike, ExprLike, Names, new_name, require_array, transform
+from kernelgen.transform.common import AddressSpaceLike, ExprLike, Names, require_array, transform
 from kernelgen.transform.staging import Tile, Use, require_stageable
 from kernelgen.transform.tagging import with_tags
-from kernelgen.transform.uses import array_finder, find_uses, instruction_id, load_tile, loop_names
+from kernelgen.transform.uses import (
+    array_finder,
+    find_uses,
+    instruction_id,
+    load_tile,
+    loop_names,
+    tile_name,
+    tile_space,
+)
 
 # Text such as "e,:,:", or one entry for each axis.
 Footprint = str | tuple[ExprLike | slice, ...]
@@ -118,7 +125,7 @@ def add_prefetch(
     else:
         uses = [use for use in uses if variables(*use.coordinates) >= set(sweep)] or uses
 
-    name = new_name(kernel, temporary_name, f"{stem}_fetch")
+    name = tile_name(kernel, temporary_name, f"{stem}_fetch")
     source = kernel.temporary_variables.get(var_name)
     instance_axes = source.instance_axes if source else 0
     index, nodes = uses[0].coordinates, {use.node for use in uses}
@@ -157,7 +164,8 @@ def add_prefetch(
         [wanted[axis - instance_axes] if axis >= instance_axes else None for axis in tile.axes],
         [f"{stem}_dim_{axis_names[max(axis - instance_axes, 0)]}" for axis in tile.axes],
     )
-    space = to_address_space(temporary_scope if temporary_address_space is None else temporary_address_space)
+    given_space = temporary_scope if temporary_address_space is None else temporary_address_space
+    space = tile_space(kernel, temporary_name, given_space)
     temporary = replace(tile.temporary(), typed_like=var_name, address_space=space)
     key = instruction_id(kernel, prefetch_insn_id, rule_name or f"{stem}_fetch_rule")
     staged = load_tile(tile, find, fetched, loops, key, temporary, fetch_bounding_box)

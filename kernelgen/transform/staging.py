@@ -63,8 +63,8 @@ class Tile:
     """The coordinates that some uses cover while the loops `sweep` run and the others stand still.
 
     `sources` are the variables that the values are made from, and `pinned` are more loops for
-    each iteration of which the tile is made anew. If it `is_placed`, no loop is added to those for
-    writing a source, and the legality check says whether that will do.
+    each iteration of which the tile is made anew, unless they are swept or not around all uses. If it `is_placed`,
+    no loop is added to those for writing a source, and the legality check says whether that will do.
 
     outer           the loops around the copies
     instance_loops  those of them in whose iterations the tile differs, which become the temporary's instance axes
@@ -116,8 +116,6 @@ class Tile:
             writers = (i for i in kernel.instructions if not names.isdisjoint(i.targets))
             return {loop for i in writers if not (is_buffer and i in users) for loop in i.loops}
 
-        if stray := pinned.difference(self.outer):
-            raise KernelgenError(f"loop {min(stray)!r} must be around all uses of {name!r}, and not be swept")
         needed = variables(*moving, *self.fixed.values()) | (set() if is_placed else loops_writing(sources)) | pinned
         self._inherit_bounds(needed)
         needed |= variables(*self.guards, *self.bounds) | loops_writing(mentioned(*self.guards, *self.bounds))

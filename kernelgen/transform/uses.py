@@ -9,7 +9,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import AccessScope, rewrite_reads
 from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.affine import is_affine
-from kernelgen.ir.data import Temporary
+from kernelgen.ir.data import AddressSpace, Temporary, to_address_space
 from kernelgen.ir.expr import (
     Code,
     Expr,
@@ -24,7 +24,7 @@ from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import stack_match
 from kernelgen.ir.printing import show
-from kernelgen.transform.common import new_name
+from kernelgen.transform.common import AddressSpaceLike, new_name
 from kernelgen.transform.staging import Tile, Use
 
 # A node's coordinates, if it is one of the uses.
@@ -77,6 +77,24 @@ def redirect_uses(tile: Tile, find: Finder) -> list[Instruction]:
 
     users = {use.instruction for use in tile.uses}
     return [redirected(i) if i in users else i for i in tile.kernel.instructions]
+
+
+def tile_name(kernel: KernelIR, wanted: str | None, stem: str) -> str:
+    """Return the name for a tile's temporary.
+
+    If `wanted` is an earlier tile's, or a temporary that nothing uses, it is only the stem. Storage is shared
+    whatever the names, where lifetimes allow it.
+    """
+    if wanted in kernel.temporary_variables and wanted not in kernel.written.written_variables | kernel.tables.keys():
+        return new_name(kernel, None, wanted)
+    return new_name(kernel, wanted, stem)
+
+
+def tile_space(kernel: KernelIR, wanted_name: str | None, space: AddressSpaceLike) -> AddressSpace | None:
+    """Return the address space for a tile: the given one, or else that of the temporary whose name it asks for."""
+    namesake = kernel.temporary_variables.get(wanted_name or "")
+    given = to_address_space(space)
+    return namesake.address_space if namesake and given is None else given
 
 
 def loop_names(tile: Tile, wanted: Sequence[str | None], stems: Sequence[str]) -> list[str]:

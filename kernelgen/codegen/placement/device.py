@@ -69,6 +69,7 @@ class _LaunchPlanner:
             RefIndex.of(kernel),
             lambda loop: kernel.tag(loop).kind is TagKind.LANE,
             lambda first, second, outer, _: lanes.conflict_across_lanes(first, second, outer),
+            kernel.assumed,
             self.outer,
         )
 

@@ -11,6 +11,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, Uses, commute, conflict_region, kind_of, same
+from kernelgen.analysis.equal_stores import without_equal_stores
 from kernelgen.analysis.tree import Barrier, LoopNode, Node
 from kernelgen.codegen.placement.storage import Storage
 from kernelgen.errors import KernelgenError
@@ -113,10 +114,19 @@ def insert_barriers(
     owners = {name: storage.successor_of for name, storage in on_chip.items() if storage.successor_of}
 
     def needs_barrier(
-        earlier: Collection[Ref], later: Collection[Ref], outer: tuple[str, ...], uses: Uses | None = None
+        earlier: Collection[Ref],
+        later: Collection[Ref],
+        outer: tuple[str, ...],
+        uses: Uses | None = None,
+        loop: LoopNode | None = None,
     ) -> bool:
-        """Return whether a barrier must separate two sets of references. `uses`, if given, holds the earlier ones."""
+        """Return whether a barrier must separate two sets of references.
+
+        `uses`, if given, holds the earlier ones, and `loop` holds both sets.
+        """
         pairs = (uses or Uses(earlier)).conflicts(later)
+        if loop:
+            pairs = without_equal_stores(pairs, refs.under(loop), outer, lanes.kernel.assumed)
         if any(not commute(a, b) and lanes.conflict_across_lanes(a, b, outer) for a, b in pairs):
             return True
         if not owners:
@@ -148,7 +158,7 @@ def insert_barriers(
             tail |= node_refs
             if isinstance(node, LoopNode) and lanes.kernel.tag(node.name).kind is not TagKind.LANE:
                 node = LoopNode(node.name, visit(node.body, (*outer, node.name), is_loop=True))
-            elif isinstance(node, LoopNode) and needs_barrier(node_refs.values(), node_refs.values(), outer):
+            elif isinstance(node, LoopNode) and needs_barrier(node_refs.values(), node_refs.values(), outer, loop=node):
                 raise KernelgenError(
                     f"the lanes of loop {node.name!r} reuse each other's storage where no barrier can stand; "
                     "make the temporary global with set_temporary_address_space"

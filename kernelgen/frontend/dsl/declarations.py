@@ -8,7 +8,6 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import (
@@ -20,21 +19,15 @@ from kernelgen.ir.data import (
     Variable,
     auto,
     dense_strides,
-    parse_layout,
     to_address_space,
 )
-from kernelgen.ir.expr import Expr, Minus, Negative, map_children
-from kernelgen.ir.linear import multiply, simplify
+from kernelgen.ir.expr import Expr
 from kernelgen.ir.masks import refuse_masks
 from kernelgen.ir.numtype import NumType, to_dtype
-from kernelgen.ir.printing import show
 from kernelgen.support.signatures import constructor, name_list
-from kernelgen.syntax.conversion import converted
-from kernelgen.syntax.expressions import parse_list
-from kernelgen.syntax.resolve import Resolver
+from kernelgen.syntax.layouts import parse_layout, parse_sizes, parse_strides
 
 _NAMES = re.compile(r"\s*[^\W\d]\w*\s*(,\s*[^\W\d]\w*\s*)*")
-_GREATEST_POWER = 8
 # Hints for loopy's code, which can change no result here.
 _HINTS = ("for_atomic", "alignment", "tags", "approximately", "read_only", "target")
 _KEYWORDS = (
@@ -43,37 +36,7 @@ _KEYWORDS = (
 )  # fmt: skip
 
 
-def _checked_size(expr: Expr, what: str) -> Expr:
-    """Check that an expression is integer arithmetic on sizes, and multiply out its powers."""
-    match expr:
-        case p.Power(base, int(exponent)) if 0 <= exponent <= _GREATEST_POWER:
-            return multiply(1, *[_checked_size(base, what)] * exponent)
-        case p.If(condition, then, otherwise):
-            return p.If(condition, _checked_size(then, what), _checked_size(otherwise, what))
-        case int() | p.Variable() | p.Sum() | p.Product() | p.FloorDiv() | p.Remainder() | p.Min() | p.Max():
-            return map_children(expr, lambda child: _checked_size(child, what))
-        case Minus() | Negative():
-            return map_children(expr, lambda child: _checked_size(child, what))
-    raise KernelgenError(
-        f"{show(expr)} cannot stand in {what}: use integers and sizes with +, -, *, //, %, min and max"
-    )
-
-
-def _parse_sizes(spec: object, what: str) -> tuple[Expr | None, ...] | None:
-    """Parse a shape or strides: text, a number, or a sequence of those. None and `auto` give None."""
-    if spec is None or spec is auto:
-        return None
-    if isinstance(spec, (tuple, list)) or (isinstance(spec, np.ndarray) and spec.ndim == 1):
-        return tuple(size for item in spec for size in _parse_sizes(item, what) or (None,))
-    if isinstance(spec, (int, np.integer)) and spec >= 0:
-        return (int(spec),)
-    if isinstance(spec, (str, p.ExpressionNode)):
-        items = parse_list(spec, what) if isinstance(spec, str) else (converted(spec),)
-        return tuple(simplify(_checked_size(Resolver().index(item), what)) for item in items)
-    raise KernelgenError(f"{spec!r} cannot stand in {what}: use integers from 0 up, or text such as 'n+1'")
-
-
-def _fields_for(name: str, key: str, value: Any) -> dict[str, Any]:
+def _fields_for(name: str, rank: int | None, key: str, value: Any) -> dict[str, Any]:
     """Return the fields of the variable `name` that the keyword argument `key=value` sets."""
     match key:
         case "name":
@@ -82,17 +45,19 @@ def _fields_for(name: str, key: str, value: Any) -> dict[str, Any]:
         case "dtype":
             return {"type": None if value is None or value is auto else NumType(to_dtype(value, repr(name)))}
         case "shape":
-            return {"shape": _parse_sizes(value, f"the shape of {name!r}"), "shape_is_inferred": False}
+            return {"shape": parse_sizes(value, f"the shape of {name!r}"), "shape_is_inferred": False}
         case "strides":
-            value = _parse_sizes(value, f"the strides of {name!r}")
+            value = parse_strides(value, name)
         case "offset":
-            (value,) = _parse_sizes(value, f"the offset of {name!r}") or (auto if value is auto else 0,)
+            (value,) = parse_sizes(value, f"the offset of {name!r}") or (auto if value is auto else 0,)
         case "order":
             if value not in (None, auto, "C", "F"):
                 raise KernelgenError(f"the order of {name!r} must be 'C' or 'F', not {value!r}")
             return {key: value} if value in ("C", "F") else {}
         case "dim_tags":
-            return parse_layout(value, name) if value else {}
+            layout = parse_layout(value, name, rank) if value else {}
+            # Other tags leave the strides that were given with `strides=`.
+            return {field: given for field, given in layout.items() if field != "strides" or given}
         case "is_input" | "is_output":
             return {key.replace("is", "declared", 1): value}
         case "dim_names":
@@ -125,22 +90,25 @@ def _read_attributes(variable: Variable, given: dict[str, Any]) -> dict[str, Any
     field_names = {field.name for field in fields(variable)}
     changes: dict[str, Any] = {}
     for key, value in given.items():
-        new_fields = {} if key in _HINTS else _fields_for(name, key, value)
+        shape = changes.get("shape", getattr(variable, "shape", None))
+        new_fields = {} if key in _HINTS else _fields_for(name, None if shape is None else len(shape), key, value)
         if key not in _KEYWORDS or not new_fields.keys() <= field_names:
             raise KernelgenError(f"{name!r}: {unknown('keyword argument', key, _KEYWORDS)}")
         if "table" in new_fields and any(changes.get(f) not in (None, new_fields[f]) for f in ("type", "shape")):
             raise KernelgenError(f"the initializer of {name!r} has another dtype or shape than it declares")
         changes |= new_fields
 
-    storage_shape = _parse_sizes(given.get("storage_shape"), f"the storage_shape of {name!r}")
+    storage_shape = parse_sizes(given.get("storage_shape"), f"the storage_shape of {name!r}")
     if isinstance(variable, Temporary) and storage_shape:
         declared = replace(variable, **changes)
         if storage_shape != declared.shape:
             # Only linear indices could see the padding, and those are refused for an array with strides.
             changes["strides"] = _storage_strides(declared, storage_shape)
     if isinstance(variable, ArrayArgument) and "shape" in given:
-        # With shape=None, an array may be longer than its accesses need.
-        changes["slack"] = (None,) if given["shape"] is None else ()
+        # Where the shape or one extent is None, an array may be longer than its accesses need.
+        extents = given["shape"] if isinstance(given["shape"], (tuple, list)) else [given["shape"]]
+        slack = tuple(None if extent is None else 0 for extent in extents)
+        changes["slack"] = slack if None in slack else ()
     return changes
 
 

@@ -11,17 +11,13 @@ from kernelgen.elaboration.variables import split_declarations
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument, auto
 from kernelgen.ir.foreign import PreambleGenerator
-from kernelgen.ir.kernel import Assumption, KernelIR
+from kernelgen.ir.kernel import KernelIR
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.config import timed
 from kernelgen.support.signatures import checked, tuples
-from kernelgen.syntax.domains import parse_assumption
-from kernelgen.transform.declare import add_dtypes, fix_parameters, set_options
+from kernelgen.syntax.domains import parse_domain
+from kernelgen.transform.declare import add_dtypes, assumption_of, fix_parameters, set_options
 from kernelgen.transform.tagging import prioritize_loops
-
-
-def _assumption(given: object) -> Assumption:
-    return Assumption(" ".join(str(given).split()), parse_assumption(given))
 
 
 @checked
@@ -66,22 +62,24 @@ def make_kernel(
     if symbol_manglers:
         raise KernelgenError("symbol_manglers are not supported. Use a ValueArg, or a function from register_callable.")
     with budget("make_kernel"), timed("make_kernel"):
+        program = read_program([*(substitutions or {}).values(), *listed(instructions)])
+        parsed_domains = [parse_domain(domain) for domain in listed(domains)]
+        written = {target for statement in program.statements for target in statement.targets}
         shell = KernelIR(
             name,
             args=(),
             temporary_variables={},
             instructions=(),
-            assumptions=tuple(_assumption(given) for given in listed(assumptions) if given),
+            assumptions=tuple(assumption_of(given, parsed_domains, written) for given in listed(assumptions) if given),
             preambles=tuple(
                 (str(key), str(text)) for key, text in tuples(preambles or (), [2], "preambles", "(key, text)")
             ),
             preamble_generators=tuple(preamble_generators or ()),
             target=target,
         )
-        program = read_program([*(substitutions or {}).values(), *listed(instructions)])
         entries = split_declarations([*listed(kernel_data), *(temporary_variables or {}).values()])
         default = ArrayArgument("", order=default_order, offset=default_offset or 0)
-        kernel = build(shell, listed(domains), program, entries, default, seq_dependencies)
+        kernel = build(shell, parsed_domains, program, entries, default, seq_dependencies)
     if index_dtype is not None:
         typed = {entry.name for entry in entries if not isinstance(entry, str) and entry.type}
         kernel = add_dtypes(kernel, dict.fromkeys(kernel.parameters - typed, index_dtype))

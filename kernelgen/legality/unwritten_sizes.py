@@ -1,0 +1,64 @@
+"""Exclude the sizes at which a kernel reads elements of a temporary that no order of its instructions would write.
+
+A sum over a tile of 4 has a value only if 4 divides `n`. That is a condition on each call, and no fault of the kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernelgen.analysis.accesses import Ref, refs_by_variable
+from kernelgen.analysis.liveness import Liveness
+from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.kernel import KernelIR, Requirement
+from kernelgen.ir.printing import show
+from kernelgen.ir.tags import Tag
+from kernelgen.legality.exchanges import tag_kinds
+from kernelgen.polyhedra.region import Region
+
+
+def _with_gaps_excluded(kernel: KernelIR, refs: Sequence[Ref], fresh: Sequence[str]) -> KernelIR:
+    """Require sizes at which each element that is read is written in the same iteration of the loops `fresh`."""
+
+    def elements(ref: Ref) -> Region:
+        return ref.cells.without(set(ref.scope.loops).difference(fresh))
+
+    def sizes(region: Region) -> Region:
+        return region.without(region.names - kernel.parameters)
+
+    written = Region.union(elements(ref) for ref in refs if ref.is_write)
+    for read in (ref for ref in refs if not ref.is_write and all(ref.is_known)):
+        failing = sizes(elements(read) - written) & kernel.assumed
+        # A read that fails whenever it runs is left to the check, which refuses the kernel.
+        if failing.is_empty or sizes(read.cells) & kernel.assumed <= failing:
+            continue
+        allowed = (kernel.assumed - failing).given(kernel.assumed)
+        reason = (
+            f"in '{kernel.written.shown(read.instruction)}' it reads the temporary {read.name!r} before it is written"
+        )
+        assumptions = (*kernel.assumptions, Requirement(show(condition_of(allowed)), allowed, reason))
+        kernel = replace(
+            kernel, assumptions=assumptions, meaning=kernel.meaning and replace(kernel.meaning, assumptions=assumptions)
+        )
+    return kernel
+
+
+def with_unwritten_sizes_excluded(kernel: KernelIR) -> KernelIR:
+    """Add a requirement for each temporary that has gaps at some sizes only. Return the same object if none has."""
+    names = [name for name, t in kernel.written.temporary_variables.items() if not (t.table or t.is_vouched_for)]
+    if not (names and kernel.parameters):
+        return kernel
+    order, refs = Order(tree_as_listed(kernel.written.instructions)), refs_by_variable(kernel.written)
+    for name in names:
+        liveness = Liveness(kernel.written, order, refs.get(name, []))
+        if not liveness.open_reads:
+            continue
+        # A value may stay from an earlier iteration of a sequential loop, unless some read is still open then.
+        fresh = liveness.webs(may_split=False)[0].private
+        parallel = [loop for loop in fresh if any(Tag(kind).is_parallel for kind in tag_kinds(kernel, loop))]
+        kernel = _with_gaps_excluded(kernel, refs[name], parallel)
+        if Liveness(kernel.written, order, refs[name]).open_reads:
+            kernel = _with_gaps_excluded(kernel, refs[name], fresh)
+    return kernel
