@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import combinations
 
 from kernelgen.analysis.graphs import NestingRules
 from kernelgen.errors import KernelgenError, unknown
@@ -85,6 +86,20 @@ def _loop_sets(statements: Sequence[ParsedStatement], domains: Domains, temporar
     return loop_sets
 
 
+def _block_nests(statements: Sequence[ParsedStatement], loop_sets: Sequence[set[str]]) -> list[tuple[str, ...]]:
+    """Return the loops of each statement's `for` blocks, outermost first.
+
+    Where `inames=` takes a statement out of one block but not out of a block inside it, the two change places.
+    Only then can the inner one be shared.
+    """
+    rules = NestingRules()
+    for statement, loops in zip(statements, loop_sets, strict=True):
+        for outer, inner in combinations(statement.context.replaced_blocks, 2):
+            if inner in loops and outer not in loops:
+                rules.add(inner, outer)
+    return [rules.sort(statement.context.blocks) for statement in statements]
+
+
 def infer_loop_nests(
     statements: Sequence[ParsedStatement], domains: Domains, temporaries: Collection[str]
 ) -> list[tuple[str, ...]]:
@@ -99,7 +114,7 @@ def infer_loop_nests(
         for loop in loops:
             users[loop].add(position)
     in_declared_order = [tuple(sorted(loops, key=domains.position.__getitem__)) for loops in loop_sets]
-    block_nests = [statement.context.blocks for statement in statements]
+    block_nests = _block_nests(statements, loop_sets)
     rules = NestingRules()
     for blocks in dict.fromkeys(block_nests):
         rules.add_chain(blocks)

@@ -132,6 +132,20 @@ def _reindex_reductions(
     return replace(instruction, expression=expression) if changed else instruction
 
 
+def _nested_with(instruction: Instruction, loops: set[str]) -> set[str]:
+    """Return the loops of an instruction that are around or inside any of `loops`: all but those of other reductions."""
+    if not loops.isdisjoint(instruction.loops):
+        return set(instruction.all_loops)
+    nested = set(instruction.loops)
+    for reduction in (node for node in walk(instruction.expression) if isinstance(node, Reduction)):
+        inside = {loop for node in walk(reduction) if isinstance(node, Reduction) for loop in node.loops}
+        if not loops.isdisjoint(reduction.loops):
+            nested |= inside
+        elif not loops.isdisjoint(inside):
+            nested.update(reduction.loops)
+    return nested
+
+
 def reindex_instruction(instruction: Instruction, change: Reindexing, all_loops: Container[str]) -> Instruction:
     """Return the instruction over the new loops, or the same object if it lacks a loop that `change` needs."""
     old = set(change.old)
@@ -139,7 +153,7 @@ def reindex_instruction(instruction: Instruction, change: Reindexing, all_loops:
     needed = {name for name in variables(*change.old.values()) - set(change.new) if name in all_loops}
     if old.isdisjoint(instruction.all_loops):
         return instruction
-    if clash := (set(change.new) - old).intersection(instruction.all_loops):
+    if clash := (set(change.new) - old) & _nested_with(instruction, old):
         raise KernelgenError(f"instruction {instruction.id!r} is already inside loop {min(clash)!r}")
     if len(instruction.all_loops) + len(change.new) - len(old) > MAX_LOOP_DEPTH:
         raise KernelgenError(f"instruction {instruction.id!r} would pass the limit of {MAX_LOOP_DEPTH} loops")

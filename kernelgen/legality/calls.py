@@ -160,7 +160,10 @@ class _Call:
             index = with_checks(index, index_limits(array, shape, extents), faults)
         where = self.call.domain & self.caller.assumed
         if len(shape) == len(extents):
-            fits = [p.Comparison(a, "<=", b) for a, b in zip(shape, extents, strict=True) if a is not None]
+            # Where the passed length is the limit and is no constant, `assumptions` keeps the indices below it.
+            limits = zip(index_limits(array, shape, extents), shape, extents, strict=True)
+            needed = (length if limit == length and variables(length) else wanted for limit, wanted, length in limits)
+            fits = [p.Comparison(a, "<=", b) for a, b in zip(needed, extents, strict=True) if a is not None]
             if all(where <= (try_region(test, self.caller.integers) or Region.nothing()) for test in fits):
                 return substitute(element_of(part), dict(zip(SWEPT, index, strict=False)))
         reshaped = _reshape(index, shape, extents)
@@ -173,7 +176,7 @@ class _Call:
         """Return whether an argument is a number that is copied in. Raise if it mixes up numbers and arrays."""
         arg, part = self.callee.arg_dict[name], self.given[name]
         is_number = isinstance(arg, Scalar) or not (arg.shape or name in self.callee.written_variables)
-        if is_number and isinstance(part, SubArray) and (isinstance(arg, Scalar) or set(part.extents) != {1}):
+        if is_number and isinstance(part, SubArray) and (isinstance(arg, Scalar) or set(part.extents) - {1}):
             raise self.error(f"{self.original[name]!r} is one number, not {show(part)}")
         if not is_number and not is_access(element_of(part)):
             raise self.error(f"{self.original[name]!r} is an array, not {show(part)}")

@@ -66,7 +66,7 @@ def check_races(analysis: DependenceAnalysis, may_inspect: bool) -> None:
         path = order.path[loop.instructions[0].id]
         outer = tuple(around.name for around in path[: path.index(loop)])
         refs = index.under(loop)
-        races = list(without_equal_stores(racing_pairs(kernel, refs, loop.name, outer), refs, outer, kernel.assumed))
+        races = list(without_equal_stores(kernel, racing_pairs(kernel, refs, loop.name, outer), refs, outer))
         if may_inspect and kernel.tag(loop.name).kind is TagKind.GROUP:
             races = [pair for pair in races if not can_inspect(kernel, loop.instructions, loop.name, *pair)]
         if not races:

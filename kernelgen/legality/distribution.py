@@ -13,7 +13,6 @@ from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.kernel import KernelIR, remembered
 from kernelgen.ir.tags import TagKind
 from kernelgen.legality.tagged import may_swap
-from kernelgen.polyhedra.region import Region
 
 # (first, second, outer, loops) -> whether the two conflict in one iteration of `outer` but different ones of `loops`
 Exchanges = Callable[[Ref, Ref, tuple[str, ...], tuple[str, ...]], bool]
@@ -50,11 +49,10 @@ def _has_data_bound_on(loop: LoopNode, outer: Sequence[str]) -> bool:
 
 
 def distribute_loops(
+    kernel: KernelIR,
     tree: Sequence[Node],
-    refs: RefIndex,
     is_cut: Callable[[str], bool],
     exchanges: Exchanges,
-    assumed: Region,
     outer: tuple[str, ...] = (),
 ) -> tuple[Node, ...]:
     """Distribute the loops that `is_cut` picks until `exchanges` holds for no two of their iterations.
@@ -62,6 +60,7 @@ def distribute_loops(
     Where the conflict is inside an inner loop, the cut loops are interchanged with that loop. An instruction that
     conflicts with itself is left as it is, for the check to refuse.
     """
+    refs = RefIndex.of(kernel)
 
     def visit(nodes: Iterable[Node], outer: tuple[str, ...]) -> Iterator[Node]:
         for node in nodes:
@@ -83,7 +82,7 @@ def distribute_loops(
         for child in body:
             child_refs = distinct(refs.under(child))
             conflicts_with_itself = isinstance(child, LoopNode) and any(
-                without_equal_stores(conflicting(Uses(child_refs), child_refs), refs.under(child), outer, assumed)
+                without_equal_stores(kernel, conflicting(Uses(child_refs), child_refs), refs.under(*body), outer)
             )
             if group and (conflicts_with_itself or any(conflicting(uses, child_refs))):
                 yield wrap(cut_loops, list(visit(group, outer + cut_loops)))
@@ -117,4 +116,4 @@ def distribute_parallel_loops(kernel: KernelIR, tree: Sequence[Node], may_inspec
 
     if not any(map(is_parallel, kernel.iname_tags)):
         return tuple(tree)
-    return distribute_loops(tree, RefIndex.of(kernel), is_parallel, exchanges, kernel.assumed)
+    return distribute_loops(kernel, tree, is_parallel, exchanges)

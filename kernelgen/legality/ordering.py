@@ -62,7 +62,7 @@ def _equal_stores(analysis: DependenceAnalysis, first: Ref, second: Ref) -> Regi
     path = analysis.order.shared_path((first.instruction.id, second.instruction.id))
     for depth, loop in enumerate(path):
         outer = [around.name for around in path[:depth]]
-        if stores_one_value(first.name, RefIndex.of(kernel).under(loop), outer, kernel.assumed):
+        if stores_one_value(kernel, first.name, RefIndex.of(kernel).under(loop), outer):
             return same(outer)
     return Region.nothing()
 

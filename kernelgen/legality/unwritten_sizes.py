@@ -35,9 +35,8 @@ def _with_gaps_excluded(kernel: KernelIR, refs: Sequence[Ref], fresh: Sequence[s
         if failing.is_empty or sizes(read.cells) & kernel.assumed <= failing:
             continue
         allowed = (kernel.assumed - failing).given(kernel.assumed)
-        reason = (
-            f"in '{kernel.written.shown(read.instruction)}' it reads the temporary {read.name!r} before it is written"
-        )
+        reader = kernel.written.shown(read.instruction)
+        reason = f"in '{reader}' it reads the temporary {read.name!r} before it is written"
         assumptions = (*kernel.assumptions, Requirement(show(condition_of(allowed)), allowed, reason))
         kernel = replace(
             kernel, assumptions=assumptions, meaning=kernel.meaning and replace(kernel.meaning, assumptions=assumptions)

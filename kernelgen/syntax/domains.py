@@ -225,7 +225,8 @@ def parse_domain(domain: object) -> Domain:
         return _from_isl(domain)
     if not isinstance(domain, str):
         raise KernelgenError(f"a domain is text such as '{{[i]: 0<=i<n}}' or an isl set, not {domain!r}")
-    return _ConstraintParser(stream_of(domain, "domain")).domain()
+    # isl stops at the brace that ends the set, so scripts may have more of them.
+    return _ConstraintParser(stream_of(re.sub(r"}[}\s]+$", "}", domain), "domain")).domain()
 
 
 def _conjuncts(assumption: object, source: str) -> Sequence[Region]:

@@ -51,7 +51,7 @@ class Subscripts:
     def linear_element(self, variable: p.Variable, position: Expr) -> Expr:
         """Resolve `a[[position]]` to the element at that offset, with one index for each axis."""
         name, shape = variable.name, self._shape(variable.name)
-        if name in self.arrays and self.arrays[name].strides:
+        if name in self.arrays and self.arrays[name].strides not in (None, (), (1,)):
             raise self.fail(f"{name!r} has declared strides or a storage_shape, so it cannot take a linear index", name)
         if len(shape) < 2:
             return p.Subscript(variable, (position,))

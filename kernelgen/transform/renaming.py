@@ -9,13 +9,10 @@ from itertools import permutations
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import loops_in
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
 from kernelgen.ir.reindex import Reindexing, reindex
-from kernelgen.legality.plan import checked_plan, completed
-from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import Names, new_name, transform
@@ -33,7 +30,8 @@ def _range(kernel: KernelIR, loop: str) -> Region:
     return values.renamed({loop: "'loop"}) & kernel.assumed
 
 
-def _have_equal_ranges(kernel: KernelIR, one: str, other: str) -> bool:
+def have_equal_ranges(kernel: KernelIR, one: str, other: str) -> bool:
+    """Return whether two loops take the same values."""
     return _range(kernel, one) <= _range(kernel, other) <= _range(kernel, one)
 
 
@@ -52,7 +50,7 @@ def _rename(
     host = next((i for i in kernel.instructions if new_iname in i.loops), None)
     if not (existing_ok and new_iname in kernel.all_inames()):
         new_name(kernel, new_iname, "")
-    elif needs_equal_ranges and not _have_equal_ranges(kernel, old_iname, new_iname):
+    elif needs_equal_ranges and not have_equal_ranges(kernel, old_iname, new_iname):
         raise KernelgenError(f"the loops {old_iname!r} and {new_iname!r} have different bounds")
     renamed = _with_loop_renamed(kernel, old_iname, new_iname, select(kernel, within))
     if host:
@@ -103,48 +101,6 @@ def rename_inames(
     for position, loop in enumerate(name_list(old_inames)):
         kernel = _rename(kernel, loop, new_iname, existing_ok or position > 0, within, True, raise_on_domain_mismatch)
     return kernel
-
-
-@transform
-def rename_inames_in_batch(kernel: KernelIR, batches: Mapping[str, Names]) -> KernelIR:
-    """Apply `rename_inames` to each entry of `{new name: old loops}`."""
-    for name, loops in batches.items():
-        kernel = rename_inames(kernel, loops, name)
-    return kernel
-
-
-def _try_fusion(kernel: KernelIR, loop: str, name: str) -> KernelIR | None:
-    """Return the kernel with `loop` fused into the loop `name`, or None unless that legally gives one loop."""
-    try:
-        fused = _rename(kernel, loop, name, existing_ok=True, needs_equal_ranges=True)
-        tree = checked_plan(completed(fused)).tree
-    except KernelgenError:
-        return None
-    return fused if sum(node.name == name for node in loops_in(tree)) == 1 else None
-
-
-def get_kennedy_unweighted_fusion_candidates(
-    kernel: KernelIR, candidates: Names, prefix: str = "ifused"
-) -> dict[str, frozenset[str]]:
-    """Return batches of loops that can be fused, for `rename_inames_in_batch`.
-
-    Each loop joins the first batch that has the same bounds, and with which fusing it is legal.
-    """
-    loops = name_list(candidates)
-    kernel.require_loops(loops)
-    kernel, fresh = kernel.with_meaning(), kernel.name_generator()
-    batches: dict[str, frozenset[str]] = {}
-    with budget("the search for loops to fuse"):
-        for loop in dict.fromkeys(n for i in kernel.instructions for n in i.all_loops if n in loops):
-            for name in batches:
-                if fused := _try_fusion(kernel, loop, name):
-                    kernel = fused
-                    break
-            else:
-                name = fresh(prefix)
-                kernel = _rename(kernel, loop, name, existing_ok=False)
-            batches[name] = batches.get(name, frozenset()) | {loop}
-    return batches
 
 
 @transform

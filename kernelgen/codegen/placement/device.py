@@ -65,11 +65,10 @@ class _LaunchPlanner:
         """Return the body with its lane loops distributed until no two lanes conflict within one of them."""
         kernel = self.plan.kernel
         return distribute_loops(
+            kernel,
             self.body,
-            RefIndex.of(kernel),
             lambda loop: kernel.tag(loop).kind is TagKind.LANE,
             lambda first, second, outer, _: lanes.conflict_across_lanes(first, second, outer),
-            kernel.assumed,
             self.outer,
         )
 

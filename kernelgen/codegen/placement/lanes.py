@@ -126,7 +126,7 @@ def insert_barriers(
         """
         pairs = (uses or Uses(earlier)).conflicts(later)
         if loop:
-            pairs = without_equal_stores(pairs, refs.under(loop), outer, lanes.kernel.assumed)
+            pairs = without_equal_stores(lanes.kernel, pairs, refs.under(loop), outer)
         if any(not commute(a, b) and lanes.conflict_across_lanes(a, b, outer) for a, b in pairs):
             return True
         if not owners:
