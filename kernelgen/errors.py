@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _SHOWN_COLUMNS = 100
 _NAMES_LISTED = 6
@@ -21,13 +21,15 @@ class Place:
     line: int
     text: str
     column: int = 0
+    # Whether the text only stands for something that the user gave as an object.
+    is_label: bool = False
 
     def at(self, word: str) -> Place:
         """Return the place of the first occurrence of `word` on this line, or the same place if there is none."""
         for name in _NAME.finditer(self.text):
             if word.startswith(name[0]) and self.text.startswith(word, name.start()):
-                return Place(self.source, self.line, self.text, name.start())
-        return Place(self.source, self.line, self.text, self.column)
+                return replace(self, column=name.start())
+        return self
 
     def __str__(self) -> str:
         indent = len(self.text) - len(self.text.lstrip())
@@ -48,12 +50,38 @@ class IllegalTransformError(KernelgenError):
     """A transform would change the result, or could not be shown to keep it."""
 
 
+class Limit(KernelgenError):
+    """A schedule may be right, but kernelgen has no code for it. The message says what would work.
+
+    `api.blame` puts the step in front of it. If the tag of one `loop` is the cause, that is the step which set it.
+    """
+
+    def __init__(self, message: str, loop: str | None = None) -> None:
+        super().__init__(message)
+        self.loop = loop
+
+
+class UnprovenLimit(Limit, IllegalTransformError):
+    """A limit that leaves a schedule unproven. `jit` reports it, where after others it tries a host program."""
+
+
+class OutOfBudget(UnprovenLimit):
+    """A question about a schedule took isl too long."""
+
+
 class ArgumentError(KernelgenError):
     """The arguments of a call are not what the kernel needs."""
 
 
 class ToolchainError(KernelgenError):
     """A compiler, driver or device is missing, or failed."""
+
+
+def refusal_heading(step: object, kernel_name: str, is_proven: bool) -> str:
+    """Return the first line of a refusal. Only one that has a witness may say that the result changes."""
+    if is_proven:
+        return f"{step} changes the result of kernel {kernel_name!r}"
+    return f"kernelgen cannot prove that {step} keeps the result of kernel {kernel_name!r}"
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

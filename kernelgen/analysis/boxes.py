@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pymbolic.primitives as p
 
-from kernelgen.errors import IllegalTransformError
+from kernelgen.errors import UnprovenLimit
 from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.isl_ast import greatest, least
@@ -18,7 +18,7 @@ _OFFSET = "'offset"
 # An assumption such as `n <= 2**20` says nothing of the usual n, so no window takes its size from one this loose.
 _LOOSE_BOUND = 2**19
 _UNBOUNDED = (
-    "a temporary would need an element for each iteration of a loop that only data bounds. "
+    "A temporary would need an element for each iteration of a loop that only data bounds. "
     "Split that loop and sweep the inner one, or give its domain a bound in the parameters too."
 )
 
@@ -31,7 +31,7 @@ class Window:
     size: Expr
 
 
-class Unbounded(IllegalTransformError):
+class Unbounded(UnprovenLimit):
     """A window's size would depend on data."""
 
 

@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.codegen.pipeline import Machine, arrange
+from kernelgen.errors import IllegalTransformError, KernelgenError, Limit, OutOfBudget
 from kernelgen.legality.plan import Plan, checked_plan, completed
-from kernelgen.legality.verdict import ChangedResult, legal_plan
-from kernelgen.legality.violations import Violation
+from kernelgen.legality.verdict import Refusal, legal_plan, refusal_text
+from kernelgen.legality.violations import Unproven, Violation
 from kernelgen.polyhedra.budget import budget
 from kernelgen.transform.loops import skew
 
 if TYPE_CHECKING:
     from kernelgen.api.kernel import Kernel
 
+_NO_STEP = "its schedule"
+# A CPU and a device.
+_MACHINES = (Machine(vector_bytes=16), Machine())
 _MOST_SKEWS_TRIED = 6
 # Pairs of an outer loop and an inner one that is skewed by it.
 Skews = Sequence[tuple[str, str]]
 
 
-def _is_refused(kernel: Kernel, error: type[KernelgenError]) -> bool:
-    """Return whether the legality check of a kernel raises `error`."""
+def _error_of(kernel: Kernel, machine: Machine | None = None) -> KernelgenError | None:
+    """Return the error that the legality check of a kernel raises, or arranging it for a machine."""
     try:
-        checked_plan(completed(kernel.ir))
-    except error:
-        return True
-    except KernelgenError:
-        # A state between two transforms may be incomplete in other ways.
-        return False
-    return False
+        plan = checked_plan(completed(kernel.ir))
+        if machine:
+            arrange(plan, machine, None)
+    except KernelgenError as error:
+        return error
+    return None
+
+
+def _step_to_blame(kernel: Kernel, has_fault: Callable[[Kernel], bool]) -> object:
+    """Return the step since which a kernel has had a fault, or "its schedule" if no step has brought it."""
+    if not has_fault(kernel):
+        return _NO_STEP
+    while kernel.previous and has_fault(kernel.previous):
+        kernel = kernel.previous
+    return kernel.history[-1] if kernel.history else _NO_STEP
 
 
 def _candidate_skews(nest: Sequence[str]) -> list[Skews]:
@@ -62,20 +74,47 @@ def _skew_hint(kernel: Kernel) -> str:
                 candidate = step(candidate)
         except KernelgenError:
             continue
-        if not _is_refused(candidate, KernelgenError):
+        if not _error_of(candidate):
             return f"\nSkewing {' and '.join(f'{inner} by {outer}' for outer, inner in skews)} first would allow it."
     return ""
 
 
-def _blame_message(kernel: Kernel, violation: str) -> str:
+def _violation_message(kernel: Kernel, violation: Violation) -> str:
     """Return the text of a refusal. It names the step after which the kernel has never been legal again."""
-    culprit = kernel
-    while culprit.previous and _is_refused(culprit.previous, Violation):
-        culprit = culprit.previous
-    step = culprit.history[-1] if culprit.history else "its schedule"
-    is_reordering = "In the new order" in violation and "conservative" not in violation
-    hint = _skew_hint(kernel) if is_reordering else ""
-    return f"{step} changes the result of kernel {kernel.name!r}\n{violation}{hint}"
+    is_proven = not isinstance(violation, Unproven)
+
+    def is_refused(state: Kernel) -> bool:
+        # A state between two transforms may be incomplete in other ways.
+        error = violation if state is kernel else _error_of(state)
+        return isinstance(error, Violation) and not (is_proven and isinstance(error, Unproven))
+
+    hint = _skew_hint(kernel) if is_proven and "In the new order" in str(violation) else ""
+    return refusal_text(_step_to_blame(kernel, is_refused), kernel.name, violation) + hint
+
+
+def _step_with_limit(kernel: Kernel, limit: Limit) -> object:
+    """Return the step that led to a limit."""
+    if isinstance(limit, OutOfBudget):
+        # Each earlier state could take as long again.
+        return f"{_NO_STEP} up to {kernel.history[-1]}" if kernel.history else _NO_STEP
+    if (loop := limit.loop) and loop in kernel.ir.iname_tags:
+        return _step_to_blame(kernel, lambda state: state.ir.tag(loop) == kernel.ir.tag(loop))
+    machine = next((machine for machine in _MACHINES if isinstance(_error_of(kernel, machine), Limit)), None)
+    return _step_to_blame(kernel, lambda state: isinstance(_error_of(state, machine), Limit))
+
+
+def blamed(kernel: Kernel, error: Refusal | Limit) -> KernelgenError:
+    """Return the error for users, which names the step to blame."""
+    try:
+        with budget("the search for the step", OutOfBudget):
+            if isinstance(error, Limit):
+                step = _step_with_limit(kernel, error)
+                kind = IllegalTransformError if isinstance(error, IllegalTransformError) else KernelgenError
+                return kind(f"{step} meets a limit of kernelgen in kernel {kernel.name!r}\n{error}")
+            assert isinstance(error.__cause__, Violation)
+            return IllegalTransformError(_violation_message(kernel, error.__cause__))
+    except OutOfBudget:
+        return error
 
 
 @contextmanager
@@ -83,9 +122,8 @@ def blaming_steps(kernel: Kernel) -> Iterator[None]:
     """Turn a refusal of the kernel's schedule in the block into an error that names the step to blame."""
     try:
         yield
-    except ChangedResult as refusal:
-        with budget(f"the check of kernel {kernel.name!r}", IllegalTransformError):
-            raise IllegalTransformError(_blame_message(kernel, str(refusal.__cause__))) from None
+    except (Refusal, Limit) as error:
+        raise blamed(kernel, error) from None
 
 
 def require_legal(kernel: Kernel) -> Plan:

@@ -9,11 +9,11 @@ from dataclasses import fields, replace
 from typing import Any
 
 from kernelgen.analysis.contract import make_contract
-from kernelgen.api.blame import blaming_steps, require_legal
+from kernelgen.api.blame import blamed, blaming_steps, require_legal
 from kernelgen.api.executor import dtypes_of
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.api.transforms import set_options
-from kernelgen.errors import KernelgenError, unknown
+from kernelgen.errors import KernelgenError, Limit, unknown
 from kernelgen.ir.kernel import Options
 from kernelgen.legality.plan import completed
 from kernelgen.polyhedra.budget import budget
@@ -49,7 +49,10 @@ class CompiledKernel:
             result = shortcut(args, kwargs)
             if result is not NotImplemented:
                 return result
-        return self.executable.bind_and_run(args, kwargs)
+        try:
+            return self.executable.bind_and_run(args, kwargs)
+        except Limit as limit:
+            raise blamed(self.kernel, limit) from None
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name!r} compiled for {self.target}>"
@@ -97,7 +100,8 @@ def check(kernel: Kernel, target: str | None = None) -> None:
         make_contract(completed(kernel.ir))
     if target is not None:
         require_target(target)
-        check_code_generation(kernel.ir, target)
+        with blaming_steps(kernel):
+            check_code_generation(kernel.ir, target)
 
 
 @checked

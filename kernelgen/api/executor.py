@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 import numpy as np
 
 from kernelgen.analysis.contract import Contract
-from kernelgen.api.blame import blaming_steps
-from kernelgen.errors import ArgumentError, KernelgenError
+from kernelgen.api.blame import blamed, blaming_steps
+from kernelgen.errors import ArgumentError, KernelgenError, Limit
 from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.runtime.executable import Executable
@@ -112,7 +112,10 @@ class Executor:
         if not others and (replayed := self._try_replay(first, values, allocator)):
             event, outputs = replayed
         else:
-            event, outputs = self._run(first, others, values, allocator)
+            try:
+                event, outputs = self._run(first, others, values, allocator)
+            except Limit as limit:
+                raise blamed(self.kernel, limit) from None
         return event, outputs if self.kernel.options.return_dict else tuple(outputs.values())
 
     def _run(

@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 
 from kernelgen.analysis.tree import Barrier, Launch, LoopNode, Node, loops_in
 from kernelgen.analysis.types import infer_types
-from kernelgen.api.blame import require_legal
+from kernelgen.api.blame import blaming_steps, require_legal
 from kernelgen.api.compilation import CompiledKernel
 from kernelgen.api.emitted_program import emitted_program, machine_for
 from kernelgen.api.kernel import Kernel, require_kernel
@@ -161,4 +161,5 @@ def explain(kernel: Kernel | CompiledKernel | JittedFunction, target: str | None
         all_notes = dict.fromkeys(note for notes in versions.values() for note in notes)
         return "\n".join([*lines, *(all_notes or ["interpreted in written order"])])
     require_legal(kernel)
-    return "\n".join([*lines, *_code_lines(completed(kernel.ir), target, types, versions)])
+    with blaming_steps(kernel):
+        return "\n".join([*lines, *_code_lines(completed(kernel.ir), target, types, versions)])

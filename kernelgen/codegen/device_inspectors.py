@@ -27,7 +27,7 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.codegen.placement.launches import group_loops
 from kernelgen.codegen.values import convert
-from kernelgen.errors import IllegalTransformError
+from kernelgen.errors import UnprovenLimit
 from kernelgen.ir.expr import variables
 from kernelgen.legality.plan import Plan
 
@@ -46,10 +46,9 @@ class DeviceInspector:
         return DeviceCall(name, (1, 1, 1), (1, 1, 1), self.statements)
 
 
-def cannot_inspect(plan: Plan, reason: str) -> IllegalTransformError:
-    return IllegalTransformError(
-        f"a device cannot test the data that keeps these iterations of kernel {plan.kernel.name!r} apart, because "
-        f"{reason}\n{plan.unproven}\nIf they share no element, say so with assume_independent."
+def cannot_inspect(plan: Plan, loop: str, reason: str) -> UnprovenLimit:
+    return UnprovenLimit(
+        f"A device cannot test the data that keeps these iterations apart, because {reason}.\n{plan.unproven}", loop
     )
 
 
@@ -67,7 +66,7 @@ def device_inspectors(
     grids = [group_loops(kernel, launch)[0] for launch in _launches(plan.tree)]
     for loop in (each for each in statements_in(as_on_a_cpu) if isinstance(each, For) and each.inspected):
         if [grid for grid in grids if loop.name in grid] != [(loop.name,)] or loop.name in found:
-            raise cannot_inspect(plan, f"{loop.name} is not the only group loop of one launch")
+            raise cannot_inspect(plan, loop.name, f"{loop.name} is not the only group loop of one launch")
         inspection = inspection_of(loop, has_all_extents, kernel.parameters, must_pay=False)
         scratch = {allocation.buffer.name for allocation in inspection.allocations}
         # The loop's own bounds may be read from data, in front of it.
@@ -80,7 +79,7 @@ def device_inspectors(
         test = (*{let.target: let for let in bounds}.values(), *inspection.statements)
         read = names_used(test) - changed_in(test) - scratch
         if inspection.verdict is None or not read.isdisjoint(kernel.temporary_variables.keys() - kernel.tables.keys()):
-            raise cannot_inspect(plan, "that data is not in the arguments alone")
+            raise cannot_inspect(plan, loop.name, "that data is not in the arguments alone")
         verdict = Load(Buffer(f"{loop.name}'is_parallel", _VERDICT, (), ()), (), _VERDICT)
         statements = (*test, Assign(verdict, convert(inspection.verdict, _VERDICT)))
         allocations = (*inspection.allocations, Allocation(verdict.buffer))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import Barrier, LoopNode, Node, Order, is_endless
+from kernelgen.analysis.tree import Barrier, LoopNode, Node, Order, is_endless, loops_in
 from kernelgen.analysis.types import TypeMismatch
 from kernelgen.codegen.assignments import StatementLowering
 from kernelgen.codegen.bounds import range_of
@@ -35,7 +35,7 @@ from kernelgen.codegen.nodes import (
     scoped,
 )
 from kernelgen.codegen.tiles import FullTile, TileFinder, constant_span
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import KernelgenError, Limit
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.instruction import Instruction
@@ -362,9 +362,12 @@ class LoopGenerator:
         shared = self.exit_predicates(loop, replace(site, loops=site.loops[:-1])) if may_break else []
         exits = [predicate for predicate in shared if predicate not in site.tested]
         if is_endless(loop) and not self.branches.while_conditions(loop) <= set(exits):
-            raise KernelgenError(
-                f"the while loop {loop.name!r} cannot be unrolled or have a parallel loop inside it whose iterations "
-                "would each end it at their own time"
+            tagged = (each.name for each in loops_in([loop]) if self.kernel.tag(each.name) != SEQUENTIAL)
+            raise Limit(
+                f"{self.kernel.quoted(loop.instructions[0])}The while loop around this cannot be unrolled or have a "
+                "parallel loop inside it whose iterations would each end it at their own time. "
+                "Leave it without a tag, and keep the parallel loops outside it.",
+                next(tagged, None),
             )
         return exits
 

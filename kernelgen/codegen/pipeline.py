@@ -53,7 +53,7 @@ from kernelgen.codegen.unroll import unroll
 from kernelgen.codegen.vectors.loops import vectorize
 from kernelgen.codegen.vectors.searches import skip_blocks_of_searches
 from kernelgen.codegen.verifier import verify
-from kernelgen.errors import IllegalTransformError
+from kernelgen.errors import IllegalTransformError, refusal_heading
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar
 from kernelgen.ir.foreign import preamble_texts
 from kernelgen.ir.instruction import Role
@@ -101,8 +101,9 @@ def all_types(plan: Plan, given: Mapping[str, NumType]) -> dict[str, NumType]:
             natural = type_of(instruction.expression, types)
             if natural and natural.dtype != temporary.type.dtype:
                 raise IllegalTransformError(
-                    f"precompute changes the result of kernel {kernel.name!r}: {temporary.name!r} is to be "
-                    f"{temporary.dtype}, but the rule's values are {natural}. Put a cast in the rule."
+                    f"{refusal_heading('precompute', kernel.name, is_proven=False)}\n{temporary.name!r} is to be "
+                    f"{temporary.dtype}, but the rule's values are {natural}. "
+                    "Put a cast in the rule, or leave out dtype."
                 )
             types[temporary.name] = natural or temporary.type
     return types

@@ -20,7 +20,7 @@ from kernelgen.codegen.nodes import (
     scoped,
     statements_in,
 )
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import Limit
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add, all_of, compare, difference, from_terms, multiply, terms
 from kernelgen.support.config import MAX_UNROLLED_STATEMENTS
@@ -55,8 +55,10 @@ def unrolled(loop: For) -> list[Statement]:
     low, high = loop.span
     size = sum(isinstance(statement, Assign) for statement in statements_in(loop.body))
     if (high - low + 1) // loop.step * size > MAX_UNROLLED_STATEMENTS:
-        raise KernelgenError(
-            f"unrolling loop {loop.name!r} would pass the limit of {MAX_UNROLLED_STATEMENTS} statements"
+        raise Limit(
+            f"Unrolling loop {loop.name!r} would pass the limit of {MAX_UNROLLED_STATEMENTS} statements. "
+            "Split it and unroll the inner loop, or tag it unr_hint.",
+            loop.name,
         )
     copies: list[Statement] = []
     for value in range(low, high + 1):

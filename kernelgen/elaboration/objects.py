@@ -145,7 +145,7 @@ class InstructionSpec:
         assignees = tuple(map(converted, self.assignees))
         names = [assigned_name(assignee) or "" for assignee in assignees]
         label = f"{{id={self.id}}}" if self.id else f"the assignment to {', '.join(names)}"
-        place = Place("instruction objects", len(program.statements) + 1, label)
+        place = Place("instruction objects", len(program.statements) + 1, label, is_label=True)
         if "" in names:
             raise KernelgenError("expected a variable or an array element to assign to", place)
         context = replace(
@@ -193,7 +193,7 @@ class ExistingInstruction:
             assignee = p.Lookup(assignee, name)
         assignee = converted(assignee)
         original = replace(old, predicates=tuple(map(converted, old.predicates)))
-        place = old.place or Place("instruction objects", len(program.statements) + 1, old.id)
+        place = old.place or Place("instruction objects", len(program.statements) + 1, old.id, is_label=True)
         program.statements.append(
             ParsedStatement(assignee, converted(old.expression), context, place, original=original)
         )

@@ -15,7 +15,7 @@ from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary
 from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import SWEPT, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
 from kernelgen.ir.foreign import PreambleGenerator, ScalarCallable
-from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.ir.printing import show
@@ -292,6 +292,18 @@ class KernelIR:
             return access(name, index[hidden:])
 
         return instruction.map_expressions(lambda expr: rewrite_accesses(expr, hide))
+
+    def quoted(self, instruction: Instruction) -> str:
+        """Return a line for a message: the user's own statement that an instruction stands for, or the copy it is."""
+        owner = self.id_to_insn.get(instruction.written_id, instruction)
+        if instruction.role is not Role.WRITTEN and owner.staged:
+            return f"  the copy {'out of' if owner.role is Role.STORE else 'into'} {owner.staged}\n"
+        written = self.written.id_to_insn.get(instruction.written_id, instruction)
+        if written.place is None or written.place.is_label:
+            return f"  {self.written.shown(replace(written, predicates=()))}\n"
+        text = written.place.text.strip()
+        goes_on = text.endswith("\\") or sum(map(text.count, "([{")) > sum(map(text.count, ")]}"))
+        return f"  {text}{' ...' * goes_on}\n"
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, KernelIR) and self._contents() == other._contents())

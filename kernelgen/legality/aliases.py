@@ -11,7 +11,8 @@ from kernelgen.analysis.graphs import exclusive_edges
 from kernelgen.analysis.lifetimes import enclosing_loops
 from kernelgen.analysis.tree import Edge, LoopNode, Order
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.legality.violations import Violation
+from kernelgen.legality.doubts import Doubt
+from kernelgen.legality.violations import Unproven
 
 
 def users_of(kernel: KernelIR, name: str) -> list[str]:
@@ -63,7 +64,11 @@ def check_aliases(kernel: KernelIR, order: Order) -> None:
         if not have_disjoint_lifetimes(kernel, order, homes, *pair):
             one, other = (kernel.temporary_variables[name].alias_of or name for name in pair)
             last = max((users_of(kernel, name)[-1] for name in pair), key=order.rank.__getitem__)
-            raise Violation(
-                f"  {kernel.shown(kernel.id_to_insn[last])}\n{one} and {other} share their storage, but up to here "
-                "both are alive at once. This is conservative: it does not look at which elements are."
+            doubt = Doubt(
+                "it does not look at which of their elements are",
+                "Give them different base_storage, or end all uses of one before the other is written.",
+            )
+            raise Unproven(
+                f"{kernel.quoted(kernel.id_to_insn[last])}{one} and {other} share their storage, "
+                f"but up to here both are alive at once.\n{doubt}"
             )

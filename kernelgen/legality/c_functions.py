@@ -18,7 +18,8 @@ from kernelgen.ir.instruction import Instruction, element_of
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.printing import show
 from kernelgen.ir.sub_arrays import swept_strides
-from kernelgen.legality.violations import Violation
+from kernelgen.legality.doubts import Doubt
+from kernelgen.legality.violations import Unproven
 
 
 def _calls(instruction: Instruction) -> Iterator[Invocation]:
@@ -105,9 +106,12 @@ def check_passed_strides(kernel: KernelIR) -> None:
         for position, part in enumerate(call.passed_to_c):
             allowed = {_declared_strides(written, originals[position])} if originals else expected
             if _declared_strides(kernel, part) not in allowed:
-                raise Violation(
-                    f"  {kernel.shown(call)}\nThe C function would get a sub-array with other strides. "
-                    "Leave that array in place, or write the copy out and pass it."
+                doubt = Doubt(
+                    "it cannot tell whether the function relies on the old ones",
+                    "Keep the layout of that array, or write the copy out in the kernel and pass that.",
+                )
+                raise Unproven(
+                    f"{kernel.quoted(call)}The C function would get a sub-array with other strides.\n{doubt}"
                 )
 
 

@@ -26,11 +26,12 @@ from kernelgen.legality.aliases import check_aliases
 from kernelgen.legality.data_bounds import DataBounds
 from kernelgen.legality.dependences import DependenceAnalysis
 from kernelgen.legality.distribution import RefIndex
+from kernelgen.legality.doubts import Doubt
 from kernelgen.legality.inspection import can_inspect
 from kernelgen.legality.ordering import check_order
 from kernelgen.legality.races import racing_pairs
 from kernelgen.legality.tagged import LoopExtent
-from kernelgen.legality.violations import Violation, describe_pair
+from kernelgen.legality.violations import Unproven, Violation, conflict_violation
 from kernelgen.polyhedra.region import Region
 
 
@@ -78,10 +79,10 @@ def check_races(analysis: DependenceAnalysis, may_inspect: bool) -> None:
             for dependence in analysis.between(first, second):
                 broken = dependence.region & crossing(first, second, outer, (loop.name,))
                 if not broken.is_empty:
-                    raise dependence.violation(kernel, broken, reason)
+                    raise dependence.violation(kernel, broken, reason, is_race=True)
         first, second = races[0]
         conflict = crossing(first, second, outer, (loop.name,)) & kernel.assumed
-        raise Violation(describe_pair(kernel, first, second, conflict) + reason)
+        raise conflict_violation(kernel, first, second, conflict, reason)
 
 
 def check_values_exist(analysis: DependenceAnalysis) -> None:
@@ -106,11 +107,14 @@ def check_values_exist(analysis: DependenceAnalysis) -> None:
         if name not in staged:
             raise read.error(kernel)
         point = read.cells.sample(read.ref.scope.loops)
-        raise Violation(
-            f"  {kernel.shown(read.ref.instruction)}\n"
-            f"This reads {element_text(kernel, read.ref, point)} "
-            "before it holds the value that the written kernel reads."
+        quote, cell = kernel.quoted(read.ref.instruction), element_text(kernel, read.ref, point)
+        if all(ref.is_certain for ref in analysis.refs[name]):
+            raise Violation(f"{quote}This reads {cell} before it holds the value that the written kernel reads.")
+        doubt = Doubt(
+            "an index or a condition that is not affine may have any value",
+            "Let the copy start from the array, and so leave out init_expression.",
         )
+        raise Unproven(f"{quote}This may read an element of {name} that holds no value yet.\n{doubt}")
 
 
 def check_address_spaces(analysis: DependenceAnalysis, extents: Mapping[str, LoopExtent]) -> None:
@@ -138,10 +142,8 @@ def _check_same_owner(
         region = conflict_region(write, read) & region_of(differs) & kernel.assumed
         if not region.is_empty:
             owner, space = ("lane", "private") if is_private else ("group", "local")
-            raise Violation(
-                describe_pair(kernel, write, read, region)
-                + f"They differ on axis {tag}, and each {owner} has its own copy of a {space} temporary."
-            )
+            reason = f"They differ on axis {tag}, and each {owner} has its own copy of a {space} temporary."
+            raise conflict_violation(kernel, write, read, region, reason)
 
 
 def position(loop: str | None, side: str, extents: Mapping[str, LoopExtent]) -> Expr:

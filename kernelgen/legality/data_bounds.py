@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 import pymbolic.primitives as p
 
 from kernelgen.analysis.tree import LoopNode, Order
+from kernelgen.errors import UnprovenLimit
 from kernelgen.ir.affine import is_affine, region_of
 from kernelgen.ir.expr import Datum, Expr, data_in, mentioned, rewrite, variables, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.legality.violations import Mismatch, Violation
+from kernelgen.legality.violations import Mismatch
 from kernelgen.polyhedra.region import Region
 
 
@@ -37,7 +38,7 @@ def bound_region(bound: Expr, names: Mapping[Expr, str]) -> Region:
 
 
 class DataBounds:
-    """The reads of all data bounds in a loop tree. Making one raises a Violation if a loop is left unbounded.
+    """The reads of all data bounds in a loop tree. Making one raises an UnprovenLimit if a loop is left unbounded.
 
     `may_read` says in front of which loops data can be read.
     """
@@ -54,7 +55,7 @@ class DataBounds:
                 self._place_readings(instruction)
         for instruction in dict.fromkeys(i for loop in self.readings for i in loop.instructions):
             if not self._is_bounded(instruction):
-                raise Mismatch(f"  {kernel.shown(instruction)}\nThis has lost the bound of one of its loops.")
+                raise Mismatch(f"{kernel.quoted(instruction)}This has lost the bound of one of its loops.")
 
     def _is_bounded(self, instruction: Instruction) -> bool:
         """Return whether an instruction's loops are bounded, by its domain or by data.
@@ -110,10 +111,10 @@ class DataBounds:
                 domain &= bound_region(bound, {datum: readings[datum].name for datum in data})
                 pending.remove(bound)
             if not domain.bounds_loop(loop.name, inner):
-                raise Violation(
-                    f"  {self.kernel.shown(instruction)}\nLoop {loop.name!r} is bounded by data that cannot be read "
-                    "in front of it. It must stay inside the loops that this data depends on, and on a device it "
-                    "cannot be around a group loop."
+                raise UnprovenLimit(
+                    f"{self.kernel.quoted(instruction)}Loop {loop.name!r} is bounded by data that cannot be read "
+                    "in front of it. Keep it inside the loops that this data depends on, and on a device inside the "
+                    "group loops; or give its domain a bound in the sizes too."
                 )
         self.domains[instruction.id], self.predicates[instruction.id] = domain, tuple(pending)
 

@@ -21,7 +21,14 @@ from kernelgen.analysis.tree import Node, Order, tree_as_listed
 from kernelgen.ir.expr import Expr, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.legality.violations import WRITTEN, Violation, describe_pair, origin_region, with_side
+from kernelgen.legality.doubts import REGROUPING, Doubt, doubt_about, is_regrouping
+from kernelgen.legality.violations import (
+    WRITTEN,
+    Violation,
+    conflict_violation,
+    origin_region,
+    with_side,
+)
 from kernelgen.polyhedra.region import Region
 
 
@@ -48,12 +55,22 @@ class Dependence:
     written: tuple[Instruction, Instruction] | None = None
     is_certain: bool = True
 
-    def violation(self, kernel: KernelIR, broken: Region, reason: str) -> Violation:
+    def violation(self, kernel: KernelIR, broken: Region, reason: str, is_race: bool = False) -> Violation:
         """Return the error for a tree that breaks this dependence on `broken`, a subset of its region."""
-        pair = describe_pair(kernel, self.first, self.second, broken, self.written)
-        if not self.is_certain and self.first.is_certain and self.second.is_certain:
-            pair += "This is conservative: a copy serves an access whose condition or index may have any value.\n"
-        return Violation(pair + reason)
+        doubt = None
+        if is_regrouping(self.first, self.second):
+            if not is_race:
+                doubt = Doubt(
+                    "it keeps the terms of an update in order, since that can decide the rounding", REGROUPING
+                )
+            elif not doubt_about(kernel, self.first, self.second):
+                reason += f"\n{REGROUPING}"
+        elif not self.is_certain:
+            doubt = Doubt(
+                "the copy serves an access whose index or condition may have any value",
+                "Keep that access out of the copy with `within`, or sweep only loops that do not write the array.",
+            )
+        return conflict_violation(kernel, self.first, self.second, broken, reason, self.written, doubt)
 
 
 def _staging_rank(ref: Ref) -> int:

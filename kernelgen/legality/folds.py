@@ -11,7 +11,7 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import AccessScope, rewrite_reads
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import KernelgenError, Limit
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, Reduction, children_of, through_last_bound, walk
 from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction, Role
@@ -36,7 +36,10 @@ def _expand_first_fold(
     temporaries, and copies those to the totals.
     """
     if present.role is not Role.WRITTEN or present.id != present.written_id:
-        raise KernelgenError("a segmented or user-defined reduction cannot be precomputed", present.place)
+        raise Limit(
+            f"{kernel.quoted(present)}A segmented or user-defined reduction cannot be precomputed. "
+            "Assign it to a temporary in the kernel."
+        )
     written = _folds(kernel.written.id_to_insn[present.id].expression)[0]
     assert written.combiner
     count, stem = len(written.combiner.results), "_".join(written.loops)
@@ -61,7 +64,10 @@ def _expand_first_fold(
             if read is not node:
                 return None
             if scope.loops != instruction.loops:
-                raise KernelgenError(f"{node.operation} cannot stand inside another reduction", instruction.place)
+                raise KernelgenError(
+                    f"{node.operation} cannot stand inside another reduction. Assign it to a temporary first.",
+                    instruction.place,
+                )
             outside = replace(
                 instruction,
                 part_of=instruction.part_of or instruction.id,

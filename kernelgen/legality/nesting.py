@@ -186,7 +186,7 @@ def nest_loops(kernel: KernelIR) -> KernelIR:
         stage = next((s for s in stages if not any(user.staged in pending for user in s.users)), stages[-1])
         pending.remove(stage.name)
         if not stage.users:
-            raise Mismatch(f"  {kernel.shown(stage.copies[0])}\nWhat this copy was made for never runs.")
+            raise Mismatch(f"{kernel.quoted(stage.copies[0])}What this copy was made for never runs.")
         kernel = _place_copies(kernel, stage, rules)
         reducing = [copy.id for copy in stage.copies if len(copy.all_loops) > len(copy.loops)]
         if reducing:

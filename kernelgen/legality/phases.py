@@ -14,7 +14,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.liveness import Liveness, Web
 from kernelgen.analysis.tree import LoopNode, Node, Order, flatten, instructions_in, map_instructions, tree_as_listed
-from kernelgen.errors import IllegalTransformError
+from kernelgen.errors import UnprovenLimit
 from kernelgen.ir.affine import equal
 from kernelgen.ir.expr import Expr, Marker, MarkerKind, access, rewrite_accesses, substitute, variables
 from kernelgen.ir.instruction import Instruction
@@ -85,9 +85,10 @@ def _add_phase_loop(kernel: KernelIR, barrier: Instruction, loop: str, step: str
     # The number of the phase, as a function of the written loop.
     inverse = multiply(sign, least(relation, step))
     if p.Variable(step) not in terms(value) or not relation <= equal([(step, multiply(sign, inverse))]):
-        raise IllegalTransformError(
-            f"the barrier {barrier.id!r} is inside {step!r} and a loop that it ends, which both come from {loop!r}, "
-            "but not by splits alone, so its phases are not known"
+        raise UnprovenLimit(
+            f"{kernel.quoted(barrier)}This barrier is inside {step!r} and a loop that it ends, which both come from "
+            f"{loop!r}, but not by splits alone, so its phases are not known. Only split {loop!r}, or write the "
+            "two loops out in the kernel."
         )
     name = written.name_generator()(f"{loop}_phase")
     node = next(n for n in Order(tree_as_listed(written.instructions)).path[barrier.written_id] if n.name == loop)
@@ -150,10 +151,9 @@ def _with_instances(kernel: KernelIR, axes: Mapping[str, Sequence[str]]) -> Kern
         def edit(name: str, index: tuple[Expr, ...]) -> Expr:
             missing = [loop for loop in axes.get(name, ()) if loop not in instruction.origin]
             if missing:
-                raise IllegalTransformError(
-                    f"a copy changes the result of kernel {kernel.name!r}\n  {kernel.shown(instruction)}\n"
-                    f"Each iteration of {missing[0]} keeps its own {name} across a barrier, "
-                    "and this serves several of them."
+                raise UnprovenLimit(
+                    f"{kernel.quoted(instruction)}Each iteration of {missing[0]} keeps its own {name} across a "
+                    f"barrier, and this serves several of them. Do not sweep {missing[0]}, or give {name} an axis for it."
                 )
             return access(name, (*(instruction.origin[loop] for loop in axes.get(name, ())), *index))
 

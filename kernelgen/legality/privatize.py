@@ -17,7 +17,7 @@ from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, access, rewrite_accesses
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.legality.violations import Violation, describe_pair
+from kernelgen.legality.violations import conflict_violation
 
 # A scratch array with more references is not analysed for further axes, which would take too long.
 _MOST_SCRATCH_REFS = 24
@@ -105,9 +105,7 @@ def _check_privatized_axes(kernel: KernelIR, name: str, count: int) -> None:
     for write, other in conflicts(list(added)):
         region = (conflict_region(write, other) & kernel.assumed) - agree(write, added[write], other, added[other])
         if not other.is_write and not region.is_empty:
-            raise Violation(
-                describe_pair(kernel, write, other, region) + "With private copies, the value does not get there."
-            )
+            raise conflict_violation(kernel, write, other, region, "With private copies, the value does not get there.")
 
 
 def drop_privatized_axes(kernel: KernelIR) -> KernelIR:

@@ -11,6 +11,7 @@ from kernelgen.analysis.conflicts import carried_conflicts, conflict_region, dis
 from kernelgen.analysis.tree import loops_in, tree_as_listed
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.distribution import RefIndex
+from kernelgen.legality.doubts import doubt_about
 from kernelgen.legality.inspection import can_inspect
 from kernelgen.legality.tagged import may_swap
 from kernelgen.legality.violations import describe_pair
@@ -58,5 +59,8 @@ def find_race_as_written(
             region = conflict_region(first, second) & same(outer) & precedes([loop.name], False) & kernel.assumed
             if not region.is_empty:
                 is_proven = not any(ref.depends_on_data or ref.scope.conditions for ref in (first, second))
-                return Race(loop.name, first.name, describe_pair(kernel, first, second, region), is_proven)
+                description = describe_pair(kernel, first, second, region, is_proven=is_proven)
+                if not is_proven and (doubt := doubt_about(kernel, first, second)):
+                    description += f"This is a limit of the check: {doubt.cause}.\n"
+                return Race(loop.name, first.name, description, is_proven)
     return None

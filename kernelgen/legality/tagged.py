@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, refs_of
 from kernelgen.analysis.boxes import Unbounded, Window, window
 from kernelgen.analysis.conflicts import commute
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import Limit
 from kernelgen.ir.expr import Anything, Reduction, data_in, variables, walk
 from kernelgen.ir.instruction import Instruction, is_endless_in
 from kernelgen.ir.kernel import KernelIR, remembered
@@ -208,7 +208,10 @@ def _check_axes_used_once(kernel: KernelIR, instruction: Instruction) -> None:
     for tag, count in Counter(map(kernel.tag, instruction.loops)).items():
         if count > 1 and tag.kind in (TagKind.GROUP, TagKind.LANE, TagKind.VECTOR):
             loops = " and ".join(repr(loop) for loop in instruction.loops if kernel.tag(loop) == tag)
-            raise KernelgenError(f"instruction {instruction.id!r} is inside two loops tagged {tag}: {loops}")
+            raise Limit(
+                f"{kernel.quoted(instruction)}This is inside two loops tagged {tag}: {loops}. "
+                "Take the tag from one or give it another axis, or make them one loop with join_inames."
+            )
 
 
 def fix_extents(kernel: KernelIR) -> tuple[KernelIR, dict[str, LoopExtent]]:
@@ -223,9 +226,9 @@ def fix_extents(kernel: KernelIR) -> tuple[KernelIR, dict[str, LoopExtent]]:
         span = _loop_window(kernel, loop)
         size = span.size if isinstance(span.size, int) else None
         if size is None and kernel.tag(loop).is_unrolled:
-            raise KernelgenError(
-                f"loop {loop!r} is tagged {kernel.tag(loop)}, but no constant bounds its length. "
-                "Split it and tag the inner loop, or bound it with fix_parameters or assume."
+            raise Limit(
+                f"{kernel.quoted(_users(kernel, loop)[0])}Loop {loop!r} is tagged {kernel.tag(loop)}, but no constant "
+                "bounds its length. Split it and tag the inner loop, or bound it with fix_parameters or assume."
             )
         if not isinstance(span.base, int) and (size is not None or kernel.tag(loop).kind is TagKind.LANE):
             kernel = reindex(kernel, Reindexing({loop: add(p.Variable(loop), span.base)}, (loop,)))

@@ -9,6 +9,7 @@ from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.affine import equal
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.legality.doubts import Doubt, doubt_about
 from kernelgen.polyhedra.region import Region
 
 # The prefix of a written loop's name, in regions that have present loops too.
@@ -19,7 +20,11 @@ class Violation(IllegalTransformError):
     """A schedule breaks a dependence. This is the body of a message, to which `api.blame` adds the step to blame."""
 
 
-class Mismatch(Violation):
+class Unproven(Violation):
+    """A schedule may break a dependence, and the check cannot tell. The message says what would work."""
+
+
+class Mismatch(Unproven):
     """Two forms of a kernel differ in their work, not just in its order. No public transform should cause this."""
 
 
@@ -34,7 +39,12 @@ def with_side(region: Region, instruction: Instruction, written: Instruction, si
 
 
 def describe_pair(
-    kernel: KernelIR, first: Ref, second: Ref, region: Region, written: tuple[Instruction, Instruction] | None = None
+    kernel: KernelIR,
+    first: Ref,
+    second: Ref,
+    region: Region,
+    written: tuple[Instruction, Instruction] | None = None,
+    is_proven: bool = True,
 ) -> str:
     """Describe a conflict at one point of `region`, a set of pairs of iterations in which `first` must come first.
 
@@ -47,7 +57,7 @@ def describe_pair(
         for (ref, side), source in zip(sides, written, strict=True):
             region &= with_side(origin_region(ref.instruction), ref.instruction, source, side)
     prefix = WRITTEN if written else ""
-    shown = written or (kernel.shown(first.instruction), kernel.shown(second.instruction))
+    shown = written or (first.instruction, second.instruction)
     first_loops = [prefix + loop + FIRST for loop in shown[0].loops]
     second_loops = [prefix + loop + SECOND for loop in shown[1].loops]
     point = region.sample(second_loops + first_loops)
@@ -55,22 +65,35 @@ def describe_pair(
     later = values_text(shown[1].loops, point, prefix, SECOND)
     cell = element_text(kernel, first, point)
 
-    if shown[0].id == shown[1].id:
-        listing, subject = f"  {shown[1]}\n", "this"
-        other_access = f"({earlier})" if earlier != later else "the same iteration"
+    lines = dict.fromkeys(map(kernel.quoted, shown))
+    if len(lines) == 1:
+        subject, other_access = "this", f"({earlier})" if earlier != later else "the same iteration"
     else:
-        listing, subject = f"  {shown[0]}\n  {shown[1]}\n", "the second"
-        other_access = f"the first at ({earlier})" if earlier else "the first"
+        subject, other_access = "the second", f"the first at ({earlier})" if earlier else "the first"
     opening = f"At ({later}) {subject}" if later else subject.capitalize()
-    sentence = (
-        f"{opening} {'writes' if second.is_write else 'reads'} {cell}, "
-        f"which {other_access} has {'written' if first.is_write else 'read'} by then.\n"
-    )
-    if first.depends_on_data or second.depends_on_data:
-        sentence += (
-            "This is conservative: an index that is not affine, or a bound from data, may have any value. "
-            "If the two never meet, say so with assume_independent.\n"
-        )
-    elif first.scope.conditions or second.scope.conditions:
-        sentence += "This is conservative: a condition on data may have any value.\n"
-    return listing + sentence
+    verb, done = "write" if second.is_write else "read", "written" if first.is_write else "read"
+    if is_proven:
+        sentence = f"{opening} {verb}s {cell}, which {other_access} has {done} by then."
+    else:
+        cell = f"an element of {cell.partition('[')[0]}" if "[" in cell else cell
+        sentence = f"{opening} may {verb} {cell} that {other_access} has {done} by then."
+    return f"{''.join(lines)}{sentence}\n"
+
+
+def conflict_violation(
+    kernel: KernelIR,
+    first: Ref,
+    second: Ref,
+    region: Region,
+    reason: str,
+    written: tuple[Instruction, Instruction] | None = None,
+    doubt: Doubt | None = None,
+) -> Violation:
+    """Return the error for a conflict, as `describe_pair` takes it, that a schedule breaks for a `reason`.
+
+    It is Unproven if the references themselves leave a doubt, or if the caller has one.
+    """
+    own_doubt = doubt_about(kernel, first, second)
+    text = describe_pair(kernel, first, second, region, written, is_proven=not own_doubt) + reason
+    doubt = own_doubt or doubt
+    return Unproven(f"{text}\n{doubt}") if doubt else Violation(text)

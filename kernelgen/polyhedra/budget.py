@@ -55,9 +55,9 @@ def budget(task: str, error: type[KernelgenError] = KernelgenError) -> Iterator[
             if "maximal number of operations" not in str(cause) and not _is_spent():
                 raise
             raise error(
-                f"{task} ran out of its budget of {OPERATIONS_PER_QUERY} isl operations for one "
-                "query, so the kernel is refused. This is conservative: simpler domains, indices "
-                "or transforms may pass."
+                f"{task} ran out of its budget of {OPERATIONS_PER_QUERY} isl operations for one query. "
+                "It needs fewer with sizes that fix_parameters has fixed, with fewer splits of one loop, "
+                "and with indices and bounds that have no // or %."
             ) from cause
         finally:
             gc.set_threshold(*thresholds)

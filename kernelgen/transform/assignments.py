@@ -13,7 +13,7 @@ from kernelgen.analysis.conflicts import FIRST, SECOND, agree, cells_on_side, on
 from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.analysis.types import TypeMismatch, infer_types, type_of
 from kernelgen.analysis.witness import element_text, values_text
-from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.affine import between, is_affine
 from kernelgen.ir.expr import (
     STORE,
@@ -63,11 +63,11 @@ class _Flow:
         self.refs = refs_by_variable(kernel)
         self.writes = [ref for ref in self.refs.get(name, ()) if ref.is_write]
 
-    def error(self, reason: str, *shown: Instruction) -> IllegalTransformError:
-        lines = "".join(f"  {instruction}\n" for instruction in dict.fromkeys(shown))
-        return IllegalTransformError(
-            f'assignment_to_subst("{self.name}") changes the result of kernel {self.kernel.name!r}\n{lines}{reason}'
-        )
+    def error(self, reason: str, *shown: Instruction, is_proven: bool = False) -> IllegalTransformError:
+        heading = refusal_heading(f'assignment_to_subst("{self.name}")', self.kernel.name, is_proven)
+        lines = "".join(dict.fromkeys(map(self.kernel.quoted, shown)))
+        advice = "" if is_proven else f"\nLeave {self.name} in memory, or write the rule out in the kernel, with :=."
+        return IllegalTransformError(f"{heading}\n{lines}{reason}{advice}")
 
     def earlier(self, one: Ref, other: Ref, sides: tuple[str, str], may_tie: bool = False) -> Region:
         """Return the pairs of iterations in which `one` runs before `other`.
@@ -108,7 +108,9 @@ class _Flow:
             )
         other_loops = [loop for loop in definition.loops if loop not in indexing]
         if not set(other_loops) <= set(self.order.shared(definition.id, reader.id)):
-            raise self.error("The second reads what only the last iteration of the first has left.", definition, reader)
+            raise self.error(
+                "The second may read what only the last iteration of the first has left.", definition, reader
+            )
 
         axes = [axis for axis, is_affine in enumerate(read.is_affine) if is_affine]
         dependence = agree(write, [write.index[k] for k in axes], read, [read.index[k] for k in axes])
@@ -124,7 +126,7 @@ class _Flow:
         predicates = definition.predicates
         is_guarded = set(predicates) <= set(read.scope.conditions) and indexing.isdisjoint(variables(*predicates))
         if not (is_covered and is_guarded and dependence <= self.earlier(write, read, (FIRST, SECOND))):
-            raise self.error("The first has not always run for the element that the second reads.", definition, reader)
+            raise self.error("The first may not have run for the element that the second reads.", definition, reader)
         return dependence
 
     def _require_unchanged_operands(self, definition: Instruction, read: Ref, dependence: Region) -> None:
@@ -147,7 +149,8 @@ class _Flow:
                     f"At ({at_read}) the last of these would use {element_text(self.kernel, source, point)}, which "
                     f"{writer.id!r} at ({at_write}) has overwritten since {self.name} was assigned."
                 )
-                raise self.error(reason, definition, writer, reader)
+                is_proven = source.is_certain and overwrite.is_certain and read.is_certain
+                raise self.error(reason, definition, writer, reader, is_proven=is_proven)
 
 
 def _body(definition: Instruction, formals: Mapping[str, Expr]) -> Expr:

@@ -9,7 +9,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import AccessScope, refs_by_variable
 from kernelgen.analysis.liveness import Liveness
 from kernelgen.analysis.tree import Order, tree_as_listed
-from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import to_address_space
 from kernelgen.ir.expr import access, children_of, expand_rules, mentioned, parts, variables
 from kernelgen.ir.instruction import Instruction, Role
@@ -53,9 +53,9 @@ def _initial_role(
         return Role.LOAD
     if stored != "buffer":
         raise IllegalTransformError(
-            f"buffer_array changes the result of kernel {kernel.name!r}: it would store {store_expression} to "
-            f"{var_name!r}, which is right only if the buffer starts at 0 or 1 "
-            "and every access adds to it or multiplies it"
+            f"{refusal_heading('buffer_array', kernel.name, is_proven=False)}\n{kernel.quoted(uses[0].instruction)}"
+            f"It would store {store_expression} to {var_name!r}, which is known to be right only if the buffer starts "
+            "at 0 or 1 and every access adds to it or multiplies it. Leave out init_expression and store_expression."
         )
     return Role.LOAD if start == "base" else Role.FILL
 

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.elaboration.build import build, checked_name, listed, read_program
 from kernelgen.elaboration.variables import split_declarations
-from kernelgen.errors import IllegalTransformError, KernelgenError, unknown
+from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading, unknown
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import Expr, Reduction, has_any, map_children, substitute, walk
@@ -169,8 +169,9 @@ def _require_repeatable(kernel: KernelIR, instruction: Instruction, loops: set[s
         changed.update(instruction.targets)
     if clashes := touched & changed:
         raise IllegalTransformError(
-            f"{edit} changes the result of kernel {kernel.name!r}\n  {instruction}\n"
-            f"{min(clashes)} changes in the loop, so it matters how often this runs."
+            f"{refusal_heading(edit, kernel.name, is_proven=False)}\n{kernel.quoted(instruction)}"
+            f"{min(clashes)} changes in the loop, so it may matter how often this runs. "
+            "If the repetition is meant, write the statement inside that loop."
         )
 
 

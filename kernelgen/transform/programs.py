@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import pymbolic.primitives as p
 from pytools import UniqueNameGenerator
 
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.expr import Expr, Invocation, map_children
 from kernelgen.ir.foreign import ScalarCallable
-from kernelgen.ir.functions import KNOWN_NAMES
+from kernelgen.ir.functions import FUNCTIONS, KNOWN_NAMES
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.calls import inline_calls
 from kernelgen.transform.common import declaration
@@ -82,6 +83,20 @@ def rename_callable(
     return replace(kernel.edited(edit), callables_table=table)
 
 
+def _without_built_in(kernel: KernelIR, name: str) -> KernelIR:
+    """Turn a program's calls of a mathematical function into calls of what is registered under its name."""
+
+    def visit(node: Expr) -> Expr:
+        node = map_children(node, visit)
+        return Invocation(name, node.parameters) if isinstance(node, p.Call) and node.function.name == name else node
+
+    def edit(form: KernelIR) -> KernelIR:
+        return form.with_instructions(instruction.map_expressions(visit) for instruction in form.instructions)
+
+    callees = {key: callee.edited(edit) for key, callee in kernel.subkernels.items()}
+    return replace(kernel.edited(edit), callables_table={**kernel.callables_table, **callees})
+
+
 @declaration
 def register_callable(
     kernel: KernelIR, function_identifier: str, callable_: object, redefining_not_ok: bool = True
@@ -89,7 +104,10 @@ def register_callable(
     """Let a kernel call a `ScalarCallable`, or another kernel, by this name."""
     if not isinstance(callable_, (ScalarCallable, KernelIR)):
         raise KernelgenError(f"register_callable takes a ScalarCallable or a kernel, not {type(callable_).__name__}")
-    _require_callable_name(function_identifier)
+    if isinstance(callable_, ScalarCallable) and function_identifier in FUNCTIONS:
+        kernel = _without_built_in(kernel, function_identifier)
+    else:
+        _require_callable_name(function_identifier)
     if redefining_not_ok and kernel.callables_table.get(function_identifier, callable_) != callable_:
         raise KernelgenError(f"{function_identifier!r} is registered already; pass redefining_not_ok=False")
     return replace(kernel, callables_table={**kernel.callables_table, function_identifier: callable_})

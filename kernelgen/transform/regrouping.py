@@ -12,7 +12,7 @@ from kernelgen.analysis.accesses import refs_of
 from kernelgen.analysis.conflicts import conflict_region, same
 from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.analysis.types import TypeMismatch, infer_types, type_of
-from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import (
     Expr,
@@ -61,22 +61,23 @@ def _fault(kernel: KernelIR, update: Instruction, loop: str, types: Mapping[str,
     except TypeMismatch as mismatch:
         raise KernelgenError(str(mismatch), update.place) from mismatch
     if not (target and value and types.keys() >= mentioned(expand_rules(update.expression))):
-        return "Its dtypes must be known."
+        return "Its dtypes must be known. Declare them with add_dtypes."
     if target.dtype != value.dtype or target.kind not in "iufc":
-        return f"Each step converts a {value.dtype} to {target.dtype}."
+        return f"Each step converts a {value.dtype} to {target.dtype}. Cast the terms to {target.dtype}."
     if target.kind in "fc" and not (kernel.options.fastmath or isinstance(update.expression, (p.Min, p.Max))):
-        return "Floating-point numbers are regrouped only under fastmath."
+        return "Floating-point numbers are regrouped only under fastmath. Set that option first."
     inside, depth = _loop_body(kernel, update, loop), update.loops.index(loop)
     changing = {*update.loops[depth:], *(name for instruction in inside for name in instruction.targets)}
     write = refs_of(update, kernel)[-1]
     if write.is_indirect or not changing.isdisjoint(mentioned(*write.index)):
-        return f"Its target is not one element all through {loop}."
+        return f"Its target is not one element all through {loop}. make_atomic takes such an update."
     terms = replace(update, expression=p.Sum(tuple(_terms(update))))
     others = [*refs_of(terms, kernel)[:-1], *(ref for i in inside if i is not update for ref in refs_of(i, kernel))]
     outer = same(update.loops[:depth]) & kernel.assumed
     for ref in others:
         if ref.name == update.target and not (conflict_region(write, ref) & outer).is_empty:
-            return f"Inside {loop}, its target is also used by {kernel.shown(kernel.id_to_insn[ref.instruction.id])}."
+            user = kernel.quoted(kernel.id_to_insn[ref.instruction.id]).strip()
+            return f"Inside {loop}, its target is also used by {user}. Move that use out of the loop."
     return None
 
 
@@ -160,7 +161,8 @@ def _as_reduction(kernel: KernelIR, update: Instruction, loop: str) -> KernelIR:
     depth, types = update.loops.index(loop), infer_types(form, {}, partial=True)
     if fault := _fault(form, written, written.loops[depth], types):
         raise IllegalTransformError(
-            f'make_reduction("{loop}") changes the result of kernel {kernel.name!r}\n  {kernel.shown(update)}\n{fault}'
+            refusal_heading(f'make_reduction("{loop}")', kernel.name, is_proven=False)
+            + f"\n{kernel.quoted(update)}{fault}"
         )
     changing = {
         *written.loops[depth:],
@@ -208,13 +210,13 @@ def why_not_to_commute(kernel: KernelIR, update: Instruction, types: Mapping[str
     except TypeMismatch as mismatch:
         raise KernelgenError(str(mismatch), update.place) from mismatch
     if not (target and value and types.keys() >= mentioned(expression)):
-        return "Its dtypes must be known."
+        return "Its dtypes must be known. Declare them with add_dtypes."
     if target.dtype != value.dtype or target.kind not in "iufc":
-        return f"Each step converts a {value.dtype} to {target.dtype}."
+        return f"Each step converts a {value.dtype} to {target.dtype}. Cast the terms to {target.dtype}."
     if target.kind == "c" and not isinstance(expression, p.Sum):
         return "Only sums of complex numbers can be regrouped."
     if target.kind in "fc" and not (kernel.options.fastmath or isinstance(expression, (p.Min, p.Max))):
-        return "Floating-point numbers are regrouped only under fastmath."
+        return "Floating-point numbers are regrouped only under fastmath. Set that option first."
     return None
 
 
@@ -232,7 +234,7 @@ def make_atomic(kernel: KernelIR, within: str) -> KernelIR:
         update = form.id_to_insn.get(key) or kernel.id_to_insn[key]
         if reason := why_not_to_commute(kernel, update, types):
             raise IllegalTransformError(
-                f"make_atomic changes the result of kernel {kernel.name!r}\n  {form.shown(update)}\n{reason}"
+                f"{refusal_heading('make_atomic', kernel.name, is_proven=False)}\n{kernel.quoted(update)}{reason}"
             )
 
     def marked(each: KernelIR) -> KernelIR:

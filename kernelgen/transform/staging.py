@@ -237,7 +237,10 @@ class Tile:
                     p.LogicalAnd((p.Comparison(0, "<=", index), p.Comparison(index, "<", extent))), integers
                 )
                 if inside and not domain & kernel.assumed <= inside:
-                    raise IllegalTransformError(f"{self.name!r} would copy {show(node)}, which may be out of bounds")
+                    raise IllegalTransformError(
+                        f"{self.name!r} would copy {show(node)}, which may be out of bounds. "
+                        "Sweep fewer loops, or leave out fetch_bounding_box."
+                    )
 
     def surround(
         self, edited: Sequence[Instruction], before: Sequence[Instruction], after: Sequence[Instruction] = ()

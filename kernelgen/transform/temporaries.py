@@ -12,7 +12,7 @@ from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.boxes import window
 from kernelgen.analysis.liveness import Liveness
 from kernelgen.analysis.tree import Order, tree_as_listed
-from kernelgen.errors import IllegalTransformError, KernelgenError
+from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import Temporary, to_address_space
 from kernelgen.ir.expr import Expr, access, rewrite_accesses, variables
 from kernelgen.ir.instruction import Instruction
@@ -111,8 +111,9 @@ def _unprivatized(kernel: KernelIR, temporary: Temporary, loops: tuple[str, ...]
     for axis, loop in axes.items():
         if loop not in web.private or any(ref.index[axis - rank] != p.Variable(loop) for ref in refs):
             raise IllegalTransformError(
-                f"unprivatize_temporaries_with_inames changes the result of kernel {kernel.name!r}: "
-                f"values of {name!r} outlive an iteration of {loop!r}, so it needs its axis {axis}"
+                f"{refusal_heading('unprivatize_temporaries_with_inames', kernel.name, is_proven=False)}\n"
+                f"{form.quoted(refs[-1].instruction)}Values of {name!r} may outlive an iteration of {loop!r}, so it "
+                f"needs its axis {axis}. It can lose it if each iteration writes what it reads, at the index {loop}."
             )
     shrunk = kernel.edited(lambda form: _without_axes(form, name, list(axes)))
     validate_dropped_axes(kernel, shrunk, name, list(axes))

@@ -128,7 +128,8 @@ def load_tile(
     if indirect and (bounding_box or not tile.is_exact):
         raise IllegalTransformError(
             f"{tile.name!r} would read {show(indirect[0])} where the kernel does not, "
-            "and that index may be out of bounds"
+            "and that index may be out of bounds. Sweep loops that span a box, without fetch_bounding_box, "
+            "or copy the index array alone."
         )
     return tile.surround(redirect_uses(tile, find), [load]).with_temporaries(temporary)
 

@@ -76,7 +76,7 @@ def verdict_on(kernel, message):
 
 
 def _verdict_on(kernel, message):
-    if "conservative" in message:
+    if "changes the result" not in message:
         return "conservative"
     if "With private copies" in message:
         return "of a copy"
@@ -84,7 +84,7 @@ def _verdict_on(kernel, message):
         return "without a pair"
     plan = unchecked_plan(completed(kernel))
     written, texts = plan.kernel.written, [line.strip() for line in message[: said.start()].splitlines()[1:]]
-    if said["array"] not in written.arrays or not {*texts} <= set(map(str, written.instructions)):
+    if said["array"] not in written.arrays or not {*texts} <= {written.quoted(i).strip() for i in written.instructions}:
         return "of a copy"
     later, earlier = ({n: int(v) for n, v in re.findall(r"(\w+)=(-?\d+)", said[k] or "")} for k in ("later", "earlier"))
     earlier = later if "the same iteration" in said[0] else earlier
@@ -93,7 +93,7 @@ def _verdict_on(kernel, message):
     # Copies and address spaces lose a value without moving the two instructions.
     is_about_order = "In the new order" in message or "nothing keeps them" in message
     has_copies = any(instruction.staged for instruction in plan.kernel.instructions)
-    firsts, seconds = ([i for i in written.instructions if str(i) == texts[k]] for k in (0, -1))
+    firsts, seconds = ([i for i in written.instructions if written.quoted(i).strip() == texts[k]] for k in (0, -1))
     nearby = (value + step for value in (*index, *earlier.values(), *later.values()) for step in range(-10, 11))
     sizes = dict.fromkeys((*_SMALL_SIZES, *(n for n in nearby if n > 0)))
     for one, other, n in ((one, other, n) for n in sizes for one in firsts for other in seconds):

@@ -14,7 +14,7 @@ from kernelgen.analysis.conflicts import FIRST, SECOND, Uses, commute, conflict_
 from kernelgen.analysis.equal_stores import without_equal_stores
 from kernelgen.analysis.tree import Barrier, LoopNode, Node
 from kernelgen.codegen.placement.storage import Storage
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import Limit
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
@@ -159,9 +159,9 @@ def insert_barriers(
             if isinstance(node, LoopNode) and lanes.kernel.tag(node.name).kind is not TagKind.LANE:
                 node = LoopNode(node.name, visit(node.body, (*outer, node.name), is_loop=True))
             elif isinstance(node, LoopNode) and needs_barrier(node_refs.values(), node_refs.values(), outer, loop=node):
-                raise KernelgenError(
-                    f"the lanes of loop {node.name!r} reuse each other's storage where no barrier can stand; "
-                    "make the temporary global with set_temporary_address_space"
+                raise Limit(
+                    f"{lanes.kernel.quoted(node.instructions[0])}The lanes of loop {node.name!r} reuse each other's "
+                    "storage where no barrier can stand. Make the temporary global with set_temporary_address_space."
                 )
             placed.append(node)
         # The end of one iteration runs beside the start of the next.

@@ -10,7 +10,7 @@ from itertools import dropwhile
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
-from kernelgen.analysis.boxes import Window, window
+from kernelgen.analysis.boxes import Unbounded, Window, window
 from kernelgen.analysis.lifetimes import enclosing_loops, stays_in
 from kernelgen.analysis.tree import LoopNode, Order
 from kernelgen.errors import KernelgenError
@@ -91,7 +91,10 @@ class Lifetime:
             and stays_in(kernel, refs, loop, fixed)
         ]
         domains = Region.union(ref.scope.domain for ref in refs) & kernel.assumed
-        axes = [Axis(loop, window(domains, loop, fixed, kernel.parameters)) for loop in expanded]
+        try:
+            axes = [Axis(loop, window(domains, loop, fixed, kernel.parameters)) for loop in expanded]
+        except Unbounded as limit:
+            raise Unbounded(f"{kernel.quoted(refs[0].instruction)}{limit}") from None
         known = {*fixed, *expanded, *kernel.parameters}
         hidden = temporary.instance_axes
         declared_order = temporary.axis_order(len(temporary.shape or ()))

@@ -77,7 +77,7 @@ class Instructions:
         self.kernel = expressions.kernel
 
     def translate(self, instruction: lp.InstructionBase, number: int) -> Instruction:
-        place = Place(f"loopy kernel {self.kernel.name!r}", number, f"{{id={instruction.id}}}")
+        place = Place(f"loopy kernel {self.kernel.name!r}", number, f"{{id={instruction.id}}}", is_label=True)
         try:
             return self._instruction(instruction, place)
         except KernelgenError as error:

@@ -108,7 +108,8 @@ def check_races(lowered: Lowered) -> None:
     (race, nest), kernel = found, lowered.kernel
     is_scalar = race.variable in kernel.temporary_variables and not kernel.arrays[race.variable].shape
     advice = _ADVICE_FOR_SCALARS if is_scalar else _ADVICE
-    raise IllegalTransformError(f"the iterations of this prange loop race\n{race.description}{advice}", nest.place)
+    verb = "race" if race.is_proven else "may race"
+    raise IllegalTransformError(f"the iterations of this prange loop {verb}\n{race.description}{advice}", nest.place)
 
 
 def _places_in(lowered: Lowered, nest: Nest) -> set[Place]:

@@ -47,7 +47,7 @@ class Accumulators:
         return is_access(node) and parts(node)[0] in self.writers
 
     def _refuse(self, instruction: Instruction, reason: str) -> Mismatch:
-        return Mismatch(f"  {self.kernel.shown(instruction)}\n{reason}")
+        return Mismatch(self.kernel.quoted(instruction) + reason)
 
     def reads(self, expected: Expr, actual: Expr, context: EvaluationContext) -> bool:
         """Return whether an accumulator has the value of a written reduction."""

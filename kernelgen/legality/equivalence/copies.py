@@ -43,7 +43,7 @@ class Copies:
         return is_access(node) and parts(node)[0] in self.of
 
     def _refuse(self, instruction: Instruction, reason: str) -> Mismatch:
-        return Mismatch(f"  {self.kernel.shown(instruction)}\n{reason}")
+        return Mismatch(self.kernel.quoted(instruction) + reason)
 
     def is_only_loaded(self, node: Expr) -> bool:
         """Return whether a node accesses a staged temporary that has one load, and neither a fill nor a store."""

@@ -47,7 +47,7 @@ def link_to(
     if len(element_index) != len(index) or not all(
         is_affine(axis, context.integers) for axis in (*element_index, *index)
     ):
-        raise Mismatch(f"  {kernel.shown(instruction)}\nThe elements that this touches cannot be matched to its uses.")
+        raise Mismatch(f"{kernel.quoted(instruction)}The elements that this touches cannot be matched to its uses.")
     known: dict[str, Expr] = {}
     equations = []
     for position, value in zip(element_index, index, strict=True):

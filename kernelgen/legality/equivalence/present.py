@@ -51,7 +51,7 @@ class _WorkComparison:
         self.accumulators = Accumulators(kernel, self.comparer, self.copies)
 
     def _refuse(self, instruction: Instruction, reason: str) -> Mismatch:
-        return Mismatch(f"  {self.kernel.shown(instruction)}\n{reason}")
+        return Mismatch(self.kernel.quoted(instruction) + reason)
 
     def _compare_variables(self, expected: Expr, actual: Expr, context: EvaluationContext) -> bool | None:
         """Compare an access to a temporary that the written kernel lacks, or has with fewer axes.

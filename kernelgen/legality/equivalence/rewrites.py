@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from kernelgen.analysis.conflicts import FIRST, SECOND, precedes
 from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.errors import refusal_heading
 from kernelgen.ir.expr import expand_rules
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR, remembered
@@ -72,7 +73,7 @@ class Rewrite:
     def refuse(self, reason: str, *shown: Instruction) -> Mismatch:
         """Return the error that says that the rewrite is wrong, with some instructions and the reason."""
         lines = "".join(f"  {instruction}\n" for instruction in shown)
-        return Mismatch(f"{self.name} does not keep the result of kernel {self.before.kernel.name!r}\n{lines}{reason}")
+        return Mismatch(f"{refusal_heading(self.name, self.before.kernel.name, is_proven=False)}\n{lines}{reason}")
 
     @property
     def added(self) -> list[Instruction]:
