@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 import numpy as np
 
 from kernelgen.analysis.contract import Contract
-from kernelgen.api.blame import blaming_steps
-from kernelgen.errors import ArgumentError, KernelgenError
+from kernelgen.api.blame import blamed, blaming_steps
+from kernelgen.errors import ArgumentError, KernelgenError, Limit
 from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.runtime.executable import Executable
 from kernelgen.runtime.opencl import OpenCLExecutable, Replayed
 from kernelgen.runtime.opencl_device import device_for
 from kernelgen.runtime.opencl_memory import Allocator
-from kernelgen.runtime.parts import parts_by_position
+from kernelgen.runtime.parts import part_name, parts_by_position
 from kernelgen.runtime.targets import TARGETS, require_target
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _named_parts(array: ArrayArgument, result: object) -> Iterator[tuple[str, ob
         whole = np.moveaxis(_on_host(result), array.separate_axes, range(count))
         parts = {position: whole[position] for position in np.ndindex(whole.shape[:count])}
     for position, part in parts.items():
-        yield array.name + "".join(f"_s{index}" for index in position), part
+        yield part_name(array.name, position), part
 
 
 def dtypes_of(values: Mapping[str, object], names: Collection[str]) -> dict[str, np.dtype]:
@@ -120,7 +120,10 @@ class Executor:
         if not others and (replayed := self._try_replay(first, values, allocator)):
             event, outputs = replayed
         else:
-            event, outputs = self._run(first, others, values, allocator)
+            try:
+                event, outputs = self._run(first, others, values, allocator)
+            except Limit as limit:
+                raise blamed(self.kernel, limit) from None
         return event, outputs if self.kernel.options.return_dict else tuple(outputs.values())
 
     def _run(

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.contract import EXTENT, make_contract, solvers_of
+from kernelgen.analysis.contract import EXTENT, make_contract, solvers_of, used_names
+from kernelgen.analysis.size_equations import solve_together
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.affine import is_affine, substitute_region, try_region
-from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary
+from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, offset_parameter, stride_parameter
 from kernelgen.ir.embedding import inside_loops, renamed
 from kernelgen.ir.expr import (
     SWEPT,
@@ -28,21 +29,20 @@ from kernelgen.ir.expr import (
     is_access,
     mentioned,
     parts,
-    rewrite,
     rewrite_accesses,
     substitute,
     variables,
     walk,
 )
 from kernelgen.ir.faults import Fault
-from kernelgen.ir.foreign import ScalarCallable
-from kernelgen.ir.functions import KNOWN_NAMES
+from kernelgen.ir.functions import DOT, KNOWN_NAMES
 from kernelgen.ir.instruction import Instruction, Role, element_of
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Assumption, KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
 from kernelgen.ir.printing import show
 from kernelgen.ir.reindex import substitute_in
+from kernelgen.legality.c_functions import resolve_c_functions
 from kernelgen.legality.equivalence.inlining import validate_inlining
 from kernelgen.legality.passed_arrays import IndexFaults, axes_to_check, index_limits, static_overruns, with_checks
 from kernelgen.legality.violations import Mismatch
@@ -119,6 +119,9 @@ class _Call:
             if isinstance(part, SubArray) and len(part.extents) == rank and variables(solver.value) <= {*sizes, EXTENT}:
                 value = simplify(substitute(solver.value, {**sizes, EXTENT: part.extents[solver.axis]}))
                 sizes.setdefault(solver.parameter, as_index(value))
+        if self.callee.parameters - sizes.keys():
+            shapes = {name: part.extents for name, part in self.given.items() if isinstance(part, SubArray)}
+            sizes |= solve_together(self.callee, shapes, sizes) or {}
         if missing := self.callee.parameters - sizes.keys():
             raise self.error(f"its size {self.original[min(missing)]!r} follows from no argument")
         return sizes
@@ -156,7 +159,10 @@ class _Call:
             index = with_checks(index, index_limits(array, shape, extents), faults)
         where = self.call.domain & self.caller.assumed
         if len(shape) == len(extents):
-            fits = [p.Comparison(a, "<=", b) for a, b in zip(shape, extents, strict=True) if a is not None]
+            # Where the passed length is the limit and is no constant, `assumptions` keeps the indices below it.
+            limits = zip(index_limits(array, shape, extents), shape, extents, strict=True)
+            needed = (length if limit == length and variables(length) else wanted for limit, wanted, length in limits)
+            fits = [p.Comparison(a, "<=", b) for a, b in zip(needed, extents, strict=True) if a is not None]
             if all(where <= (try_region(test, self.caller.integers) or Region.nothing()) for test in fits):
                 return substitute(element_of(part), dict(zip(SWEPT, index, strict=False)))
         reshaped = _reshape(index, shape, extents)
@@ -169,7 +175,7 @@ class _Call:
         """Return whether an argument is a number that is copied in. Raise if it mixes up numbers and arrays."""
         arg, part = self.callee.arg_dict[name], self.given[name]
         is_number = isinstance(arg, Scalar) or not (arg.shape or name in self.callee.written_variables)
-        if is_number and isinstance(part, SubArray) and (isinstance(arg, Scalar) or set(part.extents) != {1}):
+        if is_number and isinstance(part, SubArray) and (isinstance(arg, Scalar) or set(part.extents) - {1}):
             raise self.error(f"{self.original[name]!r} is one number, not {show(part)}")
         if not is_number and not is_access(element_of(part)):
             raise self.error(f"{self.original[name]!r} is an array, not {show(part)}")
@@ -246,6 +252,20 @@ class _Call:
         return caller.with_types(declared)
 
 
+def _without_automatic_layout(callee: KernelIR) -> KernelIR:
+    """Drop the parameters that `auto` made for a callee's offsets and strides. The caller's arrays have their own."""
+    arrays = [arg for arg in callee.args if isinstance(arg, ArrayArgument)]
+    automatic = variables(
+        *(offset_parameter(array.name) for array in arrays),
+        *(stride_parameter(array.name, axis) for array in arrays for axis in range(len(array.strides or ()))),
+    )
+    if not (dropped := automatic & callee.parameters - used_names(callee.written)):
+        return callee
+    kept = (arg for arg in callee.args if arg.name not in dropped)
+    args = tuple(replace(arg, strides=None, offset=0) if isinstance(arg, ArrayArgument) else arg for arg in kept)
+    return callee.edited(lambda form: replace(form, args=args))
+
+
 def _rename_apart(caller: KernelIR, callee: KernelIR) -> tuple[KernelIR, dict[str, str]]:
     """Rename a callee so that it shares no name or id with the caller. Also return the old name of each new one."""
     fresh_name, fresh_id = caller.name_generator(), caller.id_generator()
@@ -272,7 +292,7 @@ def _inline_call(kernel: KernelIR, key: str, callee: KernelIR) -> KernelIR:
         )
     # This raises if the callee leaves its own declared shapes.
     make_contract(callee)
-    callee, original = _rename_apart(kernel, callee)
+    callee, original = _rename_apart(kernel, _without_automatic_layout(callee))
     written_site = _Call(kernel.written, written, callee, original)
     faults = written_site.index_faults()
 
@@ -311,37 +331,23 @@ def inline_calls(kernel: KernelIR, only: str | None = None, callers: tuple[str, 
             place = instruction.place and instruction.place.at(node.name)
             if only not in (None, node.name):
                 continue
-            if node.name in (*callers, kernel.name):
+            is_built_in = node.name == DOT.name and node.name not in table
+            if node.name in (*callers, kernel.name) and not is_built_in:
                 raise KernelgenError(
                     f"kernel {node.name!r} calls itself: {' -> '.join((*callers, kernel.name))}", place
                 )
+            if is_built_in:
+                if len(node.children) != 2 or not instruction.target:
+                    raise KernelgenError("dot takes two vectors, and gives one number", place)
+                continue
             if node.name not in table:
                 raise KernelgenError(unknown("function", node.name, (*KNOWN_NAMES, *table, *kernel.rules)), place)
             callee = table[node.name]
             if not isinstance(callee, KernelIR):
-                if not instruction.target:
-                    raise KernelgenError(f"the C function {node.name!r} takes numbers and gives one", place)
                 continue
             if node is not instruction.expression or instruction.role is not Role.WRITTEN or instruction.fields:
                 raise KernelgenError(f"a call of the kernel {node.name!r} must be the whole right side", place)
             callee = replace(callee, callables_table={**table, **callee.callables_table})
             kernel = _inline_call(kernel, instruction.id, inline_calls(callee, None, (*callers, kernel.name)))
 
-    return _resolve_c_functions(kernel, table)
-
-
-def _resolve_c_functions(kernel: KernelIR, table: Mapping[str, KernelIR | ScalarCallable]) -> KernelIR:
-    """Give each call of a C function the description that `table` has for it."""
-
-    def resolve(node: Expr) -> Expr | None:
-        if not isinstance(node, Invocation):
-            return None
-        function = table.get(node.name)
-        if function is None or isinstance(function, KernelIR):
-            return None
-        return Invocation(node.name, tuple(rewrite(child, resolve) for child in node.children), function)
-
-    def edit(form: KernelIR) -> KernelIR:
-        return form.with_instructions(i.map_expressions(lambda e: rewrite(e, resolve)) for i in form.instructions)
-
-    return kernel.edited(edit) if any(map(_invocations, kernel.instructions)) else kernel
+    return resolve_c_functions(kernel, table)
