@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between, substitute_region
-from kernelgen.ir.expr import Expr, Reduction, as_index, has_any, map_children, rewrite, substitute, variables
+from kernelgen.ir.expr import Expr, Reduction, as_index, has_any, map_children, rewrite, substitute, variables, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
@@ -133,7 +133,7 @@ def _reindex_reductions(
 
 
 def _nested_with(instruction: Instruction, loops: set[str]) -> set[str]:
-    """Return the loops of an instruction that are around or inside any of `loops`: all but those of other reductions."""
+    """Return an instruction's loops that are around or inside any of `loops`. Other reductions' loops are not."""
     if not loops.isdisjoint(instruction.loops):
         return set(instruction.all_loops)
     nested = set(instruction.loops)

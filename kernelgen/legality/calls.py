@@ -160,10 +160,7 @@ class _Call:
             index = with_checks(index, index_limits(array, shape, extents), faults)
         where = self.call.domain & self.caller.assumed
         if len(shape) == len(extents):
-            # Where the passed length is the limit and is no constant, `assumptions` keeps the indices below it.
-            limits = zip(index_limits(array, shape, extents), shape, extents, strict=True)
-            needed = (length if limit == length and variables(length) else wanted for limit, wanted, length in limits)
-            fits = [p.Comparison(a, "<=", b) for a, b in zip(needed, extents, strict=True) if a is not None]
+            fits = [p.Comparison(a, "<=", b) for a, b in zip(shape, extents, strict=True) if a is not None]
             if all(where <= (try_region(test, self.caller.integers) or Region.nothing()) for test in fits):
                 return substitute(element_of(part), dict(zip(SWEPT, index, strict=False)))
         reshaped = _reshape(index, shape, extents)
