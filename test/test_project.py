@@ -37,7 +37,7 @@ def test_the_manual_lists_the_missing_names():
 
 REFERENCE_PARTS = {
     "Loops": "loops maps cutting tagging",
-    "Fusing and distributing": "renaming kernel_fusion overlap",
+    "Fusing and distributing": "renaming batched_fusion kernel_fusion overlap",
     "Copies and rules": "prefetch precomputation double_buffering buffering rules assignments",
     "Reductions": "reductions regrouping in_place",
     "Temporaries and layouts": "temporaries layout",

@@ -16,6 +16,7 @@ from kernelgen.support.signatures import checked
 from kernelgen.transform import (
     arguments,
     assignments,
+    batched_fusion,
     buffering,
     cutting,
     declare,
@@ -25,7 +26,6 @@ from kernelgen.transform import (
     instructions,
     kernel_fusion,
     layout,
-    loop_fusion,
     loops,
     maps,
     overlap,
@@ -152,11 +152,11 @@ make_atomic = recorded(regrouping.make_atomic)
 make_reduction = recorded(regrouping.make_reduction)
 duplicate_inames = recorded(renaming.duplicate_inames)
 get_iname_duplication_options = _query(renaming.get_iname_duplication_options)
-get_kennedy_unweighted_fusion_candidates = _query(loop_fusion.get_kennedy_unweighted_fusion_candidates)
+get_kennedy_unweighted_fusion_candidates = _query(batched_fusion.get_kennedy_unweighted_fusion_candidates)
 has_schedulable_iname_nesting = _query(renaming.has_schedulable_iname_nesting)
 rename_iname = recorded(renaming.rename_iname)
 rename_inames = recorded(renaming.rename_inames)
-rename_inames_in_batch = recorded(loop_fusion.rename_inames_in_batch)
+rename_inames_in_batch = recorded(batched_fusion.rename_inames_in_batch)
 expand_subst = recorded(rules.expand_subst)
 extract_subst = recorded(rules.extract_subst)
 collect_common_factors_on_increment = recorded(simplification.collect_common_factors_on_increment)

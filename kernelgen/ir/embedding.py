@@ -14,6 +14,7 @@ from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import Expr, Reduction, RuleUse, access, map_children, rewrite_accesses
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.user_tags import merged_tags
 from kernelgen.polyhedra.region import Region
 
 V = TypeVar("V", bound=Variable)
@@ -129,7 +130,7 @@ def inside_loops(form: KernelIR, host: Instruction) -> KernelIR:
             domain=host.domain & instruction.domain,
             predicates=() if instruction.marker else host.predicates + instruction.predicates,
             depends_on=instruction.depends_on | (host.depends_on if instruction.role is Role.WRITTEN else frozenset()),
-            tags=host.tags | instruction.tags,
+            tags=merged_tags(instruction.tags, host.tags),
             pieces={**host.pieces, **instruction.pieces},
             origin={**host.origin, **instruction.origin},
             independence=host.independence + instruction.independence,

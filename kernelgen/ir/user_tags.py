@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
+from pytools.tag import NonUniqueTagError, check_tag_uniqueness
 from pytools.tag import Tag as TagObject
-from pytools.tag import check_tag_uniqueness
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.tags import Tag
@@ -16,7 +17,7 @@ from kernelgen.ir.tags import Tag
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-__all__ = ["TagObject", "Taggable", "UserTag", "UserTags", "match_key", "text_tags", "user_tags"]
+__all__ = ["TagObject", "Taggable", "UserTag", "UserTags", "match_key", "merged_tags", "text_tags", "user_tags"]
 
 UserTag: TypeAlias = str | TagObject
 UserTags: TypeAlias = frozenset[UserTag]
@@ -36,6 +37,14 @@ def user_tags(given: object) -> UserTags:
     tags = frozenset(item if isinstance(item, TagObject) else str(getattr(item, "value", item)) for item in items)
     check_tag_uniqueness(frozenset(tag for tag in tags if isinstance(tag, TagObject)))
     return tags
+
+
+def merged_tags(kept: UserTags, others: UserTags) -> UserTags:
+    """Return the tags of two things that become one. Of two `UniqueTag`s of one kind, the one in `kept` stays."""
+    for tag in others - kept:
+        with suppress(NonUniqueTagError):
+            kept = user_tags(kept | {tag})
+    return kept
 
 
 def text_tags(tags: UserTags) -> frozenset[str]:

@@ -11,6 +11,7 @@ from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
 from kernelgen.ir.reindex import Reindexing, reindex
+from kernelgen.ir.user_tags import merged_tags
 from kernelgen.legality.folds import has_folds
 from kernelgen.polyhedra.region import Region
 from kernelgen.syntax.domains import parse_assumption
@@ -122,7 +123,7 @@ def merge_instructions(kernel: KernelIR, within: str) -> KernelIR:
         if not (first.domain & other.domain & kernel.assumed).is_empty:
             raise IllegalTransformError(f"merge_instructions: {first.id!r} and {other.id!r} share some iterations")
         depends_on, domain = (first.depends_on | other.depends_on) - ids, (first.domain | other.domain).simplified()
-        first = replace(first, domain=domain, depends_on=depends_on, tags=first.tags | other.tags)
+        first = replace(first, domain=domain, depends_on=depends_on, tags=merged_tags(first.tags, other.tags))
     later = (
         replace(each, depends_on=each.depends_on - ids | {first.id}) if each.depends_on & ids else each
         for each in kernel.instructions[places[-1] + 1 :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -15,10 +16,11 @@ from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.embedding import renamed
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.user_tags import merged_tags
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.signatures import tuples
 from kernelgen.transform.declare import set_options
-from kernelgen.transform.tagging import tags_of_loop, with_tags
+from kernelgen.transform.tagging import with_inherited_tags
 
 T = TypeVar("T")
 # (array, the number of the kernel that writes it, the number of one that then reads or writes it)
@@ -71,7 +73,7 @@ def _merged_argument(one: ArrayArgument | Scalar, other: ArrayArgument | Scalar)
         merged = replace(merged, declared_output=merged.declared_output or other.declared_output or None)
     if not is_alike:
         raise KernelgenError(f"the kernels disagree on the kind, dtype or shape of the argument {one.name!r}")
-    return replace(merged, tags=one.tags | other.tags)
+    return replace(merged, tags=merged_tags(one.tags, other.tags))
 
 
 def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scalar], are_fused: bool) -> KernelIR:
@@ -103,7 +105,7 @@ def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scal
         slabbed=frozenset(gathered(lambda form: form.slabbed)),
         domains=tuple(domains),
         index_dtype=max(form.index_dtype for form in forms),
-        tags=frozenset(gathered(lambda form: form.tags)),
+        tags=functools.reduce(merged_tags, (form.tags for form in forms)),
         meaning=None,
     )
 
@@ -158,6 +160,7 @@ def fuse_kernels(
         meaning = infer_shapes(_concatenated([kernels[k].written for k in order], list(args.values()), are_fused=False))
         fused = _concatenated([kernels[k] for k in order], meaning.args, are_fused=True)
     for kernel in kernels:
-        tagged = (*kernel.iname_tags, *kernel.loop_user_tags)
-        fused = with_tags(fused, {n: tags_of_loop(kernel, n) for n in tagged if n in kernel.all_inames()})
+        for loop in (*kernel.iname_tags, *kernel.loop_user_tags):
+            if loop in kernel.all_inames():
+                fused = with_inherited_tags(fused, loop, kernel, loop)
     return replace(fused, name=name, meaning=replace(meaning, name=name)).with_roles()

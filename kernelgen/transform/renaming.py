@@ -17,7 +17,7 @@ from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import Names, new_name, transform
 from kernelgen.transform.loops import iterations_in
-from kernelgen.transform.tagging import LoopTag, tags_of_loop, with_tags
+from kernelgen.transform.tagging import LoopTag, with_inherited_tags, with_tags
 
 
 def _with_loop_renamed(kernel: KernelIR, old: str, new: str, ids: set[str]) -> KernelIR:
@@ -61,7 +61,7 @@ def _rename(
             for i, before in zip(renamed.instructions, kernel.instructions, strict=True)
         )
     if preserve_tags:
-        renamed = with_tags(renamed, {new_iname: tags_of_loop(kernel, old_iname)})
+        renamed = with_inherited_tags(renamed, new_iname, kernel, old_iname)
     if old_iname in kernel.slabbed:
         renamed = replace(renamed, slabbed=renamed.slabbed | {new_iname})
     return renamed

@@ -11,7 +11,7 @@ from kernelgen.errors import KernelgenError
 from kernelgen.ir.iname import Iname, loop_tags
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import SEQUENTIAL, Tag, TagKind, parse_tag
-from kernelgen.ir.user_tags import TagObject, UserTag, user_tags
+from kernelgen.ir.user_tags import TagObject, UserTag, merged_tags, user_tags
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import Names, transform
 
@@ -54,6 +54,15 @@ def with_tags(kernel: KernelIR, spec: LoopTags, force: bool = False, ignore_none
                 raise KernelgenError(f"loop {loop!r} is tagged {tags[loop]} already; use untag_inames or force=True")
             tags[loop] = tag
     return replace(kernel, iname_tags=tags, loop_user_tags=labels)
+
+
+def with_inherited_tags(kernel: KernelIR, loop: str, source: KernelIR, old: str) -> KernelIR:
+    """Add the tags that the loop `old` has in `source` to a loop that takes its place, or is fused with it."""
+    kernel = with_tags(kernel, {loop: source.iname_tags.get(old)}, ignore_nonexistent=True)
+    if not (labels := source.loop_user_tags.get(old)):
+        return kernel
+    merged = merged_tags(kernel.loop_user_tags.get(loop, frozenset()), labels)
+    return replace(kernel, loop_user_tags={**kernel.loop_user_tags, loop: merged})
 
 
 def _without_tags(kernel: KernelIR, is_removed: Callable[[str, UserTag | Tag], bool]) -> KernelIR:

@@ -88,6 +88,13 @@ def test_an_inlined_kernel_keeps_its_loops_tags():
     assert [iname.tags for iname in inlined.inames.values()] == [{Label("j")}]
 
 
+def test_a_fused_loop_keeps_its_own_unique_tag():
+    knl = lp.make_kernel("{[i,j]: 0<=i,j<n}", "b[i] = 1; c[j] = 2")
+    knl = lp.tag_inames(knl, {"i": Axis(0), "j": [Axis(1), Label("j")]})
+    assert lp.rename_iname(knl, "j", "i", existing_ok=True).iname_tags("i") == {Axis(0), Label("j")}
+    assert lp.rename_inames_in_batch(knl, {"both": ["i", "j"]}).iname_tags("both") == {Axis(0), Label("j")}
+
+
 def test_queries_on_loops():
     knl = lp.tag_inames(labelled(), {"i": ["g.0", Axis(0)]})
     assert knl.iname_tags("i") == knl.inames["i"].tags == {Label("i"), Axis(0), GroupInameTag(0)}
