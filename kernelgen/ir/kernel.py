@@ -13,7 +13,7 @@ from pytools import UniqueNameGenerator
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import SWEPT, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
+from kernelgen.ir.expr import SWEPT, Code, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
 from kernelgen.ir.foreign import PreambleGenerator, ScalarCallable
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.isl_ast import condition_of
@@ -299,6 +299,8 @@ class KernelIR:
         if instruction.role is not Role.WRITTEN and owner.staged:
             return f"  the copy {'out of' if owner.role is Role.STORE else 'into'} {owner.staged}\n"
         written = self.written.id_to_insn.get(instruction.written_id, instruction)
+        if isinstance(written.expression, Code):
+            return f"  {' '.join(written.expression.text.split())}\n"
         if written.place is None or written.place.is_label:
             return f"  {self.written.shown(replace(written, predicates=()))}\n"
         text = written.place.text.strip()

@@ -153,7 +153,8 @@ def _with_instances(kernel: KernelIR, axes: Mapping[str, Sequence[str]]) -> Kern
             if missing:
                 raise UnprovenLimit(
                     f"{kernel.quoted(instruction)}Each iteration of {missing[0]} keeps its own {name} across a "
-                    f"barrier, and this serves several of them. Do not sweep {missing[0]}, or give {name} an axis for it."
+                    f"barrier, and this serves several of them. Do not sweep {missing[0]}, "
+                    f"or give {name} an axis for it."
                 )
             return access(name, (*(instruction.origin[loop] for loop in axes.get(name, ())), *index))
 

@@ -75,8 +75,8 @@ def describe_pair(
     if is_proven:
         sentence = f"{opening} {verb}s {cell}, which {other_access} has {done} by then."
     else:
-        cell = f"an element of {cell.partition('[')[0]}" if "[" in cell else cell
-        sentence = f"{opening} may {verb} {cell} that {other_access} has {done} by then."
+        what = f"an element of {cell.partition('[')[0]} that" if "[" in cell else f"{cell}, which"
+        sentence = f"{opening} may {verb} {what} {other_access} has {done} by then."
     return f"{''.join(lines)}{sentence}\n"
 
 

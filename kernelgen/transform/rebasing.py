@@ -49,9 +49,7 @@ def rebased(kernel: KernelIR, edit: str) -> KernelIR:
         check_unscheduled_work(kernel)
         check_order_alone(kernel, tree)
     except Violation as violation:
-        raise IllegalTransformError(
-            f"{advice} its loops are not proven legal as they are listed\n{violation}"
-        ) from None
+        raise IllegalTransformError(f"{advice} its loops are not legal as they are listed\n{violation}") from None
     reindexed = {loop for i in kernel.instructions for loop in i.loops if i.origin.get(loop) != p.Variable(loop)}
     instructions = map(as_own_origin, flatten(tree))
     domains = tuple(domain for domain in kernel.domains if reindexed.isdisjoint(domain.loops))

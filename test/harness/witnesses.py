@@ -68,7 +68,7 @@ def _may_swap(kernel, order, first, second):
 
 
 def verdict_on(kernel, message):
-    """The kind of a refusal, such as "confirmed" or "conservative". A witness that does not hold raises."""
+    """The kind of a refusal, such as "confirmed" or "a limit". A witness that does not hold raises."""
     try:
         return _verdict_on(kernel.ir, message)
     except _Endless:
@@ -77,7 +77,8 @@ def verdict_on(kernel, message):
 
 def _verdict_on(kernel, message):
     if "changes the result" not in message:
-        return "conservative"
+        assert "a limit of" in message, f"this neither has a witness nor says that it is a limit:\n{message}"
+        return "a limit"
     if "With private copies" in message:
         return "of a copy"
     if not (said := _SENTENCE.search(message)):

@@ -97,7 +97,7 @@ def test_what_is_vouched_for_in_a_callee_holds_within_one_call():
     knl = kg.inline_callable_kernel(kg.merge([caller, kg.assume_independent(callee, "i", "a")]), "f")
     parallel = kg.tag_inames(knl, "f_i:g.0")
     assert list(run(parallel, a=np.ones(4), p=np.array([[0, 1, 2, 3], [3, 2, 1, 0]]))) == [7, 8, 9, 10]
-    assert "changes the result" in error_of(kg.check, kg.prioritize_loops(knl, "f_i,e"))
+    assert "cannot prove" in error_of(kg.check, kg.prioritize_loops(knl, "f_i,e"))
 
 
 def call_on_a_slice(body, shape, domain="{[j]: 0<=j<2}", passed="2:5"):

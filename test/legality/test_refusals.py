@@ -75,7 +75,7 @@ def test_a_sum_that_is_no_reduction_is_not_regrouped():
 
 def test_indirect_indices_may_alias():
     knl = kg.make_kernel("{[i]: 0<=i<n}", "h[bin[i]] = h[bin[i]] + 1")
-    assert_refused(kg.tag_inames(knl, "i:l.0"), "conservative", "assume_independent")
+    assert_refused(kg.tag_inames(knl, "i:l.0"), "a limit of the check", "assume_independent")
     assert_refused(kg.tag_inames(kg.assume_independent(knl, "i", "bin"), "i:l.0"))
 
 

@@ -307,7 +307,7 @@ def test_a_wrong_rewrite_is_refused(monkeypatch, bug):
 def test_a_rewrite_that_does_not_apply_is_refused_without_its_own_test(monkeypatch, bug):
     rewrite, plant, words = WRONG_DECISIONS[bug]
     plant(monkeypatch)
-    with pytest.raises(kg.IllegalTransformError, match=f"(?s)does not keep the result.*{words}"):
+    with pytest.raises(kg.IllegalTransformError, match=f"(?s)cannot prove that.*{words}"):
         rewrite()
 
 

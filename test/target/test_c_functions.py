@@ -134,6 +134,15 @@ def test_a_function_can_print_its_calls_in_expressions(target):
     assert_same(run(knl, target, x=random(5)), 2 * (random(5) + 1))
 
 
+def test_a_registered_function_hides_a_mathematical_one():
+    class Floor(Plain):
+        def generate_preambles(self, target):
+            return ()
+
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = log2(x[i])")
+    assert_same(run(kg.register_callable(knl, "log2", Floor("floor")), x=random(5)), np.floor(random(5)))
+
+
 def test_the_check_sees_every_element_of_a_sub_array():
     overlapping = kernel("{[e,j]: 0<=e<n and 0<=j<3}", "[j]: y[2*e + j] = add3([j]: a[e,j])")
     assert_refused(kg.tag_inames(overlapping, "e:g.0"), "y[2]")

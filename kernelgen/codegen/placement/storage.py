@@ -14,7 +14,7 @@ from kernelgen.analysis.boxes import Unbounded, Window, window
 from kernelgen.analysis.lifetimes import enclosing_loops, stays_in
 from kernelgen.analysis.tree import LoopNode, Order
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.data import AddressSpace, Temporary
 from kernelgen.ir.expr import SWEPT, Expr, parts, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
@@ -61,6 +61,14 @@ class Storage:
         """The number of elements, if it is a constant."""
         sizes = [size for size in self.shape if isinstance(size, int)]
         return math.prod(sizes) if len(sizes) == len(self.axes) else None
+
+
+def unknown_shape(temporary: Temporary) -> KernelgenError:
+    return KernelgenError(
+        f"the shape of the temporary {temporary.alias_of or temporary.name!r} cannot be found from its indices; "
+        "declare it with TemporaryVariable. If it has a value for each iteration of a loop that only data bounds, "
+        "as across a barrier, give that loop a bound in the sizes too."
+    )
 
 
 class Lifetime:
@@ -118,12 +126,9 @@ class Lifetime:
     def _extent(self, position: int) -> Expr:
         """Return the declared or inferred extent of the axis at a position of the index."""
         temporary = self.temporary
-        extent = (temporary.shape or ())[position - temporary.instance_axes]
+        extent = (*[None] * temporary.instance_axes, *(temporary.shape or ()))[position]
         if extent is None:
-            raise KernelgenError(
-                f"the shape of the temporary {temporary.alias_of or temporary.name!r} cannot be found from "
-                "its indices; declare it with TemporaryVariable"
-            )
+            raise unknown_shape(temporary)
         return extent
 
     def _instance_axes_as_walked(self) -> list[int]:

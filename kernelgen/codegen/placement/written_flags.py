@@ -16,7 +16,7 @@ from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, differ, on_side, same
 from kernelgen.analysis.liveness import Liveness
 from kernelgen.analysis.tree import LoopNode, Node, Order, instructions_in, tree_as_listed
-from kernelgen.errors import KernelgenError
+from kernelgen.codegen.placement.storage import unknown_shape
 from kernelgen.ir.affine import between, is_affine, region_of
 from kernelgen.ir.expr import (
     Checked,
@@ -224,10 +224,7 @@ class Flags:
                 if read.is_known[axis]:
                     continue
                 if extent is None:
-                    raise KernelgenError(
-                        f"the shape of the temporary {temporary.alias_of!r} cannot be found from its indices; "
-                        "declare it with TemporaryVariable"
-                    )
+                    raise unknown_shape(temporary)
                 if is_affine(extent, self.kernel.parameters):
                     cells &= between(0, element(axis), extent)
                 else:

@@ -70,7 +70,7 @@ def test_a_row_loop_stays_inside_its_row():
 
 def test_rows_may_overlap_unless_the_user_vouches(compiled_target):
     knl = kg.make_kernel(ROWS, "value[j] = value[j]*x[i]")
-    assert_refused(kg.tag_inames(knl, "i:l.0"), "conservative")
+    assert_refused(kg.tag_inames(knl, "i:l.0"), "a limit of the check")
     _, arrays = matrix(7)
     call = {"start": arrays["start"], "value": arrays["value"], "x": random(7)}
     assert_keeps_meaning(knl, kg.tag_inames(kg.assume_independent(knl, "i", "value"), "i:g.0"), compiled_target, call)
