@@ -303,7 +303,8 @@ class KernelIR:
             return f"  {' '.join(written.expression.text.split())}\n"
         if written.place is None or written.place.is_label:
             return f"  {self.written.shown(replace(written, predicates=()))}\n"
-        text = written.place.text.strip()
+        line, column = written.place.text, written.place.column
+        text = (line[:column].rpartition(";")[2] + line[column:].partition(";")[0]).strip()
         goes_on = text.endswith("\\") or sum(map(text.count, "([{")) > sum(map(text.count, ")]}"))
         return f"  {text}{' ...' * goes_on}\n"
 

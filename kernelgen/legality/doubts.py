@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.ir.expr import Anything, Code, data_in, mentioned, variables
+from kernelgen.ir.expr import Anything, Code, Expr, data_in, mentioned, variables
 from kernelgen.ir.instruction import Role, is_endless_in
 from kernelgen.ir.kernel import KernelIR
 
@@ -29,6 +29,11 @@ REGROUPING = "Write it as a reduction such as sum(k, ...), or call make_reductio
 def _users_name(kernel: KernelIR, name: str) -> str:
     temporary = kernel.temporary_variables.get(name)
     return (temporary and temporary.alias_of) or name
+
+
+def _guards(ref: Ref) -> list[Expr]:
+    """Return the conditions of a reference that are no bounds of its loops."""
+    return [condition for condition in ref.scope.conditions if not data_in(condition)]
 
 
 def is_regrouping(first: Ref, second: Ref) -> bool:
@@ -67,7 +72,8 @@ def _doubts(kernel: KernelIR, first: Ref, second: Ref) -> Iterator[Doubt]:
                 f"it does not read C text, which may touch any element of {name}",
                 f'Name the element that the text writes, as in assignees="{name}[i]", and let it read through scalars.',
             )
-    for ref in (ref for ref in pair if ref.depends_on_data):
+    # Whatever bounds a loop, its iterations share an element whose index is fixed.
+    for ref in (ref for ref in pair if ref.depends_on_data and mentioned(*ref.index) - kernel.parameters):
         indirect = [index for index, is_affine in zip(ref.index, ref.is_affine, strict=True) if not is_affine]
         if not indirect:
             unknown = "a loop bound that is read from data"
@@ -76,19 +82,17 @@ def _doubts(kernel: KernelIR, first: Ref, second: Ref) -> Iterator[Doubt]:
         else:
             unknown = f"an index of {name} that is read from data"
         yield Doubt(f"{unknown} may have any value", _promise(kernel, first, second))
-    for ref in pair:
-        if any(condition != Anything() for condition in ref.scope.conditions):
-            kind = "a loop bound from data" if data_in(*ref.scope.conditions) else "a condition that is not affine"
-            yield Doubt(
-                f"{kind} may hold in any iteration",
-                f"Write it in the loops and sizes alone, give each iteration its own element, or {_KEEP_ORDER}.",
-            )
+    if any(condition != Anything() for ref in pair for condition in _guards(ref)):
+        yield Doubt(
+            "a condition that is not affine may hold in any iteration",
+            f"Write it in the loops and sizes alone, give each iteration its own element, or {_KEEP_ORDER}.",
+        )
     if any(ref.is_write and ref.instruction.fields for ref in pair):
         yield Doubt(
             f"it does not tell the fields of {name} apart", "Assign whole values, or keep each field in its own array."
         )
     refs = refs_by_variable(kernel)[first.name]
-    is_unsure = any(ref.is_indirect or (ref.is_write and not ref.is_certain) for ref in refs)
+    is_unsure = any(ref.is_indirect or (ref.is_write and _guards(ref)) for ref in refs)
     if first.name in kernel.temporary_variables and is_unsure and not is_regrouping(first, second):
         yield Doubt(
             f"each iteration gets its own {name} only if it is sure to write all that it reads of it",

@@ -15,7 +15,7 @@ from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.reindex import as_own_origin
 from kernelgen.legality.check import check_order_alone
 from kernelgen.legality.plan import check_unscheduled_work
-from kernelgen.legality.violations import Violation
+from kernelgen.legality.violations import Unproven, Violation
 
 
 def _is_whole_written(instruction: Instruction) -> bool:
@@ -49,7 +49,8 @@ def rebased(kernel: KernelIR, edit: str) -> KernelIR:
         check_unscheduled_work(kernel)
         check_order_alone(kernel, tree)
     except Violation as violation:
-        raise IllegalTransformError(f"{advice} its loops are not legal as they are listed\n{violation}") from None
+        verb = "may not be" if isinstance(violation, Unproven) else "are not"
+        raise IllegalTransformError(f"{advice} its loops {verb} legal as they are listed\n{violation}") from None
     reindexed = {loop for i in kernel.instructions for loop in i.loops if i.origin.get(loop) != p.Variable(loop)}
     instructions = map(as_own_origin, flatten(tree))
     domains = tuple(domain for domain in kernel.domains if reindexed.isdisjoint(domain.loops))

@@ -129,7 +129,7 @@ def test_linear_indices(target, order):
         ("a[i] = 1 + argmax(k, c[k], k)", "cannot stand here"),
         ("a[i] = c[1:3]", "can only be an argument"),
         ("a[i] = f(c[:])", "shape of 'c' to be declared"),
-        ("a[i] = indexof(c[i,i])", "shape of 'c' to be declared"),
+        ("a[i] = indexof(c[i,p[i]])", "shape of 'c' to be declared"),
         ("a[i] = reduce(summ, k, c[k])", "Did you mean 'sum'"),
         ("... gbarier", "Did you mean 'gbarrier'"),
         ("a[i] = 1 {dep_query=(writes:b)}", "matches no other instruction"),
