@@ -14,7 +14,7 @@ from pytools import UniqueNameGenerator
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import SWEPT, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
+from kernelgen.ir.expr import SWEPT, Code, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
 from kernelgen.ir.foreign import PreambleGenerator, ScalarCallable
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.isl_ast import condition_of
@@ -336,9 +336,12 @@ class KernelIR:
         if instruction.role is not Role.WRITTEN and owner.staged:
             return f"  the copy {'out of' if owner.role is Role.STORE else 'into'} {owner.staged}\n"
         written = self.written.id_to_insn.get(instruction.written_id, instruction)
+        if isinstance(written.expression, Code):
+            return f"  {' '.join(written.expression.text.split())}\n"
         if written.place is None or written.place.is_label:
             return f"  {self.written.shown(replace(written, predicates=()))}\n"
-        text = written.place.text.strip()
+        line, column = written.place.text, written.place.column
+        text = (line[:column].rpartition(";")[2] + line[column:].partition(";")[0]).strip()
         goes_on = text.endswith("\\") or sum(map(text.count, "([{")) > sum(map(text.count, ")]}"))
         return f"  {text}{' ...' * goes_on}\n"
 
