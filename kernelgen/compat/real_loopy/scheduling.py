@@ -35,8 +35,9 @@ class Versions:
     """Compiles a kernel for "c" or "cuda" as its calls need it. Small calls on the CPU run as written."""
 
     def __init__(self, kernel: Kernel, target: str) -> None:
-        self.kernel, self.target = kernel, target
-        self.whole = completed(kernel.ir)
+        # Its schedules are cached, and the cache holds no user tags.
+        self.kernel, self.target = replace(kernel, ir=kernel.ir.without_user_tags()), target
+        self.whole = completed(self.kernel.ir)
         self.binder = Binder(self.whole, contract_of(self.whole))
         self.versions: list[Version] = []
 

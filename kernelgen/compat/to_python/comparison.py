@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.ir.expr import Expr, Literal, Negative, Reduction, TypeCast, map_children
+from kernelgen.ir.expr import Expr, Literal, NaryOperation, Negative, Reduction, TypeCast, children_of, map_children
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import simplify
@@ -26,6 +26,9 @@ def _normal_instruction(instruction: Instruction) -> Instruction:
         match node:
             case p.Subscript(array, tuple(index)):
                 return p.Subscript(array, tuple(map(simplify, index)))
+            case _ if isinstance(node, NaryOperation) and type(first := node.children[0]) is type(node):
+                # `(a + b) + c` is printed without brackets, and is evaluated as `a + b + c` is.
+                return type(node)((*children_of(first), *node.children[1:]))
             case Negative(int(value)):
                 return -value
             case Negative(Literal(text)) if text[0].isdigit() and "j" not in text:

@@ -58,7 +58,8 @@ def _script_from(state: Kernel, kernel: Kernel, var_name: str, declares_shapes: 
     def replayed(start: Kernel) -> Kernel:
         return functools.reduce(lambda current, step: step(current), steps, start)
 
-    if replayed(state) != kernel:
+    again = replayed(state).ir
+    if not (is_same(again, kernel.ir) and is_same(again.written, kernel.ir.written)):
         raise KernelgenError("it was changed by more than the transforms in its history")
     # A kernel that only has tags needs no proof that its listed order is the written one.
     start = state if _is_plain(state) else replace(state, ir=rebased(state.ir, "t_unit_to_python"))
