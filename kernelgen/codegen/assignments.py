@@ -109,14 +109,8 @@ class StatementLowering:
             is_in_group = any(self.kernel.tag(loop).kind is TagKind.GROUP for loop in instruction.loops)
             is_shared = is_in_group or instruction.target in self.updated_by_lanes
             return is_shared and target.buffer.space is not AddressSpace.PRIVATE
-        storage = self.memory.storage.get(instruction.target)
-        private_to = {loop.name for loop in storage.home} if storage else set()
-        # The lanes of a vector could conflict too. They make an atomic statement one after another.
-        return any(
-            self.kernel.tag(loop).kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD)
-            for loop in instruction.loops
-            if loop not in private_to
-        )
+        # The lanes of a vector make an atomic statement one after another.
+        return self.memory.is_shared_on_cpu(instruction)
 
     def require_commuting_updates(self, instruction: Instruction, target: Value) -> None:
         """Refuse atomic updates whose conversion makes their order matter. The legality check took them to commute."""

@@ -15,10 +15,12 @@ from kernelgen.errors import Place
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Temporary, dense_strides, strides_of
 from kernelgen.ir.expr import Anything, Expr, InBounds, access, data_in, is_access, parts, substitute, variables
+from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, simplify
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.printing import show
+from kernelgen.ir.tags import TagKind
 
 
 def _with_fixed_sizes(expr: Expr, kernel: KernelIR) -> Expr:
@@ -58,17 +60,35 @@ class Memory:
             )
             for array in arrays
         }
+        # An atomic update needs an address, so a scalar that threads or vector lanes share is no plain variable.
+        contended = {i.target for i in kernel.instructions if i.update and self.is_shared_on_cpu(i)}
         for name, placed in storage.items():
-            if placed.axes or placed.space is not AddressSpace.PRIVATE or types[name].kind == "V":
+            if placed.axes or placed.space is not AddressSpace.PRIVATE or types[name].kind == "V" or name in contended:
                 strides = dense_strides(placed.shape, tuple(range(len(placed.axes))))
                 is_partial = kernel.temporary_variables[name].is_partial_result
                 self.buffers[name] = Buffer(
-                    name, types[name].dtype, placed.shape, strides, space=placed.space, is_partial_result=is_partial
+                    name,
+                    types[name].dtype,
+                    placed.shape,
+                    strides,
+                    space=placed.space,
+                    is_partial_result=is_partial,
+                    has_equal_stores=placed.has_equal_stores,
                 )
         for name, table in kernel.tables.items():
             shape = cast("tuple[Expr, ...]", table.shape or ())
             strides = dense_strides(shape, tuple(range(len(shape))))
             self.buffers[name] = Buffer(name, types[name].dtype, shape, strides, is_written=False, is_table=True)
+
+    def is_shared_on_cpu(self, instruction: Instruction) -> bool:
+        """Return whether several threads, or several lanes of a vector, use one copy of an instruction's target."""
+        storage = self.storage.get(instruction.target)
+        private_to = {loop.name for loop in storage.home} if storage else set()
+        return any(
+            self.kernel.tag(loop).kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD)
+            for loop in instruction.loops
+            if loop not in private_to
+        )
 
     def location(self, name: str, index: tuple[Expr, ...]) -> Load | None:
         """Lower an access to a variable in memory. Return None for a scalar that is a plain variable."""

@@ -41,6 +41,8 @@ class Buffer:
     is_partial_result: bool = False
     # For a flat array that is used as rows, the sizes in its strides; see `analysis/flattened.py`.
     radices: frozenset[str] = frozenset()
+    # Whether several lanes may store one value to one element of it at once.
+    has_equal_stores: bool = False
 
 
 @dataclass(frozen=True)

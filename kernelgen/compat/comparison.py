@@ -69,7 +69,8 @@ def _random_arguments(kernel: Kernel, parameters: _Arguments) -> _Arguments:
     types = infer_types(kernel.ir.written, given_types)
     generator = np.random.default_rng(0)
     random = {name: _random_array(generator, shape, types[name].dtype, limit) for name, shape in shapes.items()}
-    return {**parameters, **random}
+    given = {name: np.asarray(parameters[name], types[name].dtype) for name in parameters.keys() & kernel.ir.arrays}
+    return {**parameters, **given, **random}
 
 
 def _poured(source: _Array, destination: _Array) -> _Array:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
+from kernelgen.analysis.conflicts import FIRST, SECOND, differ, on_side
 from kernelgen.analysis.liveness import Liveness
 from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.ir.isl_ast import condition_of
@@ -31,8 +32,12 @@ def _with_gaps_excluded(kernel: KernelIR, refs: Sequence[Ref], fresh: Sequence[s
     written = Region.union(elements(ref) for ref in refs if ref.is_write)
     for read in (ref for ref in refs if not ref.is_write and all(ref.is_known)):
         failing = sizes(elements(read) - written) & kernel.assumed
-        # A read that fails whenever it runs is left to the check, which refuses the kernel.
-        if failing.is_empty or sizes(read.cells) & kernel.assumed <= failing:
+        if failing.is_empty:
+            continue
+        loops, domain = read.scope.loops, read.scope.domain & kernel.assumed
+        repeats = sizes(on_side(domain, loops, FIRST) & on_side(domain, loops, SECOND) & differ(loops))
+        # A read that fails whenever it runs, or whenever it runs twice, is a mistake. The check refuses it.
+        if (sizes(domain) if repeats.is_empty else repeats) <= failing:
             continue
         allowed = (kernel.assumed - failing).given(kernel.assumed)
         reader = kernel.written.shown(read.instruction)

@@ -99,6 +99,10 @@ class OpenCLPrinter(DevicePrinter):
             text = re.sub(r"get_local_id\(\d\)", r"kg_opaque(\g<0>)", text)
         return text, level
 
+    def array_qualifier(self, buffer: Buffer) -> str:
+        # PoCL gives each lane its own copy of a local variable that all lanes write before any reads it.
+        return "volatile " * buffer.has_equal_stores + super().array_qualifier(buffer)
+
     def address_space(self, buffer: Buffer) -> str:
         if not buffer.is_table:
             return f"__{buffer.space.name.lower()} "

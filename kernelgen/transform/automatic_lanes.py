@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.reindex import split_loop
-from kernelgen.ir.tags import TagKind
+from kernelgen.ir.tags import Tag, TagKind
 from kernelgen.legality.plan import unchecked_plan
 
 
@@ -24,5 +24,5 @@ def with_named_parts(kernel: KernelIR, text: str) -> KernelIR:
         lanes = extents.get(inner) or extents.get(loop)
         if lanes and lanes.size:
             kernel = split_loop(kernel.with_meaning(), loop, lanes.size, outer, inner)
-            kernel = replace(kernel, iname_tags={**kernel.iname_tags, inner: kernel.tag(loop)})
+            kernel = replace(kernel, iname_tags={**kernel.iname_tags, inner: Tag(TagKind.AUTO_LANE)})
     return kernel

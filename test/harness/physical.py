@@ -2,7 +2,8 @@
 
 It shares nothing with the legality check. The tree has its storage, launches and barriers by then, so this also judges
 the passes that come after the check. Two accesses to one address race if one is a write, they are not both atomic, and
-they are made by different threads, vector lanes, groups, or lanes with no barrier between them.
+they are made by different threads, vector lanes, groups, or lanes with no barrier between them. Two writes of one
+value do not race.
 """
 
 import ast
@@ -56,15 +57,16 @@ class Memory:
         self.contents = {} if contents is None else contents
         self.accesses = {}
 
-    def touch(self, address, kind, thread):
+    def touch(self, address, kind, thread, value=None):
         assert 0 <= address < self.size, f"{self.name}[{address}] is outside its {self.size} elements"
         seen = self.accesses.setdefault(address, {"read": set(), "write": set(), "atomic": set()})
+        is_rewrite = kind == "write" and np.array_equal(self.contents.get(address, ()), value, equal_nan=True)
         for other_kind, others in seen.items():
-            if kind == "write" or other_kind != kind:
+            if (kind == "write" and not is_rewrite) or other_kind != kind:
                 for other in others:
                     if self.are_concurrent(other, thread):
                         raise Race(f"{self.name}[{address}]: a {other_kind} by {other} races with a {kind} by {thread}")
-        if kind == "write":
+        if kind == "write" and not is_rewrite:
             for others in seen.values():
                 others.clear()
         seen[kind].add(thread)
@@ -141,7 +143,7 @@ class Machine:
                 scope[buffer.name] = Memory(buffer.name, scope[buffer.name].size if pool else size_of(buffer, scope))
             case nodes.Assign(target, value):
                 found, (memory, address) = self.value(value, scope, thread[0]), self.place(target, scope, thread[0])
-                memory.touch(address, "write", thread[0])
+                memory.touch(address, "write", thread[0], found)
                 memory.contents[address] = found
             case nodes.Atomic(target, operation, value):
                 found, (memory, address) = self.value(value, scope, thread[0]), self.place(target, scope, thread[0])

@@ -89,7 +89,7 @@ def test_tilings_with_local_memory(compiled_target, seed):
     try_tiling(seed, compiled_target)
 
 
-@pytest.mark.parametrize(("part", "way", "first"), [("check_order", "c", 0), ("check_races", "cuda", 146)])
+@pytest.mark.parametrize(("part", "way", "first"), [("check_order", "c", 0), ("check_races", "cuda", 190)])
 def test_the_search_finds_wrong_results_once_the_check_is_off(monkeypatch, request, part, way, first):
     if way not in request.config.getoption("--targets").split(",") or request.config.getoption("--gpu"):
         pytest.skip(f"it needs {way} on the CPU")

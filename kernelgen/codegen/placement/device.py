@@ -67,10 +67,20 @@ class _LaunchPlanner:
         return distribute_loops(
             kernel,
             self.body,
-            lambda loop: kernel.tag(loop).kind is TagKind.LANE,
+            self.is_lane,
             lambda first, second, outer, _: lanes.conflict_across_lanes(first, second, outer),
             self.outer,
         )
+
+    def has_equal_stores(self, name: str, lanes: Lanes) -> bool:
+        """Return whether lanes write one element of a temporary at once, and never update it atomically."""
+        writes = [ref for ref in self.refs[name] if ref.is_write]
+        return not any(ref.update for ref in writes) and any(
+            lanes.conflict_across_lanes(ref, ref, [n for n in ref.scope.loops if not self.is_lane(n)]) for ref in writes
+        )
+
+    def is_lane(self, loop: str) -> bool:
+        return self.plan.kernel.tag(loop).kind is TagKind.LANE
 
     def arrange(self, types: Mapping[str, NumType] | None) -> tuple[tuple[Node, ...], Lanes, dict[str, Storage]]:
         """Return what each group runs, its lanes, and the storage of the private and local temporaries."""
@@ -92,7 +102,9 @@ class _LaunchPlanner:
             # The lanes must share a temporary that cannot be private after all, which may call for more distribution.
             private.intersection_update(on_chip)
         local = [storage for storage in on_chip.values() if storage.space is AddressSpace.LOCAL]
-        on_chip |= with_shared_storage(kernel, order, local, types)
+        local = [replace(storage, has_equal_stores=self.has_equal_stores(storage.name, lanes)) for storage in local]
+        on_chip |= {storage.name: storage for storage in local}
+        on_chip |= with_shared_storage(kernel, order, [each for each in local if not each.has_equal_stores], types)
         on_chip = {name: replace(storage, is_repeated=name in lanes.repeated) for name, storage in on_chip.items()}
         return body, lanes, on_chip
 

@@ -48,6 +48,8 @@ class Storage:
     space: AddressSpace = AddressSpace.PRIVATE
     # Whether its writers run on all lanes of the axes that they are outside of.
     is_repeated: bool = False
+    # Whether it is local, and several lanes may store one value to one element at once.
+    has_equal_stores: bool = False
     # The first temporary in the memory that this one reuses.
     successor_of: str | None = None
 

@@ -133,7 +133,7 @@ def test_linear_indices(target, order):
         ("a[i] = reduce(summ, k, c[k])", "Did you mean 'sum'"),
         ("... gbarier", "Did you mean 'gbarrier'"),
         ("a[i] = 1 {dep_query=(writes:b)}", "matches no other instruction"),
-        ("a[i] = 1 {dup=k}", "unknown loop 'k'"),
+        ("a[i] = 1 {dup=q}", "unknown loop 'q'"),
         ("a[i] = c[i] {dup=i->c}", "in use already"),
     ],
 )
