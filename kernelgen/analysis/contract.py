@@ -247,8 +247,8 @@ def broken_condition(kernel: KernelIR, sizes: Mapping[str, int]) -> KernelgenErr
             return ArgumentError(
                 f"kernel {kernel.name!r} assumes '{assumption.text}', which does not hold for {values}"
             )
-    for name, values in _ranges_of_narrow_sizes(kernel).items():
-        if (values & point).is_empty:
+    for name, fitting in _ranges_of_narrow_sizes(kernel).items():
+        if (fitting & point).is_empty:
             return ArgumentError(
                 f"kernel {kernel.name!r}: {name}={sizes[name]} does not fit its index_dtype, {kernel.index_dtype}"
             )

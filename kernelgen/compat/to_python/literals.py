@@ -67,9 +67,9 @@ class Literals:
         raise KernelgenError(f"{value!r:.60} has no spelling in Python")
 
     def _dtype(self, dtype: np.dtype) -> str:
-        if not dtype.names:
+        if not (dtype.names and dtype.fields):
             return f"np.{dtype.name}"
-        entries = [(dtype.fields or {})[name] for name in dtype.names]
+        entries = [dtype.fields[name] for name in dtype.names]
         layout = {
             "names": list(dtype.names),
             "formats": [entry[0] for entry in entries],

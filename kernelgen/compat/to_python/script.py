@@ -76,7 +76,10 @@ def _script_from(state: Kernel, kernel: Kernel, var_name: str, declares_shapes: 
     statements += step_texts
 
     namespace: dict[str, Kernel] = {}
-    exec("\n".join([*literals.imports, *statements]), namespace)
+    try:
+        exec("\n".join([*literals.imports, *statements]), namespace)
+    except KernelgenError as error:
+        raise KernelgenError(_NO_TEXT) from error
     if not is_same(namespace[var_name].ir, replayed(start).ir):
         raise KernelgenError(_NO_TEXT)
     return _Script(literals.imports, statements, namespace[var_name])
