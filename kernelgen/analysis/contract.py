@@ -18,9 +18,9 @@ from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.affine import between, equal, is_affine
 from kernelgen.ir.data import ArrayArgument, Scalar
-from kernelgen.ir.expr import Code, Expr, Reduction, variables, walk
+from kernelgen.ir.expr import Expr, Reduction, variables, walk
 from kernelgen.ir.isl_ast import condition_of
-from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.kernel import KernelIR, Requirement
 from kernelgen.ir.linear import add, difference, from_terms, simplify, terms
 from kernelgen.ir.numtype import INDEX
 from kernelgen.polyhedra.region import Region
@@ -86,8 +86,8 @@ def _extent_name(array: str, axis: int) -> str:
     return f"{array}'size{axis}"
 
 
-def _ranked_solvers(array: ArrayArgument) -> Iterator[tuple[tuple[bool, int], Solver]]:
-    """Yield (rank, solver) for an array. Lower is better: exact axes come first, then longer ones."""
+def _ranked_solvers(array: ArrayArgument) -> Iterator[tuple[tuple[bool, bool, int], Solver]]:
+    """Yield (rank, solver) for an array. Lower is better: exact axes come first, open ones last, then longer ones."""
     for axis, extent in enumerate(array.shape or ()):
         if extent is None:
             continue
@@ -98,7 +98,8 @@ def _ranked_solvers(array: ArrayArgument) -> Iterator[tuple[tuple[bool, int], So
             rest = from_terms({other: c for other, c in coefficients.items() if other != term})
             if isinstance(term, p.Variable) and term.name not in variables(rest):
                 value = simplify(p.FloorDiv(difference(p.Variable(EXTENT), rest), coefficient))
-                yield (array.slack[axis] != 0, -coefficients.get(1, 0)), Solver(term.name, array.name, axis, value)
+                rank = array.slack[axis] != 0, array.slack[axis] is None, -coefficients.get(1, 0)
+                yield rank, Solver(term.name, array.name, axis, value)
 
 
 def solvers_of(args: Iterable[ArrayArgument | Scalar]) -> tuple[Solver, ...]:
@@ -188,9 +189,19 @@ def used_names(kernel: KernelIR) -> set[str]:
 
 
 def _has_strides_in_c(kernel: KernelIR) -> bool:
-    """Return whether C text indexes an array by declared strides, which each call must then match."""
-    texts = (i for i in kernel.instructions if isinstance(i.expression, Code))
-    return any(kernel.arrays[name].strides for i in texts for name in i.dependency_names() & kernel.arrays.keys())
+    """Return whether the user's C indexes an array by declared strides, which each call must then match."""
+    return any(
+        kernel.arrays[name].strides for i in kernel.instructions for name in i.indexed_by_c & kernel.arrays.keys()
+    )
+
+
+def _ranges_of_narrow_sizes(kernel: KernelIR) -> dict[str, Region]:
+    """Return the values that each size of a narrow `index_dtype` can have. A longer array would overflow outputs."""
+    if kernel.index_dtype == INDEX.dtype:
+        return {}
+    stop = 2 ** (8 * kernel.index_dtype.itemsize - 1)
+    sizes = (name for name in sorted(kernel.parameters) if kernel.arg_dict[name].dtype == kernel.index_dtype)
+    return {name: between(-stop, name, stop) for name in sizes}
 
 
 def make_contract(kernel: KernelIR, exact: bool = False) -> Contract:
@@ -205,6 +216,8 @@ def make_contract(kernel: KernelIR, exact: bool = False) -> Contract:
             raise make_error(written, failing_sizes, KernelgenError)
         allowed -= failing_sizes
     allowed -= Region.union(overflow.wrap.sizes for overflow in index_overflows(kernel))
+    if not exact:
+        allowed &= Region.intersection(_ranges_of_narrow_sizes(kernel).values())
     declared = [arg for arg in kernel.written.args if isinstance(arg, ArrayArgument)]
     outputs = [arg for arg in declared if arg.declared_output or arg.name in written.written_variables]
     return Contract(
@@ -227,8 +240,17 @@ def broken_condition(kernel: KernelIR, sizes: Mapping[str, int]) -> KernelgenErr
     for assumption in kernel.assumptions:
         if (assumption.region & point).is_empty:
             values = ", ".join(f"{name}={sizes[name]}" for name in sorted(assumption.region.names))
+            if isinstance(assumption, Requirement):
+                return ArgumentError(
+                    f"kernel {kernel.name!r}: for {values}, {assumption.reason}. It needs {assumption.text}."
+                )
             return ArgumentError(
                 f"kernel {kernel.name!r} assumes '{assumption.text}', which does not hold for {values}"
+            )
+    for name, fitting in _ranges_of_narrow_sizes(kernel).items():
+        if (fitting & point).is_empty:
+            return ArgumentError(
+                f"kernel {kernel.name!r}: {name}={sizes[name]} does not fit its index_dtype, {kernel.index_dtype}"
             )
     for overflow in index_overflows(kernel):
         if not (overflow.wrap.sizes & point).is_empty:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pymbolic.primitives as p
@@ -35,10 +36,11 @@ from kernelgen.ir.expr import (
     map_children,
     mentioned,
     parts,
+    rewrite,
 )
-from kernelgen.ir.foreign import resolve_function
-from kernelgen.ir.functions import FUNCTIONS
-from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.foreign import TypedFunction, resolve_function
+from kernelgen.ir.functions import DOT, FUNCTIONS
+from kernelgen.ir.instruction import Instruction, element_of
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import BOOL, INDEX, PYTHON_TYPES, WEAK_BOOL, WEAK_FLOAT, WEAK_INT, NumType, promote
 from kernelgen.ir.primitives import PRIMITIVES
@@ -148,20 +150,23 @@ def type_of(expr: Expr, types: Mapping[str, NumType]) -> NumType | None:
             return INDEX if found and found.is_index else found
         case TypeCast() | Vector():
             return expr.type
-        case Neutral() | Marker() | Code() | SubArray():
+        case Neutral() | Marker() | Code():
             return None
-        case Checked(child):
+        case Checked(child) | SubArray(_, child):
             return type_of(child, types)
         case Datum() | Anything() | InBounds():
             return INDEX
         case p.Lookup(aggregate, str(field)):
             struct_type = type_of(aggregate, types)
             return struct_type and struct_type.field(field)[1]
-        case Invocation(_, arguments, function):
-            given = [found for argument in arguments if (found := type_of(argument, types))]
-            if not function or len(given) < len(arguments):
-                return None
-            return resolve_function(function, tuple(given)).result
+        case p.Call(function) if function == DOT:
+            total = dot_product(expr, types)
+            return None if total is None else type_of(total, types)
+        case Invocation(DOT.name, (left, right), None) if (vector := type_of(left, types)) and vector.components:
+            return type_of(p.Call(DOT, (left, right)), types)
+        case Invocation():
+            typed = typed_function(expr, types)
+            return typed.results[0] if typed else None
         case Reduction() if expr.combiner:
             return combined_types(expr, types)[expr.component]
         case p.LogicalAnd() | p.LogicalOr() | p.LogicalNot():
@@ -178,6 +183,29 @@ def type_of(expr: Expr, types: Mapping[str, NumType]) -> NumType | None:
     if isinstance(expr, (p.Sum, p.Product)) and len(known) > 1:
         return functools.reduce(lambda left, right: working_type(expr, (left, right)), known)
     return result_type(expr, working_type(expr, known))
+
+
+def typed_function(
+    call: Invocation, types: Mapping[str, NumType], results: Sequence[Expr] | None = None
+) -> TypedFunction | None:
+    """Specialise the C function of a call that assigns to `results`, or that stands in an expression.
+
+    Return None if the function or the type of an operand is not known yet.
+    """
+    given = [found for operand in call.children if (found := type_of(operand, types))]
+    if not call.function or len(given) < len(call.children):
+        return None
+    return resolve_function(call.function, given, [None] if results is None else [type_of(r, types) for r in results])
+
+
+def dot_product(call: p.Call, types: Mapping[str, NumType]) -> Expr | None:
+    """Return `dot(a, b)` as a sum of products of components, or None if an operand has no type yet."""
+    left, right = (type_of(operand, types) for operand in call.parameters)
+    if not (left and right):
+        return None
+    if left != right or not left.components:
+        raise TypeMismatch(f"dot takes two vectors of one type, such as float4, and not {left} and {right}")
+    return p.Sum(tuple(p.Product(tuple(p.Lookup(each, name) for each in call.parameters)) for name in left.components))
 
 
 def combined_types(node: Expr, types: Mapping[str, NumType]) -> list[NumType | None]:
@@ -208,8 +236,14 @@ def component(expr: Expr, name: str, types: Mapping[str, NumType]) -> Expr:
     return map_children(expr, lambda child: component(child, name, types))
 
 
-def _assigned_type(instruction: Instruction, value: Expr, types: Mapping[str, NumType]) -> NumType | None:
+def _assigned_type(
+    instruction: Instruction, position: int, value: Expr, types: Mapping[str, NumType]
+) -> NumType | None:
+    """Return the type of what an instruction, whose right side is `value`, gives its assignee at `position`."""
     try:
+        if isinstance(value, Invocation) and not instruction.target:
+            typed = typed_function(value, types, instruction.assignees)
+            return typed.results[position] if typed else None
         value_type = type_of(value, types)
         return (
             reduction_type(instruction.accumulates, value_type)
@@ -234,6 +268,8 @@ def infer_types(kernel: KernelIR, given: Mapping[str, NumType], partial: bool = 
     temporaries = kernel.temporary_variables
     if types.keys() >= {*kernel.arg_dict, *temporaries} and not any(t.typed_like for t in temporaries.values()):
         return types
+    if kernel.index_dtype != INDEX.dtype:
+        types |= _outputs_of_index_dtype(kernel, types)
     causes = _propagate_types(kernel, types)
     if causes and not partial:
         names = ", ".join(map(repr, sorted(causes)))
@@ -243,6 +279,42 @@ def infer_types(kernel: KernelIR, given: Mapping[str, NumType], partial: bool = 
     return types
 
 
+def _outputs_of_index_dtype(kernel: KernelIR, known: Mapping[str, NumType]) -> dict[str, NumType]:
+    """Return the types of the untyped outputs that would be int64 only because loops and sizes are.
+
+    They come from a second inference, in which loops and sizes have the kernel's `index_dtype`.
+    """
+    index, int32, int64 = (NumType(np.dtype(dtype)) for dtype in (kernel.index_dtype, np.int32, np.int64))
+
+    def typed(node: Expr) -> Expr | None:
+        """Give an integer constant a type that holds it, since a weak one would be truncated to the loops' dtype."""
+        if isinstance(node, int):
+            return TypeCast(int32 if abs(node) < 2**31 else int64, node)
+        if isinstance(node, TypeCast) and node.type.is_index:
+            return typed(node.child) if isinstance(node.child, int) else TypeCast(index, node.child)
+        is_constant = isinstance(node, (p.Sum, p.Product, p.Power, p.LeftShift)) and not mentioned(node)
+        return TypeCast(int64, node) if is_constant and type_of(node, {}) == WEAK_INT else None
+
+    wide = dict(known)
+    _propagate_types(kernel, wide)
+    narrow = {}
+    for name, found in known.items():
+        if found.is_index:
+            # The type of a temporary is inferred anew, and a size has its own.
+            if name not in kernel.temporary_variables:
+                narrow[name] = NumType(found.dtype) if name in kernel.parameters else index
+        else:
+            narrow[name] = int64 if found == WEAK_INT else found
+    instructions = (replace(i, expression=rewrite(expand_rules(i.expression), typed)) for i in kernel.instructions)
+    try:
+        _propagate_types(kernel.with_instructions(instructions), narrow)
+    except KernelgenError:
+        # An operation takes its operands only as they are with 64 bits.
+        return {}
+    outputs = (name for name in kernel.arg_dict if name not in known and wide.get(name) == int64)
+    return {name: narrow[name] for name in outputs if name in narrow and narrow[name].kind == "i"}
+
+
 def _propagate_types(kernel: KernelIR, types: dict[str, NumType]) -> set[str]:
     """Add to `types` all that the assignments imply. Return the variables for want of whose types some are unknown."""
     aliases = defaultdict(list)
@@ -250,12 +322,16 @@ def _propagate_types(kernel: KernelIR, types: dict[str, NumType]) -> set[str]:
         aliases[_type_owner(name, kernel)].append(name)
     assignments = defaultdict(list)
     for instruction in kernel.instructions:
-        if instruction.target and not instruction.fields:
-            owner = _type_owner(instruction.target, kernel)
-            assignments[owner].append((instruction, expand_rules(instruction.expression)))
+        value = instruction.expression
+        if (instruction.target and not instruction.fields) or (
+            isinstance(value, Invocation) and not instruction.target
+        ):
+            for position, assignee in enumerate(instruction.assignees):
+                owner = _type_owner(parts(element_of(assignee))[0], kernel)
+                assignments[owner].append((instruction, position, expand_rules(value)))
 
     def operands_assigned_to(name: str) -> list[str]:
-        read = {_type_owner(operand, kernel) for _, value in assignments[name] for operand in mentioned(value)}
+        read = {_type_owner(operand, kernel) for *_, value in assignments[name] for operand in mentioned(value)}
         return sorted(read & aliases.keys())
 
     # variable -> the variables whose types its own depends on
@@ -270,8 +346,8 @@ def _propagate_types(kernel: KernelIR, types: dict[str, NumType]) -> set[str]:
         while changed:
             changed = False
             for name in unsettled:
-                for instruction, value in assignments[name]:
-                    if assigned := _assigned_type(instruction, value, types):
+                for instruction, position, value in assignments[name]:
+                    if assigned := _assigned_type(instruction, position, value, types):
                         joined = promote(types.get(name, assigned), assigned)
                         # Only a variable on a cycle can change again.
                         changed |= joined != types.get(name) and (len(members) > 1 or name in needs[name])

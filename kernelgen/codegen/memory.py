@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import cast
 
 from kernelgen.analysis.flattened import radices
+from kernelgen.codegen.c_calls import CallLowering
 from kernelgen.codegen.checks import Checking, IndexFault, index_check
 from kernelgen.codegen.nodes import Buffer, Index, Load, Value
 from kernelgen.codegen.placement.storage import Axis, Storage
@@ -15,10 +16,13 @@ from kernelgen.errors import Place
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Temporary, dense_strides, strides_of
 from kernelgen.ir.expr import Anything, Expr, InBounds, access, data_in, is_access, parts, substitute, variables
+from kernelgen.ir.foreign import TypedFunction
+from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, simplify
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.printing import show
+from kernelgen.ir.tags import TagKind
 
 
 def _with_fixed_sizes(expr: Expr, kernel: KernelIR) -> Expr:
@@ -42,7 +46,11 @@ class Memory:
         self.checking = checking
         # Descriptions of the indices that are left to the caller to check, in order.
         self.unchecked: dict[str, None] = {}
-        self.values = ValueLowering(types, kernel.integers, self.location)
+        self.values = ValueLowering(
+            types, kernel.integers, self.location, lambda call: CallLowering(self, call).value()
+        )
+        # The user's functions that the lowered expressions call, one for each combination of types and shapes.
+        self.functions: dict[object, TypedFunction] = {}
         # The source line of the instruction that is being lowered, for its faults. Those who lower one set it.
         self.place: Place | None = None
         self.buffers = {
@@ -58,17 +66,35 @@ class Memory:
             )
             for array in arrays
         }
+        # An atomic update needs an address, so a scalar that threads or vector lanes share is no plain variable.
+        contended = {i.target for i in kernel.instructions if i.update and self.is_shared_on_cpu(i)}
         for name, placed in storage.items():
-            if placed.axes or placed.space is not AddressSpace.PRIVATE or types[name].kind == "V":
+            if placed.axes or placed.space is not AddressSpace.PRIVATE or types[name].kind == "V" or name in contended:
                 strides = dense_strides(placed.shape, tuple(range(len(placed.axes))))
                 is_partial = kernel.temporary_variables[name].is_partial_result
                 self.buffers[name] = Buffer(
-                    name, types[name].dtype, placed.shape, strides, space=placed.space, is_partial_result=is_partial
+                    name,
+                    types[name].dtype,
+                    placed.shape,
+                    strides,
+                    space=placed.space,
+                    is_partial_result=is_partial,
+                    has_equal_stores=placed.has_equal_stores,
                 )
         for name, table in kernel.tables.items():
             shape = cast("tuple[Expr, ...]", table.shape or ())
             strides = dense_strides(shape, tuple(range(len(shape))))
             self.buffers[name] = Buffer(name, types[name].dtype, shape, strides, is_written=False, is_table=True)
+
+    def is_shared_on_cpu(self, instruction: Instruction) -> bool:
+        """Return whether several threads, or several lanes of a vector, use one copy of an instruction's target."""
+        storage = self.storage.get(instruction.target)
+        private_to = {loop.name for loop in storage.home} if storage else set()
+        return any(
+            self.kernel.tag(loop).kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD)
+            for loop in instruction.loops
+            if loop not in private_to
+        )
 
     def location(self, name: str, index: tuple[Expr, ...]) -> Load | None:
         """Lower an access to a variable in memory. Return None for a scalar that is a plain variable."""
@@ -85,6 +111,11 @@ class Memory:
             lowered.append(value if axis is None else self._checked_index(value, extent, name, index, axis))
         affine = all(is_affine(position, self.kernel.integers) for position, _ in positions)
         return Load(buffer, tuple(lowered), buffer.dtype, is_affine=affine)
+
+    def stored_index(self, name: str, index: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """Return the index that an access has in its variable's buffer."""
+        placed = self.storage.get(name)
+        return tuple(self._stored_position(axis, index)[0] for axis in placed.axes) if placed else index
 
     def _stored_position(self, axis: Axis, index: tuple[Expr, ...]) -> tuple[Expr, int | None]:
         """Return the position of an access on one axis of storage, and which of its indices to check there, if any.

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from kernelgen.api.kernel import Kernel
+from kernelgen.api.kernel import Kernel, require_kernel
+from kernelgen.elaboration.objects import CallInstruction, InstructionSpec, Optional
+from kernelgen.errors import KernelgenError
 from kernelgen.ir import kernel as ir
 from kernelgen.ir.data import auto
 from kernelgen.ir.numtype import NumpyType
-from kernelgen.ir.tags import Tag, TagKind
+from kernelgen.ir.tags import Tag, TagKind, parse_tag
 from kernelgen.support.signatures import constructor
 from kernelgen.transform.declare import updated_options
 
@@ -18,14 +19,18 @@ class LoopyWarning(UserWarning):
     """kernelgen never issues this: what loopy warns of is either an error here, or harmless."""
 
 
-@dataclass(frozen=True)
-class TagClass:
-    """Stands for one of loopy's tag classes. Calling it makes a tag, and `untag_inames` reads its `kind`."""
+def tag_class(name: str, *kinds: TagKind) -> type:
+    """Return what stands for a class of `loopy.kernel.data`, whose instances are the loop tags of these kinds."""
 
-    kind: TagKind
+    def make(axis: int | None = None) -> Tag:
+        if len(kinds) > 1:
+            raise KernelgenError(f"{name} is only a base class of tags; use one such as 'g.0' or 'unr'")
+        return parse_tag(kinds[0] if axis is None else f"{kinds[0]}.{axis}")
 
-    def __call__(self, number: int | None = None) -> Tag:
-        return Tag(self.kind, number)
+    # Pickle finds the class by these.
+    make.__name__, make.__module__ = name, "kernelgen.kernel.data"
+    made: type = constructor(lambda tag: isinstance(tag, Tag) and tag.kind in kinds)(make)
+    return made
 
 
 @constructor(lambda value: isinstance(value, ir.Options))
@@ -54,6 +59,41 @@ def for_each_kernel(transform: Callable[..., Kernel]) -> Callable[..., Kernel]:
         return transform(program, *args, **kwargs)
 
     return for_each
+
+
+def check_each_kernel(check: Callable[..., None]) -> Callable[..., None]:
+    """Make a check of one kernel run on each kernel of a program."""
+
+    def check_each(program: Kernel, *args: object, **kwargs: object) -> None:
+        for name in (program.name, *program.ir.subkernels):
+            check(program[name], *args, **kwargs)
+
+    return check_each
+
+
+def make_program(kernel: Kernel) -> Kernel:
+    """Return the kernel, which is a program already."""
+    require_kernel(kernel, "make_program")
+    return kernel
+
+
+def make_assignment(
+    assignees: Sequence[object], expression: object, temp_var_types: Sequence[object] | None = None, **keywords: object
+) -> InstructionSpec:
+    """Return an `Assignment` for one assignee, and a `CallInstruction` for any other number.
+
+    Each entry of `temp_var_types` declares its assignee as a temporary, unless it is `Optional()`. None is a dtype
+    that is to be inferred.
+    """
+    if not isinstance(assignees, (tuple, list)):
+        raise KernelgenError(f"make_assignment takes a tuple of assignees, not {assignees!r:.60}")
+    if temp_var_types is not None and len(temp_var_types) != len(assignees):
+        raise KernelgenError(f"make_assignment has {len(assignees)} assignees, but {len(temp_var_types)} types")
+    if keywords.get("atomicity") and len(assignees) != 1:
+        raise KernelgenError("only an assignment to one variable can be atomic")
+    types = [each if isinstance(each, Optional) else Optional(each) for each in temp_var_types or ()]
+    made: InstructionSpec = CallInstruction(assignees, expression, temp_var_types=types, **keywords)
+    return made
 
 
 def set_caching_enabled(flag: bool = True) -> None:

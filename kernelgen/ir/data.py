@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import multiply
 from kernelgen.ir.numtype import NumpyType, NumType
+from kernelgen.ir.user_tags import Taggable, UserTags
 
 
 class AddressSpace(enum.IntEnum):
@@ -28,11 +30,12 @@ class auto:  # noqa: N801
 
 
 @dataclass(frozen=True)
-class Variable:
+class Variable(Taggable):
     """What all arguments and temporaries have. `type` is None until it is declared or inferred."""
 
     name: str
     type: NumType | None = None
+    tags: UserTags = field(default=frozenset(), kw_only=True)
 
     # Translates the keywords of `copy` to fields. `frontend.dsl.declarations` sets it, since it needs the parser.
     read_attributes: ClassVar[Callable[[Variable, dict[str, Any]], dict[str, Any]]]
@@ -150,6 +153,16 @@ class Temporary(ArrayVariable):
     def initializer(self) -> np.ndarray[Any, Any] | None:
         return self.table.array if self.table else None
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is declared as it is stored: without padding, and in C order if it is a constant table."""
+        shape = self.shape or ()
+        order = self.axis_order(len(shape))
+        extents = tuple(extent for extent in shape if extent is not None)
+        if self.strides and (len(extents) < len(shape) or self.strides != dense_strides(extents, order)):
+            return False
+        return not self.table or order == tuple(sorted(order))
+
 
 def dense_strides(shape: tuple[Expr, ...], axis_order: tuple[int, ...]) -> tuple[Expr, ...]:
     """Return the strides, in elements, of an array without padding. `axis_order` starts at the slowest axis."""
@@ -167,6 +180,16 @@ def strides_of(array: ArrayArgument) -> tuple[Expr, ...]:
     return array.strides or dense_strides(cast("tuple[Expr, ...]", array.shape), array.axis_order(len(array.shape)))
 
 
+def offset_parameter(array: str) -> p.Variable:
+    """Return the parameter that an array argument with `offset=auto` gets."""
+    return p.Variable(f"{array}_offset")
+
+
+def stride_parameter(array: str, axis: int) -> p.Variable:
+    """Return the parameter that an array argument gets for an axis whose stride is `auto`."""
+    return p.Variable(f"{array}_stride{axis}")
+
+
 def to_address_space(spec: object) -> AddressSpace | None:
     """Return the address space that a user names, or None if it is to be inferred."""
     if spec is None or spec is auto:
@@ -177,32 +200,3 @@ def to_address_space(spec: object) -> AddressSpace | None:
     if str(spec).lower() not in names:
         raise KernelgenError(unknown("address space", spec, names))
     return names[str(spec).lower()]
-
-
-def parse_layout(dim_tags: str | Iterable[object], owner: str) -> dict[str, Any]:
-    """Translate axis tags to the fields of an `ArrayVariable`, for `replace`.
-
-    Examples of tags are "c,c", "f,f", "N0,N1" (N0 is the fastest axis) and "sep,c,vec".
-    """
-    tags = [str(tag).strip().lower() for tag in (dim_tags.split(",") if isinstance(dim_tags, str) else dim_tags)]
-    separate = [axis for axis, tag in enumerate(tags) if tag == "sep"]
-    vector = [axis for axis, tag in enumerate(tags) if tag == "vec"]
-    axes = [axis for axis in range(len(tags)) if axis not in separate + vector]
-    kinds = {tags[axis] for axis in axes}
-    if kinds <= {"c", "f"}:
-        # Each "c" axis goes inside those before it, and each "f" axis outside them.
-        axes = [*(axis for axis in reversed(axes) if tags[axis] == "f"), *(axis for axis in axes if tags[axis] == "c")]
-    elif kinds == {f"n{level}" for level in range(len(axes))}:
-        axes.sort(key=lambda axis: -int(tags[axis][1:]))
-    else:
-        raise KernelgenError(
-            f"the axis tags of {owner!r} must be 'c' and 'f', or N0 to N{len(axes) - 1} once each, "
-            f"besides 'sep' and 'vec'; not {dim_tags!r}. Give strides with strides=."
-        )
-    if len(vector) > 1:
-        raise KernelgenError(f"only one axis of {owner!r} can be tagged 'vec'")
-    return {
-        "order": (*separate, *axes, *vector),
-        "separate_axes": tuple(separate),
-        "vector_axis": vector[0] if vector else None,
-    }

@@ -15,6 +15,7 @@ from kernelgen.errors import KernelgenError, Place, unknown
 from kernelgen.ir.expr import (
     Code,
     Expr,
+    Invocation,
     Marker,
     MarkerKind,
     Reduction,
@@ -26,6 +27,7 @@ from kernelgen.ir.expr import (
     walk,
 )
 from kernelgen.ir.printing import show
+from kernelgen.ir.user_tags import Taggable, UserTags, user_tags
 from kernelgen.polyhedra.region import Region
 
 # The entry in `Instruction.pieces` for the loops of reductions.
@@ -40,7 +42,8 @@ _UPDATE_SIGNS = {"sum": "+", "product": "*", "any": "|", "all": "&"}
 _EDITABLE: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("id", "assignee", "expression", "loops"), lambda value: value),
     "priority": operator.index,
-    **dict.fromkeys(("depends_on", "tags"), frozenset),
+    "depends_on": frozenset,
+    "tags": user_tags,
     "predicates": tuple,
 }
 
@@ -89,13 +92,13 @@ class Independence:
 
 
 @dataclass(frozen=True, eq=False)
-class Instruction:
+class Instruction(Taggable):
     """`assignee = expression` at each point of `domain` where all `predicates` hold.
 
     The domain is a set over `loops` and the parameters, and includes the conditions that isl can describe.
     Predicates are the other conditions. The analyses treat a write under a predicate as one that may not happen.
 
-    A marker, a call of a kernel and C code have `Values` on the left, and their `target` is "".
+    A marker, C code, and a call that does not give just one number have `Values` on the left, and their `target` is "".
     """
 
     id: str
@@ -106,7 +109,7 @@ class Instruction:
     domain: Region
     predicates: tuple[Expr, ...] = ()
     depends_on: frozenset[str] = frozenset()
-    tags: frozenset[str] = frozenset()
+    tags: UserTags = frozenset()
     priority: int = 0
     place: Place | None = None
     # Records loop distribution: two instructions share a loop only if they have the same piece for it.
@@ -164,6 +167,28 @@ class Instruction:
         if isinstance(self.expression, Code):
             return self.expression.is_straight
         return not (self.fields or isinstance(self.assignee, Values))
+
+    def overwrites(self, position: int) -> bool:
+        """Return the same for the assignee at one position."""
+        return self.writes_in_full or (
+            isinstance(self.expression, Invocation) and position in self.expression.overwrites
+        )
+
+    @functools.cached_property
+    def passed_to_c(self) -> tuple[SubArray, ...]:
+        """The sub-arrays to which C functions get pointers, as operands or for their results."""
+        nodes = (node for expr in (self.assignee, self.expression, *self.predicates) for node in walk(expr))
+        passed = [part for node in nodes if isinstance(node, Invocation) and node.function for part in node.children]
+        if isinstance(self.expression, Invocation) and self.expression.function:
+            passed += self.assignees
+        return tuple(part for part in passed if isinstance(part, SubArray))
+
+    @property
+    def indexed_by_c(self) -> frozenset[str]:
+        """The names that the user's C sees, so that it depends on the layout of those that are arrays."""
+        if isinstance(self.expression, Code):
+            return self.dependency_names()
+        return frozenset(parts(part.child)[0] for part in self.passed_to_c)
 
     @functools.cached_property
     def update(self) -> tuple[type, tuple[Expr, ...]] | None:

@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between, substitute_region
-from kernelgen.ir.expr import Expr, Reduction, as_index, has_any, map_children, rewrite, substitute, variables
+from kernelgen.ir.expr import Expr, Reduction, as_index, has_any, map_children, rewrite, substitute, variables, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
@@ -132,6 +132,20 @@ def _reindex_reductions(
     return replace(instruction, expression=expression) if changed else instruction
 
 
+def _nested_with(instruction: Instruction, loops: set[str]) -> set[str]:
+    """Return an instruction's loops that are around or inside any of `loops`. Other reductions' loops are not."""
+    if not loops.isdisjoint(instruction.loops):
+        return set(instruction.all_loops)
+    nested = set(instruction.loops)
+    for reduction in (node for node in walk(instruction.expression) if isinstance(node, Reduction)):
+        inside = {loop for node in walk(reduction) if isinstance(node, Reduction) for loop in node.loops}
+        if not loops.isdisjoint(reduction.loops):
+            nested |= inside
+        elif not loops.isdisjoint(inside):
+            nested.update(reduction.loops)
+    return nested
+
+
 def reindex_instruction(instruction: Instruction, change: Reindexing, all_loops: Container[str]) -> Instruction:
     """Return the instruction over the new loops, or the same object if it lacks a loop that `change` needs."""
     old = set(change.old)
@@ -139,7 +153,7 @@ def reindex_instruction(instruction: Instruction, change: Reindexing, all_loops:
     needed = {name for name in variables(*change.old.values()) - set(change.new) if name in all_loops}
     if old.isdisjoint(instruction.all_loops):
         return instruction
-    if clash := (set(change.new) - old).intersection(instruction.all_loops):
+    if clash := (set(change.new) - old) & _nested_with(instruction, old):
         raise KernelgenError(f"instruction {instruction.id!r} is already inside loop {min(clash)!r}")
     if len(instruction.all_loops) + len(change.new) - len(old) > MAX_LOOP_DEPTH:
         raise KernelgenError(f"instruction {instruction.id!r} would pass the limit of {MAX_LOOP_DEPTH} loops")
@@ -179,6 +193,7 @@ def reindex(kernel: KernelIR, change: Reindexing, ids: Container[str] | None = N
         priorities=tuple(order for priority in kernel.priorities for order in orders(priority)),
         splits=tuple(splits),
         iname_tags={loop: tag for loop, tag in kernel.iname_tags.items() if loop in moved.all_inames()},
+        loop_user_tags={loop: tags for loop, tags in kernel.loop_user_tags.items() if loop in moved.all_inames()},
     )
 
 

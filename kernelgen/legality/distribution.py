@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.conflicts import Uses, crosses, distinct
+from kernelgen.analysis.equal_stores import without_equal_stores
 from kernelgen.analysis.tree import LoopNode, Node, instructions_in
 from kernelgen.ir.expr import data_in, variables
 from kernelgen.ir.kernel import KernelIR, remembered
@@ -48,8 +49,8 @@ def _has_data_bound_on(loop: LoopNode, outer: Sequence[str]) -> bool:
 
 
 def distribute_loops(
+    kernel: KernelIR,
     tree: Sequence[Node],
-    refs: RefIndex,
     is_cut: Callable[[str], bool],
     exchanges: Exchanges,
     outer: tuple[str, ...] = (),
@@ -59,6 +60,7 @@ def distribute_loops(
     Where the conflict is inside an inner loop, the cut loops are interchanged with that loop. An instruction that
     conflicts with itself is left as it is, for the check to refuse.
     """
+    refs = RefIndex.of(kernel)
 
     def visit(nodes: Iterable[Node], outer: tuple[str, ...]) -> Iterator[Node]:
         for node in nodes:
@@ -72,15 +74,17 @@ def distribute_loops(
     def distribute(cut_loops: tuple[str, ...], body: Sequence[Node], outer: tuple[str, ...]) -> Iterator[Node]:
         """Yield one nest of `cut_loops` for each longest run of `body` in which they carry no conflict."""
 
-        def conflict(uses: Uses, child_refs: list[Ref]) -> bool:
-            return any(exchanges(a, b, outer, cut_loops) for a, b in uses.conflicts(child_refs))
+        def conflicting(uses: Uses, child_refs: list[Ref]) -> Iterator[tuple[Ref, Ref]]:
+            return (pair for pair in uses.conflicts(child_refs) if exchanges(*pair, outer, cut_loops))
 
         group: list[Node] = []
         uses = Uses()
         for child in body:
             child_refs = distinct(refs.under(child))
-            conflicts_with_itself = isinstance(child, LoopNode) and conflict(Uses(child_refs), child_refs)
-            if group and (conflicts_with_itself or conflict(uses, child_refs)):
+            conflicts_with_itself = isinstance(child, LoopNode) and any(
+                without_equal_stores(kernel, conflicting(Uses(child_refs), child_refs), refs.under(*body), outer)
+            )
+            if group and (conflicts_with_itself or any(conflicting(uses, child_refs))):
                 yield wrap(cut_loops, list(visit(group, outer + cut_loops)))
                 group, uses = [], Uses()
             if not conflicts_with_itself:
@@ -112,4 +116,4 @@ def distribute_parallel_loops(kernel: KernelIR, tree: Sequence[Node], may_inspec
 
     if not any(map(is_parallel, kernel.iname_tags)):
         return tuple(tree)
-    return distribute_loops(tree, RefIndex.of(kernel), is_parallel, exchanges)
+    return distribute_loops(kernel, tree, is_parallel, exchanges)

@@ -16,6 +16,7 @@ from kernelgen.ir.kernel import KernelIR, remembered
 from kernelgen.ir.tags import TagKind
 from kernelgen.ir.verifier import verified
 from kernelgen.legality.aliases import alias_edges
+from kernelgen.legality.c_functions import check_passed_strides
 from kernelgen.legality.calls import inline_calls
 from kernelgen.legality.check import check_tree
 from kernelgen.legality.distribution import distribute_parallel_loops
@@ -36,6 +37,7 @@ from kernelgen.legality.tagged import (
     shorten_reduction_loops,
     shorten_vector_loops,
 )
+from kernelgen.legality.unwritten_sizes import with_unwritten_sizes_excluded
 from kernelgen.legality.violations import Violation
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.config import timed
@@ -87,13 +89,13 @@ def _expand_folds(kernel: KernelIR) -> KernelIR:
 
 @remembered(8)
 def completed(kernel: KernelIR) -> KernelIR:
-    """Complete a kernel's written form: inline the kernels that it calls, and distribute its loops at barriers."""
+    """Complete a kernel's written form: inline its calls, distribute its loops at barriers, and limit its sizes."""
     with budget("inlining"):
         inlined = inline_calls(kernel)
         phased = with_phases(inlined)
         if phased is not inlined:
             _validate_phases(inlined.written, phased.written)
-        return phased
+        return with_unwritten_sizes_excluded(phased)
 
 
 def _run(step: Callable[[KernelIR], KernelIR], kernel: KernelIR) -> KernelIR:
@@ -131,6 +133,7 @@ def unchecked_plan(kernel: KernelIR, may_inspect: bool = False) -> Plan:
     """
     kernel = verified(completed(kernel), "completed").with_meaning()
     kernel = _run(expand_all_rules, kernel)
+    check_passed_strides(kernel)
     # Before folds, since a fold that can be a scan would else be expanded as a plain loop.
     kernel = _run(expand_scans, kernel)
     kernel = _run(_expand_folds, kernel)

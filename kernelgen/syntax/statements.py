@@ -14,6 +14,7 @@ from kernelgen.errors import KernelgenError, Place, unknown
 from kernelgen.ir.expr import Expr, Marker, MarkerKind, SubArray, Values, is_access, parts
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import DTYPE_NAMES, VECTOR_DTYPES, NumType, to_dtype
+from kernelgen.ir.user_tags import UserTags
 from kernelgen.support.config import MAX_NESTING
 from kernelgen.syntax.expressions import INFIX, LINEAR, SWEEP, ExpressionParser, combine, list_node
 from kernelgen.syntax.tokens import Token, TokenKind, TokenStream, logical_lines
@@ -44,6 +45,8 @@ class StatementContext:
 
     # The loops of the enclosing `for` blocks, outermost first.
     blocks: tuple[str, ...] = ()
+    # Those of them that an `inames` option has replaced. The statement is in these only if it names or uses them.
+    replaced_blocks: tuple[str, ...] = ()
     guards: tuple[Guard, ...] = ()
     id: str | None = None
     id_prefix: str = "insn"
@@ -54,13 +57,18 @@ class StatementContext:
     # Whether `inames` was given without `+`, so that no loop is inferred from temporaries.
     has_all_loops: bool = False
     priority: int = 0
-    tags: frozenset[str] = frozenset()
+    tags: UserTags = frozenset()
     dep_queries: tuple[str, ...] = ()
     # (loop, the name of its copy or "")
     duplicates: tuple[tuple[str, str], ...] = ()
     groups: frozenset[str] = frozenset()
     conflicts: frozenset[str] = frozenset()
     is_atomic: bool = False
+
+    @property
+    def given_loops(self) -> set[str]:
+        """The loops that its blocks and its `inames` option put the statement in."""
+        return {*self.blocks[len(self.replaced_blocks) :], *self.inames}
 
 
 @dataclass(frozen=True)
@@ -333,8 +341,9 @@ def _with_option(context: StatementContext, key: str, text: str, place: Place) -
         case "dep_query" if text:
             return replace(context, dep_queries=(*context.dep_queries, text))
         case "inames":
-            inames = context.inames + words(value.removeprefix("+"))
-            return replace(context, inames=inames, has_all_loops=not value.startswith("+"))
+            if value.startswith("+"):
+                return replace(context, inames=context.inames + words(value[1:]), has_all_loops=False)
+            return replace(context, inames=words(value), replaced_blocks=context.blocks, has_all_loops=True)
         case "dup" if all(re.fullmatch(r"\w+(->[^\W\d]\w*)?", word) for word in words(value)):
             pairs = (word.partition("->") for word in words(value))
             return replace(context, duplicates=context.duplicates + tuple((loop, copy) for loop, _, copy in pairs))

@@ -11,11 +11,13 @@ from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
 from kernelgen.ir.reindex import Reindexing, reindex
+from kernelgen.ir.user_tags import merged_tags
 from kernelgen.legality.folds import has_folds
 from kernelgen.polyhedra.region import Region
 from kernelgen.syntax.domains import parse_assumption
 from kernelgen.transform.common import declaration, new_name, transform
 from kernelgen.transform.rebasing import rebased
+from kernelgen.transform.tagging import tags_of_loop, with_tags
 
 
 def _require_cuttable(kernel: KernelIR, instruction: Instruction, loop: str, first: Region) -> None:
@@ -61,10 +63,9 @@ def _cut_loop(kernel: KernelIR, loop: str, first: Region, name: str | None) -> K
     copied_loops = (inner for part in late_parts for inner in part.all_loops[part.all_loops.index(loop) :])
     for old in dict.fromkeys(copied_loops):
         new = name if old == loop else fresh(old)
-        tag = kernel.iname_tags.get(old)
+        tags = tags_of_loop(kernel, old)
         kernel = reindex(kernel, Reindexing({old: p.Variable(new)}, (new,)), {part.id for part in late_parts})
-        if tag:
-            kernel = replace(kernel, iname_tags={**kernel.iname_tags, new: tag})
+        kernel = with_tags(kernel, {new: tags}, force=True, ignore_nonexistent=True)
     return kernel
 
 
@@ -122,7 +123,7 @@ def merge_instructions(kernel: KernelIR, within: str) -> KernelIR:
         if not (first.domain & other.domain & kernel.assumed).is_empty:
             raise IllegalTransformError(f"merge_instructions: {first.id!r} and {other.id!r} share some iterations")
         depends_on, domain = (first.depends_on | other.depends_on) - ids, (first.domain | other.domain).simplified()
-        first = replace(first, domain=domain, depends_on=depends_on, tags=first.tags | other.tags)
+        first = replace(first, domain=domain, depends_on=depends_on, tags=merged_tags(first.tags, other.tags))
     later = (
         replace(each, depends_on=each.depends_on - ids | {first.id}) if each.depends_on & ids else each
         for each in kernel.instructions[places[-1] + 1 :]

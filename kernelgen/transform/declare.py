@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from kernelgen.ir.instruction import Independence, Instruction, Role
 from kernelgen.ir.kernel import Assumption, KernelIR, Options
 from kernelgen.ir.linear import simplify
 from kernelgen.ir.match import select
-from kernelgen.ir.numtype import NumType, to_dtype
+from kernelgen.ir.numtype import INDEX, NumType, to_dtype
 from kernelgen.ir.reindex import substitute_in
 from kernelgen.legality.calls import inline_calls
 from kernelgen.legality.plan import unchecked_plan
@@ -35,7 +35,7 @@ V = TypeVar("V", bound=Variable)
 
 # loopy's options. Those without effect switch its own checks, wrappers and comments.
 _OLD_SPELLINGS = {"write_cl": "write_code", "cl_build_options": "build_options"}
-_UNSUPPORTED = ("trace_assignments", "trace_assignment_values", "edit_code")
+_UNSUPPORTED = ("edit_code",)
 _WITHOUT_EFFECT = (
     "allow_fp_reordering", "allow_terminal_colors", "annotate_inames", "check_dep_resolution",
     "cl_exec_manage_array_events", "disable_global_barriers", "enforce_array_accesses_within_bounds",
@@ -132,6 +132,14 @@ def _add_dtypes(kernel: KernelIR, dtype_dict: Mapping[str, DTypeLike]) -> Kernel
     return kernel.with_types(types)
 
 
+def with_index_dtype(kernel: KernelIR, index_dtype: DTypeLike, sizes: Iterable[str]) -> KernelIR:
+    """Set the kernel's `index_dtype`, and give that dtype to the parameters `sizes`."""
+    dtype = to_dtype(index_dtype, "index_dtype")
+    if dtype.kind != "i":
+        raise KernelgenError(f"index_dtype must be a signed integer dtype, not {dtype}")
+    return _add_dtypes(kernel, dict.fromkeys(sizes, dtype)).edited(lambda form: replace(form, index_dtype=dtype))
+
+
 def _infer(kernel: KernelIR, expect_completion: bool) -> KernelIR:
     whole = inline_calls(kernel) if kernel.callables_table else kernel
     return kernel.with_types(infer_types(whole.written, {}, partial=not expect_completion))
@@ -197,6 +205,8 @@ def set_options(kernel: KernelIR, /, *switches: Names | Options | Mapping[str, o
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
     build_options   more flags for the target's compiler
     write_code      print the generated code (False)
+    trace_assignments  print a line for each assignment as it runs (False)
+    trace_assignment_values  the same, with the value (False)
     return_dict     `knl(queue, ...)` returns its outputs by name (False)
     """
     changes: dict[str, object] = {}
@@ -253,12 +263,32 @@ def redefine(kernel: KernelIR) -> KernelIR:
     )
 
 
+def assumption_of(given: object, domains: Iterable[Domain], written: Set[str]) -> Assumption:
+    """Parse an assumption, less what it says of the `written` variables that bound loops of `domains`."""
+    data = {name for domain in domains for name in domain.parameters if name in written}
+    return Assumption(" ".join(str(given).split()), parse_assumption(given, data=data))
+
+
+def _with_parameters(kernel: KernelIR, names: Sequence[str], text: str) -> KernelIR:
+    """Make parameters of the scalar arguments that the assumption `text` names."""
+    scalars = {arg.name: arg.type or INDEX for arg in kernel.args if isinstance(arg, Scalar)}
+    for name in names:
+        if name not in scalars:
+            raise KernelgenError(f"in '{text}': {unknown('parameter', name, scalars)}")
+        if scalars[name].kind not in "iu":
+            raise KernelgenError(f"in '{text}': {name!r} must be an integer, not {scalars[name]}")
+    return kernel.with_types({name: replace(INDEX, dtype=scalars[name].dtype) for name in names})
+
+
 @declaration
 def assume(kernel: KernelIR, assumptions: str | isl.Set | isl.BasicSet) -> KernelIR:
-    """Declare a condition on the parameters, such as "n mod 16 = 0". Each call checks it."""
-    assumption = Assumption(" ".join(str(assumptions).split()), parse_assumption(assumptions))
-    if strays := assumption.region.names - kernel.parameters:
-        raise KernelgenError(f"in '{assumption.text}': {unknown('parameter', min(strays), kernel.parameters)}")
+    """Declare a condition on integer arguments, such as "n mod 16 = 0". Each call checks it.
+
+    What it says of a temporary that bounds a loop is neither checked nor relied on.
+    """
+    assumption = assumption_of(assumptions, kernel.domains, kernel.written_variables)
+    if others := sorted(assumption.region.names - kernel.parameters):
+        kernel = _with_parameters(kernel, others, assumption.text)
     if (assumption.region & kernel.assumed).is_empty:
         raise KernelgenError(f"with '{assumption.text}', the assumptions hold for no value of the parameters")
     return kernel.edited(lambda kernel: replace(kernel, assumptions=(*kernel.assumptions, assumption)))

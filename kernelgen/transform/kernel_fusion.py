@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -15,13 +16,14 @@ from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.embedding import renamed
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.user_tags import merged_tags
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.signatures import tuples
 from kernelgen.transform.declare import set_options
-from kernelgen.transform.tagging import with_tags
+from kernelgen.transform.tagging import with_inherited_tags
 
 T = TypeVar("T")
-# (array, the number of the kernel that writes it, the number of one that reads it)
+# (array, the number of the kernel that writes it, the number of one that then reads or writes it)
 DataFlow = Iterable[tuple[str, int, int]]
 
 
@@ -71,7 +73,7 @@ def _merged_argument(one: ArrayArgument | Scalar, other: ArrayArgument | Scalar)
         merged = replace(merged, declared_output=merged.declared_output or other.declared_output or None)
     if not is_alike:
         raise KernelgenError(f"the kernels disagree on the kind, dtype or shape of the argument {one.name!r}")
-    return merged
+    return replace(merged, tags=merged_tags(one.tags, other.tags))
 
 
 def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scalar], are_fused: bool) -> KernelIR:
@@ -102,6 +104,8 @@ def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scal
         preamble_generators=gathered(lambda form: form.preamble_generators),
         slabbed=frozenset(gathered(lambda form: form.slabbed)),
         domains=tuple(domains),
+        index_dtype=max(form.index_dtype for form in forms),
+        tags=functools.reduce(merged_tags, (form.tags for form in forms)),
         meaning=None,
     )
 
@@ -109,14 +113,14 @@ def _concatenated(forms: Sequence[KernelIR], args: Sequence[ArrayArgument | Scal
 def _kernel_order(kernels: Sequence[KernelIR], data_flow: DataFlow | None) -> list[int]:
     """Return the kernels' numbers in an order that honours `data_flow`, and is otherwise as listed."""
     numbers, edges = range(len(kernels)), []
-    for name, source, sink in tuples(data_flow or (), [3], "data_flow", "(array, writing kernel, reading kernel)"):
+    for name, source, sink in tuples(data_flow or (), [3], "data_flow", "(array, writing kernel, later kernel)"):
         if not (
             source in numbers
             and sink in numbers
             and name in kernels[source].written_variables
-            and name in kernels[sink].read_variables
+            and name in kernels[sink].read_variables | kernels[sink].written_variables
         ):
-            raise KernelgenError(f"data_flow: {name!r} is not written by kernel {source!r} and read by kernel {sink!r}")
+            raise KernelgenError(f"data_flow: {name!r} is not written by kernel {source!r} and used by kernel {sink!r}")
         edges.append((source, sink))
     if len(set(components(graph_of(numbers, edges)).values())) < len(kernels):
         raise KernelgenError("data_flow has a cycle")
@@ -132,7 +136,7 @@ def fuse_kernels(
                               ->       b[i] = a[i]
     for i: c[i] = b[i]                 c[i] = b[i]
 
-    They run as listed, unless `data_flow`, a list of (array, writing kernel, reading kernel), says
+    They run as listed, unless `data_flow`, a list of (array, writing kernel, later kernel), says
     otherwise. Arguments of one name are merged. Temporaries stay separate, with `suffixes` if given.
     """
     if not kernels or len(suffixes or kernels) != len(kernels):
@@ -156,5 +160,7 @@ def fuse_kernels(
         meaning = infer_shapes(_concatenated([kernels[k].written for k in order], list(args.values()), are_fused=False))
         fused = _concatenated([kernels[k] for k in order], meaning.args, are_fused=True)
     for kernel in kernels:
-        fused = with_tags(fused, {n: tag for n, tag in kernel.iname_tags.items() if n in kernel.all_inames()})
+        for loop in (*kernel.iname_tags, *kernel.loop_user_tags):
+            if loop in kernel.all_inames():
+                fused = with_inherited_tags(fused, loop, kernel, loop)
     return replace(fused, name=name, meaning=replace(meaning, name=name)).with_roles()
