@@ -23,6 +23,8 @@ from kernelgen.ir.kernel import KernelIR
 from kernelgen.polyhedra.region import Region, parse_region
 
 _CONNECTIVES = (p.LogicalAnd, p.LogicalOr, p.LogicalNot)
+# An array with more references stays one web, since each possible cut takes a pass over them.
+_MOST_REFS_SPLIT = 64
 
 
 @dataclass(frozen=True)
@@ -332,6 +334,7 @@ class Liveness:
         """Find the loops that `refs` are private to, and cut the body of those wherever no value is live."""
         shared = self.order.shared(*(ref.instruction.id for ref in refs))
         depth = next((d for d in range(len(shared), 0, -1) if self._is_self_contained(refs, d)), 0)
+        may_split &= not refs[0].index or len(refs) <= _MOST_REFS_SPLIT
         if may_split and depth == len(shared) and (depth or self._is_self_contained(refs, 0)):
 
             def child(ref: Ref) -> LoopNode | Instruction:

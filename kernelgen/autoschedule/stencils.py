@@ -140,7 +140,7 @@ def tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_thread
     Return the loops that are then around the sweeps' innermost ones, or None if the nest is no stencil worth tiling.
     """
     survey = bench.survey
-    if survey.max_trips(ids[0], time) is None:
+    if survey.max_trips(ids[0], time) is None or not all(loop for loop, _ in survey.nests(ids, (*fixed, time))):
         return None
     refs = (ref for key in ids for ref in survey.refs(key) if ref.is_write and survey.memory_index(ref))
     temporaries = (survey.kernel.temporary_variables.get(ref.name) for ref in refs if time in variables(*ref.index))

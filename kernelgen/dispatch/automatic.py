@@ -106,18 +106,23 @@ def keeps_bits_when_scheduled(kernel: KernelIR, options: Options) -> bool:
     return options.fastmath or not any(map(depends_on_schedule, kernel.instructions))
 
 
+def inner_bounds(kernel: KernelIR) -> set[str]:
+    """Return the names that bound a loop inside another."""
+    inner = {loop for i in kernel.instructions for loop in i.all_loops[1:]}
+    reductions = (node for i in kernel.instructions for node in walk(i.expression) if isinstance(node, Reduction))
+    domains = (each.domain for each in (*kernel.instructions, *reductions))
+    related = (constraint.coefficients.keys() for domain in domains for constraint in domain.constraints)
+    return set[str]().union(*(names for names in related if names & inner))
+
+
 def short_sizes(lowered: Lowered, sizes: Mapping[str, int]) -> frozenset[str]:
     """Return the sizes that are worth a version of their own for a large call, such as the 3 of an (n, 3) array.
 
     They are extents, and the integers that bound inner loops. As constants, they let loops unroll and make the
     distance between rows known.
     """
-    instructions = lowered.kernel.instructions
-    inner = {loop for i in instructions for loop in i.all_loops[1:]}
-    related = (constraint.coefficients.keys() for i in instructions for constraint in i.domain.constraints)
-    bounds = set[str]().union(*(names for names in related if names & inner))
     extents = {name for name, (_, axis) in lowered.measured.items() if axis is not None and axis >= 0}
-    names = extents | bounds.intersection(lowered.measured, lowered.passed)
+    names = extents | inner_bounds(lowered.kernel).intersection(lowered.measured, lowered.passed)
     return frozenset(name for name in names if 2 <= sizes[name] <= _LONGEST_PINNED)
 
 

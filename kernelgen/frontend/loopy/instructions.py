@@ -101,7 +101,9 @@ class Instructions:
             scope.domain,
             () if isinstance(expression, Marker) else scope.conditions,
             depends_on=frozenset(instruction.depends_on).union(writers) - {instruction.id},
-            tags=frozenset(str(getattr(tag, "value", tag)) for tag in instruction.tags),
+            tags=frozenset(
+                tag.value if isinstance(tag, lp.LegacyStringInstructionTag) else tag for tag in instruction.tags
+            ),
             priority=instruction.priority,
             place=place,
             written_id=instruction.id,

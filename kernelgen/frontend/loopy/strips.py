@@ -15,7 +15,7 @@ from kernelgen.ir.expr import Expr, Reduction, access, rewrite, rewrite_accesses
 from kernelgen.ir.instruction import Independence, Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
-from kernelgen.ir.reindex import as_own_origin, substitute_in
+from kernelgen.ir.reindex import as_own_origin, detached, substitute_in
 from kernelgen.polyhedra.region import Region
 
 
@@ -57,10 +57,10 @@ def _candidates(kernel: KernelIR, parallel: Collection[str]) -> Iterator[_Strips
                 yield _Strips(outer, inner, high + 1, users[inner])
 
 
-def _crosses_strips(kernel: KernelIR, name: str, outer: str) -> bool:
-    """Return whether a temporary may carry a value from one iteration of `outer` to another."""
+def _is_carried(kernel: KernelIR, name: str, loop: str) -> bool:
+    """Return whether a temporary may carry a value from one iteration of a loop to another."""
     liveness = Liveness(kernel, Order(tree_as_listed(kernel.instructions)), refs_by_variable(kernel)[name])
-    return bool(liveness.open_reads) or outer not in liveness.webs(may_split=False)[0].private
+    return bool(liveness.open_reads) or loop not in liveness.webs(may_split=False)[0].private
 
 
 def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
@@ -68,18 +68,17 @@ def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
     outer, inner = p.Variable(strips.outer), p.Variable(strips.inner)
     name = kernel.name_generator()(strips.inner.removesuffix("_inner"))
     whole = add(multiply(strips.length, outer), inner)
-    # The temporaries that have an instance for each lane, but none for each strip.
-    by_lane = set[str]()
+    # For each temporary with instances along only one of the two loops, the other.
+    shared_across: dict[str, str] = {}
 
     def with_whole_instance(array: str, index: tuple[Expr, ...]) -> Expr:
         temporary = kernel.temporary_variables.get(array)
         instance = index[: temporary.instance_axes if temporary else 0]
-        if inner not in instance:
-            return access(array, index)
-        by_lane.update([array] * (outer not in instance))
-        return access(
-            array, (*({inner: whole, outer: 0}.get(each, each) for each in instance), *index[len(instance) :])
-        )
+        axes = [each for each in (inner, outer) if each in instance]
+        if len(axes) == 1:
+            shared_across[array] = strips.outer if axes == [inner] else strips.inner
+        values = dict(zip(axes, (whole, 0), strict=False))
+        return access(array, (*(values.get(each, each) for each in instance), *index[len(instance) :]))
 
     def simplified(node: Expr) -> Expr | None:
         is_sum = isinstance(node, p.Sum) and strips.outer in variables(node)
@@ -94,7 +93,7 @@ def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
 
     replaced = {}
     for user in strips.users:
-        each = user.map_expressions(lambda expr: rewrite_accesses(expr, with_whole_instance))
+        each = user.map_expressions(lambda expr: rewrite_accesses(detached(expr, user.domain), with_whole_instance))
         each = substitute_in(each, {strips.inner: add(p.Variable(name), multiply(-strips.length, outer))})
         each = each.map_expressions(lambda expr: rewrite(expr, simplified))
         exprs = (each.assignee, each.expression, *each.predicates)
@@ -109,7 +108,7 @@ def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
                 domain=each.domain.without([strips.outer]).simplified(),
             )
         )
-    if any(_crosses_strips(kernel, array, strips.outer) for array in by_lane):
+    if any(_is_carried(kernel, array, loop) for array, loop in shared_across.items()):
         return None
     return kernel.with_instructions(replaced.get(each.id, each) for each in kernel.instructions)
 
