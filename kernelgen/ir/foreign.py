@@ -108,6 +108,9 @@ class ScalarCallable:
     def copy(self, **changes: object) -> Self:
         return _changed(self, changes)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
     def is_ready_for_codegen(self) -> bool:
         return self.arg_id_to_dtype is not None and self.arg_id_to_descr is not None
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
+from kernelgen.errors import Limit
 from kernelgen.analysis.accesses import element, refs_by_variable, refs_of
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import region_of
@@ -80,10 +81,9 @@ def _check_operands(written: KernelIR, call: Instruction) -> None:
             reason = "that temporary has padding or negative indices, or is a table in another order than C's"
         else:
             continue
-        raise KernelgenError(
-            f"a C function cannot get a pointer to these elements of {name!r}, since {reason}. "
-            "Copy them to a plain temporary, and pass that.",
-            call.place and call.place.at(name),
+        raise Limit(
+            f"{written.quoted(call)}A C function cannot get a pointer to these elements of {name!r}, since {reason}. "
+            "Copy them to a plain temporary, and pass that."
         )
     if isinstance(call.assignee, Values):
         for result in call.assignees:

@@ -19,7 +19,7 @@ class Doubt(NamedTuple):
     remedy: str
 
     def __str__(self) -> str:
-        return f"This is a limit of the check: {self.cause}. {self.remedy}"
+        return f"This is a limit of the check: {self.cause}.\n{self.remedy}"
 
 
 _KEEP_ORDER = "leave these accesses in their written order"

@@ -67,8 +67,8 @@ def test_nested_reductions(compiled_target, split):
         ("<>t[i] = a[i]; a[k] = 0; out[j] = t[j]", "has overwritten"),
         ("for i\n <>t = a[i]\nend\nout[0] = t", "only the last iteration"),
         ("for i\n <>t = a[i]\n t = t + 1\n out[i] = t\nend", "has overwritten"),
-        ("for i\n <>t = 0\n t = a[i] {if=a[i] > 0}\n out[i] = t\nend", "has not always run"),
-        ("t[i] = a[i]; out[j] = t[j+1]", "has not always run"),
+        ("for i\n <>t = 0\n t = a[i] {if=a[i] > 0}\n out[i] = t\nend", "may not have run"),
+        ("t[i] = a[i]; out[j] = t[j+1]", "may not have run"),
     ],
 )
 def test_an_assignment_that_cannot_become_a_rule(text, phrase):
@@ -215,7 +215,7 @@ def test_an_index_from_data_takes_the_type_of_the_loop_in_a_rule():
 def test_an_index_from_data_may_ask_for_what_another_assignment_or_the_caller_left(text):
     args = [kg.GlobalArg("a" if "<" in text else "a,t", float, shape=8), ...]
     knl = kg.make_kernel("{[i,j,k]: 0<=i,k<4 and 4<=j<8}", f"{text}; y[k] = t[at[k]]", args)
-    assert "has not always run" in refusal(kg.assignment_to_subst, knl, "t")
+    assert "may not have run" in refusal(kg.assignment_to_subst, knl, "t")
 
 
 def test_a_new_rule_takes_in_the_rules_that_name_its_loops():
