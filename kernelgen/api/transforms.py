@@ -16,19 +16,20 @@ from kernelgen.support.signatures import checked
 from kernelgen.transform import (
     arguments,
     assignments,
-    buffer,
+    batched_fusion,
+    buffering,
     cutting,
     declare,
     double_buffering,
     editing,
-    fusion,
     in_place,
     instructions,
+    kernel_fusion,
     layout,
-    loop_fusion,
     loops,
     maps,
     overlap,
+    precomputation,
     prefetch,
     programs,
     reductions,
@@ -39,7 +40,6 @@ from kernelgen.transform import (
     tagging,
     temporaries,
 )
-from kernelgen.transform import precompute as precomputation
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -85,11 +85,11 @@ _fuse_again.__name__ = "fuse_kernels"
 
 
 @checked
-@functools.wraps(fusion.fuse_kernels)
+@functools.wraps(kernel_fusion.fuse_kernels)
 def fuse_kernels(
-    kernels: Sequence[Kernel], suffixes: Sequence[str] | None = None, data_flow: fusion.DataFlow | None = None
+    kernels: Sequence[Kernel], suffixes: Sequence[str] | None = None, data_flow: kernel_fusion.DataFlow | None = None
 ) -> Kernel:
-    ir = fusion.fuse_kernels(_irs(kernels, "fuse_kernels"), suffixes, data_flow)
+    ir = kernel_fusion.fuse_kernels(_irs(kernels, "fuse_kernels"), suffixes, data_flow)
     return Kernel(ir, history=(Step(_fuse_again, (), {}),), decisions=kernels[0].decisions)
 
 
@@ -98,7 +98,7 @@ rename_argument = recorded(arguments.rename_argument)
 set_argument_order = recorded(arguments.set_argument_order)
 to_batched = recorded(arguments.to_batched)
 assignment_to_subst = recorded(assignments.assignment_to_subst)
-buffer_array = recorded(buffer.buffer_array)
+buffer_array = recorded(buffering.buffer_array)
 double_buffer = recorded(double_buffering.double_buffer)
 cut_iname = recorded(cutting.cut_iname)
 accumulate_in_place = recorded(in_place.accumulate_in_place)
@@ -152,11 +152,11 @@ make_atomic = recorded(regrouping.make_atomic)
 make_reduction = recorded(regrouping.make_reduction)
 duplicate_inames = recorded(renaming.duplicate_inames)
 get_iname_duplication_options = _query(renaming.get_iname_duplication_options)
-get_kennedy_unweighted_fusion_candidates = _query(loop_fusion.get_kennedy_unweighted_fusion_candidates)
+get_kennedy_unweighted_fusion_candidates = _query(batched_fusion.get_kennedy_unweighted_fusion_candidates)
 has_schedulable_iname_nesting = _query(renaming.has_schedulable_iname_nesting)
 rename_iname = recorded(renaming.rename_iname)
 rename_inames = recorded(renaming.rename_inames)
-rename_inames_in_batch = recorded(loop_fusion.rename_inames_in_batch)
+rename_inames_in_batch = recorded(batched_fusion.rename_inames_in_batch)
 expand_subst = recorded(rules.expand_subst)
 extract_subst = recorded(rules.extract_subst)
 collect_common_factors_on_increment = recorded(simplification.collect_common_factors_on_increment)

@@ -132,6 +132,14 @@ def _add_dtypes(kernel: KernelIR, dtype_dict: Mapping[str, DTypeLike]) -> Kernel
     return kernel.with_types(types)
 
 
+def with_index_dtype(kernel: KernelIR, index_dtype: DTypeLike, sizes: Iterable[str]) -> KernelIR:
+    """Set the kernel's `index_dtype`, and give that dtype to the parameters `sizes`."""
+    dtype = to_dtype(index_dtype, "index_dtype")
+    if dtype.kind != "i":
+        raise KernelgenError(f"index_dtype must be a signed integer dtype, not {dtype}")
+    return _add_dtypes(kernel, dict.fromkeys(sizes, dtype)).edited(lambda form: replace(form, index_dtype=dtype))
+
+
 def _infer(kernel: KernelIR, expect_completion: bool) -> KernelIR:
     whole = inline_calls(kernel) if kernel.callables_table else kernel
     return kernel.with_types(infer_types(whole.written, {}, partial=not expect_completion))
