@@ -85,7 +85,8 @@ def tile_name(kernel: KernelIR, wanted: str | None, stem: str) -> str:
     If `wanted` is an earlier tile's, or a temporary that nothing uses, it is only the stem. Storage is shared
     whatever the names, where lifetimes allow it.
     """
-    if wanted in kernel.temporary_variables and wanted not in kernel.written.written_variables | kernel.tables.keys():
+    reusable = kernel.temporary_variables.keys() - kernel.written.written_variables - kernel.tables.keys()
+    if wanted and wanted in reusable:
         return new_name(kernel, None, wanted)
     return new_name(kernel, wanted, stem)
 

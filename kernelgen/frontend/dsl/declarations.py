@@ -55,7 +55,7 @@ def _fields_for(name: str, rank: int | None, key: str, value: Any) -> dict[str, 
                 raise KernelgenError(f"the order of {name!r} must be 'C' or 'F', not {value!r}")
             return {key: value} if value in ("C", "F") else {}
         case "dim_tags":
-            layout = parse_layout(value, name, rank) if value else {}
+            layout = dict(parse_layout(value, name, rank)) if value else {}
             # Other tags leave the strides that were given with `strides=`.
             return {field: given for field, given in layout.items() if field != "strides" or given}
         case "is_input" | "is_output":

@@ -1,6 +1,7 @@
 """Less common forms: options that replace blocks, equal stores, partial tiles, strides and batches to fuse."""
 
 import numpy as np
+import pyopencl.array
 
 
 def _random(*shape, seed=0):
@@ -53,15 +54,13 @@ def reduction_over_no_loops(lp, queue):
 
 
 def part_of_an_automatic_loop(lp, queue):
-    knl = lp.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i] + x[i+3]")
+    knl = lp.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i] + x[i+1]")
     knl = lp.split_iname(knl, "i", 4, outer_tag="g.0", inner_tag="l.0")
     knl = lp.tag_inames(lp.add_prefetch(knl, "x", "i_inner", default_tag="l.auto"), "x_dim_0_outer:unr")
     return {"y": knl(queue, x=_random(13))[1][0]}
 
 
 def stride_from_the_call(lp, queue):
-    import pyopencl.array
-
     knl = lp.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "y[i,j] = 2*x[i,j]")
     knl = lp.tag_array_axes(knl, "x", "stride:auto,stride:1")
     return {"y": knl(queue, x=pyopencl.array.to_device(queue, _random(6, 8))[::2, :3])[1][0].get()}
