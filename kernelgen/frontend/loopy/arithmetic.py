@@ -109,12 +109,20 @@ def _is_minus_one(value: Value) -> bool:
     return expr == -1 or expr == Literal("-1.0")
 
 
+def is_idle_factor(factor: Value, other: Value) -> bool:
+    """Return whether a factor or divisor is 1.0, and leaves the other operand's type alone. SymPy's code has many."""
+    has_type = other.dtype in (DOUBLE, np.complex128) and other.type is not None and not other.type.weak
+    return has_type and factor.expr == Literal("1.0")
+
+
 def chain(
     node: type[p.Sum | p.Product | p.BitwiseAnd | p.BitwiseOr | p.BitwiseXor], operands: Sequence[Value]
 ) -> Value:
     """Combine operands from left to right, in one flat node for as long as the type stays."""
     total, *others = operands
-    children = [total.expr]
+    if node is p.Product and others and is_idle_factor(total, others[0]):
+        return chain(node, others)
+    children = list(total.expr.children) if isinstance(total.expr, node) else [total.expr]
     is_negated = node is p.Product and bool(others) and _is_minus_one(total)
     for position, operand in enumerate(others):
         left, right, result = balanced(total, operand)
@@ -130,8 +138,14 @@ def chain(
     return Value(Negative(total.expr), total.dtype, total.type) if is_negated else total
 
 
+def _is_test(expr: Expr) -> bool:
+    return isinstance(expr, p.Call) and expr.function.name in ("isnan", "isinf", "isfinite")
+
+
 def truth(value: Value) -> Expr:
     """Return the condition that a value is not zero."""
+    if isinstance(value.expr, TypeCast) and _is_test(value.expr.child):
+        return value.expr.child
     is_condition = isinstance(value.expr, (p.Comparison, p.LogicalAnd, p.LogicalOr, p.LogicalNot))
     return value.expr if is_condition or (value.type and value.type.kind == "b") else p.Comparison(value.expr, "!=", 0)
 
