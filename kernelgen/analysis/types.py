@@ -252,6 +252,8 @@ def _assigned_type(
         )
     except TypeMismatch as mismatch:
         raise KernelgenError(str(mismatch), instruction.place) from mismatch
+    except KernelgenError as error:
+        raise KernelgenError(str(error), instruction.place) from error.__cause__
 
 
 def _type_owner(name: str, kernel: KernelIR) -> str:

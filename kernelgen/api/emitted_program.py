@@ -40,7 +40,7 @@ def machine_for(kernel: KernelIR, target: str) -> Machine:
     """Return the machine that code for a target is generated for."""
     if target not in _TARGETS:
         raise KernelgenError(unknown("target for generated code", target, _TARGETS))
-    return cpu_machine(kernel) if target == "c" else Machine()
+    return cpu_machine(kernel) if target == "c" else Machine(target=target)
 
 
 def _entry_checks(ref: Ref, axis: int, extent: Expr, kernel: KernelIR) -> list[tuple[Expr, Fault]] | None:

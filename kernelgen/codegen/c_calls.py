@@ -179,14 +179,14 @@ class CallLowering:
     def value(self) -> Typed:
         """Lower a call that gives one number."""
         function, (result,) = self.function.callable, self.function.results
-        emitted = function.emit_call(self, self.call, self.kernel.target)
+        emitted = function.emit_call(self, self.call, self.memory.target)
         text = f"({_CallPrinter(self)(emitted)})" if overrides(function, "emit_call") else self.function.c_name
         value: Value = Op(FOREIGN + text, tuple(self.operands), result.dtype)
         return value_check(value, *self._overrun()) if self.overruns else value, result
 
     def statement(self, instruction: Instruction) -> Statement:
         """Lower a call that is the whole right side of an instruction."""
-        emitted, is_returned = self.function.callable.emit_call_insn(instruction, self.kernel.target, self)
+        emitted, is_returned = self.function.callable.emit_call_insn(instruction, self.memory.target, self)
         text = _CallPrinter(self)(emitted)
         for position, (result, wanted) in enumerate(zip(self.results, self.function.results, strict=True)):
             if position or not is_returned or not _is_assignable(wanted, self.infer_type(result).dtype):

@@ -39,11 +39,14 @@ class Memory:
         storage: Mapping[str, Storage],
         types: Mapping[str, NumType],
         checking: Checking,
+        target: object = None,
     ) -> None:
         self.kernel = kernel
         self.storage = storage
         self.types = types
         self.checking = checking
+        # What the user's C functions get as their `target`.
+        self.target = target
         # Descriptions of the indices that are left to the caller to check, in order.
         self.unchecked: dict[str, None] = {}
         self.values = ValueLowering(

@@ -61,6 +61,7 @@ from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.subroutine import Subroutine
 from kernelgen.ir.tags import TagKind
+from kernelgen.ir.targets import target_object
 from kernelgen.legality.data_bounds import DataBounds
 from kernelgen.legality.plan import Plan
 from kernelgen.legality.verdict import legal_plan
@@ -85,6 +86,8 @@ class Machine:
 
     vector_bytes: int | None = None
     loops_over_lanes: bool = False
+    # The name of the target, for the user's C functions alone.
+    target: str = "c"
 
     @property
     def is_device(self) -> bool:
@@ -191,7 +194,12 @@ def _inspectors(
     if not checked.unproven:
         return {}
     scalar = Memory(
-        checked.kernel, arrays, host_storage(checked.kernel, Order(checked.tree)), memory.types, memory.checking
+        checked.kernel,
+        arrays,
+        host_storage(checked.kernel, Order(checked.tree)),
+        memory.types,
+        memory.checking,
+        memory.target,
     )
     return device_inspectors(arranged, _cpu_statements(checked, scalar)[0], memory.with_all_extents)
 
@@ -221,7 +229,7 @@ def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: 
             checked, (plan, storage) = plan, arrange(plan, machine, types)
         with timed("generate_loops"):
             arrays = [arg for arg in args if isinstance(arg, ArrayArgument)]
-            memory = Memory(plan.kernel, arrays, storage, types, checking)
+            memory = Memory(plan.kernel, arrays, storage, types, checking, target_object(kernel.target, machine.target))
             inspectors = _inspectors(checked, plan, memory, arrays) if machine.is_device else {}
             if machine.is_device:
                 body, allocations = _device_statements(plan, memory, machine, inspectors)
@@ -278,7 +286,7 @@ def _assemble(
         reports_index=memory.checking.reports_index,
         unchecked=tuple(memory.unchecked),
         tables=tuple((memory.buffers[name], array.table) for name, array in tables if array.table and name in read),
-        preambles=preamble_texts(memory.kernel, memory.types.values(), memory.functions.values()),
+        preambles=preamble_texts(memory.kernel, memory.target, memory.types.values(), memory.functions.values()),
         subroutines=_subroutines(function.callable for function in memory.functions.values()),
     )
 

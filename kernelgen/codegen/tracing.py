@@ -53,7 +53,7 @@ def traced(
     """
     kernel = memory.kernel
     has_value = kernel.options.trace_assignment_values
-    if not (has_value or kernel.options.trace_assignments):
+    if not kernel.options.is_traced:
         return statement
     if instruction.role is Role.WRITTEN and instruction.written_id not in kernel.written.id_to_insn:
         # It only serves a run-time check.

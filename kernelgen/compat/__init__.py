@@ -17,12 +17,6 @@ from kernelgen.compat.stages import (
 )
 from kernelgen.compat.targets import (
     CodeGenerationResult,
-    CTarget,
-    CudaTarget,
-    ExecutableCTarget,
-    OpenCLTarget,
-    PyOpenCLTarget,
-    TargetBase,
     generate_code,
     generate_code_v2,
     generate_header,
@@ -40,6 +34,15 @@ from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import NumpyType
+from kernelgen.ir.targets import (
+    CFamilyTarget,
+    CTarget,
+    CudaTarget,
+    ExecutableCTarget,
+    OpenCLTarget,
+    PyOpenCLTarget,
+    TargetBase,
+)
 
 LOOPY_USE_LANGUAGE_VERSION_2018_2 = MOST_RECENT_LANGUAGE_VERSION = (2018, 2)
 LoopKernel = TranslationUnit = Kernel
@@ -48,7 +51,7 @@ LoopyType = NumpyType
 # These tuples serve `isinstance`.
 InstructionBase = MultiAssignmentBase = (Instruction, InstructionSpec)
 KernelArgument = (ArrayArgument, Scalar)
-CFamilyTarget = CWithGNULibcTarget = CTarget
+CWithGNULibcTarget = CTarget
 ExecutableCWithGNULibcTarget = ExecutableCTarget
 LegacyStringInstructionTag = str
 get_one_scheduled_kernel = linearize = get_one_linearized_kernel

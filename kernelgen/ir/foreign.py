@@ -232,7 +232,9 @@ class PreambleInfo:
 PreambleGenerator = Callable[[PreambleInfo], Iterable[tuple[str, str]] | None]
 
 
-def preamble_texts(kernel: KernelIR, types: Iterable[NumType], functions: Iterable[TypedFunction]) -> tuple[str, ...]:
+def preamble_texts(
+    kernel: KernelIR, target: object, types: Iterable[NumType], functions: Iterable[TypedFunction]
+) -> tuple[str, ...]:
     """Return a kernel's preambles in the order of their keys. Of several with one key, the first counts."""
     info = PreambleInfo(kernel, frozenset(NumpyType(used.dtype) for used in types), frozenset(functions))
 
@@ -241,7 +243,7 @@ def preamble_texts(kernel: KernelIR, types: Iterable[NumType], functions: Iterab
         for generator in kernel.preamble_generators:
             yield from generator(info) or ()
         for function in sorted(info.seen_functions, key=lambda function: function.c_name):
-            yield from function.callable.generate_preambles(kernel.target) or ()
+            yield from function.callable.generate_preambles(target) or ()
 
     texts: dict[str, str] = {}
     for key, text in tuples(entries(), [2], "preambles", "(key, text)"):

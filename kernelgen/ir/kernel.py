@@ -47,6 +47,10 @@ class Options:
     trace_assignments: bool = False
     trace_assignment_values: bool = False
 
+    @property
+    def is_traced(self) -> bool:
+        return self.trace_assignments or self.trace_assignment_values
+
 
 @dataclass(frozen=True)
 class Assumption:

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.errors import Limit
 from kernelgen.analysis.accesses import element, refs_by_variable, refs_of
-from kernelgen.errors import KernelgenError
+from kernelgen.errors import KernelgenError, Limit
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayVariable, Temporary, dense_strides
 from kernelgen.ir.expr import Expr, Invocation, SubArray, Values, mentioned, parts, rewrite, walk

@@ -211,7 +211,9 @@ class DeviceExecutable(Executable):
                 name = next(iter(indexed))
                 raise self.binder.error(f"argument {name!r} must be dense, since C code indexes it")
         args = _with_stride_arguments(self._typed_args(types), strided)
-        program = generate(self.kernel, args, Machine(loops_over_lanes=limits.is_cpu), self._checking())
+        program = generate(
+            self.kernel, args, Machine(loops_over_lanes=limits.is_cpu, target=self.target), self._checking()
+        )
         program, printer_class = self._adapt_to_device(program, limits)
 
         printers = {is_narrow: printer_class(program, is_narrow) for is_narrow in (False, True)}

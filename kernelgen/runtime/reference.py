@@ -132,8 +132,7 @@ class _Interpreter:
         target_type = evaluator.type_of(assignee)
         evaluate = evaluator.compile_as(instruction.expression, target_type, loops, domain)
         locate = evaluator.compile_index(instruction.assignee, loops, domain)
-        sums, options = self.sums[name], self.kernel.options
-        is_traced = options.trace_assignments or options.trace_assignment_values
+        sums, is_traced = self.sums[name], self.kernel.options.is_traced
 
         def run() -> None:
             value, index = evaluate(), locate()

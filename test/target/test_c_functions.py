@@ -27,6 +27,7 @@ class Plain(kg.ScalarCallable):
         return self.copy(arg_id_to_dtype=dtypes), callables_table
 
     def generate_preambles(self, target):
+        assert isinstance(target, kg.CFamilyTarget)
         yield self.name, DEFINITIONS[self.name]
 
 
@@ -141,6 +142,21 @@ def test_a_registered_function_hides_a_mathematical_one():
 
     knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = log2(x[i])")
     assert_same(run(kg.register_callable(knl, "log2", Floor("floor")), x=random(5)), np.floor(random(5)))
+
+
+def test_a_function_is_told_its_target(compiled_target):
+    class Named(Plain):
+        def generate_preambles(self, target):
+            yield "letters", f"#define letters(x) ((x) + {len(target.name)})"
+
+    knl = kg.register_callable(kg.make_kernel("{:}", "y = letters(x)"), "letters", Named("letters"))
+    assert run(knl, compiled_target, x=0) == len(compiled_target)
+
+
+def test_counts_have_each_element_of_a_sub_array():
+    knl = kg.add_dtypes(kernel("{[e,j]: 0<=e<n and 0<=j<3}", "[j]: y[e,j] = add3([j]: a[e,j])"), {"a": float})
+    accesses = kg.get_mem_access_map(knl)
+    assert [accesses.filter_by(variable=[name]).eval_and_sum({"n": 5}) for name in "ay"] == [15, 15]
 
 
 def test_the_check_sees_every_element_of_a_sub_array():

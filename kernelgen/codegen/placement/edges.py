@@ -70,8 +70,10 @@ def _widened(
 def widened_domains(plan: Plan, storage: Mapping[str, Storage]) -> dict[str, Region]:
     """Return by id the domains of private accumulators' updates, widened to all lanes and unrolled iterations.
 
-    Only updates that access nothing in global memory are widened.
+    Only updates that access nothing in global memory are widened, and none if they are traced.
     """
+    if plan.kernel.options.is_traced:
+        return {}
     private = {
         name
         for name, placed in storage.items()

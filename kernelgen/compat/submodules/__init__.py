@@ -7,6 +7,6 @@ The modules under a name that kernelgen uses too, such as `loopy.target.c`, are 
 
 # The names of the modules in this folder.
 NAMES = (
-    "diagnostic", "kernel", "library", "match", "options", "preprocess", "schedule", "statistics", "symbolic",
-    "translation_unit", "type_inference", "types", "version",
+    "diagnostic", "expression", "kernel", "library", "match", "options", "preprocess", "schedule", "statistics",
+    "symbolic", "translation_unit", "type_inference", "types", "version",
 )  # fmt: skip

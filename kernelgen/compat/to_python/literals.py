@@ -10,11 +10,11 @@ from dataclasses import fields, is_dataclass
 import islpy as isl
 import numpy as np
 
-from kernelgen.compat.targets import TargetBase
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import AddressSpace, auto
 from kernelgen.ir.numtype import NumpyType
 from kernelgen.ir.tags import Tag
+from kernelgen.ir.targets import TargetBase
 
 
 class Literals:

@@ -76,7 +76,7 @@ def _accesses(launched: LaunchedInstruction) -> Iterator[tuple[Expr, str, Region
             node = next(n for n in walk(instruction.assignee) if is_access(n) and parts(n) == (ref.name, ref.index))
             if instruction.accumulates:
                 yield node, "load", instruction.domain
-            yield node, "store", instruction.domain
+            yield node, "store", ref.scope.domain
 
 
 def _keys(launched: LaunchedInstruction) -> Iterator[tuple[MemAccess, Region]]:

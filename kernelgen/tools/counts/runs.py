@@ -17,7 +17,7 @@ from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.pipeline import Machine, all_types, arrange
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.affine import between, equal
-from kernelgen.ir.expr import Expr, variables
+from kernelgen.ir.expr import SWEPT, Expr, variables
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, difference, multiply
@@ -77,7 +77,7 @@ class LaunchedInstruction:
         """Count the iterations in `domain` over all lanes, or with `subgroup_size` over the active sub-groups."""
         kernel, instruction = self.device.kernel, self.instruction
         loops = {kernel.tag(loop): loop for loop in instruction.loops if kernel.tag(loop).kind is TagKind.LANE}
-        names = list(instruction.loops)
+        names = [*instruction.loops, *sorted(domain.names.intersection(SWEPT))]
         if self.counts_redundant_work and self._is_repeated():
             for axis in sorted(self.lanes.keys() - loops.keys(), key=str):
                 loops[axis] = f"lane{axis.number}'"

@@ -2,6 +2,6 @@
 
 from kernelgen.compat import LoopKernel
 
-from . import creation, data, function_interface, instruction, tools
+from . import array, creation, data, function_interface, instruction, tools
 
-__all__ = ["LoopKernel", "creation", "data", "function_interface", "instruction", "tools"]
+__all__ = ["LoopKernel", "array", "creation", "data", "function_interface", "instruction", "tools"]

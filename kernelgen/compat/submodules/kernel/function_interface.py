@@ -1,5 +1,5 @@
 """`loopy.kernel.function_interface`."""
 
-from kernelgen.ir.foreign import ScalarCallable
+from kernelgen.ir.foreign import ArrayArgDescriptor, ScalarCallable, ValueArgDescriptor
 
-__all__ = ["ScalarCallable"]
+__all__ = ["ArrayArgDescriptor", "ScalarCallable", "ValueArgDescriptor"]
