@@ -108,6 +108,9 @@ class ScalarCallable:
     def copy(self, **changes: object) -> Self:
         return _changed(self, changes)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
     def is_ready_for_codegen(self) -> bool:
         return self.arg_id_to_dtype is not None and self.arg_id_to_descr is not None
 
@@ -229,7 +232,9 @@ class PreambleInfo:
 PreambleGenerator = Callable[[PreambleInfo], Iterable[tuple[str, str]] | None]
 
 
-def preamble_texts(kernel: KernelIR, types: Iterable[NumType], functions: Iterable[TypedFunction]) -> tuple[str, ...]:
+def preamble_texts(
+    kernel: KernelIR, target: object, types: Iterable[NumType], functions: Iterable[TypedFunction]
+) -> tuple[str, ...]:
     """Return a kernel's preambles in the order of their keys. Of several with one key, the first counts."""
     info = PreambleInfo(kernel, frozenset(NumpyType(used.dtype) for used in types), frozenset(functions))
 
@@ -238,7 +243,7 @@ def preamble_texts(kernel: KernelIR, types: Iterable[NumType], functions: Iterab
         for generator in kernel.preamble_generators:
             yield from generator(info) or ()
         for function in sorted(info.seen_functions, key=lambda function: function.c_name):
-            yield from function.callable.generate_preambles(kernel.target) or ()
+            yield from function.callable.generate_preambles(target) or ()
 
     texts: dict[str, str] = {}
     for key, text in tuples(entries(), [2], "preambles", "(key, text)"):
