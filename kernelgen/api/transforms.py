@@ -73,7 +73,7 @@ def _irs(kernels: Sequence[Kernel], function: str) -> list[KernelIR]:
 def merge(translation_units: Sequence[Kernel]) -> Kernel:
     ir = programs.merge(_irs(translation_units, "merge"))
     members = {name: member for unit in translation_units for name, member in {**unit.members, unit.name: unit}.items()}
-    return replace(members.pop(ir.name), ir=ir, members=members)
+    return replace(members.pop(ir.name), ir=ir, members=members, convert_again=None)
 
 
 def _fuse_again(kernel: Kernel) -> Kernel:

@@ -110,7 +110,7 @@ def inner_bounds(kernel: KernelIR) -> set[str]:
     """Return the names that bound a loop inside another."""
     inner = {loop for i in kernel.instructions for loop in i.all_loops[1:]}
     reductions = (node for i in kernel.instructions for node in walk(i.expression) if isinstance(node, Reduction))
-    domains = (each.domain for each in (*kernel.instructions, *reductions))
+    domains = (*(i.domain for i in kernel.instructions), *(node.domain for node in reductions))
     related = (constraint.coefficients.keys() for domain in domains for constraint in domain.constraints)
     return set[str]().union(*(names for names in related if names & inner))
 

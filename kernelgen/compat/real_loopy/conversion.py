@@ -1,4 +1,4 @@
-"""`from_loopy`."""
+"""A loopy program as a `Kernel`."""
 
 from __future__ import annotations
 
@@ -23,12 +23,8 @@ def converted_kernel(
     )
 
 
-def from_loopy(t_unit: object, *, tags: bool = True, entrypoint: str | None = None) -> Kernel:
-    """Convert a loopy program, transformed or not, to a kernel with loopy's meaning.
-
-    With `tags=False` its loops lose their tags, for `auto_schedule`. `entrypoint` picks one of several
-    kernels. What cannot be carried over raises an error that names it.
-    """
+def converted_program(t_unit: object, keeps_tags: bool, entrypoint: str | None) -> Kernel:
+    """Convert the entry point of a program, or a single kernel."""
     program = lp.make_program(t_unit) if isinstance(t_unit, lp.LoopKernel) else t_unit
     if not isinstance(program, lp.TranslationUnit):
         raise KernelgenError(f"from_loopy takes a program that loopy has made, not a {type(t_unit).__name__}")
@@ -39,4 +35,4 @@ def from_loopy(t_unit: object, *, tags: bool = True, entrypoint: str | None = No
     name = candidates[0] if entrypoint is None else entrypoint
     if name not in kernels:
         raise KernelgenError(unknown("kernel", name, kernels))
-    return converted_kernel(program.with_entrypoints(program.entrypoints | {name}), name, bool(tags), {})
+    return converted_kernel(program.with_entrypoints(program.entrypoints | {name}), name, keeps_tags, {})

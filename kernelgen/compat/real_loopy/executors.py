@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import loopy as lp
 import numpy as np
@@ -17,11 +18,21 @@ from kernelgen.compat.real_loopy.host_calls import HostCall
 from kernelgen.compat.real_loopy.scheduling import Versions
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.loopy.preparation import untyped_arguments
+from kernelgen.ir.expr import Code
+from kernelgen.ir.kernel import KernelIR
 from kernelgen.runtime.opencl_memory import Allocator
 
 
 class LoopyProgramError(KernelgenError, lp.LoopyError):  # type: ignore[misc]
     """An error of kernelgen's that reaches a caller who expects loopy's."""
+
+
+def _uses_c_text(kernel: KernelIR) -> bool:
+    """Return whether a program has C instructions, or calls the user's C functions."""
+    callees = kernel.callables_table.values()
+    kernels = [kernel, *(each for each in callees if isinstance(each, KernelIR))]
+    has_instructions = any(isinstance(i.expression, Code) for each in kernels for i in each.instructions)
+    return has_instructions or not all(isinstance(each, KernelIR) for each in callees)
 
 
 class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
@@ -46,17 +57,33 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         scheduled = (v.compiled.kernel for each in runners if isinstance(each, Versions) for v in each.versions)
         return [*(each.kernel for each in runners if isinstance(each, Executor)), *scheduled]
 
-    def _runner(self, target: str, values: Mapping[str, object]) -> Executor | Versions:
+    def _runner(self, queue: cl.CommandQueue | None, values: Mapping[str, object]) -> Executor | Versions:
         dtypes = dtypes_of(values, self._untyped)
-        key = target, *sorted(dtypes.items())
+        key = queue and queue.device, *dtypes.values()
         if key not in self._runners:
-            self._runners[key] = self._new_runner(target, dtypes)
+            self._runners[key] = self._new_runner(queue, dtypes)
         return self._runners[key]
 
-    def _new_runner(self, target: str, dtypes: Mapping[str, np.dtype]) -> Executor | Versions:
-        kernel = converted_kernel(self.t_unit, self.entrypoint, target == "opencl", dtypes)
-        kernel = set_options(kernel, **self._options) if self._options else kernel
-        return Executor(kernel) if target == "opencl" else Versions(kernel, target)
+    def _kernel(self, keeps_tags: bool, dtypes: Mapping[str, np.dtype]) -> Kernel:
+        kernel = converted_kernel(self.t_unit, self.entrypoint, keeps_tags, dtypes)
+        return set_options(kernel, **self._options) if self._options else kernel
+
+    def _new_runner(self, queue: cl.CommandQueue | None, dtypes: Mapping[str, np.dtype]) -> Executor | Versions:
+        is_on_gpu = queue and not queue.device.type & cl.device_type.CPU
+        if queue and (self._target == "opencl" or (self._target is None and is_on_gpu)):
+            return Executor(self._kernel(True, dtypes))
+        kernel = self._kernel(False, dtypes)
+        if queue and not _uses_c_text(kernel.ir):
+            # They are OpenCL's C, and nothing calls them.
+            kernel = replace(kernel, ir=kernel.ir.edited(lambda form: replace(form, preambles=())))
+        elif queue and self._target is None:
+            return Executor(self._kernel(True, dtypes))
+        elif any("<pyopencl-" in text for _, text in kernel.ir.preambles):
+            raise KernelgenError(
+                f"kernel {kernel.name!r} calls functions from pyopencl's headers, which only OpenCL can compile. "
+                "Without a target, run_loopy_kernels keeps such kernels on OpenCL."
+            )
+        return Versions(kernel, "cuda" if self._target == "cuda" else "c")
 
     def __call__(
         self,
@@ -83,9 +110,7 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         for name in self._flat:
             if isinstance(array := values.get(name), (np.ndarray, Array)) and array.ndim > 1:
                 values[name] = array.reshape(-1, order="C" if array.flags.c_contiguous else "F")
-        is_cpu = queue is None or bool(queue.device.type & cl.device_type.CPU)
-        target = self._target or ("c" if is_cpu else "opencl")
-        runner = self._runner(target if queue or target != "opencl" else "c", values)
+        runner = self._runner(queue, values)
         if isinstance(runner, Executor):
             given = {"allocator": allocator, "wait_for": wait_for, "out_host": out_host}
             event, result = runner(queue, **values, **{key: value for key, value in given.items() if value is not None})

@@ -64,7 +64,7 @@ class Versions:
         pinned = {name: sizes[name] for name in sorted(short) if 1 <= sizes[name] <= _LONGEST_PINNED}
 
         def schedule() -> Kernel:
-            kernel = fix_parameters(self.kernel, **pinned) if pinned else self.kernel
+            kernel = fix_parameters(self.kernel, None, **pinned) if pinned else self.kernel
             expected = {name: hints.get(name, 1) for name in kernel.ir.parameters}
             return replace(scheduled(kernel, self.target, expected, Choices()), previous=None)
 

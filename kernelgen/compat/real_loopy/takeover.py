@@ -1,4 +1,4 @@
-"""`run_loopy_kernels`, which makes loopy hand its programs to kernelgen."""
+"""The hook by which loopy hands its programs to kernelgen."""
 
 from __future__ import annotations
 
@@ -24,6 +24,11 @@ class Takeover:
     """While it lasts, each executor that loopy makes runs through kernelgen. It is a context manager too."""
 
     def __init__(self, target: str | None, options: Mapping[str, object]) -> None:
+        if target not in (None, *_TARGETS):
+            raise KernelgenError(unknown("target", target, _TARGETS))
+        known = [option.name for option in fields(Options)]
+        if strays := sorted(options.keys() - known):
+            raise KernelgenError(f"run_loopy_kernels: {unknown('option', strays[0], known)}")
         self._target, self._options = target, options
         # By the identity of the program, which each executor keeps alive. The latest are last.
         self._executors: dict[tuple[int, str], KernelgenExecutor] = {}
@@ -54,18 +59,3 @@ class Takeover:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-
-
-def run_loopy_kernels(target: str | None = None, **options: object) -> Takeover:
-    """From now on, run through kernelgen the loopy programs that this process calls, whichever library made them.
-
-    With "opencl" a program keeps its tags, and runs on the caller's queue. With "c" or "cuda" it gets an automatic
-    schedule in their place. By default that is "c" for a queue on the CPU, and else "opencl". `options` are those of
-    `set_options`.
-    """
-    if target not in (None, *_TARGETS):
-        raise KernelgenError(unknown("target", target, _TARGETS))
-    known = [option.name for option in fields(Options)]
-    if strays := sorted(options.keys() - known):
-        raise KernelgenError(f"run_loopy_kernels: {unknown('option', strays[0], known)}")
-    return Takeover(target, options)

@@ -96,6 +96,8 @@ def _options(kernel: lp.LoopKernel) -> Options:
         fastmath=not relaxed.isdisjoint(flags),
         build_options=tuple(flag for flag in flags if not flag.startswith("-cl-")),
         write_code=bool(given.write_code),
+        trace_assignments=bool(given.trace_assignments),
+        trace_assignment_values=bool(given.trace_assignment_values),
         return_dict=bool(given.return_dict),
     )
 
@@ -124,6 +126,8 @@ def _written(kernel: lp.LoopKernel, program: lp.TranslationUnit, parallel: Mappi
         () if Region.everything() <= assumed else (Assumption(show(condition_of(assumed)), assumed),),
         _options(kernel),
         domains=domains.listed,
+        tags=variables.user_tags_of(kernel),
+        loop_user_tags={loop: tags for loop, iname in kernel.inames.items() if (tags := variables.user_tags_of(iname))},
         callables_table=expressions.functions.c_functions,
         is_entrypoint=kernel.name in program.entrypoints,
         preambles=tuple((str(key), str(text)) for key, text in expressions.functions.preambles()),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Self, TypeVar
+from collections.abc import Callable, Iterable, Sequence
 
 import loopy as lp
 import numpy as np
@@ -15,12 +14,20 @@ from loopy.kernel.array import FixedStrideArrayDimTag, VectorArrayDimTag
 
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.loopy.arithmetic import DOUBLE, FLOAT, INT, Value, literal, operation
+from kernelgen.frontend.loopy.c_functions import (
+    CFunction,
+    PyOpenCLComplexFunction,
+    SelfPrintingStatement,
+    SelfPrintingValue,
+    dtypes_of,
+    prints_itself,
+    pyopencl_complex_preambles,
+)
 from kernelgen.ir.expr import Expr, Invocation, Vector
 from kernelgen.ir.foreign import ScalarCallable
 from kernelgen.ir.functions import FUNCTIONS
-from kernelgen.ir.numtype import VECTOR_DTYPES, NumpyType, NumType
+from kernelgen.ir.numtype import VECTOR_DTYPES, NumType
 
-Table = TypeVar("Table")
 _MATH_CONSTANTS = {
     "E": math.e, "LOG2E": math.log2(math.e), "LOG10E": math.log10(math.e), "LN2": math.log(2), "LN10": math.log(10),
     "PI": math.pi, "PI_2": math.pi / 2, "PI_4": math.pi / 4, "1_PI": 1 / math.pi, "2_PI": 2 / math.pi,
@@ -45,21 +52,8 @@ def _c_constants() -> dict[str, np.generic]:
 _CONSTANTS = _c_constants()
 
 
-class CFunction(ScalarCallable):
-    """A user's C function, whose types loopy has settled already."""
-
-    def with_types(self, arg_id_to_dtype: Mapping[int, object], callables_table: Table) -> tuple[Self, Table]:
-        return self, callables_table
-
-
 def is_loopys_own(function: lp.InKernelCallable) -> bool:
     return type(function).__module__.startswith("loopy.")
-
-
-def dtype_at(function: lp.InKernelCallable, position: int) -> np.dtype | None:
-    """Return the dtype of a function's parameter, or for -1, -2 and so on of a result."""
-    found = (function.arg_id_to_dtype or {}).get(position)
-    return None if found is None else np.dtype(getattr(found, "numpy_dtype", found))
 
 
 class Functions:
@@ -82,37 +76,39 @@ class Functions:
         return self.program.callables_table[call.function.name]
 
     def operands(self, call: p.Call) -> list[Value]:
-        function = self.callee(call)
+        dtypes = dtypes_of(self.callee(call))
         return [
-            self.converted(operand, None if isinstance(operand, lp.symbolic.SubArrayRef) else dtype_at(function, k))
+            self.converted(operand, None if isinstance(operand, lp.symbolic.SubArrayRef) else dtypes.get(k))
             for k, operand in enumerate(call.parameters)
         ]
 
     def call(self, call: p.Call) -> Value:
         """Translate a call that gives one value."""
         function = self.callee(call)
-        name, result = str(function.name), dtype_at(function, -1)
+        name, result = str(function.name), dtypes_of(function).get(-1)
         if is_loopys_own(function) and name in ("indexof", "indexof_vec"):
             return self._offset(call.parameters[0], name == "indexof_vec")
         operands = self.operands(call)
         if is_loopys_own(function) and (value := _built_in(name, operands, result)):
             return value
-        c_name, key = self.c_name(call), str(call.function.name)
-        dtypes = {k: NumpyType(d) for k in range(-1, len(operands)) if (d := dtype_at(function, k)) is not None}
-        self.c_functions[key] = CFunction(key, dtypes, name_in_target=c_name)
-        return Value.of(Invocation(key, tuple(operand.expr for operand in operands)), result)
+        return Value.of(self.invocation(call, operands), result)
 
-    def c_name(self, call: p.Call) -> str:
-        """Return the name in C of a function that is printed as a plain call, and note that it is used."""
-        function = self.callee(call)
-        for method in ("emit_call", "emit_call_insn"):
-            if getattr(type(function), method, None) is not getattr(lp.ScalarCallable, method):
-                raise KernelgenError(
-                    f"from_loopy cannot carry the function {str(function.name)!r}, since {type(function).__name__} "
-                    f"prints its calls itself, in {method}"
-                )
-        self._called[str(call.function.name)] = function
-        return str(function.name_in_target or function.name)
+    def invocation(self, call: p.Call, operands: Sequence[Value], statement: object = None) -> Invocation:
+        """Return the call of a C function, and register that. `statement` is the call's instruction, if it has one."""
+        function, target = self.callee(call), self.kernel.target
+        name, dtypes = f"{self.kernel.name}_{call.function.name}", dtypes_of(function)
+        registered: ScalarCallable
+        if prints_itself(function, "emit_call_insn" if statement else "emit_call"):
+            name += f"_{len(self.c_functions)}"
+            kind = SelfPrintingStatement if statement else SelfPrintingValue
+            registered = kind(name, function, statement or call, target)
+        else:
+            has_complex = any(dtype.kind == "c" for dtype in dtypes.values()) and isinstance(target, lp.PyOpenCLTarget)
+            plain = PyOpenCLComplexFunction if has_complex else CFunction
+            registered = plain(name, dtypes, str(function.name_in_target or function.name))
+            self._called[name] = function
+        self.c_functions[name] = registered
+        return Invocation(name, tuple(operand.expr for operand in operands))
 
     def _offset(self, element: object, counts_components: bool) -> Value:
         """Translate `indexof`, which counts whole vectors, or `indexof_vec`."""
@@ -131,7 +127,7 @@ class Functions:
             if found := mangler(self.kernel, name):
                 dtype, macro = lp.to_loopy_type(found[0]).numpy_dtype, f"loopy_symbol_{name}"
                 self._macros[f"zz_{macro}"] = f"#define {macro}() ({found[1]})"
-                self.c_functions[macro] = CFunction(macro, {-1: NumpyType(dtype)}, name_in_target=macro)
+                self.c_functions[macro] = CFunction(macro, {-1: dtype}, macro)
                 return Value.of(Invocation(macro, ()), dtype)
         if name not in _CONSTANTS:
             raise KernelgenError(f"from_loopy does not know the name {name!r}, which is no variable and no loop")
@@ -140,14 +136,18 @@ class Functions:
     def preambles(self) -> Iterable[tuple[str, str]]:
         """Yield the user's C texts: the kernel's own, its generators', and those of the functions that it calls."""
         kernel = self.kernel
-        yield from kernel.preambles
-        yield from self._macros.items()
-        for function in self._called.values():
-            yield from function.generate_preambles(kernel.target)
         dtypes = {each.dtype for each in (*kernel.args, *kernel.temporary_variables.values()) if each.dtype}
         info = PreambleInfo(kernel, dtypes, set(map(_seen, self._called.values())), set(), None)
+        texts = [*kernel.preambles, *self._macros.items()]
+        for function in self._called.values():
+            texts += function.generate_preambles(kernel.target) or ()
         for generator in kernel.preamble_generators:
-            yield from generator(info)
+            texts += generator(info) or ()
+        yield from texts
+        has_adapters = any(isinstance(each, PyOpenCLComplexFunction) for each in self.c_functions.values())
+        if has_adapters or any(re.search(r"\bc(float|double)_t\b", text) for _, text in texts):
+            has_float64 = any(dtype.numpy_dtype in (DOUBLE, np.complex128) for dtype in dtypes)
+            yield from pyopencl_complex_preambles(has_float64 or any("cdouble_t" in text for _, text in texts))
 
 
 def _seen(function: lp.ScalarCallable) -> SeenFunction:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import loopy as lp
 import pymbolic.primitives as p
 from loopy.library.function import MakeTupleCallable
+from loopy.library.random123 import Random123Callable
 from loopy.library.reduction import ArgExtOpCallable, SegmentOpCallable
 
 from kernelgen.analysis.accesses import AccessScope
@@ -18,13 +19,16 @@ from kernelgen.elaboration.instructions import split_fields
 from kernelgen.errors import KernelgenError, Place
 from kernelgen.frontend.loopy.arithmetic import INT, truth
 from kernelgen.frontend.loopy.expressions import Expressions
-from kernelgen.ir.data import ArrayVariable, Temporary
+from kernelgen.frontend.loopy.functions import is_loopys_own
+from kernelgen.frontend.loopy.variables import user_tags_of
+from kernelgen.ir.data import ArrayVariable
 from kernelgen.ir.expr import OPERATORS, Code, Expr, Invocation, Marker, SubArray, Values, mentioned, variables
 from kernelgen.ir.expr import MarkerKind as Kind
 from kernelgen.ir.instruction import Instruction, barrier_kind
 from kernelgen.ir.reindex import as_own_origin
 from kernelgen.polyhedra.region import Region
 from kernelgen.syntax.nests import Domains, Iterations
+from kernelgen.syntax.random_calls import random_results
 from kernelgen.syntax.reductions import Results
 from kernelgen.syntax.resolve import bind_reductions
 
@@ -101,9 +105,7 @@ class Instructions:
             scope.domain,
             () if isinstance(expression, Marker) else scope.conditions,
             depends_on=frozenset(instruction.depends_on).union(writers) - {instruction.id},
-            tags=frozenset(
-                tag.value if isinstance(tag, lp.LegacyStringInstructionTag) else tag for tag in instruction.tags
-            ),
+            tags=user_tags_of(instruction),
             priority=instruction.priority,
             place=place,
             written_id=instruction.id,
@@ -147,47 +149,30 @@ class Instructions:
         if isinstance(function, lp.CallableKernel):
             actuals = tuple(operand.expr for operand in expressions.functions.operands(call))
             return Values(targets), Invocation(function.subkernel.name, actuals)
-        has_arrays = function and any(
-            isinstance(each, lp.symbolic.SubArrayRef) for each in (*call.parameters, *instruction.assignees)
-        )
-        if len(assignees) == 1 and not (has_arrays or isinstance(function, MakeTupleCallable)):
+        if isinstance(instruction, lp.Assignment):
             return targets[0], expressions.value(call, assignees[0].dtype).expr
         if (results := self._results(call, function)) is not None:
-            return Values(targets), Results(results, len(results))
-        return self._c_call(call, targets)
+            return Values(targets), results
+        if len(targets) == 1 and is_loopys_own(function):
+            return targets[0], expressions.value(call, assignees[0].dtype).expr
+        invocation = expressions.functions.invocation(call, expressions.functions.operands(call), instruction)
+        return targets[0] if len(targets) == 1 and not isinstance(targets[0], SubArray) else Values(targets), invocation
 
-    def _results(self, call: p.Call, function: lp.InKernelCallable) -> tuple[Expr, ...] | None:
+    def _results(self, call: p.Call, function: lp.InKernelCallable) -> Results | None:
         """Return the results of one of loopy's own functions that have several, or None for another function."""
-        if not isinstance(function, (MakeTupleCallable, ArgExtOpCallable, SegmentOpCallable)):
+        if not isinstance(function, (MakeTupleCallable, ArgExtOpCallable, SegmentOpCallable, Random123Callable)):
             return None
         operands = tuple(operand.expr for operand in self.expressions.functions.operands(call))
         if isinstance(function, MakeTupleCallable):
-            return operands
+            return Results(operands, len(operands))
+        if isinstance(function, Random123Callable):
+            return random_results(function.name, *operands)
         (old, old_label, new, new_label), operation = operands, function.name.reduction_op
         if isinstance(function, ArgExtOpCallable):
             is_better = p.Comparison(new, operation.update_comparison, old)
-            return p.If(is_better, new, old), p.If(is_better, new_label, old_label)
-        combined = OPERATORS[operation.which]((old, new))
-        return p.If(p.Comparison(new_label, "!=", 0), new, combined), p.BitwiseOr((old_label, new_label))
-
-    def _c_call(self, call: p.Call, targets: Sequence[Expr]) -> tuple[Expr, Expr]:
-        """Return as C text the call of a function that returns its first result, and takes pointers to the others."""
-        functions = self.expressions.functions
-        operands = {f"loopy_operand_{k}": value.expr for k, value in enumerate(functions.operands(call))}
-        if any(isinstance(each, SubArray) for each in (*operands.values(), *targets)):
-            raise KernelgenError(
-                f"from_loopy cannot carry the sub-arrays that the C function {call.function.name!r} takes"
-            )
-        first, *others = [*map(self._c_spelling, targets)] or [""]
-        arguments = ", ".join((*operands, *(f"&{other}" for other in others)))
-        text = f"{first}{' = ' * bool(first)}{functions.c_name(call)}({arguments});"
-        assignee, code = self._c_code(text, operands, targets, ())
-        return assignee, replace(code, is_straight=True)
-
-    def _c_spelling(self, target: Expr) -> str:
-        if not (isinstance(target, p.Variable) and isinstance(self.arrays[target.name], Temporary)):
-            raise KernelgenError("from_loopy carries a C function with several results only into scalar temporaries")
-        return target.name
+            return Results((p.If(is_better, new, old), p.If(is_better, new_label, old_label)), 2)
+        combined = p.If(p.Comparison(new_label, "!=", 0), new, OPERATORS[operation.which]((old, new)))
+        return Results((combined, p.BitwiseOr((old_label, new_label))), 2)
 
     def _c_code(
         self, text: str, operands: Mapping[str, Expr], targets: Sequence[Expr], loops: Collection[str]

@@ -57,9 +57,9 @@ def _candidates(kernel: KernelIR, parallel: Collection[str]) -> Iterator[_Strips
                 yield _Strips(outer, inner, high + 1, users[inner])
 
 
-def _is_carried(kernel: KernelIR, name: str, loop: str) -> bool:
+def _is_carried(kernel: KernelIR, order: Order, name: str, loop: str) -> bool:
     """Return whether a temporary may carry a value from one iteration of a loop to another."""
-    liveness = Liveness(kernel, Order(tree_as_listed(kernel.instructions)), refs_by_variable(kernel)[name])
+    liveness = Liveness(kernel, order, refs_by_variable(kernel)[name])
     return bool(liveness.open_reads) or loop not in liveness.webs(may_split=False)[0].private
 
 
@@ -77,7 +77,7 @@ def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
         axes = [each for each in (inner, outer) if each in instance]
         if len(axes) == 1:
             shared_across[array] = strips.outer if axes == [inner] else strips.inner
-        values = dict(zip(axes, (whole, 0), strict=False))
+        values: dict[Expr, Expr] = dict(zip(axes, (whole, 0), strict=False))
         return access(array, (*(values.get(each, each) for each in instance), *index[len(instance) :]))
 
     def simplified(node: Expr) -> Expr | None:
@@ -88,12 +88,16 @@ def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
         position, values = p.Variable(name), fact.values
         if outer in values and inner in values:
             return replace(fact, values=(*(each for each in values if each not in (outer, inner)), position))
-        parts = {outer: p.FloorDiv(position, strips.length), inner: p.Remainder(position, strips.length)}
+        parts: dict[Expr, Expr] = {
+            outer: p.FloorDiv(position, strips.length),
+            inner: p.Remainder(position, strips.length),
+        }
         return replace(fact, values=tuple(parts.get(each, each) for each in values))
 
     replaced = {}
     for user in strips.users:
-        each = user.map_expressions(lambda expr: rewrite_accesses(detached(expr, user.domain), with_whole_instance))
+        each = replace(user, expression=detached(user.expression, user.domain))
+        each = each.map_expressions(lambda expr: rewrite_accesses(expr, with_whole_instance))
         each = substitute_in(each, {strips.inner: add(p.Variable(name), multiply(-strips.length, outer))})
         each = each.map_expressions(lambda expr: rewrite(expr, simplified))
         exprs = (each.assignee, each.expression, *each.predicates)
@@ -108,9 +112,12 @@ def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
                 domain=each.domain.without([strips.outer]).simplified(),
             )
         )
-    if any(_is_carried(kernel, array, loop) for array, loop in shared_across.items()):
+    order = Order(tree_as_listed(kernel.instructions))
+    if any(_is_carried(kernel, order, array, loop) for array, loop in shared_across.items()):
         return None
-    return kernel.with_instructions(replaced.get(each.id, each) for each in kernel.instructions)
+    labels = {name if loop == strips.inner else loop: tags for loop, tags in kernel.loop_user_tags.items()}
+    joined = kernel.with_instructions(replaced.get(each.id, each) for each in kernel.instructions)
+    return replace(joined, loop_user_tags=labels)
 
 
 def with_strips_joined(kernel: KernelIR, parallel: Collection[str]) -> KernelIR:

@@ -8,13 +8,16 @@ from dataclasses import replace
 import loopy as lp
 import numpy as np
 from loopy.kernel.array import ArrayBase, FixedStrideArrayDimTag, SeparateArrayArrayDimTag, VectorArrayDimTag
+from loopy.kernel.data import InameImplementationTag
 from loopy.symbolic import get_dependencies
-from pymbolic import evaluate
+from pymbolic.mapper.evaluator import evaluate
+from pytools.tag import Taggable
 
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.dsl.declarations import GlobalArg, TemporaryVariable, ValueArg
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, auto, dense_strides
 from kernelgen.ir.numtype import INDEX
+from kernelgen.ir.user_tags import UserTags
 
 _LARGE_SIZE = 2**20
 
@@ -22,6 +25,12 @@ _LARGE_SIZE = 2**20
 def dtype_of(variable: lp.KernelArgument | lp.TemporaryVariable) -> np.dtype | None:
     dtype: np.dtype | None = None if variable.dtype in (None, lp.auto) else variable.dtype.numpy_dtype
     return dtype
+
+
+def user_tags_of(owner: Taggable) -> UserTags:
+    """Return the tags of a kernel, a loop, a variable or an instruction that say nothing on how it runs."""
+    labels = (tag for tag in owner.tags if not isinstance(tag, InameImplementationTag))
+    return frozenset(tag.value if isinstance(tag, lp.LegacyStringInstructionTag) else tag for tag in labels)
 
 
 def _shape(array: ArrayBase) -> object:
@@ -77,7 +86,7 @@ def layout_names(kernel: lp.LoopKernel) -> set[str]:
 
 def argument(arg: lp.KernelArgument, parameters: Container[str]) -> ArrayArgument | Scalar:
     if isinstance(arg, lp.ValueArg):
-        scalar: ArrayArgument | Scalar = ValueArg(arg.name, dtype_of(arg))
+        scalar: ArrayArgument | Scalar = ValueArg(arg.name, dtype_of(arg), tags=user_tags_of(arg))
         return (
             replace(scalar, type=replace(INDEX, dtype=(scalar.type or INDEX).dtype))
             if arg.name in parameters
@@ -95,6 +104,7 @@ def argument(arg: lp.KernelArgument, parameters: Container[str]) -> ArrayArgumen
         dim_names=arg.dim_names,
         is_input=arg.is_input,
         is_output=arg.is_output,
+        tags=user_tags_of(arg),
     )
     # An axis without an extent may be longer than its accesses need.
     array = replace(array, slack=(None,)) if isinstance(arg.shape, tuple) and None in arg.shape else array
@@ -109,7 +119,7 @@ def temporary(variable: lp.TemporaryVariable) -> Temporary:
         raise KernelgenError(f"from_loopy cannot carry the offset of the temporary {variable.name!r}")
     if variable.initializer is not None:
         table: Temporary = TemporaryVariable(
-            variable.name, initializer=np.asarray(variable.initializer, dtype_of(variable))
+            variable.name, initializer=np.asarray(variable.initializer, dtype_of(variable)), tags=user_tags_of(variable)
         )
         return table
     converted = TemporaryVariable(
@@ -119,6 +129,7 @@ def temporary(variable: lp.TemporaryVariable) -> Temporary:
         dim_tags=_axis_tags(variable),
         dim_names=variable.dim_names,
         base_storage=variable.base_storage,
+        tags=user_tags_of(variable),
     )
     strided = _with_strides(converted, variable)
     assert isinstance(strided, Temporary)
