@@ -8,7 +8,7 @@ FAIR := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 # Many tests start Python anew, and would compile every module each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo doc test test-slow compare test-opencl test-gpu lint fuzz bench bench-gpu clean
+.PHONY: demo doc test test-slow compare test-opencl test-loopy test-gpu lint fuzz bench bench-gpu clean
 .PRECIOUS: $(VENV)/with-%
 
 demo: $(VENV)/installed
@@ -28,6 +28,11 @@ compare: $(VENV)/with-test $(VENV)/with-bench
 test-opencl: $(VENV)/with-test
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --targets opencl test/runtime test/dispatch/test_device_arrays.py \
 		-k "(opencl or device_arrays) and not race" $(PYTEST_FLAGS)
+
+# The programs that loopy itself builds. loopy needs an older islpy, so it gets an environment of its own.
+test-loopy:
+	$(MAKE) -s VENV=build/loopy-venv build/loopy-venv/with-loopy build/loopy-venv/with-pytest
+	build/loopy-venv/bin/python -m pytest -q -n auto --dist worksteal test/real_loopy $(PYTEST_FLAGS)
 
 test-gpu: $(VENV)/with-test $(VENV)/with-$(CUDA)
 	PYTHON=$(BIN)/python tools/gpu-check $(PARTS)

@@ -127,6 +127,7 @@ from kernelgen.tools.pictures.graph import dependency_graph
 if _typing.TYPE_CHECKING:
     from kernelgen.autoschedule.entry import auto_schedule, schedule_script
     from kernelgen.autoschedule.tuning import autotune
+    from kernelgen.compat.real_loopy import from_loopy, run_loopy_kernels
     from kernelgen.compat.to_python.script import t_unit_to_python
     from kernelgen.dispatch.function import jit, njit
     from kernelgen.dispatch.vectorized import guvectorize, vectorize

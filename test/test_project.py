@@ -17,7 +17,11 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if ">>>" in page.read_text()], ids=lambda page: page.name)
+# test/real_loopy runs the page that needs loopy.
+WITH_EXAMPLES = [page for page in PAGES if ">>>" in page.read_text() and page.name != "loopy-libraries.md"]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_manuals_examples(page):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     # A closing fence would count as expected output.

@@ -117,6 +117,13 @@ class Kernel(Taggable):
         kernel = functools.reduce(lambda kernel, step: step(kernel), self.history, kernel)
         return replace(kernel, decisions=self.decisions, convert_again=None)
 
+    def require_loopy_dtypes(self, step: str) -> None:
+        """Raise for a step that a new conversion could not repeat."""
+        if self.convert_again:
+            raise KernelgenError(
+                f"{step} needs the dtypes of the loopy program {self.name!r}. Add them before from_loopy."
+            )
+
     # Programs: kernels that call each other
 
     def __getitem__(self, name: str) -> Kernel:
@@ -133,11 +140,13 @@ class Kernel(Taggable):
         """Return the program with `kernel` in the place of the one that has its name."""
         if not isinstance(kernel, Kernel):
             raise KernelgenError(f"with_kernel takes a kernel, not {type(kernel).__name__}")
+        if kernel.name != self.name:
+            self.require_loopy_dtypes("with_kernel")
         ir = self.ir.with_kernel(kernel.ir)
         if kernel.name == self.name:
-            return replace(kernel, ir=ir, members={**self.members, **kernel.members}, convert_again=None)
+            return replace(kernel, ir=ir, members={**self.members, **kernel.members})
         members = {**self.members, kernel.name: replace(kernel, members={})}
-        return replace(self, ir=ir, members=members, convert_again=None)
+        return replace(self, ir=ir, members=members)
 
     # What users may read of the IR
 

@@ -65,6 +65,7 @@ def _irs(kernels: Sequence[Kernel], function: str) -> list[KernelIR]:
         raise KernelgenError(f"{function} takes a list of kernels")
     for kernel in kernels:
         require_kernel(kernel, function)
+        kernel.require_loopy_dtypes(function)
     return [kernel.ir for kernel in kernels]
 
 
@@ -73,7 +74,7 @@ def _irs(kernels: Sequence[Kernel], function: str) -> list[KernelIR]:
 def merge(translation_units: Sequence[Kernel]) -> Kernel:
     ir = programs.merge(_irs(translation_units, "merge"))
     members = {name: member for unit in translation_units for name, member in {**unit.members, unit.name: unit}.items()}
-    return replace(members.pop(ir.name), ir=ir, members=members, convert_again=None)
+    return replace(members.pop(ir.name), ir=ir, members=members)
 
 
 def _fuse_again(kernel: Kernel) -> Kernel:

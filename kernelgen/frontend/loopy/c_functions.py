@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self, TypeVar
 
 import loopy as lp
@@ -16,8 +16,6 @@ from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import NumpyType
 
 Table = TypeVar("Table")
-# The real types of pyopencl's complex ones, which the C of a program for that target takes and gives.
-_PARTS = {np.dtype(np.complex64): "float", np.dtype(np.complex128): "double"}
 
 
 def dtypes_of(function: lp.InKernelCallable) -> dict[int, np.dtype]:
@@ -30,14 +28,33 @@ def prints_itself(function: lp.InKernelCallable, method: str) -> bool:
     return getattr(type(function), method) is not getattr(lp.ScalarCallable, method)
 
 
-def pyopencl_complex_preambles(has_float64: bool) -> Iterator[tuple[str, str]]:
-    """Yield pyopencl's complex types, and conversions between them and the vectors that stand for them here."""
-    yield "10_pyopencl_complex", "#define PYOPENCL_DEFINE_CDOUBLE\n" * has_float64 + "#include <pyopencl-complex.h>"
-    for real in ("float", "double")[: 1 + has_float64]:
-        theirs, ours = f"c{real}_t", f"{real}2"
-        to_theirs = f"{theirs} kg_to_{theirs}({ours} z) {{ return c{real}_new(z.x, z.y); }}"
-        to_ours = f"{ours} kg_from_{theirs}({theirs} z) {{ return ({ours})(z.real, z.imag); }}"
-        yield f"11_pyopencl_{theirs}", f"{to_theirs}\n{to_ours}"
+def pyopencl_complex_header(has_float64: bool) -> tuple[str, str]:
+    return "10_pyopencl_complex", "#define PYOPENCL_DEFINE_CDOUBLE\n" * has_float64 + "#include <pyopencl-complex.h>"
+
+
+def complex_adapter(adapter: str, function: lp.ScalarCallable, target: lp.TargetBase) -> str:
+    """Return the C of a function that takes kernelgen's complex types, and calls one that takes pyopencl's."""
+    dtypes = dtypes_of(function)
+    theirs = {key: target.dtype_to_typename(lp.to_loopy_type(dtype)) for key, dtype in dtypes.items()}
+    ours = theirs | {key: f"kg_c{8 * dtype.itemsize}" for key, dtype in dtypes.items() if dtype.kind == "c"}
+    operands, results = sorted(k for k in dtypes if k >= 0), sorted((k for k in dtypes if k < 0), reverse=True)
+
+    def passed(key: int) -> str:
+        is_complex = dtypes[key].kind == "c"
+        return f"{theirs[key].removesuffix('_t')}_new(x{key}.re, x{key}.im)" if is_complex else f"x{key}"
+
+    def received(key: int) -> str:
+        return f"({ours[key]}){{y{-key}.real, y{-key}.imag}}" if dtypes[key].kind == "c" else f"y{-key}"
+
+    parameters = [*(f"{ours[k]} x{k}" for k in operands), *(f"{ours[k]} *result{-k}" for k in results[1:])]
+    arguments = [*map(passed, operands), *(f"&y{-k}" for k in results[1:])]
+    body = [
+        *(f"{theirs[k]} y{-k};" for k in results),
+        f"{'y1 = ' * bool(results)}{function.name_in_target or function.name}({', '.join(arguments)});",
+        *(f"*result{-k} = {received(k)};" for k in results[1:]),
+        *(f"return {received(k)};" for k in results[:1]),
+    ]
+    return f"{ours.get(-1, 'void')} {adapter}({', '.join(parameters)})\n{{\n  " + "\n  ".join(body) + "\n}"
 
 
 class CFunction(ScalarCallable):
@@ -45,35 +62,6 @@ class CFunction(ScalarCallable):
 
     def __init__(self, name: str, dtypes: Mapping[int, np.dtype], name_in_target: str) -> None:
         super().__init__(name, {key: NumpyType(dtype) for key, dtype in dtypes.items()}, name_in_target=name_in_target)
-
-
-class PyOpenCLComplexFunction(CFunction):
-    """A C function that takes or gives pyopencl's complex types."""
-
-    def _real(self, key: int) -> str | None:
-        return _PARTS.get(np.dtype(NumpyType((self.arg_id_to_dtype or {})[key]).dtype))
-
-    def _adapted(self, call: Expr, operand_count: int, is_returned: bool) -> Expr:
-        assert isinstance(call, p.Call)
-        keys = [*range(operand_count), *range(-1 - is_returned, -1 - len(call.parameters), -1)]
-        operands = []
-        for key, operand in zip(keys, call.parameters, strict=False):
-            is_pointer = key < 0 or isinstance((self.arg_id_to_descr or {}).get(key), ArrayArgDescriptor)
-            adapter = f"(c{self._real(key)}_t *)" if is_pointer else f"kg_to_c{self._real(key)}_t"
-            operands.append(p.Call(p.Variable(adapter), (operand,)) if self._real(key) else operand)
-        call = p.Call(call.function, tuple(operands))
-        return p.Call(p.Variable(f"kg_from_c{self._real(-1)}_t"), (call,)) if is_returned and self._real(-1) else call
-
-    def emit_call(self, expression_to_code_mapper: OperandMapper, expression: Invocation, target: object) -> Expr:
-        call = super().emit_call(expression_to_code_mapper, expression, target)
-        return self._adapted(call, len(expression.children), is_returned=True)
-
-    def emit_call_insn(
-        self, insn: Instruction, target: object, expression_to_code_mapper: OperandMapper
-    ) -> tuple[Expr, bool]:
-        assert isinstance(insn.expression, Invocation)
-        call, is_returned = super().emit_call_insn(insn, target, expression_to_code_mapper)
-        return self._adapted(call, len(insn.expression.children), is_returned), is_returned
 
 
 class _TranslatingMapper:

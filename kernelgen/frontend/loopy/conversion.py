@@ -16,6 +16,7 @@ from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.analysis.tree import tree_as_listed
 from kernelgen.analysis.written_order import written_order
 from kernelgen.elaboration.c_code import require_dense_temporaries
+from kernelgen.elaboration.offsets import resolve_offsets
 from kernelgen.elaboration.tuples import split_tuple_assignments
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.loopy import lock_step, variables
@@ -106,6 +107,8 @@ def _written(kernel: lp.LoopKernel, program: lp.TranslationUnit, parallel: Mappi
     """Return a kernel's variables and instructions, in an order that respects their dependencies."""
     domains = LoopyDomains(list(map(parse_domain, kernel.domains)), kernel.get_written_variables())
     assumed = Region.from_isl(kernel.assumptions)
+    # What is assumed of a bound from data cannot be checked at the call, and so is not relied on.
+    assumed = assumed.without(assumed.names - kernel.arg_dict.keys())
     parameters = _parameters(kernel, {*domains.parameters, *assumed.names, *variables.layout_names(kernel)})
     args = tuple(variables.argument(arg, parameters) for arg in kernel.args)
     used = kernel.get_read_variables() | kernel.get_written_variables()
@@ -137,7 +140,7 @@ def _written(kernel: lp.LoopKernel, program: lp.TranslationUnit, parallel: Mappi
 def _kernel(kernel: lp.LoopKernel, program: lp.TranslationUnit, keeps_tags: bool) -> KernelIR:
     tags = _loop_tags(kernel)
     parallel = {loop: tag for loop, tag in tags.items() if tag.is_parallel}
-    result = infer_shapes(split_tuple_assignments(_written(kernel, program, parallel))).with_roles()
+    result = resolve_offsets(infer_shapes(split_tuple_assignments(_written(kernel, program, parallel)))).with_roles()
     require_dense_temporaries(result)
     if parallel := {loop: tag for loop, tag in parallel.items() if loop in result.all_inames()}:
         declared = ((name, each.address_space) for name, each in kernel.temporary_variables.items())

@@ -141,6 +141,8 @@ class Expressions:
             case p.Min(children) | p.Max(children):
                 extreme = functools.partial(binary, lambda a, b: type(expr)((a, b)))
                 return functools.reduce(extreme, (self.value(child, context) for child in children))
+            case p.Call(function, (element,)) if function.name in ("indexof", "indexof_vec"):
+                return Value(self.subscripts.index_of(function.name, self.value(element, INT).expr), INT, INDEX)
             case p.Call():
                 return self.functions.call(expr)
             case p.CommonSubexpression():
@@ -202,6 +204,8 @@ class Expressions:
     def _reduction(self, expr: symbolic.Reduction) -> Value:
         operation, dtype = REDUCTIONS[type(expr.operation)], self.inferred(expr.expr)
         term = self.converted(expr.expr, dtype)
+        if not expr.inames:
+            return term
         child = term.expr
         if operation in ("any", "all"):
             child = truth(term)

@@ -10,20 +10,19 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from loopy.codegen import PreambleInfo, SeenFunction
-from loopy.kernel.array import FixedStrideArrayDimTag, VectorArrayDimTag
 
 from kernelgen.errors import KernelgenError
-from kernelgen.frontend.loopy.arithmetic import DOUBLE, FLOAT, INT, Value, literal, operation
+from kernelgen.frontend.loopy.arithmetic import DOUBLE, FLOAT, Value, literal, operation
 from kernelgen.frontend.loopy.c_functions import (
     CFunction,
-    PyOpenCLComplexFunction,
     SelfPrintingStatement,
     SelfPrintingValue,
+    complex_adapter,
     dtypes_of,
     prints_itself,
-    pyopencl_complex_preambles,
+    pyopencl_complex_header,
 )
-from kernelgen.ir.expr import Expr, Invocation, Vector
+from kernelgen.ir.expr import Expr, Invocation, SubArray, Vector
 from kernelgen.ir.foreign import ScalarCallable
 from kernelgen.ir.functions import FUNCTIONS
 from kernelgen.ir.numtype import VECTOR_DTYPES, NumType
@@ -68,7 +67,7 @@ class Functions:
         self.kernel, self.program, self.converted = kernel, program, converted
         self.c_functions: dict[str, ScalarCallable] = {}
         self._called: dict[str, lp.ScalarCallable] = {}
-        self._macros: dict[str, str] = {}
+        self._definitions: dict[str, str] = {}
 
     def callee(self, call: p.Call) -> lp.InKernelCallable:
         if not isinstance(call.function, lp.symbolic.ResolvedFunction):
@@ -86,8 +85,6 @@ class Functions:
         """Translate a call that gives one value."""
         function = self.callee(call)
         name, result = str(function.name), dtypes_of(function).get(-1)
-        if is_loopys_own(function) and name in ("indexof", "indexof_vec"):
-            return self._offset(call.parameters[0], name == "indexof_vec")
         operands = self.operands(call)
         if is_loopys_own(function) and (value := _built_in(name, operands, result)):
             return value
@@ -103,30 +100,23 @@ class Functions:
             kind = SelfPrintingStatement if statement else SelfPrintingValue
             registered = kind(name, function, statement or call, target)
         else:
-            has_complex = any(dtype.kind == "c" for dtype in dtypes.values()) and isinstance(target, lp.PyOpenCLTarget)
-            plain = PyOpenCLComplexFunction if has_complex else CFunction
-            registered = plain(name, dtypes, str(function.name_in_target or function.name))
+            c_name = str(function.name_in_target or function.name)
+            if isinstance(target, lp.PyOpenCLTarget) and any(dtype.kind == "c" for dtype in dtypes.values()):
+                if any(isinstance(operand.expr, SubArray) for operand in operands):
+                    raise KernelgenError(f"from_loopy cannot pass complex arrays to the C function {c_name!r}")
+                c_name = f"kg_call_{name}"
+                self._definitions[f"zz_{c_name}"] = complex_adapter(c_name, function, target)
+            registered = CFunction(name, dtypes, c_name)
             self._called[name] = function
         self.c_functions[name] = registered
         return Invocation(name, tuple(operand.expr for operand in operands))
-
-    def _offset(self, element: object, counts_components: bool) -> Value:
-        """Translate `indexof`, which counts whole vectors, or `indexof_vec`."""
-        assert isinstance(element, p.Subscript)
-        array = self.kernel.get_var_descriptor(element.aggregate.name)
-        axes = list(zip(element.index_tuple, array.dim_tags or [FixedStrideArrayDimTag(1)], strict=True))
-        offset = p.Sum(tuple(p.Product((tag.stride, k)) for k, tag in axes if isinstance(tag, FixedStrideArrayDimTag)))
-        for axis, (index, tag) in enumerate(axes):
-            if counts_components and isinstance(tag, VectorArrayDimTag):
-                offset = p.Sum((p.Product((array.shape[axis], offset)), index))
-        return self.converted(offset, INT)
 
     def symbol(self, name: str) -> Value:
         """Translate a name that is no variable: one of C's constants, or a symbol that the user's C defines."""
         for mangler in self.kernel.symbol_manglers:
             if found := mangler(self.kernel, name):
                 dtype, macro = lp.to_loopy_type(found[0]).numpy_dtype, f"loopy_symbol_{name}"
-                self._macros[f"zz_{macro}"] = f"#define {macro}() ({found[1]})"
+                self._definitions[f"zz_{macro}"] = f"#define {macro}() ({found[1]})"
                 self.c_functions[macro] = CFunction(macro, {-1: dtype}, macro)
                 return Value.of(Invocation(macro, ()), dtype)
         if name not in _CONSTANTS:
@@ -138,16 +128,15 @@ class Functions:
         kernel = self.kernel
         dtypes = {each.dtype for each in (*kernel.args, *kernel.temporary_variables.values()) if each.dtype}
         info = PreambleInfo(kernel, dtypes, set(map(_seen, self._called.values())), set(), None)
-        texts = [*kernel.preambles, *self._macros.items()]
+        texts = [*kernel.preambles, *self._definitions.items()]
         for function in self._called.values():
             texts += function.generate_preambles(kernel.target) or ()
         for generator in kernel.preamble_generators:
             texts += generator(info) or ()
         yield from texts
-        has_adapters = any(isinstance(each, PyOpenCLComplexFunction) for each in self.c_functions.values())
-        if has_adapters or any(re.search(r"\bc(float|double)_t\b", text) for _, text in texts):
-            has_float64 = any(dtype.numpy_dtype in (DOUBLE, np.complex128) for dtype in dtypes)
-            yield from pyopencl_complex_preambles(has_float64 or any("cdouble_t" in text for _, text in texts))
+        types = {real for _, text in texts for real in re.findall(r"\bc(float|double)_t\b", text)}
+        if types and isinstance(kernel.target, lp.PyOpenCLTarget):
+            yield pyopencl_complex_header("double" in types)
 
 
 def _seen(function: lp.ScalarCallable) -> SeenFunction:
