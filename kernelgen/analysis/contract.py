@@ -266,7 +266,9 @@ def reads_precede_writes(kernel: KernelIR, order: Order, output: str, other: str
     for write in (ref for ref in refs.get(output, ()) if ref.is_write):
         for read in (ref for ref in refs.get(other, ()) if not ref.is_write):
             first, second = write.instruction.id, read.instruction.id
-            earlier = precedes(order.shared(first, second), order.rank[first] < order.rank[second])
+            # The user's C may write one result before it has read all its operands.
+            is_interleaved = first == second and not write.instruction.target
+            earlier = precedes(order.shared(first, second), is_interleaved or order.rank[first] < order.rank[second])
             if read.instruction.accumulates and {output, read.instruction.target} <= write.instruction.reads:
                 # As the user wrote it, each term went into the output at once.
                 earlier = Region.everything()

@@ -159,6 +159,11 @@ def test_counts_have_each_element_of_a_sub_array():
     assert [accesses.filter_by(variable=[name]).eval_and_sum({"n": 5}) for name in "ay"] == [15, 15]
 
 
+def test_one_array_cannot_be_passed_for_an_operand_and_a_result():
+    knl, a = kernel("{[i,j]: 0<=i,j<2}", "[i,j]: y[i,j] = inverse([i,j]: a[i,j])"), random(2, 2)
+    assert "overlap" in error_of(run, knl, a=a, y=a)
+
+
 def test_the_check_sees_every_element_of_a_sub_array():
     overlapping = kernel("{[e,j]: 0<=e<n and 0<=j<3}", "[j]: y[2*e + j] = add3([j]: a[e,j])")
     assert_refused(kg.tag_inames(overlapping, "e:g.0"), "y[2]")
