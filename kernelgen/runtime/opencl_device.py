@@ -236,7 +236,8 @@ class OpenCLDevice:
         """
         try:
             if allocator := current_allocator.get():
-                buffer = allocator(max(size, 16))
+                # pyopencl copies SVM only to and from arrays of just its size.
+                buffer = allocator(size or 16)
             elif is_returned:
                 buffer = self.cl.Buffer(self.queue.context, self.cl.mem_flags.READ_WRITE, max(size, 16))
             else:

@@ -1,0 +1,133 @@
+"""`from_loopy`, against what loopy computes for the same program."""
+
+import pickle
+
+import loopy as lp
+import numpy as np
+import pytest
+from pytools.tag import Tag
+
+import kernelgen as kg
+
+RNG = np.random.default_rng(0)
+FLOATS = {"a": np.float64}
+
+
+def assert_as_loopy(queue, program, kernels=None, **values):
+    _, expected = program(queue, out_host=True, **{name: np.copy(v) if np.ndim(v) else v for name, v in values.items()})
+    for kernel in kernels or (kg.from_loopy(program), kg.auto_schedule(kg.from_loopy(program, tags=False))):
+        _, outputs = kernel(**{name: np.copy(v) if np.ndim(v) else v for name, v in values.items()})
+        for output, wanted in zip(outputs, expected, strict=True):
+            assert output.dtype == wanted.dtype
+            np.testing.assert_allclose(output, wanted, rtol=1e-6 if wanted.dtype == np.float32 else 1e-13)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "k[i]*x[i] + 0.1",
+        "k[i]/3",
+        "k[i]//3 + k[i] % 3",
+        "u[i] - 7",
+        "u[i] > k[i]",
+        "b[i]*b[i]",
+        "k[i]**2*i",
+        "abs(k[i])",
+    ],
+)
+def test_arithmetic_is_cs(queue, expression):
+    k = np.arange(-6, 7, dtype=np.int32)
+    arrays = {"k": k, "u": np.arange(13, dtype=np.uint32), "b": (20 * k).astype(np.int8), "x": k.astype(np.float32) / 7}
+    program = lp.make_kernel("{[i]: 0<=i<n}", f"out[i] = {expression}")
+    assert_as_loopy(queue, program, **{name: array for name, array in arrays.items() if f"{name}[" in expression})
+
+
+def test_a_program_without_dtypes_is_converted_for_each_call(queue):
+    program = lp.make_kernel("{[i]: 0<=i<n}", "out[i] = a[i]*k[i]")
+    function = kg.compile(kg.split_iname(kg.from_loopy(program), "i", 4))
+    for each in (function, pickle.loads(pickle.dumps(function))):
+        for dtype in (np.float32, np.int16):
+            values = {"a": np.arange(5, dtype=dtype), "k": np.arange(5, dtype=np.int32)}
+            assert each(**values).dtype == program(queue, **values)[1][0].dtype
+    with pytest.raises(kg.KernelgenError, match="needs the dtypes of the loopy program"):
+        kg.merge([kg.from_loopy(program), kg.make_function("{:}", "y = 1", name="f")])
+
+
+def tiled_product():
+    program = lp.make_kernel("{[i,j,k]: 0<=i,j,k<n}", "c[i,j] = sum(k, a[i,k]*b[k,j])")
+    program = lp.split_iname(program, "i", 4, outer_tag="g.0", inner_tag="l.1")
+    program = lp.split_iname(program, "j", 4, outer_tag="g.1", inner_tag="l.0")
+    return lp.add_dtypes(program, {"a,b": np.float64})
+
+
+@pytest.mark.parametrize("n", [1, 4, 11])
+def test_lanes_share_a_prefetched_tile(queue, n):
+    program = lp.split_iname(tiled_product(), "k", 4)
+    program = lp.add_prefetch(
+        program, "a", "i_inner,k_inner", fetch_outer_inames="i_outer,j_outer,k_outer", default_tag="l.auto"
+    )
+    assert_as_loopy(queue, program, a=RNG.random((n, n)), b=RNG.random((n, n)))
+
+
+def test_tags_stay_unless_they_are_dropped_with_their_splits():
+    assert {loop: str(tag) for loop, tag in kg.from_loopy(tiled_product()).ir.iname_tags.items()} == {
+        "i_outer": "g.0",
+        "i_inner": "l.1",
+        "j_outer": "g.1",
+        "j_inner": "l.0",
+    }
+    plain = kg.from_loopy(tiled_product(), tags=False)
+    assert (plain.all_inames(), plain.ir.iname_tags) == ({"i", "j", "k"}, {})
+
+
+@pytest.mark.parametrize("n", [1, 8, 21])
+def test_strips_stay_apart_if_a_lane_keeps_a_value_across_them(queue, n):
+    text = """
+    for lane
+        <> total = 0.0  {id=start}
+        for strip
+            total = total + a[4*strip + lane]  {id=add, dep=start}
+            out[4*strip + lane] = total  {dep=add}
+        end
+    end
+    """
+    domains = ["{[lane]: 0<=lane<4}", "{[strip]: 0<=strip and 4*strip+lane<n}"]
+    program = lp.make_kernel(domains, text, [lp.GlobalArg("a, out", np.float64, shape="n"), ...])
+    assert_as_loopy(queue, lp.tag_inames(program, "lane:l.0"), a=RNG.random(n))
+
+
+def test_reductions_in_conditions(queue):
+    row, column = "sum({}, a[i,{}])", "sum({}, a[{},i])"
+    text = "out[i] = {} if {} > {} else {}".format(
+        *(f.format(k, k) for f, k in zip([row, column] * 2, "jklm", strict=True))
+    )
+    assert_as_loopy(queue, lp.make_kernel("{[i,j,k,l,m]: 0<=i,j,k,l,m<n}", text), a=RNG.random((5, 5)))
+
+
+class Element(Tag):
+    pass
+
+
+def test_user_tags_stay():
+    arguments = [lp.GlobalArg("a", np.float64, shape="n", tags=frozenset([Element()])), ...]
+    program = lp.tag_inames(lp.make_kernel("{[e]: 0<=e<n}", "y[e] = a[e] {tags=mine}", arguments), {"e": Element()})
+    kernel = kg.from_loopy(program.with_kernel(program.default_entrypoint.tagged(Element())), tags=False)
+    assert kernel.tags == kernel.arg_dict["a"].tags == kernel.inames["e"].tags == {Element()}
+    assert kernel.instructions[0].tags == {"mine"}
+
+
+def test_preambles_and_c_instructions_run_as_c():
+    instruction = lp.CInstruction("i", "out[i] = twice(a[i]);", assignees="out[i]", read_variables={"a"})
+    arguments = [lp.GlobalArg("a, out", np.float64, shape="n"), ...]
+    program = lp.make_kernel("{[i]: 0<=i<n}", [instruction], arguments, preambles=[("1", "#define twice(x) (2*(x))")])
+    np.testing.assert_array_equal(kg.compile(kg.from_loopy(program))(a=np.arange(3.0), out=np.zeros(3)), [0, 2, 4])
+
+
+def test_what_cannot_be_carried_is_named():
+    image = lp.make_kernel("{[i]: 0<=i<8}", "out[i] = a[i]", [lp.ImageArg("a", np.float32, shape=(8,)), ...])
+    with pytest.raises(kg.KernelgenError, match="cannot carry the ImageArg 'a'"):
+        kg.from_loopy(image)
+    with pytest.raises(kg.KernelgenError, match="'mystery'"):
+        kg.from_loopy(lp.add_dtypes(lp.make_kernel("{[i]: 0<=i<n}", "out[i] = mystery(a[i])"), FLOATS))
+    with pytest.raises(kg.KernelgenError, match="a program that loopy has made, not a Kernel"):
+        kg.from_loopy(kg.make_kernel("{:}", "a = 1"))
