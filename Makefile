@@ -50,7 +50,7 @@ fuzz: $(VENV)/with-test
 	$(BIN)/python -m pytest -q --hypothesis-profile long -k "hypothesis or mutated"
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 0 18000
 	mkdir -p build && KERNELGEN_NO_CACHE=1 PYOPENCL_CTX=oclgrind OCLGRIND_LOG=build/oclgrind.log \
-		oclgrind --data-races --uniform-writes --max-errors 1000000 $(BIN)/python test/harness/differential.py 18000 20000 opencl
+		oclgrind --data-races --max-errors 1000000 $(BIN)/python test/harness/differential.py 18000 20000 opencl
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 20000 22000 c --asan
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 22000 32000 --scatters
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 0 10000

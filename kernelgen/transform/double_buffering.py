@@ -61,7 +61,8 @@ def _buffered(kernel: KernelIR, name: str, key: str, loop: str) -> KernelIR:
         instructions.append(ahead if each.id == key else replace(each, depends_on=each.depends_on - {key}))
         if each is last:
             store = replace(load, expression=held, depends_on=frozenset({last.id, next_key}))
-            instructions.append(replace(store, pieces={**load.pieces, load.loops[load.loops.index(loop) + 1]: key}))
+            own_loop = load.loops[load.loops.index(loop) + 1 :][:1]
+            instructions.append(replace(store, pieces={**load.pieces, **dict.fromkeys(own_loop, key)}))
     return kernel.with_instructions(instructions).with_temporaries(registers)
 
 

@@ -106,8 +106,6 @@ def argument(arg: lp.KernelArgument, parameters: Container[str]) -> ArrayArgumen
         is_output=arg.is_output,
         tags=user_tags_of(arg),
     )
-    # An axis without an extent may be longer than its accesses need.
-    array = replace(array, slack=(None,)) if isinstance(arg.shape, tuple) and None in arg.shape else array
     strided = _with_strides(array, arg)
     assert isinstance(strided, ArrayArgument)
     return strided
