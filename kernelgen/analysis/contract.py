@@ -13,7 +13,7 @@ from kernelgen.analysis.bounds import overruns
 from kernelgen.analysis.conflicts import conflict_region, precedes
 from kernelgen.analysis.flattened import sized_indices
 from kernelgen.analysis.index_overflow import index_overflows
-from kernelgen.analysis.liveness import Liveness
+from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.affine import between, equal, is_affine
@@ -153,11 +153,11 @@ def _hazards(kernel: KernelIR) -> Iterator[tuple[Region, Region, _ErrorMaker]]:
     }
     for overrun in overruns(kernel, shapes):
         yield sizes(overrun.cells), sizes(overrun.ref.cells), overrun.error
-    order = Order(tree_as_listed(kernel.instructions))
+    liveness_of = liveness_as_listed(kernel)
     for name, temporary in kernel.temporary_variables.items():
         if temporary.table or temporary.is_vouched_for:
             continue
-        liveness = Liveness(kernel, order, refs_by_variable(kernel).get(name, []))
+        liveness = liveness_of(name)
         if not liveness.open_reads:
             for read in liveness.unwritten:
                 yield sizes(read.cells), Region.everything(), read.error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -13,13 +13,13 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, conflict_region, precedes, same
 from kernelgen.analysis.flattened import unflattened
-from kernelgen.analysis.tree import LoopNode, Order
+from kernelgen.analysis.tree import LoopNode, Order, tree_as_listed
 from kernelgen.analysis.witness import element_text, sizes_text, values_text
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between, is_affine, try_region
 from kernelgen.ir.expr import Anything, Expr, children_of, mentioned, variables, walk
 from kernelgen.ir.instruction import Instruction
-from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.kernel import KernelIR, remembered
 from kernelgen.polyhedra.region import Region, parse_region
 
 _CONNECTIVES = (p.LogicalAnd, p.LogicalOr, p.LogicalNot)
@@ -82,6 +82,7 @@ class Liveness:
         self.refs = sorted(refs, key=self._rank)
         # The number of the flag that stands for each condition on data.
         self._flags: dict[Expr, int] = {}
+        self.webs = functools.cache(self._find_webs)
         self._is_covered_textually = functools.cache(self._find_if_covered_textually)
 
     def _rank(self, ref: Ref) -> tuple[int, bool]:
@@ -183,7 +184,7 @@ class Liveness:
             for writer in writers
         )
 
-    def _is_self_contained(self, refs: Sequence[Ref], depth: int) -> bool:
+    def is_self_contained(self, refs: Sequence[Ref], depth: int) -> bool:
         """Return whether each read is sure to see a write from its own iteration of `depth` loops.
 
         `refs` must be in the order of `_rank`.
@@ -321,7 +322,7 @@ class Liveness:
         refused = (read.cells.without(read.cells.names - self.kernel.parameters) for read in self.unwritten)
         return self.kernel.assumed - Region.union(refused)
 
-    def webs(self, may_split: bool) -> list[Web]:
+    def _find_webs(self, may_split: bool) -> list[Web]:
         """Partition the references into webs. Without `may_split`, return a single one."""
         if self.open_reads:
             # There is no value to keep, so take the temporary as fresh in the loops that do not index it.
@@ -333,9 +334,9 @@ class Liveness:
     def _webs(self, refs: Sequence[Ref], may_split: bool = True) -> list[Web]:
         """Find the loops that `refs` are private to, and cut the body of those wherever no value is live."""
         shared = self.order.shared(*(ref.instruction.id for ref in refs))
-        depth = next((d for d in range(len(shared), 0, -1) if self._is_self_contained(refs, d)), 0)
+        depth = next((d for d in range(len(shared), 0, -1) if self.is_self_contained(refs, d)), 0)
         may_split &= not refs[0].index or len(refs) <= _MOST_REFS_SPLIT
-        if may_split and depth == len(shared) and (depth or self._is_self_contained(refs, 0)):
+        if may_split and depth == len(shared) and (depth or self.is_self_contained(refs, 0)):
 
             def child(ref: Ref) -> LoopNode | Instruction:
                 path = self.order.path[ref.instruction.id]
@@ -344,8 +345,18 @@ class Liveness:
             groups: list[list[Ref]] = [[]]
             for run in reversed([list(run) for _, run in groupby(refs, child)]):
                 groups[-1][:0] = run
-                if any(ref.is_write for ref in run) and self._is_self_contained(groups[-1], depth):
+                if any(ref.is_write for ref in run) and self.is_self_contained(groups[-1], depth):
                     groups.append([])
             if not groups[-1] and len(groups) > 2:
                 return [web for group in reversed(groups[:-1]) for web in self._webs(group)]
         return [Web(tuple(refs), shared[:depth])]
+
+
+@remembered(8, lambda kernel: (kernel.instructions, kernel.assumed, *kernel.arrays.values()))
+def liveness_as_listed(kernel: KernelIR) -> Callable[[str], Liveness]:
+    """Return a function for the liveness of each temporary, with the instructions in the order of the kernel.
+
+    Its results are shared, since many passes and all steps of a schedule ask about the same written kernel.
+    """
+    order = Order(tree_as_listed(kernel.instructions))
+    return functools.cache(lambda name: Liveness(kernel, order, refs_by_variable(kernel).get(name, [])))

@@ -16,7 +16,7 @@ from kernelgen.runtime.executable import Executable
 from kernelgen.runtime.opencl import OpenCLExecutable, Replayed
 from kernelgen.runtime.opencl_device import device_for
 from kernelgen.runtime.opencl_memory import Allocator
-from kernelgen.runtime.parts import part_name, parts_by_position
+from kernelgen.runtime.parts import parts_by_position
 from kernelgen.runtime.targets import TARGETS, require_target
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _named_parts(array: ArrayArgument, result: object) -> Iterator[tuple[str, ob
         whole = np.moveaxis(_on_host(result), array.separate_axes, range(count))
         parts = {position: whole[position] for position in np.ndindex(whole.shape[:count])}
     for position, part in parts.items():
-        yield part_name(array.name, position), part
+        yield array.name + "".join(f"_s{index}" for index in position), part
 
 
 def dtypes_of(values: Mapping[str, object], names: Collection[str]) -> dict[str, np.dtype]:

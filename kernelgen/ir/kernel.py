@@ -6,7 +6,7 @@ import functools
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from pytools import UniqueNameGenerator
@@ -67,17 +67,33 @@ class Requirement(Assumption):
     reason: str
 
 
-def _canonical_text(value: object) -> str:
+@functools.cache
+def _field_names(kind: Hashable) -> tuple[str, ...] | None:
+    return tuple(f.name for f in fields(kind)) if is_dataclass(kind) else None
+
+
+def _canonical_text(root: object) -> str:
     """Serialise a value in full and reproducibly. A pickle depends on hash seeds, and pymbolic's repr is cut short."""
-    if is_dataclass(value):
-        return f"{type(value).__name__}{_canonical_text([getattr(value, f.name) for f in fields(value)])}"
-    if isinstance(value, Mapping):
-        return _canonical_text(list(value.items()))
-    if isinstance(value, frozenset):
-        return repr(sorted(value))
-    if isinstance(value, (tuple, list)):
-        return f"({','.join(map(_canonical_text, value))})"
-    return repr(value)
+    # By identity, since instructions share their domains and predicates. `root` keeps these objects alive.
+    known: dict[int, str] = {}
+
+    def text(value: object) -> str:
+        if isinstance(value, (str, int)) or value is None:
+            return repr(value)
+        if isinstance(value, (tuple, list)):
+            return f"({','.join(map(text, value))})"
+        if id(value) not in known:
+            known[id(value)] = new_text(value)
+        return known[id(value)]
+
+    def new_text(value: object) -> str:
+        if (names := _field_names(cast("Hashable", type(value)))) is not None:
+            return f"{type(value).__name__}{text([getattr(value, name) for name in names])}"
+        if isinstance(value, Mapping):
+            return text(list(value.items()))
+        return repr(sorted(value)) if isinstance(value, frozenset) else repr(value)
+
+    return text(root)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -315,14 +331,16 @@ class KernelIR:
 
     def fingerprint(self) -> bytes:
         """Return bytes that differ between two kernels whenever their generated code could."""
+        # Nothing tells what a user's function will do, so code that depends on one is never taken from a cache.
+        return self._text + (uuid.uuid4().bytes if self.preamble_generators or self.has_c_functions else b"")
+
+    @functools.cached_property
+    def _text(self) -> bytes:
         if self._user_tags:
-            return self.without_user_tags().fingerprint()
+            return self.without_user_tags()._text
         left_out = ("meaning", "domains", "callables_table", "target", "tags", "loop_user_tags")
         state = [getattr(self, f.name) for f in fields(self) if f.name not in left_out]
-        # Nothing tells what a user's function will do, so code that depends on one is never taken from a cache.
-        if self.preamble_generators or self.has_c_functions:
-            state.append(uuid.uuid4())
-        return _canonical_text(state).encode() + (self.meaning.fingerprint() if self.meaning else b"")
+        return _canonical_text(state).encode() + (self.meaning._text if self.meaning else b"")
 
     def shown(self, instruction: Instruction) -> Instruction:
         """Return an instruction as it is shown to users, without the instance axes of temporaries."""

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, agree, conflict_region, precedes
-from kernelgen.analysis.liveness import Liveness
+from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.analysis.tree import Node, Order, tree_as_listed
 from kernelgen.ir.expr import Expr, parts
 from kernelgen.ir.instruction import Instruction, Role
@@ -169,7 +169,7 @@ class DependenceAnalysis:
         if not temporary or not temporary.alias_of:
             return {}
         written = self.kernel.written
-        liveness = Liveness(written, self.written_order, refs_by_variable(written)[temporary.alias_of])
+        liveness = liveness_as_listed(written)(temporary.alias_of)
         return {read.ref.instruction.id: read.cells for read in liveness.open_reads}
 
     def _same_buffer(self, first: Ref, second: Ref) -> Region:

@@ -7,18 +7,18 @@ merely reuse a temporary are free to move. `codegen.placement.storage` folds the
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from kernelgen.analysis.accesses import Ref, refs_by_variable
+from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.conflicts import agree, carried_conflicts, conflict_region, conflicts
-from kernelgen.analysis.liveness import Liveness, Web
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.liveness import Liveness, Web, liveness_as_listed
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, access, rewrite_accesses
 from kernelgen.ir.instruction import Instruction, Role
-from kernelgen.ir.kernel import KernelIR, remembered
+from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.violations import conflict_violation
+from kernelgen.polyhedra.region import Region
 
 # A scratch array with more references is not analysed for further axes, which would take too long.
 _MOST_SCRATCH_REFS = 24
@@ -26,42 +26,29 @@ _MOST_SCRATCH_REFS = 24
 
 def needed_axes(web: Web, kernel: KernelIR) -> tuple[str, ...]:
     """Return the private loops of a web that need an instance axis, because its own indices do not separate them."""
+    return _needed_axes(web, kernel.assumed) if web.refs[0].index else web.private
+
+
+@functools.lru_cache(maxsize=1024)
+def _needed_axes(web: Web, assumed: Region) -> tuple[str, ...]:
     loops = list(web.private)
     for loop in web.private:
         others = tuple(other for other in loops if other != loop)
-        is_scalar = not web.refs[0].index
-        if not is_scalar and not any(carried_conflicts(web.refs, [loop], others, kernel.assumed)):
+        if not any(carried_conflicts(web.refs, [loop], others, assumed)):
             loops.remove(loop)
     return tuple(loops)
 
 
-def _scratch_axes(written: KernelIR, order: Order, temporary: Temporary, refs: Sequence[Ref]) -> tuple[str, ...]:
+def _scratch_axes(liveness: Liveness, temporary: Temporary) -> tuple[str, ...]:
     """Return the loops to privatise a Python function's scratch array over.
 
     Such an array may be allocated outside a loop of which every iteration fills it anew.
     """
-    shared = order.shared(*(ref.instruction.id for ref in refs))
+    written, refs = liveness.kernel, liveness.refs
+    shared = liveness.order.shared(*(ref.instruction.id for ref in refs))
     if not temporary.shape or len(shared) <= temporary.instance_axes or len(refs) > _MOST_SCRATCH_REFS:
         return ()
-    liveness = Liveness(written, order, refs)
     return () if liveness.open_reads else needed_axes(liveness.webs(may_split=False)[0], written)
-
-
-class _WrittenTemporaries:
-    """The analyses of a written kernel's temporaries, which stay the same through all steps of a schedule."""
-
-    def __init__(self, written: KernelIR) -> None:
-        self.written, self.order = written, Order(tree_as_listed(written.instructions))
-        self.webs = functools.cache(self._webs)
-        self.needed_axes = functools.cache(lambda web: needed_axes(web, written))
-
-    def _webs(self, name: str, may_split: bool) -> list[Web]:
-        return Liveness(self.written, self.order, refs_by_variable(self.written)[name]).webs(may_split)
-
-
-@remembered(8, lambda written: (written.instructions, written.assumed, *written.arrays.values()))
-def _written_temporaries(written: KernelIR) -> _WrittenTemporaries:
-    return _WrittenTemporaries(written)
 
 
 def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
@@ -71,8 +58,7 @@ def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
     """
     written = kernel.written
     may_move = may_move or bool(kernel.iname_tags or kernel.priorities) or kernel.instructions != written.instructions
-    analyses = _written_temporaries(written)
-    written, order = analyses.written, analyses.order
+    liveness_of = liveness_as_listed(written)
     copies_using: dict[str, list[Instruction]] = {}
     for instruction in kernel.instructions:
         if instruction.role is not Role.WRITTEN:
@@ -83,20 +69,20 @@ def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
     # (temporary, written instruction or None for all) -> (new name, private written loops)
     instances: dict[tuple[str, str | None], tuple[str, tuple[str, ...]]] = {}
     temporaries: list[Temporary] = []
-    for name, refs in refs_by_variable(written).items():
+    for name in refs_by_variable(written):
         temporary = kernel.temporary_variables.get(name)
         if temporary is None or temporary.is_accumulator or temporary.table or temporary.is_shared:
             continue
         if temporary.is_vouched_for:
-            loops = _scratch_axes(written, order, temporary, refs) if may_move and name not in copies_using else ()
+            loops = _scratch_axes(liveness_of(name), temporary) if may_move and name not in copies_using else ()
             if loops:
                 temporaries.append(replace(temporary, instance_axes=temporary.instance_axes + len(loops)))
                 instances[name, None] = name, loops
             continue
-        webs = analyses.webs(name, name not in copies_using)
+        webs = liveness_of(name).webs(name not in copies_using)
         for number, web in enumerate(webs):
             shared = tuple(loop for loop in web.private if all(loop in i.origin for i in copies_using.get(name, ())))
-            loops = analyses.needed_axes(replace(web, private=shared))
+            loops = needed_axes(replace(web, private=shared), written)
             renamed = replace(temporary, name=fresh(name), typed_like=name) if number else temporary
             temporaries.append(replace(renamed, instance_axes=renamed.instance_axes + len(loops), alias_of=name))
             users = [None] if name in copies_using else [ref.instruction.id for ref in web.refs]

@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, differ, on_side
-from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import KernelIR, Requirement
 from kernelgen.ir.printing import show
@@ -54,15 +53,17 @@ def with_unwritten_sizes_excluded(kernel: KernelIR) -> KernelIR:
     names = [name for name, t in kernel.written.temporary_variables.items() if not (t.table or t.is_vouched_for)]
     if not (names and kernel.parameters):
         return kernel
-    order, refs = Order(tree_as_listed(kernel.written.instructions)), refs_by_variable(kernel.written)
+    liveness_of, refs = liveness_as_listed(kernel.written), refs_by_variable(kernel.written)
     for name in names:
-        liveness = Liveness(kernel.written, order, refs.get(name, []))
+        liveness = liveness_of(name)
         if not liveness.open_reads:
             continue
         # A value may stay from an earlier iteration of a sequential loop, unless some read is still open then.
         fresh = liveness.webs(may_split=False)[0].private
         parallel = [loop for loop in fresh if any(Tag(kind).is_parallel for kind in tag_kinds(kernel, loop))]
         kernel = _with_gaps_excluded(kernel, refs[name], parallel)
-        if Liveness(kernel.written, order, refs[name]).open_reads:
+        liveness_of = liveness_as_listed(kernel.written)
+        if liveness_of(name).open_reads:
             kernel = _with_gaps_excluded(kernel, refs[name], fresh)
+            liveness_of = liveness_as_listed(kernel.written)
     return kernel

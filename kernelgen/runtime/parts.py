@@ -64,11 +64,6 @@ def parts_by_position(array: ArrayVariable, value: object) -> dict[Position, obj
     return {}
 
 
-def part_name(name: str, position: Position) -> str:
-    """Return the name that loopy gives a part, such as `out_s0`."""
-    return name + "".join(f"_s{index}" for index in position)
-
-
 @dataclass(frozen=True)
 class Parts:
     """The parts of `array`, all with one dtype and shape. `counts` are the extents of its "sep" axes."""

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import AccessScope, refs_by_variable
-from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.accesses import AccessScope
+from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import to_address_space
 from kernelgen.ir.expr import access, children_of, expand_rules, mentioned, parts, variables
@@ -65,7 +64,7 @@ def _private_loops(kernel: KernelIR, name: str, user: Instruction) -> set[str]:
     written = kernel.written
     if name not in written.temporary_variables:
         return set()
-    liveness = Liveness(written, Order(tree_as_listed(written.instructions)), refs_by_variable(written)[name])
+    liveness = liveness_as_listed(written)(name)
     (web,) = liveness.webs(may_split=False)
     return variables(*(user.origin[loop] for loop in needed_axes(web, written) if loop in user.origin))
 

@@ -14,8 +14,8 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, differ, on_side, same
-from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import LoopNode, Node, Order, instructions_in, tree_as_listed
+from kernelgen.analysis.liveness import Liveness, liveness_as_listed
+from kernelgen.analysis.tree import LoopNode, Node, Order, instructions_in
 from kernelgen.codegen.placement.storage import unknown_shape
 from kernelgen.ir.affine import between, is_affine, region_of
 from kernelgen.ir.expr import (
@@ -69,7 +69,6 @@ def _is_passed_to_c(ref: Ref) -> bool:
 def _unproven_readers(plan: Plan, order: Order) -> Iterator[tuple[str, set[str]]]:
     """Yield each temporary that data may leave unwritten, with the ids of the instructions that may then read it."""
     kernel, written = plan.kernel, plan.kernel.written
-    written_order = Order(tree_as_listed(written.instructions))
     for name, refs in refs_by_variable(kernel).items():
         temporary = kernel.temporary_variables.get(name)
         if not temporary or not temporary.alias_of or temporary.alias_of not in written.temporary_variables:
@@ -77,7 +76,7 @@ def _unproven_readers(plan: Plan, order: Order) -> Iterator[tuple[str, set[str]]
         # What the user's C writes, or reads through a pointer, is its author's to get right.
         if any(not ref.instruction.target if ref.is_write else _is_passed_to_c(ref) for ref in refs):
             continue
-        liveness = Liveness(written, written_order, refs_by_variable(written)[temporary.alias_of])
+        liveness = liveness_as_listed(written)(temporary.alias_of)
         if not (unproven := {read.instruction.id for read in liveness.unproven_reads}):
             continue
         readers = {ref.instruction for ref in refs if not ref.is_write}

@@ -13,10 +13,10 @@ from pyopencl.array import Array
 from kernelgen.api.executor import Executor, Outputs, dtypes_of
 from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import set_options
-from kernelgen.compat.real_loopy.conversion import converted_kernel
 from kernelgen.compat.real_loopy.host_calls import HostCall
 from kernelgen.compat.real_loopy.scheduling import Versions
 from kernelgen.errors import KernelgenError
+from kernelgen.frontend.loopy.conversion import converted
 from kernelgen.frontend.loopy.preparation import untyped_arguments
 from kernelgen.ir.expr import Code
 from kernelgen.ir.kernel import KernelIR
@@ -65,7 +65,7 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         return self._runners[key]
 
     def _kernel(self, keeps_tags: bool, dtypes: Mapping[str, np.dtype]) -> Kernel:
-        kernel = converted_kernel(self.t_unit, self.entrypoint, keeps_tags, dtypes)
+        kernel = Kernel(converted(self.t_unit, self.entrypoint, keeps_tags, dtypes, takes_parts=True))
         return set_options(kernel, **self._options) if self._options else kernel
 
     def _new_runner(self, queue: cl.CommandQueue | None, dtypes: Mapping[str, np.dtype]) -> Executor | Versions:
@@ -111,6 +111,8 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
             if isinstance(array := values.get(name), (np.ndarray, Array)) and array.ndim > 1:
                 values[name] = array.reshape(-1, order="C" if array.flags.c_contiguous else "F")
         runner = self._runner(queue, values)
+        if self.packing_controller:
+            values = self.packing_controller(values)
         if isinstance(runner, Executor):
             given = {"allocator": allocator, "wait_for": wait_for, "out_host": out_host}
             event, result = runner(queue, **values, **{key: value for key, value in given.items() if value is not None})

@@ -23,6 +23,7 @@ from kernelgen.frontend.loopy import lock_step, variables
 from kernelgen.frontend.loopy.expressions import Expressions
 from kernelgen.frontend.loopy.instructions import Instructions, LoopyDomains, nesting_rules
 from kernelgen.frontend.loopy.preparation import kernels_of, prepared
+from kernelgen.frontend.loopy.separate_arrays import with_parts_as_arguments
 from kernelgen.ir.data import AddressSpace, ArrayVariable
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Assumption, KernelIR, Options
@@ -162,14 +163,19 @@ def _kernel(kernel: lp.LoopKernel, program: lp.TranslationUnit, keeps_tags: bool
 
 
 def converted(
-    program: lp.TranslationUnit, entrypoint: str, keeps_tags: bool, dtypes: Mapping[str, np.dtype]
+    program: lp.TranslationUnit,
+    entrypoint: str,
+    keeps_tags: bool,
+    dtypes: Mapping[str, np.dtype],
+    takes_parts: bool = False,
 ) -> KernelIR:
     """Return the kernel `entrypoint`, with the program's other kernels as its callees.
 
-    `dtypes` are for the arguments that declare none.
+    `dtypes` are for the arguments that declare none. With `takes_parts`, the parts of "sep" arrays are arguments.
     """
     with timed("loopy's own passes"):
         program = prepared(program, entrypoint, dtypes)
+        program = program.with_kernel(with_parts_as_arguments(program[entrypoint])) if takes_parts else program
     with budget("from_loopy"), timed("from_loopy"):
         kernels = {each.name: _kernel(each, program, keeps_tags) for each in kernels_of(program)}
     functions = {name: function for each in kernels.values() for name, function in each.callables_table.items()}

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.ir.expr import is_access, parts
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.polyhedra.region import Region
 
 
 def _without_idle_iterations(kernel: KernelIR, key: str, source: str) -> KernelIR:
-    liveness = Liveness(kernel, Order(tree_as_listed(kernel.instructions)), refs_by_variable(kernel)[source])
+    liveness = liveness_as_listed(kernel)(source)
     copy = kernel.id_to_insn[key]
     cells = [read.cells for read in liveness.unwritten if read.ref.instruction.id == key]
     if not cells:

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.liveness import Liveness, liveness_as_listed
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.expr import Expr, Reduction, access, rewrite, rewrite_accesses, variables, walk
 from kernelgen.ir.instruction import Independence, Instruction
@@ -57,10 +55,10 @@ def _candidates(kernel: KernelIR, parallel: Collection[str]) -> Iterator[_Strips
                 yield _Strips(outer, inner, high + 1, users[inner])
 
 
-def _is_carried(kernel: KernelIR, order: Order, name: str, loop: str) -> bool:
+def _is_carried(liveness: Liveness, loop: str) -> bool:
     """Return whether a temporary may carry a value from one iteration of a loop to another."""
-    liveness = Liveness(kernel, order, refs_by_variable(kernel)[name])
-    return bool(liveness.open_reads) or loop not in liveness.webs(may_split=False)[0].private
+    shared = liveness.order.shared(*(ref.instruction.id for ref in liveness.refs))
+    return loop not in shared or not liveness.is_self_contained(liveness.refs, shared.index(loop) + 1)
 
 
 def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
@@ -112,8 +110,8 @@ def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
                 domain=each.domain.without([strips.outer]).simplified(),
             )
         )
-    order = Order(tree_as_listed(kernel.instructions))
-    if any(_is_carried(kernel, order, array, loop) for array, loop in shared_across.items()):
+    liveness_of = liveness_as_listed(kernel)
+    if any(_is_carried(liveness_of(array), loop) for array, loop in shared_across.items()):
         return None
     labels = {name if loop == strips.inner else loop: tags for loop, tags in kernel.loop_user_tags.items()}
     joined = kernel.with_instructions(replaced.get(each.id, each) for each in kernel.instructions)
