@@ -46,6 +46,7 @@ from kernelgen.codegen.placement.storage import Storage, host_storage
 from kernelgen.codegen.prefetches import add_prefetches
 from kernelgen.codegen.probe import probe_of
 from kernelgen.codegen.registers import keep_in_registers
+from kernelgen.codegen.repeated_checks import share_repeated_checks
 from kernelgen.codegen.reuse import reuse_storage
 from kernelgen.codegen.scatters import privatise_updates
 from kernelgen.codegen.undo import with_undo
@@ -74,7 +75,7 @@ _MOST_ON_STACK_IN_ALL = 64 * 1024
 # A longer program keeps its checks after its probe. They are a small part of it, and a copy takes long to compile.
 _MOST_VALUES_COPIED = 250
 _LONGEST_PROBE = 500
-_ONLY_FOR_THE_CPU = ("privatise_updates", "skip_blocks_of_searches", "add_prefetches")
+_ONLY_FOR_THE_CPU = ("share_repeated_checks", "privatise_updates", "skip_blocks_of_searches", "add_prefetches")
 
 
 @dataclass(frozen=True)
@@ -317,7 +318,8 @@ def _optimised(program: Program, machine: Machine, memory: Memory) -> Program:
         "privatise_updates": functools.partial(privatise_updates, has_all_extents=memory.with_all_extents),
         # Before vectorize, which can then load neighbouring elements as one vector.
         "hoist_checks": functools.partial(hoist_checks, is_device=machine.is_device),
-        # After hoist_checks, so that only the checks that are left get guards.
+        "share_repeated_checks": share_repeated_checks,
+        # After these two, so that only the checks that are left get guards.
         "guard_empty_arrays": guard_empty_arrays,
         # After hoist_checks, since a search may have no checks left. Before vectorize, for which it makes loops.
         "skip_blocks_of_searches": functools.partial(skip_blocks_of_searches, has_all_extents=memory.with_all_extents),

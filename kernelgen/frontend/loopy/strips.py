@@ -58,7 +58,8 @@ def _candidates(kernel: KernelIR, parallel: Collection[str]) -> Iterator[_Strips
 def _is_carried(liveness: Liveness, loop: str) -> bool:
     """Return whether a temporary may carry a value from one iteration of a loop to another."""
     shared = liveness.order.shared(*(ref.instruction.id for ref in liveness.refs))
-    return loop not in shared or not liveness.is_self_contained(liveness.refs, shared.index(loop) + 1)
+    depths = range(len(shared), shared.index(loop), -1) if loop in shared else ()
+    return not any(liveness.is_self_contained(liveness.refs, depth) for depth in depths)
 
 
 def _joined(kernel: KernelIR, strips: _Strips) -> KernelIR | None:
