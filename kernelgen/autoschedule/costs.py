@@ -336,7 +336,8 @@ class CostModel:
         """
         survey, lanes = self.survey, self.bench.lanes(self.ids)
         nodes = [node for key in self.ids for node in self._nodes(key)]
-        is_plain = not any(each.predicates for each in self.plain.values()) and all(map(_is_plain, nodes))
+        tested = mentioned(*(test for each in self.plain.values() for test in each.predicates))
+        is_plain = tested.isdisjoint(self.varying(loop)) and all(map(_is_plain, nodes))
         whole, rest = divmod(survey.trip_count(self.ids, loop), lanes)
         if not is_plain or self.bench.is_complex(self.ids) or survey.reduces_over(self.ids, loop) or not rest:
             return False

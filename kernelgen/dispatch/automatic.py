@@ -29,7 +29,7 @@ from kernelgen.support.cache import cached
 from kernelgen.support.config import is_reproducible
 
 # A call with fewer iterations than this takes a millisecond or so, and scheduling would only delay it.
-_LITTLE_WORK = 2**20
+LITTLE_WORK = 2**20
 # For NumPy's matrix products, which gain ten times from a schedule, and cannot get one later.
 _LITTLE_PRODUCT = 2**14
 # That is for a body of up to this many operations.
@@ -54,7 +54,7 @@ class _Nest(NamedTuple):
     little: int
 
 
-def _loop_sizes(kernel: KernelIR) -> tuple[set[str], int | None]:
+def _loop_sizes(kernel: KernelIR, little_work: int = LITTLE_WORK) -> tuple[set[str], int | None]:
     """Return the parameters that bound loops, and a value up to which they leave every nest with little work.
 
     That is None if loops of constant length have much work by themselves.
@@ -81,14 +81,14 @@ def _loop_sizes(kernel: KernelIR) -> tuple[set[str], int | None]:
                 for loop, span in spans.items()
             )
             is_product = len(loops) > 2 and any(map(is_term_product, walk(instruction.expression)))
-            little = _LITTLE_PRODUCT if is_product else _LITTLE_WORK
+            little = _LITTLE_PRODUCT if is_product else little_work
             nests[instruction.all_loops] = _Nest(len(bounded), math.prod(trips), little)
         operations[instruction.all_loops] += _operations(instruction)
     room = {loops: nest.little / nest.trips / max(1, operations[loops] / _PLAIN_BODY) for loops, nest in nests.items()}
     if any(room[loops] < 1 for loops, nest in nests.items() if not nest.depth):
         return names, None
     longest = (room[loops] ** (1 / nest.depth) for loops, nest in nests.items() if nest.depth)
-    return names, max(_NEVER_LARGE, round(min(longest, default=_LITTLE_WORK)))
+    return names, max(_NEVER_LARGE, round(min(longest, default=little_work)))
 
 
 def keeps_bits_when_scheduled(kernel: KernelIR, options: Options) -> bool:
@@ -132,9 +132,11 @@ def rounded(size: int) -> int:
     return (size + (1 << shift >> 1)) >> shift << shift
 
 
-def sizes_to_schedule_for(kernel: KernelIR, sizes: Mapping[str, int]) -> tuple[dict[str, int] | None, dict[str, int]]:
+def sizes_to_schedule_for(
+    kernel: KernelIR, sizes: Mapping[str, int], little_work: int = LITTLE_WORK
+) -> tuple[dict[str, int] | None, dict[str, int]]:
     """Return the sizes to schedule for, or None for a small call; and the most that each may be in a later call."""
-    names, longest = _loop_sizes(kernel)
+    names, longest = _loop_sizes(kernel, little_work)
     if longest is not None and all(sizes[name] <= longest for name in names):
         return None, dict.fromkeys(sorted(names), longest)
     return hints_for(kernel, sizes)

@@ -126,3 +126,26 @@ def test_the_manuals_examples():
     examples = doctest.DocTestParser().get_doctest(page.read_text().replace("```", ""), {}, page.name, str(page), 0)
     result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(examples)
     assert (result.failed, bool(result.attempted)) == (0, True)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_parts_of_an_array_are_arguments_of_their_own(queue, way):
+    text = "out[c,i] = a[2-c,i] + a[c,i]*c/2\nnorm[i] = sum(d, a[d,i]**2)"
+    program = lp.make_kernel("{[c,d,i]: 0<=c,d<3 and 0<=i<n}", text)
+    program = lp.tag_inames(lp.tag_array_axes(program, "a,out", "sep,c"), "c:unr,d:unr")
+    a = np.empty(3, object)
+    a[0], a[1], a[2] = (cla.to_device(queue, RNG.random(7)) for _ in range(3))
+    _, expected = program(queue, a=a, n=7)
+    with kg.run_loopy_kernels(way) as takeover:
+        _, outputs = program(queue, a=a)
+    np.testing.assert_allclose([each.get() for each in outputs], [each.get() for each in expected])
+    assert "a_s2" in takeover.kernels[0].arg_dict
+
+
+def test_an_equal_program_is_not_converted_again(monkeypatch, queue):
+    with kg.run_loopy_kernels(), lp.CacheMode(True):
+        doubling()(queue, a=np.ones(2))
+        monkeypatch.delattr("kernelgen.compat.real_loopy.executors.converted")
+        assert doubling()(queue, a=np.ones(3))[1][0].tolist() == [2, 2, 2]
+        with pytest.raises(NameError):
+            doubling()(queue, a=np.ones(3, np.float32))

@@ -8,6 +8,7 @@ from dataclasses import replace
 import loopy as lp
 import numpy as np
 import pyopencl as cl
+from loopy.tools import LoopyKeyBuilder
 from pyopencl.array import Array
 
 from kernelgen.api.executor import Executor, Outputs, dtypes_of
@@ -21,6 +22,7 @@ from kernelgen.frontend.loopy.preparation import untyped_arguments
 from kernelgen.ir.expr import Code
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.runtime.opencl_memory import Allocator
+from kernelgen.support.cache import recall, remember
 
 
 class LoopyProgramError(KernelgenError, lp.LoopyError):  # type: ignore[misc]
@@ -65,8 +67,16 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         return self._runners[key]
 
     def _kernel(self, keeps_tags: bool, dtypes: Mapping[str, np.dtype]) -> Kernel:
-        kernel = Kernel(converted(self.t_unit, self.entrypoint, keeps_tags, dtypes, takes_parts=True))
-        return set_options(kernel, **self._options) if self._options else kernel
+        """Convert the program, or take it from the disk cache where loopy would take its code from its own."""
+        digest = LoopyKeyBuilder()(self.t_unit) if lp.CACHING_ENABLED else None
+        key = "loopy program", lp.VERSION, digest, self.entrypoint, keeps_tags, sorted(dtypes.items())
+        ir = recall(key) if digest else None
+        if not isinstance(ir, KernelIR):
+            ir = converted(self.t_unit, self.entrypoint, keeps_tags, dtypes, takes_parts=True).without_user_tags()
+            # The classes of the user's functions might not unpickle in another process.
+            if digest and not _uses_c_text(ir):
+                remember(key, ir)
+        return set_options(Kernel(ir), **self._options) if self._options else Kernel(ir)
 
     def _new_runner(self, queue: cl.CommandQueue | None, dtypes: Mapping[str, np.dtype]) -> Executor | Versions:
         is_on_gpu = queue and not queue.device.type & cl.device_type.CPU

@@ -11,7 +11,13 @@ from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import fix_parameters
 from kernelgen.autoschedule.entry import scheduled
 from kernelgen.autoschedule.workbench import Choices
-from kernelgen.dispatch.automatic import hints_for, inner_bounds, keeps_bits_when_scheduled, sizes_to_schedule_for
+from kernelgen.dispatch.automatic import (
+    LITTLE_WORK,
+    hints_for,
+    inner_bounds,
+    keeps_bits_when_scheduled,
+    sizes_to_schedule_for,
+)
 from kernelgen.ir.expr import data_in
 from kernelgen.legality.plan import completed
 from kernelgen.runtime import host
@@ -22,6 +28,8 @@ from kernelgen.support.cache import cached
 
 # In seconds. Small calls get a schedule once they have taken this long in all.
 _HOT = 0.1
+# In iterations, for a kernel that cannot get its schedule later, since that might change its bits.
+_LITTLE_FOR_GOOD = 2**15
 # The inner loops of libraries run over an element's nodes or an expansion's terms, and have few different lengths.
 _LONGEST_PINNED, _MOST_PINNED_VERSIONS = 128, 6
 
@@ -45,8 +53,7 @@ class Versions:
     """Compiles a kernel for "c" or "cuda" as its calls need it. Small calls on the CPU run as written."""
 
     def __init__(self, kernel: Kernel, target: str) -> None:
-        # Its schedules are cached, and the cache holds no user tags.
-        self.kernel, self.target = replace(kernel, ir=kernel.ir.without_user_tags()), target
+        self.kernel, self.target = kernel, target
         self.whole = completed(self.kernel.ir)
         self.binder = Binder(self.whole, contract_of(self.whole))
         self.versions: list[Version] = []
@@ -54,10 +61,13 @@ class Versions:
     def _new_version(self, sizes: Mapping[str, int], is_hot: bool) -> Version:
         whole = self.whole
         has_unknown_work = any(data_in(each.expression, *each.predicates) for each in whole.instructions)
-        choose = hints_for if is_hot or has_unknown_work or self.target != "c" else sizes_to_schedule_for
-        hints, limits = choose(whole, sizes)
+        may_heat = keeps_bits_when_scheduled(whole, whole.options)
+        hints: dict[str, int] | None
+        if is_hot or has_unknown_work or self.target != "c":
+            hints, limits = hints_for(whole, sizes)
+        else:
+            hints, limits = sizes_to_schedule_for(whole, sizes, LITTLE_WORK if may_heat else _LITTLE_FOR_GOOD)
         if hints is None:
-            may_heat = keeps_bits_when_scheduled(whole, whole.options)
             return Version(compile(self.kernel, self.target), limits, {}, 0.0 if may_heat else None)
         may_pin = sum(bool(each.pinned) for each in self.versions) < _MOST_PINNED_VERSIONS
         short = inner_bounds(whole) & whole.parameters if may_pin else ()

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
 from loopy.preprocess import make_arrays_for_sep_arrays
-from loopy.symbolic import IdentityMapper
+from loopy.symbolic import IdentityMapper, SubstitutionMapper, WalkMapper
+from pymbolic.mapper.substitutor import make_subst_func
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.expr import Expr
@@ -31,7 +34,7 @@ def _cases(element: p.Subscript, separated: Separated) -> Iterator[tuple[list[p.
 
 
 class _PartChooser(IdentityMapper):  # type: ignore[misc]
-    """Turns each read into a choice among the parts. loopy has such loops unrolled, so the C compiler settles it."""
+    """Turns each read into a choice among the parts that it may mean."""
 
     def __init__(self, separated: Separated) -> None:
         super().__init__()
@@ -45,19 +48,61 @@ class _PartChooser(IdentityMapper):  # type: ignore[misc]
         return functools.reduce(lambda rest, case: p.If(p.LogicalAnd(tuple(case[0])), case[1], rest), others, last)
 
 
-def _in_parts(instruction: lp.InstructionBase, separated: Separated) -> Iterator[lp.InstructionBase]:
-    """Yield an instruction with its reads in parts. One that writes comes once for each part, its own id last."""
+class _PartLoopFinder(WalkMapper):  # type: ignore[misc]
+    """Collects the variables that are the index on a "sep" axis, each with the length of that axis."""
+
+    def __init__(self, separated: Separated) -> None:
+        super().__init__()
+        self.separated, self.lengths = separated, dict[str, int]()
+
+    def map_subscript(self, expr: p.Subscript) -> None:
+        axes, names = self.separated.get(expr.aggregate.name, ([], {(): ""}))
+        for axis, last in zip(axes, max(names), strict=True):
+            if isinstance(index := expr.index_tuple[axis], p.Variable):
+                self.lengths[index.name] = max(last + 1, self.lengths.get(index.name, 0))
+        self.rec(expr.index)
+
+
+def _unrolled(
+    instruction: lp.MultiAssignmentBase, separated: Separated, kernel: lp.LoopKernel
+) -> Iterator[lp.MultiAssignmentBase]:
+    """Yield a copy of an instruction for each value of those of its loops that choose a part."""
+    finder = _PartLoopFinder(separated)
+    finder((*instruction.assignees, instruction.expression))
+    lengths = {loop: length for loop, length in finder.lengths.items() if loop in instruction.within_inames}
+    for loop, length in lengths.items():
+        if kernel.get_constant_iname_length(loop) > length:
+            raise KernelgenError(f"loop {loop!r} is longer than the 'sep' axis that it indexes in {instruction.id!r}")
+    for values in itertools.product(*map(range, lengths.values())):
+        point = dict(zip(lengths, values, strict=True))
+        # They keep the type of a loop, which Python's numbers would take from the context.
+        constants = make_subst_func({loop: np.int32(value) for loop, value in point.items()})
+        copy = instruction.with_transformed_expressions(SubstitutionMapper(constants)) if point else instruction
+        tests = {p.Comparison(p.Variable(loop), "==", value) for loop, value in point.items()}
+        yield copy.copy(predicates=copy.predicates | tests)
+
+
+def _in_parts(instruction: lp.MultiAssignmentBase, separated: Separated) -> Iterator[lp.MultiAssignmentBase]:
+    """Yield an instruction with its reads in parts. One that writes comes once for each part that it may write."""
     chooser = _PartChooser(separated)
     if separated.keys().isdisjoint(instruction.assignee_var_names()):
         yield instruction.with_transformed_expressions(chooser)
         return
     target = instruction.assignee
-    cases = list(_cases(p.Subscript(target.aggregate, chooser(target.index)), separated))
     reading = instruction.copy(assignee=p.Variable("unused")).with_transformed_expressions(chooser)
-    ids = [*(f"{instruction.id}.part{k}" for k in range(len(cases) - 1)), instruction.id]
-    for k, (tests, element) in enumerate(cases):
-        predicates, sources = reading.predicates | set(tests), reading.depends_on | set(ids[:k])
-        yield reading.copy(id=ids[k], assignee=element, predicates=predicates, depends_on=sources)
+    for tests, element in _cases(p.Subscript(target.aggregate, chooser(target.index)), separated):
+        yield reading.copy(assignee=element, predicates=reading.predicates | set(tests))
+
+
+def _replacements(
+    instruction: lp.InstructionBase, separated: Separated, kernel: lp.LoopKernel
+) -> list[lp.InstructionBase]:
+    """Return the instructions for one. Each depends on those before it, and the last has its id."""
+    if separated.keys().isdisjoint(instruction.dependency_names()):
+        return [instruction]
+    copies = [part for copy in _unrolled(instruction, separated, kernel) for part in _in_parts(copy, separated)]
+    ids = [*(f"{instruction.id}.part{k}" for k in range(len(copies) - 1)), instruction.id]
+    return [copy.copy(id=ids[k], depends_on=copy.depends_on | set(ids[:k])) for k, copy in enumerate(copies)]
 
 
 def with_parts_as_arguments(kernel: lp.LoopKernel) -> lp.LoopKernel:
@@ -73,7 +118,7 @@ def with_parts_as_arguments(kernel: lp.LoopKernel) -> lp.LoopKernel:
         used = each.dependency_names() if isinstance(each, lp.CInstruction) else each.assignee_var_names()
         if not (isinstance(each, lp.Assignment) or separated.keys().isdisjoint(used)):
             raise KernelgenError(f"kernelgen cannot pass an array with 'sep' axes to the call or C text {each.id!r}")
-    instructions = [part for each in kernel.instructions for part in _in_parts(each, separated)]
+    instructions = [part for each in kernel.instructions for part in _replacements(each, separated, kernel)]
     return with_parts.copy(
         args=[arg for arg in with_parts.args if arg.name not in separated], instructions=instructions
     )
