@@ -29,6 +29,7 @@ from kernelgen.polyhedra.budget import budget as isl_budget
 from kernelgen.polyhedra.region import Region
 from kernelgen.runtime import host
 from kernelgen.runtime.c_compiler import NO_OPENMP, can_use_threads
+from kernelgen.runtime.dry_run import check_code_generation
 from kernelgen.runtime.targets import TARGETS
 from kernelgen.support.config import is_reproducible, timed
 from kernelgen.support.signatures import checked, integer
@@ -116,7 +117,11 @@ def _attempt(
     result = replace(bench.scheduled, decisions=(*kernel.decisions, *dict.fromkeys(bench.decisions)))
     with timed("check of the schedule"):
         # Without the earlier states, a refusal is not traced back to its step.
-        arrange(require_legal(replace(result, previous=None)), machine_for(result.ir, target), None)
+        plan = require_legal(replace(result, previous=None))
+        arrange(plan, machine_for(result.ir, target), None)
+        if plan.unproven and target != "c":
+            # Only code generation finds out whether a device can make the test of the data.
+            check_code_generation(result.ir, target)
     return result
 
 

@@ -127,6 +127,11 @@ def test_what_cannot_be_carried_is_named():
     image = lp.make_kernel("{[i]: 0<=i<8}", "out[i] = a[i]", [lp.ImageArg("a", np.float32, shape=(8,)), ...])
     with pytest.raises(kg.KernelgenError, match="cannot carry the ImageArg 'a'"):
         kg.from_loopy(image)
+    shifted = lp.make_kernel(
+        "{[i]: 0<=i<8}", "out[i] = a[i]", [lp.GlobalArg("a", np.float32, shape=(8,), offset=3), ...]
+    )
+    with pytest.raises(kg.KernelgenError, match="cannot carry the offset 3 of 'a'"):
+        kg.from_loopy(shifted)
     with pytest.raises(kg.KernelgenError, match="'mystery'"):
         kg.from_loopy(lp.add_dtypes(lp.make_kernel("{[i]: 0<=i<n}", "out[i] = mystery(a[i])"), FLOATS))
     with pytest.raises(kg.KernelgenError, match="a program that loopy has made, not a Kernel"):

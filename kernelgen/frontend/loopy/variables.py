@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 from loopy.kernel.array import ArrayBase, FixedStrideArrayDimTag, SeparateArrayArrayDimTag, VectorArrayDimTag
 from loopy.kernel.data import InameImplementationTag
 from loopy.symbolic import get_dependencies
@@ -94,6 +95,9 @@ def argument(arg: lp.KernelArgument, parameters: Container[str]) -> ArrayArgumen
         )
     if not isinstance(arg, (lp.ArrayArg, lp.ConstantArg)):
         raise KernelgenError(f"from_loopy cannot carry the {type(arg).__name__} {arg.name!r}. Use a GlobalArg.")
+    if arg.offset and not (arg.offset is lp.auto or isinstance(arg.offset, (str, p.Variable))):
+        # loopy would skip that many elements of the array that a call passes.
+        raise KernelgenError(f"from_loopy cannot carry the offset {arg.offset} of {arg.name!r}. Add it to the index.")
     array = GlobalArg(
         arg.name,
         dtype_of(arg),
