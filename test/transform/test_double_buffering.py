@@ -33,3 +33,8 @@ def test_a_source_that_the_loop_writes_is_refused():
     knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "x[i+4] = 2*x[i]"), "i", 4)
     knl = kg.add_prefetch(knl, "x", "i_inner")
     assert "'i_outer' writes 'x'" in error_of(kg.double_buffer, knl, "x_fetch", "i_outer")
+
+
+def test_a_load_without_a_loop_of_its_own():
+    fetched = kg.add_prefetch(kg.make_kernel("{[k]: 0<=k<n}", "y[k] = 2*x[k]"), "x", "")
+    np.testing.assert_array_equal(kg.compile(kg.double_buffer(fetched, "x_fetch", "k"))(x=np.arange(3.0)), [0, 2, 4])
