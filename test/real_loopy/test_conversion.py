@@ -104,6 +104,22 @@ def test_reductions_in_conditions(queue):
     assert_as_loopy(queue, lp.make_kernel("{[i,j,k,l,m]: 0<=i,j,k,l,m<n}", text), a=RNG.random((5, 5)))
 
 
+def test_a_saved_temporary_needs_no_copies(queue):
+    text = "for step\n<> past[step] = 3*step\n... gbarrier\nout[step] = past[step] + past[0]\nend"
+    program = lp.make_kernel("{[step]: 0<=step<5}", text, seq_dependencies=True)
+    program = lp.save_and_reload_temporaries(lp.set_temporary_address_space(program, "past", "private"))
+    kernel = kg.from_loopy(program)
+    assert (kg.compile(kernel)().tolist(), list(kernel.temporary_variables)) == ([0, 3, 6, 9, 12], ["past"])
+
+
+def test_an_argument_is_a_size_of_a_callee(queue):
+    arguments = [lp.ValueArg("count", np.int32), lp.GlobalArg("y", np.int32, shape=(4,)), ...]
+    callee = lp.make_function("{[j]: 0<=j<count and j<4}", "y[j] = j + 1", arguments, name="fill")
+    arguments = [lp.ValueArg("wanted", np.int32), lp.GlobalArg("out", np.int32, shape=(4,))]
+    program = lp.merge([lp.make_kernel("{:}", "out[:] = fill(wanted)", arguments), callee])
+    assert kg.compile(kg.from_loopy(program))(wanted=2).tolist() == [1, 2, 0, 0]
+
+
 class Element(Tag):
     pass
 

@@ -51,7 +51,7 @@ class _IndexNames(WalkMapper):  # type: ignore[misc]
 
 
 def _parameters(kernel: lp.LoopKernel, sizes: set[str]) -> frozenset[str]:
-    """Return the scalar arguments that isl must know: the `sizes`, and the integers in indices and predicates."""
+    """Return the scalars that isl must know: the `sizes`, and integers in indices, predicates and calls."""
     scalars = {arg.name: variables.dtype_of(arg) for arg in kernel.args if isinstance(arg, lp.ValueArg)}
     others = {name for name, dtype in scalars.items() if dtype is None or dtype.kind in "iu"} - sizes
     finder = _IndexNames()
@@ -59,6 +59,9 @@ def _parameters(kernel: lp.LoopKernel, sizes: set[str]) -> frozenset[str]:
         if isinstance(instruction, lp.MultiAssignmentBase):
             finder((*instruction.assignees, instruction.expression))
         tested = set[str]().union(*map(get_dependencies, instruction.predicates))
+        if isinstance(instruction, lp.CallInstruction):
+            # A callee may take it as a size.
+            tested |= get_dependencies(instruction.expression)
         finder.names.update(name for name in tested & others if scalars[name] is not None)
     return frozenset((sizes | (others & finder.names)).intersection(scalars))
 

@@ -17,7 +17,6 @@ from kernelgen.analysis.accesses import Ref, refs_by_variable, refs_of
 from kernelgen.analysis.conflicts import carried_conflicts, distinct, is_pinned
 from kernelgen.analysis.graphs import conflict_edges
 from kernelgen.analysis.tree import LoopNode, Node, build_tree, flatten, instructions_in, map_instructions
-from kernelgen.frontend.loopy.idle_copies import without_idle_copies
 from kernelgen.frontend.loopy.strips import with_strips_joined
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import Expr, MarkerKind, access, data_in, mentioned, rewrite_accesses
@@ -264,7 +263,7 @@ def in_lock_step(
     ]
     edges = [(source, each.id) for each in sequential for source in sorted(each.depends_on)]
     tree = lanes.wrapped(build_tree(sequential, edges, list(conflict_edges(sequential))), ())
-    written = without_idle_copies(kernel.with_instructions(without_markers(tree)))
+    written = kernel.with_instructions(without_markers(tree))
     stated = written.with_instructions(
         replace(each, independence=tuple(lanes.facts[each.id])) for each in written.instructions
     )

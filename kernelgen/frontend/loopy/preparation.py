@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 
@@ -11,7 +12,7 @@ import pymbolic.primitives as p
 from loopy.kernel.data import ConcurrentTag
 from loopy.library import reduction
 from loopy.preprocess import find_temporary_address_space
-from loopy.symbolic import Reduction, WalkMapper
+from loopy.symbolic import Reduction, WalkMapper, get_dependencies
 from loopy.translation_unit import resolve_callables
 
 from kernelgen.errors import KernelgenError
@@ -94,6 +95,19 @@ def _with_parallel_callees_inlined(program: lp.TranslationUnit) -> lp.Translatio
     return program
 
 
+def _without_saves(kernel: lp.LoopKernel) -> lp.LoopKernel:
+    """Drop the copies of `save_and_reload_temporaries`. Here a temporary outlives a global barrier by itself."""
+
+    def kept(instruction: lp.InstructionBase) -> lp.InstructionBase:
+        is_copy = re.search(r"\.(save|reload)(_\d+)?$", instruction.id)
+        if not (is_copy and any(re.search(r"_save_slot(_\d+)?$", name) for name in instruction.dependency_names())):
+            return instruction
+        loops = instruction.within_inames - get_dependencies((instruction.assignee, instruction.expression))
+        return lp.NoOpInstruction(instruction.id, depends_on=instruction.depends_on, within_inames=loops)
+
+    return kernel.copy(instructions=list(map(kept, kernel.instructions)))
+
+
 def _prepared(program: lp.TranslationUnit) -> lp.TranslationUnit:
     program = lp.expand_subst(resolve_callables(program))
     entries = (program[name] for name in program.entrypoints)
@@ -103,6 +117,8 @@ def _prepared(program: lp.TranslationUnit) -> lp.TranslationUnit:
     if ids := set().union(*map(_with_involved_reductions, kernels_of(program))):
         program = lp.realize_reduction(program, insn_id_filter=ids)
     for kernel in list(kernels_of(program)):
+        if any("_save_slot" in name for name in kernel.temporary_variables):
+            program = program.with_kernel(kernel := _without_saves(kernel))
         if concurrent_loops(kernel):
             program = program.with_kernel(find_temporary_address_space(kernel))
     return program

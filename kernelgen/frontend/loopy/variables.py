@@ -65,7 +65,8 @@ def _axis_tags(array: ArrayBase) -> list[str] | None:
 
 def _with_strides(converted: ArrayVariable, array: ArrayBase) -> ArrayVariable:
     """Add the declared strides, unless they are the dense ones."""
-    if not (strides := _strides(array)):
+    # Only a callee has negative strides: those of a slice that it is passed, and which inlining follows anyway.
+    if not (strides := _strides(array)) or any(isinstance(stride, int) and stride < 0 for stride in strides):
         return converted
     strided = converted.copy(strides=strides)
     extents = tuple(extent for extent in converted.shape or () if extent is not None)
