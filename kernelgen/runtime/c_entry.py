@@ -105,9 +105,15 @@ static inline bool kg_take_bytes(kg_object *object, void *value)
   return true;
 }
 
-static inline bool kg_overlap(const kg_view *a, const kg_view *b)
+/* Whether argument k overlaps another of the given `arrays`, which are positions that end with -1. */
+static bool kg_overlap(const kg_view *views, kg_object *const *given, const int *arrays, int k)
 {
-  return a->bytes && b->bytes && a->start < b->start + b->bytes && b->start < a->start + a->bytes;
+  for (const kg_view *a = &views[k]; a->bytes && *arrays >= 0; ++arrays) {
+    const kg_view *b = &views[*arrays];
+    if (a == b || !given[*arrays] || !b->bytes) continue;
+    if (a->start < b->start + b->bytes && b->start < a->start + a->bytes) return true;
+  }
+  return false;
 }
 
 static inline kg_object *kg_allocate(kg_object *allocator, int rank, const int64_t *shape, kg_view *view)
@@ -228,6 +234,7 @@ class EntryWriter:
         yield "kg_object *kg_result = KG_STATE(KG_DECLINE);"
         yield f"kg_object *kg_given[{count + 1}] = {{0}}, *kg_made[{count + 1}] = {{0}};"
         yield f"kg_view kg_views[{count + 1}];"
+        yield f"static const int kg_arrays[] = {{{''.join(f'{k}, ' for k, _ in self.arrays)}-1}};"
         yield f"bool kg_known[{len(self.parameters) + 1}];"
         for k, _ in self.arrays:
             yield f"kg_views[{k}].owner = 0;"
@@ -344,10 +351,7 @@ class EntryWriter:
         shape = [f"KG_AT_LEAST_0{self._index(extent)}" for extent in contract_shape(array)]
         objections = [f"kg_views[{k}].shape[{axis}] != {extent}" for axis, extent in enumerate(shape)]
         if k in self.outputs:
-            objections.append(f"kg_views[{k}].readonly")
-            for other, _ in self.arrays:
-                if other != k:
-                    objections.append(f"(kg_given[{other}] && kg_overlap(&kg_views[{k}], &kg_views[{other}]))")
+            objections += [f"kg_views[{k}].readonly", f"kg_overlap(kg_views, kg_given, kg_arrays, {k})"]
         yield f"if (kg_given[{k}] && ({' || '.join(objections) or 0})) goto kg_done;"
         if k in self.outputs:
             allocate = f"kg_allocate(KG_EXTRA({k}), {_length_and_array('int64_t', shape)}, &kg_views[{k}])"
