@@ -82,7 +82,7 @@ class Liveness:
         self.refs = sorted(refs, key=self._rank)
         # The number of the flag that stands for each condition on data.
         self._flags: dict[Expr, int] = {}
-        self.webs = functools.cache(self._find_webs)
+        self._known_webs = functools.cache(self._find_webs)
         self._is_covered_textually = functools.cache(self._find_if_covered_textually)
 
     def _rank(self, ref: Ref) -> tuple[int, bool]:
@@ -322,8 +322,11 @@ class Liveness:
         refused = (read.cells.without(read.cells.names - self.kernel.parameters) for read in self.unwritten)
         return self.kernel.assumed - Region.union(refused)
 
-    def _find_webs(self, may_split: bool) -> list[Web]:
+    def webs(self, may_split: bool) -> list[Web]:
         """Partition the references into webs. Without `may_split`, return a single one."""
+        return self._known_webs(may_split)
+
+    def _find_webs(self, may_split: bool) -> list[Web]:
         if self.open_reads:
             # There is no value to keep, so take the temporary as fresh in the loops that do not index it.
             indexing = variables(*(index for ref in self.refs if ref.is_write for index in ref.index))

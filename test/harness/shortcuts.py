@@ -1,6 +1,7 @@
 """The legality check without its shortcuts. Each of them claims to save time and to change no verdict."""
 
 import contextlib
+import dataclasses
 import math
 from itertools import chain
 from unittest import mock
@@ -49,8 +50,10 @@ def without_shortcuts():
 
 
 def _is_legal(knl):
+    # Analyses are remembered by the identity of the instructions, and each verdict must make its own.
+    fresh = knl.ir.edited(lambda form: form.with_instructions(map(dataclasses.replace, form.instructions)))
     try:
-        plan = unchecked_plan(knl.ir)
+        plan = unchecked_plan(fresh)
         legality.check_tree(plan.kernel, plan.tree, plan.extents)
     except kg.KernelgenError:
         return False

@@ -62,7 +62,8 @@ def test_no_race_but_between_equal_stores():
     ],
 )
 def test_stores_of_different_values_are_refused(text):
-    assert_refused(in_groups(text)[1], "changes the result")
+    is_store_guarded_by_data = text.startswith(("if x", "s[g] = 1 {if=x"))
+    assert_refused(in_groups(text)[1], "cannot prove" if is_store_guarded_by_data else "changes the result")
 
 
 def test_a_value_from_another_piece_of_the_loop_is_refused():
