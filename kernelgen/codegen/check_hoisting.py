@@ -51,6 +51,7 @@ from kernelgen.polyhedra.region import Region
 # With variables and coefficients below these, the test in front of the loop cannot overflow.
 _LARGEST_DATUM, _LARGEST_COEFFICIENT = 2**44, 2**12
 _UINT64 = np.dtype(np.uint64)
+_MOST_PIECES = 16
 
 
 def _as_expr(value: Value) -> Expr | None:
@@ -98,8 +99,14 @@ class _LoopAnalysis:
         return try_region(test, variables(test) - (self.changed - inner))
 
     def restricted(self, known: Region, tests: Iterable[Expr], inner: frozenset[str]) -> Region:
-        """Intersect `known` with those of some conditions that are affine."""
-        return Region.intersection([known, *filter(None, (self.region(test, inner) for test in tests))])
+        """Intersect `known` with those of some conditions that are affine, as far as that keeps it simple.
+
+        Leaving one out only keeps more checks. The bounds of skewed tiles would else make thousands of pieces.
+        """
+        for region in filter(None, (self.region(test, inner) for test in tests)):
+            if len(known.pieces()) * len(region.pieces()) <= _MOST_PIECES:
+                known &= region
+        return known
 
     def visit(self, body: Iterable[Statement], known: Region, inner: frozenset[str]) -> None:
         """Record the index checks in some statements.

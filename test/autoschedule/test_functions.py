@@ -1,5 +1,6 @@
 """Python functions under the schedules that their large sizes get, run at sizes that are quick and awkward."""
 
+import dataclasses
 import math
 
 import application_loops
@@ -12,6 +13,7 @@ import spellings
 from support import assert_as_cpython, fractions
 
 import kernelgen as kg
+from kernelgen.runtime import host
 
 PROGRAMS = polybench.PROGRAMS | application_loops.PROGRAMS | spellings.PROGRAMS | specialist_programs.CHAINS
 # Sizes with several tiles or blocks, and what the schedule must say.
@@ -39,7 +41,7 @@ CASES = {
     "lu:right": ((223,), "runs in blocks"),
     "lu:left": ((223,), "both triangles"),
     "product:loops": ((61, 59, 67), "accumulate_in_place"),
-    "jacobi:copy": ((23, 61, 37), "is fused with j"),
+    "jacobi:copy": ((23, 61, 37), "wavefronts"),
     "jacobi:red-black": ((23, 61, 37), "wavefronts"),
     "substitution:backwards": ((223, 59), "in registers"),
     "jacobi:swap": ((23, 61, 37), "wavefronts"),
@@ -81,6 +83,13 @@ def test_on_the_cpu(name):
 def test_on_a_device(name, compiled_target):
     if compiled_target != "c":
         assert "lanes" in assert_keeps_result(name, PROGRAMS[name].small, compiled_target)
+
+
+@pytest.mark.slow
+def test_a_copy_back_joins_its_sweep_where_whole_rows_fit_the_cache(monkeypatch):
+    roomy = dataclasses.replace(host.cpu(), l2_bytes=2**20)
+    monkeypatch.setattr(host, "cpu", lambda: roomy)
+    assert "is fused with j" in assert_keeps_result("jacobi:copy", (23, 61, 37), "c")
 
 
 def test_a_check_for_errors_does_not_stop_time_tiles():

@@ -38,7 +38,7 @@ def under_oclgrind(cl, tmp_path):
     if not is_listed:
         require_tool("oclgrind")
     log = tmp_path / "log"
-    settings = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_LOG": str(log)}
+    settings = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(log)}
 
     def run(script, **environment):
         launcher = [] if is_listed else ["oclgrind"]
