@@ -121,7 +121,7 @@ def compile(kernel: Kernel, target: str = "c", **options: object) -> CompiledKer
     for_target = {keyword: options.pop(keyword) for keyword in _TARGET_KEYWORDS if keyword in options}
     if options:
         kernel = set_options(kernel, **options)
-    if all(arg.type or not arg.is_input for arg in kernel.args):
+    if kernel.ir.has_typed_inputs:
         kernel = kernel.for_dtypes({})
     with blaming_steps(kernel):
         executable = TARGETS[target](kernel.ir, **for_target)

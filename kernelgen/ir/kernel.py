@@ -167,6 +167,10 @@ class KernelIR:
     def has_c_functions(self) -> bool:
         return len(self.subkernels) < len(self.callables_table)
 
+    @property
+    def has_typed_inputs(self) -> bool:
+        return all(arg.type or not arg.is_input for arg in self.args)
+
     def callee_of(self, instruction: Instruction) -> str | None:
         """Return the name of the kernel that an instruction calls, or None."""
         call = instruction.expression

@@ -12,9 +12,8 @@ from typing import TypeAlias
 import numpy as np
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import LoopNode, Node, Order, is_endless, loops_in, tree_as_listed
+from kernelgen.analysis.liveness import liveness_as_listed
+from kernelgen.analysis.tree import LoopNode, Node, is_endless, loops_in, tree_as_listed
 from kernelgen.analysis.types import (
     TypeMismatch,
     infer_types,
@@ -259,10 +258,10 @@ class _Interpreter:
 
 def _reads_unwritten_temporary(kernel: KernelIR) -> bool:
     """Return whether a kernel, run in its listed order, may read an element of a temporary before it is written."""
-    order, refs = Order(tree_as_listed(kernel.instructions)), refs_by_variable(kernel)
+    liveness_of = liveness_as_listed(kernel)
     with budget("the reference interpreter"):
         return any(
-            Liveness(kernel, order, refs.get(name, [])).open_reads
+            liveness_of(name).open_reads
             for name, temporary in kernel.temporary_variables.items()
             if not (temporary.table or temporary.is_vouched_for)
         )

@@ -31,10 +31,8 @@ class LoopyProgramError(KernelgenError, lp.LoopyError):  # type: ignore[misc]
 
 def _uses_c_text(kernel: KernelIR) -> bool:
     """Return whether a program has C instructions, or calls the user's C functions."""
-    callees = kernel.callables_table.values()
-    kernels = [kernel, *(each for each in callees if isinstance(each, KernelIR))]
-    has_instructions = any(isinstance(i.expression, Code) for each in kernels for i in each.instructions)
-    return has_instructions or not all(isinstance(each, KernelIR) for each in callees)
+    instructions = (i for each in (kernel, *kernel.subkernels.values()) for i in each.instructions)
+    return kernel.has_c_functions or any(isinstance(i.expression, Code) for i in instructions)
 
 
 class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Self
@@ -34,13 +33,15 @@ class Takeover:
         self._executors: dict[tuple[int, str], KernelgenExecutor] = {}
         self._replaced = {each: each.get_kernel_executor for each in _EXECUTABLE_TARGETS}
         for each in _EXECUTABLE_TARGETS:
-            each.get_kernel_executor = functools.partial(self._executor)
+            each.get_kernel_executor = self._executor
 
     def _executor(self, t_unit: lp.TranslationUnit, /, *_: object, entrypoint: str, **__: object) -> KernelgenExecutor:
         """Return a program's executor. It is kept, since calling a program directly asks for one each time."""
         key = id(t_unit), entrypoint
         executor = self._executors.pop(key, None) or KernelgenExecutor(t_unit, entrypoint, self._target, self._options)
-        self._executors = dict([*self._executors.items(), (key, executor)][-_MOST_PROGRAMS_KEPT:])
+        self._executors[key] = executor
+        if len(self._executors) > _MOST_PROGRAMS_KEPT:
+            del self._executors[next(iter(self._executors))]
         return executor
 
     @property

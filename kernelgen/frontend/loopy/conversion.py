@@ -141,18 +141,20 @@ def _written(kernel: lp.LoopKernel, program: lp.TranslationUnit, parallel: Mappi
     )
 
 
+def _address_space(kernel: lp.LoopKernel, name: str) -> AddressSpace:
+    """Return where loopy keeps a temporary. One that it has not placed, or that the conversion made, is private."""
+    space = kernel.temporary_variables[name].address_space if name in kernel.temporary_variables else lp.auto
+    return AddressSpace.PRIVATE if space is lp.auto else AddressSpace(int(space))
+
+
 def _kernel(kernel: lp.LoopKernel, program: lp.TranslationUnit, keeps_tags: bool) -> KernelIR:
     tags = _loop_tags(kernel)
     parallel = {loop: tag for loop, tag in tags.items() if tag.is_parallel}
     result = resolve_offsets(infer_shapes(split_tuple_assignments(_written(kernel, program, parallel)))).with_roles()
     require_dense_temporaries(result)
     if parallel := {loop: tag for loop, tag in parallel.items() if loop in result.all_inames()}:
-        declared = ((name, each.address_space) for name, each in kernel.temporary_variables.items())
-        spaces = {name: AddressSpace(int(space)) for name, space in declared if space is not lp.auto}
-        private = dict.fromkeys(result.temporary_variables, AddressSpace.PRIVATE)
-        result = lock_step.in_lock_step(
-            result, parallel, {n: spaces.get(n, s) for n, s in private.items()}, not keeps_tags
-        )
+        spaces = {name: _address_space(kernel, name) for name in result.temporary_variables}
+        result = lock_step.in_lock_step(result, parallel, spaces, joins_strips=not keeps_tags)
     elif any(not each.marker for each in result.instructions):
         result = result.with_instructions(lock_step.without_markers(tree_as_listed(result.instructions)))
 

@@ -24,7 +24,7 @@ from kernelgen.frontend.loopy.c_functions import (
 )
 from kernelgen.ir.expr import Expr, Invocation, SubArray, Vector
 from kernelgen.ir.foreign import ScalarCallable
-from kernelgen.ir.functions import FUNCTIONS
+from kernelgen.ir.functions import DOT, FUNCTIONS
 from kernelgen.ir.numtype import VECTOR_DTYPES, NumType
 
 _MATH_CONSTANTS = {
@@ -159,9 +159,8 @@ def _built_in(name: str, operands: list[Value], result: np.dtype | None) -> Valu
         node = p.Power(*exprs)
     elif name == "clamp":
         node = p.Min((p.Max(exprs[:2]), exprs[2]))
-    elif name == "dot" and operands[0].type:
-        products = (p.Product(tuple(p.Lookup(each, part) for each in exprs)) for part in operands[0].type.components)
-        return Value.of(p.Sum(tuple(products)), result)
+    elif name == DOT.name and operands[0].type:
+        return Value.of(p.Call(DOT, exprs), result)
     elif (vector := re.fullmatch(r"make_(\w+)", name)) and vector[1] in VECTOR_DTYPES:
         return Value.of(Vector(NumType(VECTOR_DTYPES[vector[1]]), exprs), VECTOR_DTYPES[vector[1]])
     elif name in FUNCTIONS:
