@@ -91,6 +91,7 @@ class Order:
         self.tree = tuple(tree)
         self.path: dict[str, tuple[LoopNode, ...]] = {}
         self.launch: dict[str, Launch] = {}
+        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._visit(tree, ())
         self.rank = {key: rank for rank, key in enumerate(self.path)}
 
@@ -115,7 +116,9 @@ class Order:
 
     def shared(self, *ids: str) -> tuple[str, ...]:
         """Return the names of the loops around all these instructions, outermost first."""
-        return tuple([loop.name for loop in self.shared_path(ids)])
+        if (names := self._shared.get(ids)) is None:
+            names = self._shared[ids] = tuple([loop.name for loop in self.shared_path(ids)])
+        return names
 
 
 def _loop_at(instruction: Instruction, depth: int) -> tuple[str, str] | Instruction:

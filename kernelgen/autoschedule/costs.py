@@ -117,6 +117,8 @@ class CostModel:
         scalars = (i for i in self.plain.values() if isinstance(i.assignee, p.Variable) and writes[i.target] == 1)
         self.definitions = {i.target: i.expression for i in scalars if i.target not in i.reads}
         self.varying = functools.cache(self._varying)
+        self._targets_in = functools.cache(self._find_targets_in)
+        self._step_of = functools.cache(lambda name, loop: self.step(self.definitions[name], loop))
 
     def _varying(self, loop: str) -> set[str]:
         """Return the names that differ between the lanes of `loop`."""
@@ -159,7 +161,7 @@ class CostModel:
             return 0
         match expr:
             case p.Variable(name) if name in self.definitions:
-                return self.step(self.definitions[name], loop)
+                return self._step_of(name, loop)
             case p.Variable(name):
                 return 1 if name == loop else None
             case InBounds(child) | Checked(child) | TypeCast(_, child):
@@ -248,8 +250,18 @@ class CostModel:
         is_long = loop not in ("", *self.fixed) and self.survey.trip_count([key], loop) > _MOST_KEPT
         if not is_long or self.step(node, loop) is None:
             return False
-        changing = mentioned(node).intersection(self.plain[each].target for each in self.survey.ids_in(self.ids, loop))
-        return changing <= self.definitions.keys() and all(self._is_hoisted(key, self.definitions[n]) for n in changing)
+        targets = self._targets_in(loop)
+        seen, pending = set[str](), [node]
+        while pending:
+            changing = (mentioned(pending.pop()) & targets) - seen
+            if any(name not in self.definitions or self._step_of(name, loop) is None for name in changing):
+                return False
+            seen |= changing
+            pending += (self.definitions[name] for name in changing)
+        return True
+
+    def _find_targets_in(self, loop: str) -> frozenset[str]:
+        return frozenset(self.plain[key].target for key in self.survey.ids_in(self.ids, loop))
 
     def scalar(self, key: str) -> float:
         """Return the cost of one run of an instruction."""

@@ -47,9 +47,12 @@ class CpuScheduler:
         self.schedule_nests(ids, fixed, is_threaded)
 
     def schedule_nests(self, ids: Ids, fixed: Loops, is_threaded: bool) -> None:
+        seen = set[str]()
         for loop, nest_ids in self.survey.nests(ids, fixed):
-            if loop:
+            # The pieces of one loop have its name, so a split of the first has split them all.
+            if loop and (loop not in seen or loop in self.bench.kernel.all_inames()):
                 self.schedule_nest(nest_ids, loop, fixed, is_threaded)
+                seen.add(loop)
 
     def distribute_and_schedule(self, groups: Sequence[Ids], fixed: Loops, is_threaded: bool) -> None:
         distribute(self.bench, groups, fixed)

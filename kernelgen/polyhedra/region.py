@@ -7,8 +7,9 @@ dimension as a parameter. A relation is a Region over the names of both its side
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import islpy as isl
 
@@ -40,6 +41,11 @@ class Constraint:
 
 # The most regions that are united without simplifying in between.
 _UNION_BATCH = 16
+# For each operation.
+_MOST_MEMOISED = 4096
+
+A = TypeVar("A", bound=Hashable)
+R = TypeVar("R")
 
 
 def _with_names(points: isl.Set, names: Sequence[str]) -> isl.Set:
@@ -62,6 +68,27 @@ def parse_region(formula: str, names: tuple[str, ...]) -> Region:
     header = ", ".join(f"${position}" for position in range(len(names)))
     renew()
     return _from_text(f"[{header}] -> {{ : {formula} }}".replace("$", "_"), names)
+
+
+def _memoised(operation: Callable[[Region, A], R]) -> Callable[[Region, A], R]:
+    """Cache an operation's latest results, by the identity of the regions that it is given.
+
+    The instructions of a long kernel share a few domains and indices, so most queries repeat an earlier one. Equal
+    queries then give the same object, which carries the hits on to the next operation and to `is_empty`.
+    """
+    # An entry holds its operands, so that no other object takes their identity.
+    results: dict[tuple[int, Hashable], tuple[R, Region, A]] = {}
+
+    @functools.wraps(operation)
+    def memoised(region: Region, operand: A) -> R:
+        key = id(region), id(operand) if isinstance(operand, Region) else operand
+        if (entry := results.get(key)) is None:
+            if len(results) >= _MOST_MEMOISED:
+                results.clear()
+            entry = results[key] = operation(region, operand), region, operand
+        return entry[0]
+
+    return memoised
 
 
 class Region:
@@ -138,6 +165,7 @@ class Region:
     def __repr__(self) -> str:
         return str(self.points)
 
+    @_memoised
     def __and__(self, other: Region) -> Region:
         if other.is_plainly_everything:
             return self
@@ -146,13 +174,16 @@ class Region:
         renew()
         return Region(self.points.intersect(other.points))
 
+    @_memoised
     def __or__(self, other: Region) -> Region:
         return Region(self.points.union(other.points))
 
+    @_memoised
     def __sub__(self, other: Region) -> Region:
         renew()
         return Region(self.points.subtract(other.points))
 
+    @_memoised
     def __le__(self, other: Region) -> bool:
         renew()
         return self is other or bool(self.points.is_subset(other.points))
@@ -171,35 +202,53 @@ class Region:
         """Return the same points under other names. The new names must not be constrained already."""
         taken = set(new_names.values()).difference(new_names)
         source = self.without(taken) if taken.intersection(self.dimensions) else self
-        points = source.points
-        for position, name in enumerate(source.dimensions):
-            if name in new_names:
-                points = points.set_dim_name(PARAM, position, new_names[name])
-        return Region(points)
+        return source._with_dimensions(tuple([new_names.get(name, name) for name in source.dimensions]))
 
-    def _positions(self, names: Collection[str]) -> list[int]:
+    @_memoised
+    def _with_dimensions(self, names: tuple[str, ...]) -> Region:
+        points = self.points
+        for position, (old, new) in enumerate(zip(self.dimensions, names, strict=True)):
+            if new != old:
+                points = points.set_dim_name(PARAM, position, new)
+        return self if points is self.points else Region(points)
+
+    def _positions(self, names: Collection[str]) -> tuple[int, ...]:
         """Return the positions of some dimensions from last to first, so that removing one does not move the next."""
-        return [k for k, name in enumerate(self.dimensions) if name in names][::-1]
+        return tuple([k for k, name in enumerate(self.dimensions) if name in names][::-1])
 
     def without(self, names: Collection[str]) -> Region:
         """Project `names` out exactly: return the points for which some value of `names` exists."""
+        positions = self._positions(names)
+        return self._projected(positions) if positions else self
+
+    @_memoised
+    def _projected(self, positions: tuple[int, ...]) -> Region:
         renew()
         points = self.points
-        for position in self._positions(names):
+        for position in positions:
             points = points.project_out(PARAM, position, 1)
         return Region(points)
 
     def shadow(self, names: Collection[str]) -> Region:
         """Project `names` out over the rationals: return a superset of `without(names)` that has no new divisions."""
+        positions = self._positions(names)
+        return self._shadow(positions) if positions else self
+
+    @_memoised
+    def _shadow(self, positions: tuple[int, ...]) -> Region:
         renew()
         points = self.points
-        for position in self._positions(names):
+        for position in positions:
             points = points.remove_divs_involving_dims(PARAM, position, 1)
             points = points.remove_dims(PARAM, position, 1)
         return Region(points)
 
     def simplified(self) -> Region:
         """Return the same points, with pieces coalesced and redundant constraints removed."""
+        return self._simplified
+
+    @functools.cached_property
+    def _simplified(self) -> Region:
         renew()
         return Region(self.points.coalesce().remove_redundancies())
 
@@ -213,6 +262,7 @@ class Region:
         renew()
         return Region(self.points.simple_hull().to_set())
 
+    @_memoised
     def given(self, context: Region) -> Region:
         """Return isl's gist: a region with fewer constraints, and the same points as this one within `context`."""
         renew()
@@ -253,6 +303,7 @@ class Region:
         """Return whether `loop` has finitely many values over all values of the other `loops`, for fixed parameters."""
         return self.shadow(set(loops) - {loop}).is_bounded([loop])
 
+    @_memoised
     def extremes(self, name: str) -> tuple[int | None, int | None]:
         """Return the least and the greatest value of a name over all points, each None if there is none."""
         renew()

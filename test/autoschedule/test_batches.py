@@ -50,3 +50,16 @@ def test_a_scatter_runs_in_order_after_each_block_of_cells(n):
     assert rules_of(kernel) == {"batch", "ordered tail"}
     actual, expected = (kg.compile(each)(**values, y=np.ones(50)) for each in (kernel, written))
     np.testing.assert_allclose(actual, expected, rtol=1e-12)
+
+
+def test_the_pieces_of_a_loop_are_split_once():
+    text = """
+    z[i] = 2*x[i]  {id=fill}
+    <> first = z[0]  {id=pick, dep=fill}
+    y[i] = x[i] / first  {dep=pick}
+    """
+    written = kg.add_dtypes(kg.make_kernel("{[i]: 0<=i<n}", text), {"x": np.float64})
+    kernel = kg.auto_schedule(written)
+    assert "limit" not in rules_of(kernel)
+    x = RNG.random(37)
+    np.testing.assert_allclose(kg.compile(kernel)(x=x, z=np.zeros(37))[0], x / (2 * x[0]))

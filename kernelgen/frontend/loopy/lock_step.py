@@ -206,9 +206,9 @@ class _LockStep:
         refs = list(self._refs(nodes))
         arrays = {ref.name for ref in refs if ref.depends_on_data} - {r.name for r in refs if r.instruction.is_atomic}
         label = f"tag of {loops[-1]} at {next(instructions_in(nodes)).id}"
-        facts = [Independence(label, name, tuple(map(p.Variable, loops))) for name in sorted(arrays)]
-        for instruction in instructions_in(nodes):
-            self.facts[instruction.id] += facts
+        values = tuple(map(p.Variable, loops))
+        for key, name in sorted({(ref.instruction.id, ref.name) for ref in refs if ref.name in arrays}):
+            self.facts[key].append(Independence(label, name, values))
 
     def wrapped(self, nodes: Sequence[Node], outer: tuple[str, ...]) -> tuple[Node, ...]:
         """Return a tree of sequential loops with the parallel loops in it. The loops `outer` are around it."""
