@@ -36,6 +36,9 @@ def _initializer(printer: Printer, value: np.generic, dtype: DType) -> str:
         return f"{{{', '.join(fields)}}}"
     if isinstance(value, np.complexfloating):
         real, imaginary = (_initializer(printer, part, part.dtype) for part in (value.real, value.imag))
+        if value.dtype == np.complex128:
+            # Both parts must have one type, and a NaN or an infinity is spelt as a float.
+            real, imaginary = (f"(double)({part})" if OVER_ZERO in part else part for part in (real, imaginary))
         return printer.complex_initializer(real, imaginary)
     if not np.isfinite(value):
         return f"{0 if np.isnan(value) else np.sign(value):.1f}{OVER_ZERO}"

@@ -92,3 +92,9 @@ def test_what_it_cannot_write():
     code = lp.make_kernel("{[i]: 0<=i<n}", [lp.CInstruction("i", "y[i] = 1;", assignees="y[i]")])
     assert "it has a CInstruction" in error_of(lp.t_unit_to_python, code)
     assert "cannot be the name" in error_of(lp.t_unit_to_python, triangle(), var_name="lp")
+
+
+def test_complex_numbers_keep_their_bits():
+    table = np.array([complex(0, -1), complex(1e308, 1.7e308), complex(np.inf, 1), complex(-0.0, -np.inf)])
+    knl = lp.make_kernel("{[i]: 0<=i<4}", "y[i] = t[i]", [lp.TemporaryVariable("t", initializer=table), ...])
+    assert lp.compile(again(knl))().tobytes() == table.tobytes()

@@ -36,9 +36,12 @@ class Literals:
                 return f"{self._class(type(value))}.{value.name}"
             case np.generic():
                 return f"np.{value.dtype.name}({self.of(value.item())})"
-            case float() | complex() if not math.isfinite(abs(value)):
-                return f"{type(value).__name__}({str(value)!r})"
-            case None | int() | float() | complex() | bytes() | str():
+            case complex():
+                # Its repr loses the signs of zeros: `-1j` has the real part -0.0.
+                return f"complex({self.of(value.real)}, {self.of(value.imag)})"
+            case float() if not math.isfinite(value):
+                return f"float({str(value)!r})"
+            case None | int() | float() | bytes() | str():
                 return repr(value)
             case Tag():
                 return repr(str(value))
