@@ -83,7 +83,9 @@ def named_outputs(contract: Contract, result: object) -> dict[str, object]:
     arrays = {array.name: array for array in contract.arrays}
     outputs: dict[str, object] = {}
     for name, whole in zip(names, wholes, strict=True):
-        outputs.update(_named_parts(arrays[name], whole))
+        # A program of loopy's may write an argument that it does not return.
+        if arrays[name].declared_output is not False:
+            outputs.update(_named_parts(arrays[name], whole))
     return outputs
 
 
@@ -166,9 +168,9 @@ class Executor:
             with blaming_steps(self.kernel):
                 executable = OpenCLExecutable(ir, queue) if target == "opencl" else TARGETS[target](ir)
             self._executables[target] = executable
-            if isinstance(executable, OpenCLExecutable) and not any(
-                array.separate_axes for array in ir.arrays.values()
-            ):
+            is_plain = not any(array.separate_axes for array in ir.arrays.values())
+            hides_outputs = any(a.is_written and not a.is_output for a in executable.contract.arrays)
+            if isinstance(executable, OpenCLExecutable) and is_plain and not hides_outputs:
                 self._try_replay = executable.try_replay
         return self._executables[target]
 

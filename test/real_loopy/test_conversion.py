@@ -4,6 +4,7 @@ import pickle
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 import pytest
 from pytools.tag import Tag
 
@@ -33,6 +34,9 @@ def assert_as_loopy(queue, program, kernels=None, **values):
         "b[i]*b[i]",
         "k[i]**2*i",
         "abs(k[i])",
+        "k[i]//(u[i] + 1) + k[i] % (u[i] + 1)",
+        "u[i] % (-3)",
+        "(k[i] > 0)/2 + k[i]",
     ],
 )
 def test_arithmetic_is_cs(queue, expression):
@@ -40,6 +44,79 @@ def test_arithmetic_is_cs(queue, expression):
     arrays = {"k": k, "u": np.arange(13, dtype=np.uint32), "b": (20 * k).astype(np.int8), "x": k.astype(np.float32) / 7}
     program = lp.make_kernel("{[i]: 0<=i<n}", f"out[i] = {expression}")
     assert_as_loopy(queue, program, **{name: array for name, array in arrays.items() if f"{name}[" in expression})
+
+
+def test_the_least_integer_is_divided_without_overflow(queue):
+    program = lp.make_kernel("{[i]: 0<=i<n}", "out[i] = k[i]/d[i]")
+    k = np.array([-(2**31), -(2**31), -7, 7, -6, 0], np.int32)
+    assert_as_loopy(queue, program, k=k, d=np.array([2, 3, 2, -2, 2, -1], np.int32))
+
+
+def test_a_complex_number_and_an_integer_combine_in_double_precision(queue):
+    program = lp.make_kernel("{[i]: 0<=i<n}", "out[i] = z[i]*k[i]")
+    assert_as_loopy(queue, program, z=np.array([0.1 + 0.3j], np.complex64), k=np.array([100_003], np.int32))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "out[i] = (s*1664525*1664525 + i) % 7  {if=s>0}",
+        "out[i] = a[(s*1664525*1664525 + a[i]) % 7]",
+        "out[i] = (n*1664525*1664525 + s) % 7",
+    ],
+)
+def test_unsigned_scalars_wrap(queue, text):
+    arguments = [lp.ValueArg("s, n", np.uint32), lp.GlobalArg("a, out", np.uint32, shape=(7,), is_input=True)]
+    program = lp.make_kernel("{[i]: 0<=i<n and i<7}", text, arguments)
+    assert_as_loopy(queue, program, s=12345, n=7, a=np.arange(7, dtype=np.uint32), out=np.zeros(7, np.uint32))
+
+
+@pytest.mark.parametrize("constant", [np.uint8(3), np.uint32(3), -p.Variable("u")], ids=repr)
+def test_unsigned_terms_have_the_width_of_loopys(queue, constant):
+    element = p.Variable("k")[p.Variable("i")]
+    arguments = [lp.ValueArg("u", np.uint32), lp.GlobalArg("out", np.int64, shape="n"), ...]
+    program = lp.make_kernel("{[i]: 0<=i<n}", [lp.Assignment("out[i]", element + constant)], arguments)
+    for dtype in (np.int32, np.int64):
+        assert_as_loopy(queue, program, k=np.array([-9, 1], dtype), u=3)
+
+
+def test_a_reduction_stays_in_the_parallel_loop_that_bounds_it(queue):
+    text = "for i\n<> total = sum(j, a[j])\nout[i] = total\nend"
+    program = lp.make_kernel("{[i,j]: 0<=i<4 and 0<=j<=i}", text)
+    assert_as_loopy(queue, lp.tag_inames(program, "i:g.0"), a=RNG.random(4))
+
+
+def test_an_unsigned_size_guards_an_index(queue):
+    arguments = [lp.ValueArg("n", np.uint32), lp.GlobalArg("a, out", np.float64, shape="n", is_input=True)]
+    program = lp.make_kernel("{[i]: 0<=i<n}", "out[i] = a[i+1]  {if=i+1<n}", arguments)
+    assert_as_loopy(queue, program, a=RNG.random(4), out=np.zeros(4))
+
+
+def test_a_stored_constant_wraps(queue):
+    arguments = [lp.GlobalArg("out", np.uint32, shape="n"), ...]
+    assert_as_loopy(queue, lp.make_kernel("{[i]: 0<=i<n}", "out[i] = -1", arguments), n=2)
+
+
+@pytest.mark.parametrize("guarded", ["a[k[i]] > 0.5", "a[t] > 0.5", "12//t > 2"])
+def test_an_outer_condition_guards_an_inner_one(queue, guarded):
+    text = f"for i\n<> t = k[i]\nif t > 0\nif {guarded}\nout[i] = 1\nend\nend\nend"
+    arguments = [lp.GlobalArg("a, out", np.float64, shape=(8,), is_input=True), ...]
+    program = lp.make_kernel("{[i]: 0<=i<8}", text, arguments)
+    k, a = np.arange(-2, 6, dtype=np.int32), np.tile([0.0, 1.0], 4)
+    out = kg.compile(kg.from_loopy(program))(a=a, k=k, out=np.zeros(8))
+    assert out.tolist() == ([0, 0, 0, 1, 0, 1, 0, 1] if "a[" in guarded else [0, 0, 0, 1, 1, 1, 1, 0])
+
+
+def test_the_sides_of_an_atomic_update_may_be_spelt_differently(queue):
+    arguments = [lp.GlobalArg("out", np.int32, shape=(3,), for_atomic=True), ...]
+    program = lp.make_kernel("{[i]: 0<=i<16}", "out[i%2 + 1] = out[1 + i%2] + i  {atomic}", arguments)
+    _, (out,) = kg.from_loopy(lp.tag_inames(program, "i:g.0"))(queue, out=np.zeros(3, np.int32))
+    assert out.tolist() == [0, 56, 64]
+
+
+def test_an_array_without_a_shape_is_a_pointer(queue):
+    arguments = [lp.GlobalArg("a", np.float64, shape=None, strides=(6, 2), offset=1), ...]
+    assert_as_loopy(queue, lp.make_kernel("{[i,j]: 0<=i,j<3}", "out[i,j] = a[i,j]", arguments), a=np.arange(20.0))
 
 
 def test_a_program_without_dtypes_is_converted_for_each_call(queue):

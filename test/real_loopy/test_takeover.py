@@ -149,3 +149,65 @@ def test_an_equal_program_is_not_converted_again(monkeypatch, queue):
         assert doubling()(queue, a=np.ones(3))[1][0].tolist() == [2, 2, 2]
         with pytest.raises(NameError):
             doubling()(queue, a=np.ones(3, np.float32))
+
+
+@pytest.mark.parametrize(
+    ("layout", "view", "scalars"),
+    [
+        ({"shape": (4,), "offset": 3}, slice(3, 7), {}),
+        ({"shape": (4,), "offset": 3}, slice(4), {}),
+        ({"shape": (4,), "offset": "k"}, slice(2, 6), {}),
+        ({"shape": (4,), "offset": "k"}, slice(4), {"k": 5}),
+        ({"shape": None, "offset": "k"}, slice(None), {"k": 5}),
+        ({"shape": None, "strides": (2,)}, slice(None), {}),
+        ({"shape": None, "strides": ("k",)}, slice(None), {"k": 3}),
+        ({"shape": None, "strides": ("k",)}, slice(None, None, 3), {}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("way", WAYS)
+def test_declared_offsets_and_strides_count_from_the_buffers_start(queue, way, layout, view, scalars):
+    arguments = [lp.GlobalArg("a", np.float64, **layout), *[lp.ValueArg("k", np.int32)] * ("'k'" in str(layout))]
+    program = lp.make_kernel("{[i]: 0<=i<4}", "a[i] = -a[i] - i", arguments)
+
+    def buffer_after_call():
+        whole = cla.to_device(queue, np.arange(12.0))
+        passed = whole[view]
+        assert program(queue, a=passed, **scalars)[1][0] is passed
+        return whole.get().tolist()
+
+    expected = buffer_after_call()
+    with kg.run_loopy_kernels(way):
+        assert buffer_after_call() == expected
+
+
+def test_an_offset_must_leave_room_for_the_array(queue):
+    program = lp.make_kernel("{[i]: 0<=i<4}", "out[i] = a[i]", [lp.GlobalArg("a", np.float64, shape=4, offset=3), ...])
+    with kg.run_loopy_kernels(), pytest.raises(lp.LoopyError, match="does not fit in its memory at the offset 3"):
+        program(queue, a=np.ones(4))
+
+
+def test_each_output_takes_the_dtype_that_is_passed_for_it(queue):
+    program = lp.make_kernel("{[i]: 0<=i<n}", "x[i] = a[i]\ny[i] = a[i]")
+    with kg.run_loopy_kernels():
+        for name, itemsizes in [("x", [4, 8]), ("y", [8, 4])]:
+            _, outputs = program(queue, a=np.ones(2), **{name: np.zeros(2, np.float32)})
+            assert [each.itemsize for each in outputs] == itemsizes
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_written_argument_that_is_no_output_is_not_returned(queue, way):
+    arguments = [lp.GlobalArg("calls", np.float64, shape="n", is_output=False, offset=lp.auto), ...]
+    program = lp.make_kernel("{[i]: 0<=i<n}", "calls[i] = calls[i] + 1\nout[i] = 7", arguments)
+    calls = cla.zeros(queue, 3, np.float64)
+    with kg.run_loopy_kernels(way):
+        results = [program(queue, calls=calls[1:])[1] for _ in range(3)]
+    assert [[out.get().tolist() for out in outputs] for outputs in results] == [[[7, 7]]] * 3
+    assert calls.get().tolist() == [0, 3, 3]
+
+
+def test_c_text_does_not_get_a_shifted_pointer(queue):
+    write = lp.CInstruction([], "a[3] = 1;", assignees="a[0]")
+    program = lp.make_kernel("{:}", [write], [lp.GlobalArg("a", np.float64, shape=4, offset=3, is_input=True)])
+    with kg.run_loopy_kernels(), pytest.raises(lp.LoopyError, match="to a C instruction at the offset 3"):
+        program(queue, a=cla.zeros(queue, 7, np.float64)[3:])

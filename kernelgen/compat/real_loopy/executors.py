@@ -9,11 +9,11 @@ import loopy as lp
 import numpy as np
 import pyopencl as cl
 from loopy.tools import LoopyKeyBuilder
-from pyopencl.array import Array
 
 from kernelgen.api.executor import Executor, Outputs, dtypes_of
 from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import set_options
+from kernelgen.compat.real_loopy.addressing import Addressing
 from kernelgen.compat.real_loopy.host_calls import HostCall
 from kernelgen.compat.real_loopy.scheduling import Versions
 from kernelgen.errors import KernelgenError
@@ -45,8 +45,7 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         self._target, self._options = target, options
         kernel = t_unit[entrypoint]
         self._untyped = untyped_arguments(kernel)
-        # To loopy these are bare pointers, so an array of any rank will do.
-        self._flat = [arg.name for arg in kernel.args if getattr(arg, "shape", ()) is None]
+        self._addressing = Addressing(kernel)
         self._returns_dict = bool(kernel.options.return_dict)
         self._runners: dict[object, Executor | Versions] = {}
 
@@ -59,7 +58,7 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
 
     def _runner(self, queue: cl.CommandQueue | None, values: Mapping[str, object]) -> Executor | Versions:
         dtypes = dtypes_of(values, self._untyped)
-        key = queue and queue.device, *dtypes.values()
+        key = queue and queue.device, *dtypes.items()
         if key not in self._runners:
             self._runners[key] = self._new_runner(queue, dtypes)
         return self._runners[key]
@@ -70,7 +69,8 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         key = "loopy program", lp.VERSION, digest, self.entrypoint, keeps_tags, sorted(dtypes.items())
         ir = recall(key) if digest else None
         if not isinstance(ir, KernelIR):
-            ir = converted(self.t_unit, self.entrypoint, keeps_tags, dtypes, takes_parts=True).without_user_tags()
+            program = self.t_unit.with_kernel(self._addressing.without_offsets())
+            ir = converted(program, self.entrypoint, keeps_tags, dtypes, takes_parts=True).without_user_tags()
             # The classes of the user's functions might not unpickle in another process.
             if digest and not _uses_c_text(ir):
                 remember(key, ir)
@@ -103,9 +103,15 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         **values: object,
     ) -> tuple[object, Outputs]:
         try:
-            return self._call(queue, allocator, wait_for, out_host, values)
+            originals = self._addressing.adjust(values)
+            event, outputs = self._call(queue, allocator, wait_for, out_host, values)
         except KernelgenError as error:
             raise LoopyProgramError(str(error)) from error
+        if not originals:
+            return event, outputs
+        if isinstance(outputs, dict):
+            return event, {name: originals.get(id(each), each) for name, each in outputs.items()}
+        return event, tuple(originals.get(id(each), each) for each in outputs)
 
     def _call(
         self,
@@ -115,9 +121,6 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         out_host: bool | None,
         values: dict[str, object],
     ) -> tuple[object, Outputs]:
-        for name in self._flat:
-            if isinstance(array := values.get(name), (np.ndarray, Array)) and array.ndim > 1:
-                values[name] = array.reshape(-1, order="C" if array.flags.c_contiguous else "F")
         runner = self._runner(queue, values)
         if self.packing_controller:
             values = self.packing_controller(values)

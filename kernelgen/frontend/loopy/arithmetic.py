@@ -17,6 +17,8 @@ from kernelgen.ir.expr import Expr, Literal, Minus, Negative, TypeCast, constant
 from kernelgen.ir.numtype import BOOL, PYTHON_TYPES, WEAK_INT, NumType, promote
 
 INT, FLOAT, DOUBLE = np.dtype(np.int32), np.dtype(np.float32), np.dtype(np.float64)
+# The types whose arithmetic wraps. C promotes narrower ones to int.
+UNSIGNED = (np.dtype(np.uint32), np.dtype(np.uint64))
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def usual_conversion(left: np.dtype, right: np.dtype) -> np.dtype:
     """Return the type in which C combines two operands."""
     inexact = [dtype for dtype in (left, right) if dtype.kind in "fc"]
     if inexact:
-        return np.result_type(*inexact)
+        # loopy converts the operands of a complex operation itself, to NumPy's type.
+        return np.result_type(left, right) if "c" in (left.kind, right.kind) else np.result_type(*inexact)
     # Of two integers of one size, the unsigned one wins.
     return max(INT, left, right, key=lambda dtype: (dtype.itemsize, dtype.kind == "u"))
 
@@ -131,7 +134,9 @@ def chain(
             total = cast(operand, result.dtype)
             children = [total.expr]
             continue
-        is_subtracted = node is p.Sum and isinstance(right.expr, Negative)
+        # loopy adds the negated operand. If that is unsigned, it wraps before it is widened.
+        wraps = operand.dtype == np.uint32 and result.dtype != np.uint32
+        is_subtracted = node is p.Sum and not wraps
         term = Minus(right.expr.child) if is_subtracted and isinstance(right.expr, Negative) else right.expr
         children = [*(children if left is total else [left.expr]), term]
         total = Value(node(tuple(children)), result.dtype, result.type)
@@ -157,8 +162,18 @@ def condition(expr: Expr) -> Value:
 def truncating_quotient(numerator: Expr, denominator: Expr) -> Expr:
     """Return C's quotient of two integers, which rounds towards zero."""
     signs_differ = p.Comparison(p.Comparison(numerator, "<", 0), "!=", p.Comparison(denominator, "<", 0))
-    negative = Negative(p.FloorDiv(Negative(numerator), denominator))
-    return p.If(signs_differ, negative, p.FloorDiv(numerator, denominator))
+    is_inexact = p.Comparison(p.Remainder(numerator, denominator), "!=", 0)
+    # Negating the numerator instead would overflow for the least integer.
+    floor = p.FloorDiv(numerator, denominator)
+    return p.If(p.LogicalAnd((signs_differ, is_inexact)), p.Sum((floor, 1)), floor)
+
+
+def stored(value: Value, dtype: np.dtype | None) -> Expr:
+    """Return the right side of an assignment to a `dtype`. An integer constant that does not fit wraps."""
+    if isinstance(value.expr, int) and dtype is not None and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return value.expr if limits.min <= value.expr <= limits.max else _strong(value, dtype).expr
+    return value.expr
 
 
 def operation(node: Expr, operands: Sequence[Value], dtype: np.dtype | None) -> Value:

@@ -20,6 +20,7 @@ from kernelgen.elaboration.offsets import resolve_offsets
 from kernelgen.elaboration.tuples import split_tuple_assignments
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.loopy import lock_step, variables
+from kernelgen.frontend.loopy.arithmetic import UNSIGNED
 from kernelgen.frontend.loopy.expressions import Expressions
 from kernelgen.frontend.loopy.instructions import Instructions, LoopyDomains, nesting_rules
 from kernelgen.frontend.loopy.preparation import kernels_of, prepared
@@ -54,11 +55,13 @@ def _parameters(kernel: lp.LoopKernel, sizes: set[str]) -> frozenset[str]:
     """Return the scalars that isl must know: the `sizes`, and integers in indices, predicates and calls."""
     scalars = {arg.name: variables.dtype_of(arg) for arg in kernel.args if isinstance(arg, lp.ValueArg)}
     others = {name for name, dtype in scalars.items() if dtype is None or dtype.kind in "iu"} - sizes
+    # Their arithmetic wraps, so a predicate on one is not affine anyway.
+    unsigned = {name for name, dtype in scalars.items() if dtype in UNSIGNED}
     finder = _IndexNames()
     for instruction in kernel.instructions if others else ():
         if isinstance(instruction, lp.MultiAssignmentBase):
             finder((*instruction.assignees, instruction.expression))
-        tested = set[str]().union(*map(get_dependencies, instruction.predicates))
+        tested = set[str]().union(*map(get_dependencies, instruction.predicates)) - unsigned
         if isinstance(instruction, lp.CallInstruction):
             # A callee may take it as a size.
             tested |= get_dependencies(instruction.expression)

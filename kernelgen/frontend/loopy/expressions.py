@@ -7,7 +7,8 @@ the two sides of a comparison. So `0.1` is a float in an assignment to a float32
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import loopy as lp
 import numpy as np
@@ -18,7 +19,18 @@ from loopy.type_inference import TypeReader
 
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.loopy import arithmetic
-from kernelgen.frontend.loopy.arithmetic import DOUBLE, FLOAT, INT, Value, binary, cast, condition, literal, truth
+from kernelgen.frontend.loopy.arithmetic import (
+    DOUBLE,
+    FLOAT,
+    INT,
+    UNSIGNED,
+    Value,
+    binary,
+    cast,
+    condition,
+    literal,
+    truth,
+)
 from kernelgen.frontend.loopy.functions import Functions
 from kernelgen.frontend.loopy.preparation import REDUCTIONS
 from kernelgen.frontend.loopy.variables import dtype_of
@@ -31,7 +43,6 @@ from kernelgen.syntax.subscripts import Subscripts
 # An expression of loopy's: a number, a tuple, or one of pymbolic's or loopy's nodes.
 LoopyExpr = object
 _CHAINS = (p.Sum, p.Product)
-_BITWISE = (p.BitwiseAnd, p.BitwiseOr, p.BitwiseXor)
 
 
 def _literal_type(context: np.dtype | None) -> np.dtype | None:
@@ -68,6 +79,9 @@ class Expressions:
         self.functions = Functions(kernel, program, self.converted)
         self._types = _Types(kernel, program.callables_table)
         self._depth = 0
+        self._unsigned = {name for name in integers & self.variables.keys() if self._dtype(name) in UNSIGNED}
+        # Whether those are taken as unbounded integers in the present expression.
+        self._is_exact = False
 
     def inferred(self, expr: LoopyExpr) -> np.dtype | None:
         """Return the dtype that loopy infers for an expression. That need not be its type in C."""
@@ -81,10 +95,24 @@ class Expressions:
 
     def converted(self, expr: LoopyExpr, dtype: np.dtype | None) -> Value:
         """Translate an expression in the context of a dtype, and convert it to that."""
-        return cast(self.value(expr, dtype), dtype)
+        # A bare parameter may be a callee's size.
+        is_size = isinstance(expr, p.Variable) and expr.name in self.integers
+        return cast(self._as_index(expr) if is_size else self.value(expr, dtype), dtype)
+
+    @contextmanager
+    def _affine(self, expr: LoopyExpr) -> Iterator[None]:
+        """Keep unsigned parameters from wrapping in an expression of only loops and parameters, so that isl sees it."""
+        was_exact = self._is_exact
+        self._is_exact = bool(self._unsigned) and symbolic.get_dependencies(expr) <= self.integers
+        yield
+        self._is_exact = was_exact
+
+    def _as_index(self, expr: LoopyExpr) -> Value:
+        with self._affine(expr):
+            return self.value(expr, INT)
 
     def index(self, expr: LoopyExpr) -> Expr:
-        value = self.value(expr, INT)
+        value = self._as_index(expr)
         return value.expr if value.dtype is None or value.dtype.kind in "iu" else cast(value, INT).expr
 
     def _as_inferred(self, expr: LoopyExpr, context: np.dtype | None, dtype: np.dtype | None) -> Value:
@@ -113,8 +141,8 @@ class Expressions:
                 return arithmetic.chain(type(expr), operands)
             case p.Quotient(numerator, denominator):
                 return self._quotient(self.value(numerator, context), self.value(denominator, context), context)
-            case p.FloorDiv(left, right) | p.Remainder(left, right):
-                return binary(type(expr), self.value(left, INT), self.value(right, INT))
+            case p.FloorDiv() | p.Remainder():
+                return self._floor_division(expr)
             case p.LeftShift(left, right) | p.RightShift(left, right):
                 shifted = arithmetic.promoted(self.value(left, INT))
                 count = self.value(right, INT)
@@ -128,7 +156,8 @@ class Expressions:
                 return self._power(expr, context)
             case p.Comparison(left, operator, right):
                 inner = self.inferred(p.Sum((left, p.Product((-1, right)))))
-                sides = self.value(left, inner), self.value(right, inner)
+                with self._affine(expr):
+                    sides = self.value(left, inner), self.value(right, inner)
                 return condition(binary(lambda a, b: p.Comparison(a, operator, b), *sides).expr)
             case p.LogicalAnd(children) | p.LogicalOr(children):
                 return condition(type(expr)(tuple(truth(self.value(child, context)) for child in children)))
@@ -178,6 +207,8 @@ class Expressions:
     def _name(self, name: str) -> Value:
         if name in self.integers:
             dtype = self._dtype(name) if name in self.variables else self.kernel.index_dtype.numpy_dtype
+            if name in self._unsigned and not self._is_exact:
+                return cast(Value(p.Variable(name), dtype, INDEX), dtype)
             return Value(p.Variable(name), INT if dtype is None or dtype.itemsize <= 4 else np.dtype(np.int64), INDEX)
         return Value.of(p.Variable(name), self._dtype(name)) if name in self.variables else self.functions.symbol(name)
 
@@ -185,10 +216,21 @@ class Expressions:
         if all(each.dtype is not None and each.dtype.kind in "biu" for each in (numerator, denominator)):
             real = _literal_type(context)
             if real is None or real.kind == "i":
-                return binary(arithmetic.truncating_quotient, numerator, denominator)
+                return binary(arithmetic.truncating_quotient, *map(arithmetic.promoted, (numerator, denominator)))
             numerator, denominator = cast(numerator, real), cast(denominator, real)
         is_idle = arithmetic.is_idle_factor(denominator, numerator)
         return numerator if is_idle else binary(p.Quotient, numerator, denominator)
+
+    def _floor_division(self, expr: p.FloorDiv | p.Remainder) -> Value:
+        """Translate `//` or `%`. Unless both operands are known not to be negative, loopy converts them first."""
+        operands = [self.value(each, INT) for each in (expr.numerator, expr.denominator)]
+        kinds = {each.dtype.kind for each in operands if each.dtype is not None}
+        is_natural = [isinstance(each.expr, int) and each.expr >= 0 for each in operands]
+        if kinds == {"i", "u"} and not any(is_natural):
+            dtype = self.inferred(expr)
+            if dtype is not None and dtype.kind == "i":
+                operands = [cast(each, dtype) for each in operands]
+        return binary(type(expr), *operands)
 
     def _power(self, expr: p.Power, context: np.dtype | None) -> Value:
         if not isinstance(expr.exponent, p.ExpressionNode) and expr.exponent in (0, 1, 2):
@@ -219,6 +261,9 @@ class Expressions:
 
 
 def _number(number: LoopyExpr, context: np.dtype | None) -> Value:
+    if isinstance(number, np.unsignedinteger):
+        # loopy gives it the suffix `u`, and `ul` from 32 bits on.
+        return literal(number.item(), np.dtype(np.uint32 if number.itemsize < 4 else np.uint64))
     if isinstance(number, np.generic):
         return literal(number.item(), number.dtype)
     if isinstance(number, complex):

@@ -17,14 +17,29 @@ from kernelgen.analysis.graphs import NestingRules
 from kernelgen.elaboration.c_code import with_operands
 from kernelgen.elaboration.instructions import split_fields
 from kernelgen.errors import KernelgenError, Place
-from kernelgen.frontend.loopy.arithmetic import INT, truth
+from kernelgen.frontend.loopy.arithmetic import INT, stored, truth
 from kernelgen.frontend.loopy.expressions import Expressions
 from kernelgen.frontend.loopy.functions import is_loopys_own
 from kernelgen.frontend.loopy.variables import user_tags_of
 from kernelgen.ir.data import ArrayVariable
-from kernelgen.ir.expr import OPERATORS, Code, Expr, Invocation, Marker, SubArray, Values, mentioned, variables
+from kernelgen.ir.expr import (
+    OPERATORS,
+    Code,
+    Expr,
+    Invocation,
+    Marker,
+    SubArray,
+    Values,
+    access,
+    children_of,
+    mentioned,
+    parts,
+    rewrite_accesses,
+    variables,
+)
 from kernelgen.ir.expr import MarkerKind as Kind
 from kernelgen.ir.instruction import Instruction, barrier_kind
+from kernelgen.ir.linear import difference
 from kernelgen.ir.reindex import as_own_origin
 from kernelgen.polyhedra.region import Region
 from kernelgen.syntax.nests import Domains, Iterations
@@ -69,6 +84,30 @@ def nesting_rules(kernel: lp.LoopKernel, domains: Domains, concurrent: Mapping[s
     for priority in sorted(kernel.loop_priority):
         rules.add_chain([loop for loop in priority if loop not in concurrent])
     return rules
+
+
+def _spelt_as(target: Expr, value: Expr) -> Expr:
+    """Give the reads of an update's own element the index of its `target`, by which updates are recognised."""
+    if not isinstance(target, p.Subscript):
+        return value
+    array, own = parts(target)
+
+    def edit(name: str, index: tuple[Expr, ...]) -> Expr:
+        is_own = name == array and all(difference(a, b) == 0 for a, b in zip(index, own, strict=False))
+        return target if is_own else access(name, index)
+
+    return rewrite_accesses(value, edit)
+
+
+def _indirection(expr: Expr, integers: Collection[str]) -> int:
+    """Rank a condition by how indirect its loads and divisions are: `i`, `m[0]` or `t`, `a[i]`, `a[t]`, `a[k[i]]`."""
+    if isinstance(expr, p.Variable):
+        return 1 if expr.name in integers else 2
+    if isinstance(expr, p.Subscript):
+        return 2 + max((_indirection(each, integers) for each in expr.index_tuple), default=0)
+    if isinstance(expr, (p.FloorDiv, p.Remainder)) and not isinstance(expr.denominator, int):
+        return max(_indirection(expr.numerator, integers), 2 + _indirection(expr.denominator, integers))
+    return max((_indirection(each, integers) for each in children_of(expr)), default=0)
 
 
 class Instructions:
@@ -124,6 +163,8 @@ class Instructions:
             return max((k for k, loop in enumerate(loops) if loop in names), default=-1)
 
         tests = [truth(self.expressions.value(test, None)) for test in sorted(instruction.predicates, key=str)]
+        # loopy forgets how its `if` blocks were nested. `k[i] >= 0` must still guard `a[k[i]] > 0`.
+        tests.sort(key=lambda test: _indirection(test, self.expressions.integers))
         scope = AccessScope(tuple(loops), iterations.region)
         for condition in sorted((*iterations.bounds, *tests), key=depth):
             scope = scope.where(condition, self.expressions.integers)
@@ -150,7 +191,8 @@ class Instructions:
             actuals = tuple(operand.expr for operand in expressions.functions.operands(call))
             return Values(targets), Invocation(function.subkernel.name, actuals)
         if isinstance(instruction, lp.Assignment):
-            return targets[0], expressions.value(call, assignees[0].dtype).expr
+            value = stored(expressions.value(call, assignees[0].dtype), assignees[0].dtype)
+            return targets[0], _spelt_as(targets[0], value) if instruction.atomicity else value
         if (results := self._results(call, function)) is not None:
             return Values(targets), results
         if len(targets) == 1 and is_loopys_own(function):

@@ -19,7 +19,7 @@ from kernelgen.analysis.graphs import conflict_edges
 from kernelgen.analysis.tree import LoopNode, Node, build_tree, flatten, instructions_in, map_instructions
 from kernelgen.frontend.loopy.strips import with_strips_joined
 from kernelgen.ir.data import AddressSpace
-from kernelgen.ir.expr import Expr, MarkerKind, access, data_in, mentioned, rewrite_accesses
+from kernelgen.ir.expr import Expr, MarkerKind, Reduction, access, data_in, mentioned, rewrite_accesses, walk
 from kernelgen.ir.instruction import Independence, Instruction
 from kernelgen.ir.isl_ast import least
 from kernelgen.ir.kernel import KernelIR
@@ -71,6 +71,8 @@ class _LockStep:
             is_ragged = any(
                 not self.tags.keys() >= related.intersection(each.loops) for related in map(set, constraints)
             )
+            reductions = (node for node in walk(each.expression) if isinstance(node, Reduction))
+            is_ragged = is_ragged or any(loop in node.domain.names for node in reductions)
             is_irregular = (
                 each.is_atomic or is_ragged or not each.target or self.loops_by_axis(each).get(axis, loop) != loop
             )

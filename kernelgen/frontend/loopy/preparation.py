@@ -16,6 +16,7 @@ from loopy.symbolic import Reduction, WalkMapper, get_dependencies
 from loopy.translation_unit import resolve_callables
 
 from kernelgen.errors import KernelgenError
+from kernelgen.frontend.loopy.pointers import with_flat_pointers
 
 # The reductions that stay single nodes, which a schedule may regroup. loopy spells out all others.
 REDUCTIONS: Mapping[type, str] = {
@@ -110,6 +111,8 @@ def _without_saves(kernel: lp.LoopKernel) -> lp.LoopKernel:
 
 def _prepared(program: lp.TranslationUnit) -> lp.TranslationUnit:
     program = lp.expand_subst(resolve_callables(program))
+    for name in program.entrypoints:
+        program = program.with_kernel(with_flat_pointers(program[name]))
     entries = (program[name] for name in program.entrypoints)
     if not any(kernel.arg_dict[name].is_input for kernel in entries for name in untyped_arguments(kernel)):
         program = lp.infer_unknown_types(program, expect_completion=False)

@@ -17,6 +17,7 @@ from pytools.tag import Taggable
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.dsl.declarations import GlobalArg, TemporaryVariable, ValueArg
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, auto, dense_strides
+from kernelgen.ir.expr import Expr
 from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.user_tags import UserTags
 
@@ -38,10 +39,18 @@ def _shape(array: ArrayBase) -> object:
     return auto if array.shape is lp.auto else array.shape
 
 
-def _strides(array: ArrayBase) -> tuple[object, ...] | None:
+def declared_strides(array: ArrayBase) -> tuple[Expr, ...] | None:
     """Return an array's strides, if each axis has one that is declared."""
     strides = tuple(tag.stride if isinstance(tag, FixedStrideArrayDimTag) else lp.auto for tag in array.dim_tags or ())
     return strides if strides and not any(stride is lp.auto for stride in strides) else None
+
+
+def declared_offset(array: ArrayBase) -> Expr:
+    """Return an array's offset, or 0 if it has none or leaves it to each call."""
+    if isinstance(array.offset, str):
+        return p.Variable(array.offset)
+    offset: Expr = 0 if array.offset is None or array.offset is lp.auto else array.offset
+    return offset
 
 
 def _magnitude(size: object) -> int:
@@ -66,7 +75,7 @@ def _axis_tags(array: ArrayBase) -> list[str] | None:
 def _with_strides(converted: ArrayVariable, array: ArrayBase) -> ArrayVariable:
     """Add the declared strides, unless they are the dense ones."""
     # Only a callee has negative strides: those of a slice that it is passed, and which inlining follows anyway.
-    if not (strides := _strides(array)) or any(isinstance(stride, int) and stride < 0 for stride in strides):
+    if not (strides := declared_strides(array)) or any(isinstance(stride, int) and stride < 0 for stride in strides):
         return converted
     strided = converted.copy(strides=strides)
     extents = tuple(extent for extent in converted.shape or () if extent is not None)
@@ -81,7 +90,7 @@ def layout_names(kernel: lp.LoopKernel) -> set[str]:
     for array in (*kernel.args, *kernel.temporary_variables.values()):
         if isinstance(array, ArrayBase):
             shape = array.shape if isinstance(array.shape, tuple) else ()
-            sizes = (*shape, *(_strides(array) or ()), array.offset)
+            sizes = (*shape, *(declared_strides(array) or ()), declared_offset(array))
             names.update(*(get_dependencies(size) for size in sizes if size is not None and size is not lp.auto))
     return names
 
@@ -96,7 +105,8 @@ def argument(arg: lp.KernelArgument, parameters: Container[str]) -> ArrayArgumen
         )
     if not isinstance(arg, (lp.ArrayArg, lp.ConstantArg)):
         raise KernelgenError(f"from_loopy cannot carry the {type(arg).__name__} {arg.name!r}. Use a GlobalArg.")
-    if arg.offset and not (arg.offset is lp.auto or isinstance(arg.offset, (str, p.Variable))):
+    offset = declared_offset(arg)
+    if offset != 0 and not isinstance(offset, p.Variable):
         # loopy would skip that many elements of the array that a call passes.
         raise KernelgenError(f"from_loopy cannot carry the offset {arg.offset} of {arg.name!r}. Add it to the index.")
     array = GlobalArg(
@@ -104,7 +114,7 @@ def argument(arg: lp.KernelArgument, parameters: Container[str]) -> ArrayArgumen
         dtype_of(arg),
         _shape(arg),
         _axis_tags(arg),
-        0 if arg.offset is lp.auto else arg.offset or 0,
+        offset,
         order="C",
         dim_names=arg.dim_names,
         is_input=arg.is_input,
