@@ -1,4 +1,4 @@
-# kernelgen_add_library(<name> <file.py> [TARGET c|opencl|cuda] [CPU <cpu>] [FORTRAN]
+# kernelgen_add_library(<name> <file.py> [TARGET c|opencl|cuda] [CPU <cpu>...] [FORTRAN]
 #                       [OPTIONS <more options of kernelgen emit>...] [DEPENDS <files that it imports>...])
 #
 # A static library of a Python file's kernels. They are emitted when the project is built, and again when the file
@@ -60,7 +60,7 @@ function(_kernelgen_add_plain_names name target file base)
 endfunction()
 
 function(kernelgen_add_library name file)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "FORTRAN" "TARGET;CPU" "OPTIONS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "FORTRAN" "TARGET" "CPU;OPTIONS;DEPENDS")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "kernelgen_add_library does not take: ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -70,6 +70,7 @@ function(kernelgen_add_library name file)
   if(NOT arg_CPU)
     set(arg_CPU native)
   endif()
+  list(JOIN arg_CPU "," arg_CPU)
   get_filename_component(file "${file}" ABSOLUTE)
   get_filename_component(stem "${file}" NAME_WLE)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}_kernelgen")

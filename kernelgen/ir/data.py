@@ -70,6 +70,8 @@ class ArrayVariable(Variable):
     strides: tuple[Expr, ...] | None = None
     shape_is_inferred: bool = False
     axis_names: tuple[str, ...] = ()
+    # The first index of each axis as the user declared it. Empty means all 0.
+    lower_bounds: tuple[Expr, ...] = ()
     # The axes tagged "sep" and "vec". Besides setting `order`, they only affect how a caller passes the array.
     separate_axes: tuple[int, ...] = ()
     vector_axis: int | None = None

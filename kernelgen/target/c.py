@@ -38,7 +38,7 @@ from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import multiply
 from kernelgen.ir.numtype import DTYPE_NAMES
 from kernelgen.ir.tags import TagKind
-from kernelgen.target import heap, openmp, simd
+from kernelgen.target import heap, openmp, simd, workspace
 from kernelgen.target.checks import REPORT, CpuCheckPrinter
 from kernelgen.target.fragments import ATOM, UNARY, Fragment, type_suffix
 from kernelgen.target.gcc_faults import ROUNDED_PRODUCT, TRUNCATED_FLOAT, OptimizationBarrier, gcc_workarounds
@@ -102,6 +102,14 @@ class CPrinter(Printer):
         "float32": "float",
         "float64": "double",
     }
+    # The number of threads that share a group loop, and which of them is running.
+    thread_count = "omp_get_max_threads()"
+    thread_number = "omp_get_thread_num()"
+    # Whether the caller provides the memory for temporaries, and the alignment of each in it.
+    has_workspace = False
+    workspace_alignment: ClassVar[int] = heap.ALIGNMENT
+    # What stands in front of each function's definition.
+    function_attributes = ""
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -227,10 +235,10 @@ class CPrinter(Printer):
 
     def _declaration_in_pool(self, buffer: Buffer, pool: str) -> str:
         """Print the declaration of a pointer to the running thread's part of an allocation."""
-        start, size = self.names[pool], heap.size_variable(self, buffer)
+        start, size = self.names[pool], self.names[heap.size_name(buffer)]
         # A group loop of one iteration has no threads.
         if self.in_parallel_region:
-            start += f" + omp_get_thread_num() * {size}"
+            start += f" + {self.thread_number} * {size}"
         return f"{self.parameter(buffer)} = (void *)({start});"
 
     def _prefetch(self, prefetch: Prefetch) -> str:
@@ -287,6 +295,13 @@ class CPrinter(Printer):
         """Return the parameters in front of the kernel's own, as name -> declaration."""
         return {REPORT: f"int64_t *{REPORT}"} if self.program.checks and self.program.reports_index else {}
 
+    def trailing_parameters(self) -> dict[str, str]:
+        """Return the parameters behind the kernel's own, as name -> declaration."""
+        if not self.has_workspace:
+            return {}
+        memory, size = self.names[workspace.WORKSPACE], self.names[workspace.WORKSPACE_BYTES]
+        return {memory: f"void *{memory}", size: f"int64_t {size}"}
+
     def function_body(self) -> Iterator[str]:
         """Yield all the lines between the function's braces."""
         program = self.program
@@ -298,7 +313,7 @@ class CPrinter(Printer):
             yield f"const bool {self.names[buffer.name + IS_LARGE]} = {size} > {program.options.stream_threshold};"
         yield from self.entry_checks()
         if THREADS in needed:
-            yield f"const int64_t {self.names[THREADS]} = omp_get_max_threads();"
+            yield f"const int64_t {self.names[THREADS]} = {self.thread_count};"
 
         result = "0"
         if checks_in(program.body):
@@ -306,12 +321,11 @@ class CPrinter(Printer):
             result = f"{status} == INT64_MAX ? 0 : (int){status}"
             yield f"int64_t {status} = INT64_MAX;"
 
-        pointers = [heap.pointer_variable(self, allocation) for allocation in program.allocations]
+        allocated = () if self.has_workspace else program.allocations
+        pointers = [self.names[heap.pointer_name(allocation)] for allocation in allocated]
         frees = [f"free({pointer});" for pointer in pointers]
+        yield from self._temporaries()
         if pointers:
-            has_threads = uses_threads(program)
-            for allocation in program.allocations:
-                yield from heap.allocate(self, allocation, has_threads)
             yield f"if ({' || '.join(f'!{pointer}' for pointer in pointers)}) {{"
             yield from indented([*frees, f"return {OUT_OF_MEMORY};"])
             yield "}"
@@ -319,6 +333,35 @@ class CPrinter(Printer):
         yield from self.computation()
         yield from frees
         yield f"return {result};"
+
+    def _temporaries(self) -> Iterator[str]:
+        """Yield the declarations of the allocations, in new memory or in the workspace."""
+        allocations, sizes = self.program.allocations, self._allocation_sizes()
+        if not self.has_workspace:
+            for allocation, size in zip(allocations, sizes, strict=True):
+                address = heap.allocate(self, size)
+                yield heap.size_declaration(self, allocation)
+                yield heap.pointer_declaration(self, allocation, address)
+            return
+        yield from (heap.size_declaration(self, allocation) for allocation in allocations)
+        yield from workspace.check_lines(self, sizes, self.workspace_alignment, OUT_OF_MEMORY)
+        if allocations:
+            yield workspace.start_line(self)
+        for allocation, size in zip(allocations, sizes, strict=True):
+            yield heap.pointer_declaration(self, allocation, workspace.next_part(self, size, self.workspace_alignment))
+
+    def _allocation_sizes(self) -> list[str]:
+        threads = self.thread_count if uses_threads(self.program) else None
+        return [heap.total_size(self, allocation, threads) for allocation in self.program.allocations]
+
+    def workspace_size_lines(self) -> Iterator[str]:
+        """Yield the lines that return how large the workspace must be. The sizes must be in scope, with 64 bits."""
+        allocations = self.program.allocations
+        if any(THREADS in variables(*each.buffer.shape) for each in allocations):
+            yield f"const int64_t {self.names[THREADS]} = {self.thread_count};"
+        yield from (heap.size_declaration(self, allocation) for allocation in allocations)
+        yield from workspace.needed_lines(self, self._allocation_sizes(), self.workspace_alignment)
+        yield f"return {workspace.NEEDED};"
 
     def opening_lines(self, used: set[str]) -> Iterator[str]:
         """Yield the lines that widen narrow sizes, and that keep warnings away from the arguments not in `used`."""
@@ -348,14 +391,15 @@ class CPrinter(Printer):
         """Print the kernel as a function of this name. `linkage`, such as "static ", stands in front."""
         parameters = list(self.leading_parameters().values())
         parameters += [self.parameter(argument, self._parameter_name(argument)) for argument in self.program.arguments]
-        signature = f"{linkage}int {function}({', '.join(parameters) or 'void'})"
+        parameters += self.trailing_parameters().values()
+        signature = f"{self.function_attributes}{linkage}int {function}({', '.join(parameters) or 'void'})"
         return "\n".join([signature, "{", *indented(self.function_body()), "}"])
 
     # The file.
 
     def includes(self) -> list[str]:
         lines = ["#include <math.h>", "#include <stdbool.h>", "#include <stdint.h>"]
-        if self.program.allocations:
+        if self.program.allocations and not self.has_workspace:
             lines += heap.INCLUDES
         if uses_threads(self.program):
             lines.append(openmp.INCLUDE)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from kernelgen.codegen.nodes import INT64, Allocation, Buffer
 from kernelgen.target.helpers import define_helper
 from kernelgen.target.statements import Printer
 
+ALIGNMENT = 64
 INCLUDES = ["#include <stdlib.h>", "#ifdef __linux__\n#include <sys/mman.h>\n#endif"]
 
 _SCRATCH = """char *p = aligned_alloc(64, (size_t)bytes);
@@ -35,24 +34,34 @@ def byte_count(printer: Printer, allocation: Allocation) -> str:
     return largest
 
 
-def size_variable(printer: Printer, buffer: Buffer) -> str:
-    """Return the variable that holds the bytes allocated for a buffer; in a pool, for one thread's copy of it."""
-    return printer.names[f"{buffer.name}'bytes"]
+def size_name(buffer: Buffer) -> str:
+    """Return the name of the variable that holds a buffer's bytes; in a pool, those of one thread's copy of it."""
+    return f"{buffer.name}'bytes"
 
 
-def pointer_variable(printer: Printer, allocation: Allocation) -> str:
-    """Return the variable that points to the start of an allocation."""
+def pointer_name(allocation: Allocation) -> str:
+    """Return the name of the variable that points to the start of an allocation."""
     name = allocation.buffer.name
-    return printer.names[f"{name}'pool" if allocation.per_thread else name]
+    return f"{name}'pool" if allocation.per_thread else name
 
 
-def allocate(printer: Printer, allocation: Allocation, has_threads: bool) -> Iterator[str]:
-    """Yield the lines that declare an allocation's size and its pointer, which is null if there is no memory."""
-    printer.define("kg_scratch", "void*", "int64_t bytes", _SCRATCH)
-    size = size_variable(printer, allocation.buffer)
-    yield f"const int64_t {size} = ({byte_count(printer, allocation)} + 63) / 64 * 64;"
+def size_declaration(printer: Printer, allocation: Allocation) -> str:
+    size = printer.names[size_name(allocation.buffer)]
+    return f"const int64_t {size} = ({byte_count(printer, allocation)} + 63) / 64 * 64;"
+
+
+def total_size(printer: Printer, allocation: Allocation, threads: str | None) -> str:
+    """Print the bytes of a whole allocation. `threads` is their number, if the function has any."""
+    size = printer.names[size_name(allocation.buffer)]
+    return f"kg_times({size}, {threads})" if allocation.per_thread and threads else size
+
+
+def pointer_declaration(printer: Printer, allocation: Allocation, address: str) -> str:
     if allocation.per_thread:
-        total = f"kg_times({size}, omp_get_max_threads())" if has_threads else size
-        yield f"char *{pointer_variable(printer, allocation)} = kg_scratch({total});"
-    else:
-        yield f"{printer.parameter(allocation.buffer)} = kg_scratch({size});"
+        return f"char *{printer.names[pointer_name(allocation)]} = {address};"
+    return f"{printer.parameter(allocation.buffer)} = {address};"
+
+
+def allocate(printer: Printer, size: str) -> str:
+    """Print the address of new memory, which is null if there is none."""
+    return f"{printer.define('kg_scratch', 'void*', 'int64_t bytes', _SCRATCH)}({size})"

@@ -23,7 +23,8 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import variables
-from kernelgen.target.c import CPrinter
+from kernelgen.target import workspace
+from kernelgen.target.c import OUT_OF_MEMORY, CPrinter
 from kernelgen.target.device import DeviceFunction, without_device_code
 from kernelgen.target.fragments import ATOM, Fragment, type_suffix
 from kernelgen.target.heap import byte_count
@@ -38,6 +39,8 @@ class _Command(enum.StrEnum):
 
     RESERVE = "reserve"
     UPLOAD = "upload"
+    SUBDIVIDE = "subdivide"
+    WRITE = "write"
     RELEASE = "release"
     CLEAR = "clear"
     FENCE = "fence"
@@ -49,6 +52,8 @@ class _Command(enum.StrEnum):
 _PARAMETERS = {
     _Command.RESERVE: "int64_t bytes, $M *memory",
     _Command.UPLOAD: "const void *values, size_t bytes, $M *memory",
+    _Command.SUBDIVIDE: "$M workspace, int64_t *used, int64_t bytes, $M *memory",
+    _Command.WRITE: "$M memory, const void *values, size_t bytes",
     _Command.RELEASE: "$M memory",
     _Command.CLEAR: "$M memory, size_t bytes",
     _Command.FENCE: "",
@@ -85,6 +90,14 @@ class LaunchPrinter(CPrinter):
     @abstractmethod
     def launch(self, function: DeviceFunction, groups: Sequence[str]) -> Iterator[str]:
         """Yield the lines that launch a function with so many groups on each axis. They get a block of their own."""
+
+    @abstractmethod
+    def workspace_parts(self, sizes: Mapping[str, str]) -> Iterator[str]:
+        """Yield the lines that declare some variables as parts of the workspace. `sizes` has the bytes of each."""
+
+    def release(self, memory: str) -> list[str]:
+        """Return the lines that give a temporary's memory back."""
+        return [self.command(_Command.RELEASE, memory)]
 
     def fence(self) -> list[str]:
         """Return the lines that make later commands wait for earlier ones, where the stream does not do so itself."""
@@ -146,15 +159,18 @@ class LaunchPrinter(CPrinter):
             yield from super().statement(statement)
 
     def function_body(self) -> Iterator[str]:
-        has_checks = any(STATUS_BUFFER in function.arguments for function in self.functions.values())
-        zeroed = [*self.host_results, STATUS_BUFFER] if has_checks else self.host_results
-        allocations = [*self.program.allocations, *map(Allocation, zeroed)]
+        zeroed, allocations = self._zeroed(), self._allocations()
         acquire_functions = self.acquire_functions()
 
         yield from self.opening_lines(self._names_needed(allocations))
         yield from self.entry_checks()
+        if self.has_workspace:
+            sizes = [byte_count(self, allocation) for allocation in allocations]
+            yield from workspace.check_lines(self, sizes, self.workspace_alignment, OUT_OF_MEMORY)
         yield "int kg_status = 0;"
         yield from acquire_functions
+        if self.has_workspace and allocations:
+            yield from self.workspace_parts({self.device_variable(a.buffer): byte_count(self, a) for a in allocations})
         for allocation in allocations:
             yield from self._allocate(allocation)
         for buffer in zeroed:
@@ -167,14 +183,27 @@ class LaunchPrinter(CPrinter):
         for result in self.host_results:
             size = str(result.dtype.itemsize)
             yield self.command(_Command.FETCH, self.device_variable(result), self.names[result.name], size)
-        if has_checks:
+        if STATUS_BUFFER in zeroed:
             failed_check = self.text(Load(STATUS_BUFFER, (), STATUS_BUFFER.dtype))
             yield from ["{", f"  const int kg_check = {failed_check};", "  if (!kg_status) kg_status = kg_check;", "}"]
         yield "kg_done:"
         for allocation in allocations:
-            yield self.command(_Command.RELEASE, self.device_variable(allocation.buffer))
+            yield from self.release(self.device_variable(allocation.buffer))
         yield from self.release_functions()
         yield "return kg_status;"
+
+    def _zeroed(self) -> list[Buffer]:
+        """Return the single values on the device that the host clears first, and fetches last."""
+        has_checks = any(STATUS_BUFFER in function.arguments for function in self.functions.values())
+        return [*self.host_results, STATUS_BUFFER] if has_checks else self.host_results
+
+    def _allocations(self) -> list[Allocation]:
+        return [*self.program.allocations, *map(Allocation, self._zeroed())]
+
+    def workspace_size_lines(self) -> Iterator[str]:
+        sizes = [byte_count(self, allocation) for allocation in self._allocations()]
+        yield from workspace.needed_lines(self, sizes, self.workspace_alignment)
+        yield f"return {workspace.NEEDED};"
 
     def _names_needed(self, allocations: Sequence[Allocation]) -> set[str]:
         """Return the names that the host's statements, the launches and the sizes of the allocations use."""
@@ -187,15 +216,19 @@ class LaunchPrinter(CPrinter):
         return names
 
     def _allocate(self, allocation: Allocation) -> Iterator[str]:
-        """Yield the lines that declare and allocate a buffer on the device, and fill it if it is a table's."""
+        """Yield the lines that allocate a buffer, unless it is in the workspace, and fill it if it is a table's."""
         memory = self.device_variable(allocation.buffer)
-        yield f"{self.memory_type} {memory} = 0;"
+        if not self.has_workspace:
+            yield f"{self.memory_type} {memory} = 0;"
         if isinstance(allocation, TableAllocation):
             on_host = replace(allocation.buffer, name=f"{allocation.buffer.name}'values")
             yield from self.table(on_host, allocation.table).splitlines()
             values = self.names[on_host.name]
-            yield self.command(_Command.UPLOAD, values, f"sizeof {values}", f"&{memory}")
-        else:
+            if self.has_workspace:
+                yield self.command(_Command.WRITE, memory, values, f"sizeof {values}")
+            else:
+                yield self.command(_Command.UPLOAD, values, f"sizeof {values}", f"&{memory}")
+        elif not self.has_workspace:
             yield self.command(_Command.RESERVE, byte_count(self, allocation), f"&{memory}")
 
 
@@ -203,6 +236,8 @@ class OpenCLLaunchPrinter(LaunchPrinter):
     memory_type = "cl_mem"
     stream_type = "cl_command_queue"
     stream_name = "queue"
+    # A sub-buffer must start at a multiple of the device's CL_DEVICE_MEM_BASE_ADDR_ALIGN, which divides this.
+    workspace_alignment = 4096
     command_bodies: ClassVar[Mapping[_Command, str]] = {
         _Command.RESERVE: """cl_context context;
 *status = clGetCommandQueueInfo(stream, CL_QUEUE_CONTEXT, sizeof context, &context, NULL);
@@ -211,6 +246,10 @@ if (!*status) *memory = clCreateBuffer(context, CL_MEM_READ_WRITE, (size_t)bytes
 *status = clGetCommandQueueInfo(stream, CL_QUEUE_CONTEXT, sizeof context, &context, NULL);
 const cl_mem_flags flags = CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR;
 if (!*status) *memory = clCreateBuffer(context, flags, bytes, (void *)values, status);""",
+        _Command.SUBDIVIDE: f"""const cl_buffer_region region = {{(size_t)*used, (size_t)bytes}};
+*memory = clCreateSubBuffer(workspace, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, status);
+*used += (bytes + {workspace_alignment - 1}) / {workspace_alignment} * {workspace_alignment};""",
+        _Command.WRITE: "*status = clEnqueueWriteBuffer(stream, memory, CL_FALSE, 0, bytes, values, 0, NULL, NULL);",
         _Command.RELEASE: "(void)status;\nif (memory) clReleaseMemObject(memory);",
         _Command.CLEAR: """const char zero = 0;
 *status = clEnqueueFillBuffer(stream, memory, &zero, 1, 0, bytes, 0, NULL, NULL);""",
@@ -235,6 +274,15 @@ if (!*status) *status = clEnqueueNDRangeKernel(stream, kernel, 3, NULL, items, l
     def leading_parameters(self) -> dict[str, str]:
         program = self.names["'program"]
         return {**super().leading_parameters(), program: f"cl_program {program}"}
+
+    def trailing_parameters(self) -> dict[str, str]:
+        return {name: text.replace("void *", "cl_mem ") for name, text in super().trailing_parameters().items()}
+
+    def workspace_parts(self, sizes: Mapping[str, str]) -> Iterator[str]:
+        yield "int64_t kg_used = 0;"
+        for memory, size in sizes.items():
+            yield f"cl_mem {memory} = 0;"
+            yield self.command(_Command.SUBDIVIDE, self.names[workspace.WORKSPACE], "&kg_used", size, f"&{memory}")
 
     def parameter(self, argument: Buffer | Var, name: str | None = None, is_restricted: bool = True) -> str:
         if isinstance(argument, Buffer) and argument.space is AddressSpace.GLOBAL and argument not in self.host_results:
@@ -269,6 +317,8 @@ class CudaLaunchPrinter(LaunchPrinter):
     memory_type = "void*"
     stream_type = "cudaStream_t"
     stream_name = "stream"
+    # As cudaMalloc aligns.
+    workspace_alignment = 256
     command_bodies: ClassVar[Mapping[_Command, str]] = {
         _Command.RESERVE: "*status = -(int)cudaMallocAsync(memory, (size_t)bytes, stream);",
         _Command.RELEASE: "(void)status;\nif (memory) cudaFreeAsync(memory, stream);",
@@ -276,6 +326,14 @@ class CudaLaunchPrinter(LaunchPrinter):
         _Command.FETCH: """*status = -(int)cudaMemcpyAsync(to, memory, bytes, cudaMemcpyDeviceToHost, stream);
 if (!*status) *status = -(int)cudaStreamSynchronize(stream);""",
     }
+
+    def workspace_parts(self, sizes: Mapping[str, str]) -> Iterator[str]:
+        yield workspace.start_line(self)
+        for memory, size in sizes.items():
+            yield f"void *{memory} = {workspace.next_part(self, size, self.workspace_alignment)};"
+
+    def release(self, memory: str) -> list[str]:
+        return [] if self.has_workspace else super().release(memory)
 
     def launch(self, function: DeviceFunction, groups: Sequence[str]) -> Iterator[str]:
         self.add_definition("kg_launch", _CUDA_LAUNCH)

@@ -20,10 +20,45 @@ INCLUDE = """#ifdef _OPENMP
 #define omp_get_max_threads() 1
 #define omp_get_thread_num() 0
 #endif"""
+IS_IN_TEAM = "omp_get_level() > 0"
+# The number of threads that share the loops of a function which joins a running team.
+TEAM_SIZE = "kg_team_size()"
+TEAM_INCLUDE = f"""#ifdef _OPENMP
+#define {TEAM_SIZE} ({IS_IN_TEAM} ? omp_get_num_threads() : omp_get_max_threads())
+#else
+#define {TEAM_SIZE} 1
+#endif"""
 # A macro, since a function would go unused without OpenMP.
 _CHUNK = "#define kg_chunk(n) ((n) > 0 ? 1 + (n) / (32 * omp_get_max_threads()) : 1)"
 # An iteration that holds a loop nest this deep is long enough for dynamic scheduling to cost little.
 _DEPTH_OF_LONG_ITERATIONS = 3
+
+_SHARE_PARAMETERS = (
+    "int64_t (*run)(const void *, int64_t, int64_t, int), const void *shared, int64_t count, bool is_parallel, "
+    "bool is_even"
+)
+# Beyond 64 tasks for each thread, gcc's runtime would run them all on one.
+_SHARE = """if (count < 1) return INT64_MAX;
+#ifdef _OPENMP
+const int64_t threads = {threads}, most = is_even ? threads : 32 * threads;
+if (is_parallel && threads > 1 && count > 1) {{
+  const int64_t parts = count < most ? count : most, size = count / parts, longer = count % parts;
+  int64_t status = INT64_MAX;
+{loops}
+  return status;
+}}
+#endif
+(void)is_parallel, (void)is_even;
+return run(shared, 0, count, 0);"""
+_PARTS = """    #pragma omp {directive}
+    for (uint64_t part = 0; part < (uint64_t)parts; ++part) {{
+      const int64_t k = (int64_t)part, first = k * size + (k < longer ? k : longer);
+      const int64_t found = run(shared, first, first + size + (k < longer), omp_get_thread_num());
+      if (found != INT64_MAX) {{
+        #pragma omp critical(kg_status)
+        status = found < status ? found : status;
+      }}
+    }}"""
 
 
 def directive(text: str) -> list[str]:
@@ -45,7 +80,12 @@ def collapsed_loops(loop: For) -> list[For]:
 
 
 def if_clause(printer: Printer, loop: For) -> str:
-    """Print the clause that starts threads only if a loop's inspector agrees, and its work is past the threshold."""
+    test = _is_parallel(printer, loop)
+    return f" if({test})" if test else ""
+
+
+def _is_parallel(printer: Printer, loop: For) -> str:
+    """Print the test, if any, that a loop's inspector agrees to threads, and that its work is past the threshold."""
     tests = [printer.text(loop.is_parallel_if)] if loop.is_parallel_if else []
     if threshold := printer.program.options.thread_threshold:
         terms = []
@@ -53,12 +93,33 @@ def if_clause(printer: Printer, loop: For) -> str:
             factors = [f"({printer.text(Index(count))})" for count in trip_counts]
             terms.append(" * ".join([f"{cost}.0", *factors]))
         tests.append(f"{' + '.join(terms) or 0} > {threshold}")
-    return f" if({' && '.join(tests)})" if tests else ""
+    return " && ".join(tests)
+
+
+def sharing_call(printer: Printer, nest: Sequence[For], arguments: str, joins_team: bool) -> str:
+    """Print the call that runs an outlined nest in parts, and gives the least of their statuses.
+
+    `arguments` are the function, what it shares, and the number of iterations. Without threads they run in order.
+    """
+    ways = {"if (is_even) ": "parallel for schedule(static)", "": "parallel for schedule(dynamic)"}
+    if joins_team:
+        ways = {f"if ({IS_IN_TEAM}) ": "taskloop default(shared) grainsize(1)", **ways}
+    loops = " else ".join(f"{test}{{\n{_PARTS.format(directive=way)}\n  }}" for test, way in ways.items())
+    body = _SHARE.format(threads=TEAM_SIZE if joins_team else "omp_get_max_threads()", loops=f"  {loops}")
+    helper = printer.define(
+        "kg_share_in_team" if joins_team else "kg_share", "int64_t", _SHARE_PARAMETERS, body, "noinline"
+    )
+    return f"{helper}({arguments}, {_is_parallel(printer, nest[0]) or 'true'}, {str(_is_even(nest)).lower()})"
+
+
+def _is_even(nest: Sequence[For]) -> bool:
+    """Return whether a nest's iterations are short and of one length, so that equal shares suit them."""
+    return _loop_depth(nest[-1].body) < _DEPTH_OF_LONG_ITERATIONS and not _has_uneven_iterations(nest)
 
 
 def schedule(printer: Printer, nest: Sequence[For]) -> str:
     """Print the argument of the `schedule` clause: static for short and even iterations, and else dynamic."""
-    if _loop_depth(nest[-1].body) < _DEPTH_OF_LONG_ITERATIONS and not _has_uneven_iterations(nest):
+    if _is_even(nest):
         return "static"
     chunk = printer.add_definition("kg_chunk", _CHUNK)
     count = multiply(*(add(difference(loop.last, loop.first), 1) for loop in nest))

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from kernelgen.errors import KernelgenError
 from kernelgen.runtime import host
-from kernelgen.runtime.cpus import KNOWN_CPUS
+from kernelgen.runtime.cpus import KNOWN_CPUS, flags_for, versions_for
 from kernelgen.support.config import VERSION
 from kernelgen.tools.cli import bench, files
 from kernelgen.tools.cli.devices import list_devices
 
 
 def _print_cpu_flags(options: argparse.Namespace) -> None:
-    with host.building_for(options.cpu) as cpu:
-        print(*cpu.flags(is_gcc=not options.clang))
+    cpus = [KNOWN_CPUS.get(name) or host.native_cpu() for name in versions_for(files.cpu_names(options))]
+    print(*flags_for(cpus, is_gcc=not options.clang))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,11 +29,15 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, parents=parents, allow_abbrev=False)
 
     cpu, kernels = argparse.ArgumentParser(add_help=False), files.kernel_options()
-    cpu.add_argument("--cpu", default="native", help=f"the CPU to build for: native, {', '.join(KNOWN_CPUS)}")
+    choices = f"native (the default), {', '.join(KNOWN_CPUS)}"
+    cpu.add_argument("--cpu", action="append", metavar="A,B", help=f"the CPU or CPUs to build for: {choices}")
 
     emit = command("emit", "write a Python file's kernels as source files that need no Python", kernels, cpu)
     emit.add_argument("-o", "--output", type=Path, default=Path(), metavar="DIR", help="by default the current folder")
     emit.add_argument("--fortran", action="store_true", help="add a module for iso_c_binding")
+    emit.add_argument("--fortran-interfaces", action="store_true", help="add a module that takes arrays with shapes")
+    emit.add_argument("--team", action="store_true", help="let a running OpenMP team share each call's work")
+    emit.add_argument("--workspace", action="store_true", help="let the caller provide the memory for temporaries")
     emit.add_argument("--check", action="store_true", help="write nothing, and fail if the files are stale")
     emit.add_argument("--prefix", type=files.symbol_prefix, help="put this in front of each linker symbol")
     emit.add_argument("--print-flags", action="store_true", help="write nothing, and print the flags that results need")

@@ -7,18 +7,19 @@ import ast
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from kernelgen.api import explanation
 from kernelgen.errors import KernelgenError
 from kernelgen.runtime import host
-from kernelgen.support.config import is_reproducible
+from kernelgen.runtime.cpus import versions_for
 from kernelgen.tools.offline import outputs
 from kernelgen.tools.offline.exports import Export, ExportSettings, exports_of
 from kernelgen.tools.offline.loading import load
-from kernelgen.tools.offline.sources import files_for, required_flags
+from kernelgen.tools.offline.options import BuildOptions, FortranModule
+from kernelgen.tools.offline.sources import files_for, native_note, required_flags, scheduling_for
 
 
 def _number(text: str) -> complex:
@@ -78,15 +79,12 @@ def kernel_names(options: argparse.Namespace) -> list[str]:
     return [name.strip() for names in options.kernel for name in names.split(",")]
 
 
-@contextmanager
-def _exported(options: argparse.Namespace) -> Iterator[list[Export]]:
-    """Load the file's kernels, while all scheduling is reproducible and for the chosen CPU, the file's own too."""
-    token = is_reproducible.set(True)
-    try:
-        with host.building_for(options.cpu):
-            yield exports_of(load(options.file).select(kernel_names(options)), settings_of(options))
-    finally:
-        is_reproducible.reset(token)
+def cpu_names(options: argparse.Namespace) -> tuple[str, ...]:
+    return tuple(name.strip() for names in options.cpu or ["native"] for name in names.split(","))
+
+
+def _exports(options: argparse.Namespace) -> list[Export]:
+    return exports_of(load(options.file).select(kernel_names(options)), settings_of(options))
 
 
 def symbol_prefix(text: str) -> str:
@@ -98,19 +96,36 @@ def symbol_prefix(text: str) -> str:
 def _print_flags(options: argparse.Namespace) -> None:
     # Scheduling changes no flag, and what the file prints must not be taken for one.
     options.auto = False
-    with redirect_stdout(sys.stderr), _exported(options) as exports:
-        flags = required_flags(exports, options.target)
-    print(shlex.join(flags))
+    exports: list[Export] = []
+    for cpu in versions_for(cpu_names(options)):
+        with redirect_stdout(sys.stderr), scheduling_for(options.file, cpu):
+            exports += _exports(options)
+    print(shlex.join(required_flags(exports, options.target)))
+
+
+def build_options(options: argparse.Namespace) -> BuildOptions:
+    fortran = FortranModule.BINDINGS if options.fortran else FortranModule.NONE
+    return BuildOptions(
+        options.target,
+        cpu_names(options),
+        options.prefix or "",
+        FortranModule.INTERFACES if options.fortran_interfaces else fortran,
+        joins_team=options.team,
+        has_workspace=options.workspace,
+    )
 
 
 def emit(options: argparse.Namespace) -> None:
     if options.print_flags:
         _print_flags(options)
         return
-    with _exported(options) as exports:
-        files = files_for(options.file, exports, options.target, options.fortran, options.prefix or "")
+    build = build_options(options)
+    files = files_for(options.file, lambda: _exports(options), build)
     if not options.check:
         outputs.write(options.output, files)
+        if build.target == "c" and "native" in build.cpus:
+            path = options.output / f"{options.file.stem}.c"
+            print(f"{path}: note: {native_note(host.native_cpu())}", file=sys.stderr)
     elif stale := outputs.stale(options.output, files):
         raise KernelgenError(
             "\n".join(f"{path}: error: it is {'stale' if path.exists() else 'missing'}" for path in stale)
@@ -118,8 +133,11 @@ def emit(options: argparse.Namespace) -> None:
 
 
 def explain(options: argparse.Namespace) -> None:
-    with _exported(options) as exports:
-        for export in exports:
-            with export.definition.blamed():
-                separator = "" if export is exports[0] else "\n"
-                print(separator + explanation.explain(export.kernel, options.target))
+    cpus, separator = versions_for(cpu_names(options)), ""
+    for cpu in cpus:
+        with scheduling_for(options.file, cpu):
+            for export in _exports(options):
+                with export.definition.blamed():
+                    title = f"On {cpu}:\n" if len(cpus) > 1 else ""
+                    print(separator + title + explanation.explain(export.kernel, options.target))
+                separator = "\n"

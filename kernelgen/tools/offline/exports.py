@@ -37,7 +37,8 @@ class Export:
     """A kernel that is to be emitted as one function.
 
     For a jitted function, `version` is what the kernel came from. If that assumes something of the sizes, `otherwise`
-    is the export for all other sizes.
+    is the export for all other sizes. With `joins_team`, all threads of a running OpenMP team make the call, and share
+    its work.
     """
 
     definition: Definition
@@ -47,6 +48,7 @@ class Export:
     signature: Signature | None = None
     fixed: Mapping[str, Any] = field(default_factory=dict)
     otherwise: Export | None = None
+    joins_team: bool = False
 
 
 class _Setting(Generic[T]):

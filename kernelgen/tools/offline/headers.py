@@ -10,12 +10,14 @@ import pymbolic.primitives as p
 from kernelgen.codegen.nodes import Buffer
 from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.expr import Expr, substitute, variables
-from kernelgen.ir.linear import TRUE, multiply, simplify
+from kernelgen.ir.linear import TRUE, add, multiply, simplify
 from kernelgen.ir.printing import show
 from kernelgen.target.c import OUT_OF_MEMORY, CPrinter
 from kernelgen.target.launchers import LaunchPrinter
+from kernelgen.tools.offline.entries import Entry
 from kernelgen.tools.offline.layout import c_file, comment
-from kernelgen.tools.offline.routines import Routine
+from kernelgen.tools.offline.options import BuildOptions
+from kernelgen.tools.offline.routines import SIZE_SUFFIX, Routine
 
 
 def _is_dense(shape: Sequence[Expr], strides: Sequence[Expr]) -> bool:
@@ -29,47 +31,68 @@ def _shown(printer: CPrinter, *exprs: Expr) -> str:
     return ", ".join(show(substitute(expr, names)) for expr in exprs)
 
 
-def _layout(array: Buffer, printer: CPrinter, is_fortran: bool) -> str:
+def lower_bounds(array: Buffer, routine: Routine) -> tuple[Expr, ...]:
+    """Return the first index of each axis as the user declared it, or nothing if all are 0."""
+    declared = routine.export.kernel.ir.arrays.get(array.name)
+    return declared.lower_bounds if declared and len(declared.lower_bounds) == len(array.shape) else ()
+
+
+def _extents(printer: CPrinter, shape: Sequence[Expr], firsts: Sequence[Expr]) -> str:
+    if not firsts:
+        return f"shape ({_shown(printer, *shape)})"
+    bounds = (f"{_shown(printer, a)}:{_shown(printer, add(a, n, -1))}" for a, n in zip(firsts, shape, strict=True))
+    return f"bounds ({', '.join(bounds)})"
+
+
+def layout(array: Buffer, entry: Entry, is_fortran: bool) -> str:
     """Describe an array's shape and strides. In Fortran, the fastest axis comes first."""
-    shape, strides = array.shape, array.strides
+    shape, strides, firsts, printer = array.shape, array.strides, lower_bounds(array, entry.routine), entry.printer
     if not shape:
         is_on_host = array.space is AddressSpace.PRIVATE and isinstance(printer, LaunchPrinter)
         return "one element on the host" if is_on_host else "one element"
-    text = f"shape ({_shown(printer, *shape)})"
+    text = _extents(printer, shape, firsts)
     if _is_dense(shape, strides):
         if is_fortran:
-            return f"shape ({_shown(printer, *shape[::-1])})"
+            return _extents(printer, shape[::-1], firsts[::-1])
         return f"{text}, C order" if len(shape) > 1 else text
     if _is_dense(shape[::-1], strides[::-1]):
         return text if is_fortran else f"{text}, Fortran order"
     return f"{text}, strides ({_shown(printer, *strides)})"
 
 
-def _use(array: Buffer, routine: Routine) -> str:
+def _use(array: Buffer, entry: Entry) -> str:
     if not array.is_written:
         return "read"
-    if array.name in routine.most_general().export.kernel.ir.read_variables:
+    if array.name in entry.routine.most_general().export.kernel.ir.read_variables:
         return "read and written"
-    return "written, perhaps only in part" if array.name in routine.partly_written else "written"
+    is_partial = any(array.name in routine.partly_written for routine in entry.versions)
+    return "written, perhaps only in part" if is_partial else "written"
 
 
-def description(routine: Routine, printer: CPrinter, is_fortran: bool = False) -> Iterator[str]:
-    """Yield the lines of a function's comment: its arrays, its assumptions and its error statuses."""
-    yield routine.name
-    for array in routine.most_general().parameters:
+def _assumptions(routine: Routine, printer: CPrinter) -> Iterator[str]:
+    if not routine.export.version:
+        yield from (assumption.text for assumption in routine.export.kernel.assumptions)
+    if (needed := routine.most_general().condition()) != TRUE:
+        yield _shown(printer, needed)
+
+
+def description(entry: Entry, is_fortran: bool = False, statuses: Mapping[int, str] | None = None) -> Iterator[str]:
+    """Yield the lines of a function's comment: its arrays, its assumptions and its error statuses, or `statuses`."""
+    printer, versions = entry.printer, entry.versions
+    yield entry.name
+    for array in entry.parameters:
         if not isinstance(array, Buffer):
             continue
-        layout = _layout(array, printer, is_fortran)
+        place = layout(array, entry, is_fortran)
         if array.offset != 0:
-            layout += f", from element {_shown(printer, array.offset)} on"
+            place += f", from element {_shown(printer, array.offset)} on"
         kind = printer.type(array.dtype) if array.dtype.names else array.dtype
-        yield f"  {printer.names[array.name]}: {kind}, {layout}; {_use(array, routine)}"
-    if not routine.export.version:
-        yield from (f"Assumes {assumption.text}" for assumption in routine.export.kernel.assumptions)
-    if (needed := routine.most_general().condition()) != TRUE:
-        yield f"Assumes {_shown(printer, needed)}"
-    yield from (f"Returns {status} if {reason}" for status, reason in routine.statuses().items())
-    yield from (f"Does not check {what}" for what in routine.program.unchecked)
+        yield f"  {printer.names[array.name]}: {kind}, {place}; {_use(array, entry)}"
+    if entry.routine.export.joins_team:
+        yield "In a team of OpenMP threads, all must call it. They share the work."
+    yield from dict.fromkeys(f"Assumes {what}" for each in versions for what in _assumptions(each, printer))
+    yield from (f"Returns {status} if {reason}" for status, reason in (statuses or entry.statuses).items())
+    yield from dict.fromkeys(f"Does not check {what}" for each in versions for what in each.program.unchecked)
 
 
 _CONVENTIONS = {
@@ -92,10 +115,15 @@ _INCLUDES = {
 }
 
 
-def conventions(target: str) -> list[str]:
+def conventions(options: BuildOptions) -> list[str]:
     """Return the paragraphs that hold for all functions of a file."""
+    workspace = (
+        f"A function keeps its temporaries in the workspace, for which NAME{SIZE_SUFFIX} gives the size. It returns "
+        f"{OUT_OF_MEMORY} if that is too small. The workspace needs no alignment, and must overlap no array."
+    )
     return [
-        _CONVENTIONS[target],
+        _CONVENTIONS[options.target],
+        *[workspace] * options.has_workspace,
         "Strides count elements. An array that is written may overlap neither itself nor another.",
     ]
 
@@ -114,6 +142,10 @@ def builder_name(stem: str) -> str:
     return f"{identifier(stem)}_build"
 
 
+def cpu_function_name(stem: str) -> str:
+    return f"{identifier(stem)}_cpu"
+
+
 def builder(stem: str, prefix: str) -> str:
     """Return the prototype of the function that builds the OpenCL program."""
     return f"cl_program {prefix}{builder_name(stem)}({', '.join(_BUILDER_PARAMETERS.values())})"
@@ -122,28 +154,32 @@ def builder(stem: str, prefix: str) -> str:
 def _declaration(result: str, name: str, parameters: Mapping[str, str], prefix: str) -> str:
     """Declare a function. Where its symbol has a prefix, the plain name is a function that calls it."""
     listed = ", ".join(parameters.values()) or "void"
-    declaration = f"{result} {prefix}{name}({listed});"
-    forwarder = f"{LINKAGE} {result} {name}({listed})\n{{\n  return {prefix}{name}({', '.join(parameters)});\n}}"
+    result += "" if result.endswith("*") else " "
+    declaration = f"{result}{prefix}{name}({listed});"
+    forwarder = f"{LINKAGE} {result}{name}({listed})\n{{\n  return {prefix}{name}({', '.join(parameters)});\n}}"
     return f"{declaration}\n{forwarder}" if prefix else declaration
 
 
-def header(banner: str, stem: str, target: str, routines: Sequence[tuple[Routine, CPrinter]], prefix: str) -> str:
+def header(banner: str, stem: str, entries: Sequence[Entry], options: BuildOptions) -> str:
+    target, prefix = options.target, options.prefix
     declarations, types = [], dict[str, None]()
     if target == "opencl":
         explanation = "The program that the functions take. If it fails to build, *error says so and it holds the log."
         declaration = _declaration("cl_program", builder_name(stem), _BUILDER_PARAMETERS, prefix)
         declarations.append(f"{comment(explanation)}\n{declaration}")
-    for routine, printer in routines:
-        parameters = printer.leading_parameters() | {
-            printer.names[parameter.name]: printer.parameter(parameter, is_restricted=False)
-            for parameter in routine.most_general().parameters
-        }
-        declaration = _declaration("int", routine.name, parameters, prefix)
-        declarations.append(f"{comment(*description(routine, printer))}\n{declaration}")
-        types |= dict.fromkeys(printer.typedefs())
+    if any(len(entry.versions) > 1 for entry in entries):
+        explanation = "The name of the CPU whose versions of the functions run on this machine."
+        declaration = _declaration("const char *", cpu_function_name(stem), {}, prefix)
+        declarations.append(f"{comment(explanation)}\n{declaration}")
+    for entry in entries:
+        lines = [comment(*description(entry)), _declaration("int", entry.name, entry.declarations(), prefix)]
+        if options.has_workspace:
+            lines.append(_declaration("int64_t", entry.name + SIZE_SUFFIX, entry.size_declarations(), prefix))
+        declarations.append("\n".join(lines))
+        types |= dict.fromkeys(entry.printer.typedefs())
     guard = f"KERNELGEN_{prefix}{identifier(stem).upper()}_H"
     return c_file(
-        comment(banner, "", *conventions(target)),
+        comment(banner, "", *conventions(options)),
         f"#ifndef {guard}\n#define {guard}",
         "#include <stdbool.h>\n#include <stdint.h>",
         _INCLUDES.get(target, ""),

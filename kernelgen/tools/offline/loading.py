@@ -119,6 +119,20 @@ def _bindings(node: ast.AST) -> Iterator[tuple[str, int]]:
             yield from _bindings(child)
 
 
+@contextmanager
+def forgetting_imports(path: Path) -> Iterator[None]:
+    """Forget the modules beside a file that a `with` block imports, so that the next `load` runs them again."""
+    folder, before = path.resolve().parent, set(sys.modules)
+    try:
+        yield
+    finally:
+        for name in set(sys.modules) - before:
+            file, top = getattr(sys.modules[name], "__file__", None), folder / name.partition(".")[0]
+            is_beside = file and (Path(file) == top.with_suffix(".py") or top in Path(file).parents)
+            if is_beside and top.name != "kernelgen":
+                del sys.modules[name]
+
+
 def load(path: Path) -> Module:
     """Run a file as a module, without its `if __name__ == "__main__":` part. It can import the files beside it."""
     sys.path.insert(0, str(path.resolve().parent))

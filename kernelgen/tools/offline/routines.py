@@ -28,6 +28,9 @@ from kernelgen.tools.offline.exports import Export
 from kernelgen.tools.offline.overlaps import Disjoint
 
 BROKEN_ASSUMPTION = 2
+_RESULT = "'result"
+# After a function's name, that of the function which gives the size of its workspace.
+SIZE_SUFFIX = "_workspace_bytes"
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,17 @@ class Routine:
     prefix: str = ""
     # The arrays whose overlap it tests.
     disjoint: tuple[Disjoint, ...] = ()
+    # If a public function stands in front of it, what sets its symbol apart from that one's and the other CPUs'.
+    variant: str = ""
 
     @property
     def symbol(self) -> str:
-        return self.prefix + self.name
+        return f"kg_{self.variant}_{self.name}" if self.variant else self.prefix + self.name
+
+    @property
+    def stem(self) -> str:
+        """What the names of its own static functions are made from."""
+        return f"{self.variant}_{self.name}" if self.variant else self.name.removeprefix("kg_")
 
     @property
     def name(self) -> str:
@@ -59,6 +69,17 @@ class Routine:
     def numbers(self) -> frozenset[str]:
         """The kernel's scalar outputs that are wanted on the host."""
         return frozenset()
+
+    @property
+    def host_results(self) -> list[Buffer]:
+        """The parameters through which it returns numbers."""
+        buffers = (each for each in self.most_general().parameters if isinstance(each, Buffer))
+        return [each for each in buffers if each.space is AddressSpace.PRIVATE and each.name.startswith(_RESULT)]
+
+    @property
+    def sizes(self) -> list[Var]:
+        """The parameters that the size of its workspace may depend on, whatever the schedule."""
+        return [each for each in self.most_general().parameters if isinstance(each, Var) and each.dtype.kind in "iub"]
 
     @functools.cached_property
     def partly_written(self) -> frozenset[str]:
@@ -83,7 +104,31 @@ class Routine:
 
     def definitions(self, printer: CPrinter, linkage: str = "") -> list[str]:
         """Return the C functions that implement it."""
-        return [printer.definition(self.symbol, linkage)]
+        return [printer.definition(self.symbol, linkage), *self._size_definitions(printer, linkage)]
+
+    def _widened(self, printer: CPrinter, parameters: Sequence[Buffer | Var]) -> tuple[dict[str, str], list[str]]:
+        """Return some parameters as name -> declaration, and the lines that give the sizes among them 64 bits."""
+        names = printer.names
+        narrow = [a.name for a in parameters if a.name in self.program.integers and a.dtype != INT64]
+        given = {names[a.name + GIVEN if a.name in narrow else a.name]: a for a in parameters}
+        lines = [f"const int64_t {names[name]} = (int64_t){names[name + GIVEN]};" for name in narrow]
+        return {name: printer.parameter(a, name) for name, a in given.items()}, lines
+
+    def _size_definitions(self, printer: CPrinter, linkage: str) -> list[str]:
+        """Return the function that gives the size of its workspace, if it has one."""
+        if not printer.has_workspace:
+            return []
+        declared, lines = self._widened(printer, self.sizes)
+        lines += self._before_workspace_size(printer, ", ".join(declared))
+        integers = [a for a in self.program.arguments if isinstance(a, Var) and a.name in self.program.integers]
+        lines += (f"(void){name};" for name in dict.fromkeys(printer.names[a.name] for a in (*self.sizes, *integers)))
+        lines += printer.workspace_size_lines()
+        opening = f"{linkage}int64_t {self.symbol}{SIZE_SUFFIX}({', '.join(declared.values()) or 'void'})"
+        return ["\n".join([printer.function_attributes + opening, "{", *indented(lines), "}"])]
+
+    def _before_workspace_size(self, printer: CPrinter, sizes: str) -> Iterator[str]:
+        """Yield C that returns for the `sizes` at which the kernel does not run."""
+        return (f"if ({printer.index_text(fails)}) return 0;" for fails, _ in self.program.entry_checks)
 
 
 class FunctionRoutine(Routine):
@@ -126,7 +171,7 @@ class FunctionRoutine(Routine):
     def results(self) -> list[Buffer]:
         """The parameters through which the `returned` values are passed back."""
         buffers = {argument.name: argument for argument in self.program.arguments if isinstance(argument, Buffer)}
-        names = [f"'result{k if len(self.returned) > 1 else ''}" for k in range(len(self.returned))]
+        names = [f"{_RESULT}{k if len(self.returned) > 1 else ''}" for k in range(len(self.returned))]
         results = [
             Buffer(name, part.number_type, (), (), space=AddressSpace.PRIVATE)
             if part.number_type
@@ -202,6 +247,12 @@ class FunctionRoutine(Routine):
         if assumed != TRUE:
             yield f"if (!({printer.text(condition(assumed))})) return {otherwise};"
 
+    def _before_workspace_size(self, printer: CPrinter, sizes: str) -> Iterator[str]:
+        yield from self._size_lines(
+            printer, f"{self.otherwise.symbol}{SIZE_SUFFIX}({sizes})" if self.otherwise else "0"
+        )
+        yield from super()._before_workspace_size(printer, sizes)
+
     def _exit_lines(self, printer: CPrinter, code: int) -> Iterator[str]:
         """Yield C that stores the numbers which one exit returns, and returns its status."""
         for result, part in zip(self.results, self.lowered.exits[code].parts or (), strict=False):
@@ -217,7 +268,8 @@ class FunctionRoutine(Routine):
             if argument.name in numbers:
                 yield f"{printer.type(argument.dtype)} {names[argument.name]} = 0;"
         passed = [f"&{names[a.name]}" if a.name in numbers else names[a.name] for a in self.program.arguments]
-        yield f"const int kg_failure = {inner}({', '.join([*printer.leading_parameters(), *passed])});"
+        passed = [*printer.leading_parameters(), *passed, *printer.trailing_parameters()]
+        yield f"const int kg_failure = {inner}({', '.join(passed)});"
         for code, (status, _) in self.errors.items():
             if code < 0:
                 yield f"if (kg_failure == {-code}) return {status};"
@@ -245,22 +297,19 @@ class FunctionRoutine(Routine):
 
     def definitions(self, printer: CPrinter, linkage: str = "") -> list[str]:
         """Return the kernel as a static function, and the wrapper that users call."""
-        names, leading = printer.names, printer.leading_parameters()
+        names = printer.names
         # The kernel's scalar outputs get a prefix, which leaves their names to the wrapper's parameters.
         names.identifiers |= {name: f"kg_{names[name]}" for name in sorted(self.lowered.numbers)}
         names.taken -= self.lowered.numbers
-        inner, public = f"kg_run_{self.name.removeprefix('kg_')}", self.parameters
+        inner, public = f"kg_run_{self.stem}", self.parameters
         self._require_emittable(public)
 
-        # As in the kernel, index arithmetic has 64 bits.
-        narrow = [a.name for a in public if a.name in self.program.integers and a.dtype != INT64]
-        given = {a.name: names[a.name + GIVEN if a.name in narrow else a.name] for a in public}
-        declared = [printer.parameter(a, given[a.name]) for a in public]
-        lines = [f"const int64_t {names[name]} = (int64_t){given[name]};" for name in narrow]
-        forwarded = ", ".join([*leading, *(given[a.name] for a in public)])
-        fallback = f"{self.otherwise.symbol}({forwarded})" if self.otherwise else str(BROKEN_ASSUMPTION)
+        declared, lines = self._widened(printer, public)
+        declared = printer.leading_parameters() | declared | printer.trailing_parameters()
+        fallback = f"{self.otherwise.symbol}({', '.join(declared)})" if self.otherwise else str(BROKEN_ASSUMPTION)
         lines += self._size_lines(printer, fallback)
         lines += self._call_lines(printer, inner)
         lines += self._return_lines(printer)
-        opening = f"{linkage}int {self.symbol}({', '.join([*leading.values(), *declared]) or 'void'})"
-        return [printer.definition(inner, "static "), "\n".join([opening, "{", *indented(lines), "}"])]
+        opening = f"{printer.function_attributes}{linkage}int {self.symbol}({', '.join(declared.values()) or 'void'})"
+        wrapper = "\n".join([opening, "{", *indented(lines), "}"])
+        return [printer.definition(inner, "static "), wrapper, *self._size_definitions(printer, linkage)]

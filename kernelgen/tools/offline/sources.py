@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import json
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -19,7 +20,9 @@ from kernelgen.codegen.unused import without_unused
 from kernelgen.errors import KernelgenError
 from kernelgen.legality.plan import completed
 from kernelgen.runtime import host
+from kernelgen.runtime.cpus import Cpu, flags_for, versions_for
 from kernelgen.runtime.opencl_device import EXACT_DIVISION_FLAG, FASTMATH_FLAGS
+from kernelgen.support.config import is_reproducible
 from kernelgen.target.c import CPrinter
 from kernelgen.target.cuda import CudaPrinter
 from kernelgen.target.device import DevicePrinter
@@ -27,14 +30,17 @@ from kernelgen.target.gcc_faults import gcc_faults
 from kernelgen.target.large_tables import with_large_tables_in_buffers
 from kernelgen.target.launchers import CudaLaunchPrinter, OpenCLLaunchPrinter
 from kernelgen.target.opencl import OpenCLPrinter
+from kernelgen.target.outlining import OutliningPrinter
 from kernelgen.target.statements import Printer
-from kernelgen.tools.offline import fortran
+from kernelgen.tools.offline import cpu_versions, fortran
+from kernelgen.tools.offline.entries import TEAM_WITHOUT_OPENMP, Entry
 from kernelgen.tools.offline.exports import Export
-from kernelgen.tools.offline.headers import builder, builder_name, header
+from kernelgen.tools.offline.headers import builder, builder_name, cpu_function_name, header
 from kernelgen.tools.offline.layout import MARK, c_file, comment
-from kernelgen.tools.offline.loading import LocatedError
+from kernelgen.tools.offline.loading import LocatedError, forgetting_imports
+from kernelgen.tools.offline.options import BuildOptions, FortranModule
 from kernelgen.tools.offline.overlaps import OVERLAP, disjoint_pairs, overlap_test, sizes_in
-from kernelgen.tools.offline.routines import FunctionRoutine, Routine
+from kernelgen.tools.offline.routines import SIZE_SUFFIX, FunctionRoutine, Routine
 
 _MOST_INSTRUCTIONS_SHOWN = 24
 _FEATURES = "#ifndef _DEFAULT_SOURCE\n#define _DEFAULT_SOURCE\n#endif"
@@ -58,19 +64,32 @@ _BUILD = """{{
   if (!*error) *error = clBuildProgram(program, 1, &device, options, NULL, NULL);
   return program;
 }}"""
+# Helpers are printed with the options that the file started with.
+_PLAIN_OPTIONS = """#ifdef __clang__
+#pragma clang fp contract(off) reassociate(off)
+#else
+#pragma GCC reset_options
+#endif"""
+_NATIVE_NOTE = (
+    "It is tuned for the machine that emitted it, and a build with {flag} may not run on another CPU. "
+    "For other machines, name their CPUs with --cpu."
+)
 # Routines, each with the printer of its host code, which knows the names that the header must use.
 Printed = list[tuple[Routine, CPrinter]]
 
 
-class _SharedFilePrinter(CPrinter):
+class _SharedFilePrinter(OutliningPrinter):
     """Prints one function of a C file that holds several, with its test for overlapping arguments."""
 
     # gcc inlines nothing else into a function that has other floating-point options.
     helper_attributes = " __attribute__((always_inline, unused))"
 
-    def __init__(self, routine: Routine) -> None:
+    def __init__(self, routine: Routine, options: BuildOptions, attributes: str) -> None:
         super().__init__(routine.program)
         self.disjoint = routine.disjoint
+        self.has_workspace, self.function_attributes = options.has_workspace, attributes
+        if attributes or routine.export.joins_team:
+            self.outline(f"kg_{routine.stem}", routine.export.joins_team)
 
     def opening_lines(self, used: set[str]) -> Iterator[str]:
         return super().opening_lines(used | sizes_in(self.disjoint))
@@ -106,12 +125,12 @@ def _kernel_comment(export: Export) -> str:
     return comment(export.kernel.name, *lines[:_MOST_INSTRUCTIONS_SHOWN], *more, *map(str, export.kernel.decisions))
 
 
-def _helpers(printers: Iterable[Printer]) -> Iterable[str]:
-    """Return the helper functions that these printers defined, each once."""
+def _helpers(printers: Iterable[Printer]) -> dict[str, str]:
+    """Return the helper functions that these printers defined, by name."""
     helpers: dict[str, str] = {}
     for printer in printers:
         helpers |= {name: text for name, text in printer.definitions.items() if name not in helpers}
-    return helpers.values()
+    return helpers
 
 
 def _build_options(exports: Iterable[Export]) -> list[str]:
@@ -128,7 +147,7 @@ def required_flags(exports: Sequence[Export], target: str) -> list[str]:
 
 
 def _linkage(routine: Routine, target: str) -> str:
-    if _is_internal(routine):
+    if _is_internal(routine) or routine.variant:
         return "static "
     return 'extern "C" ' if target == "cuda" else ""
 
@@ -137,29 +156,97 @@ def _not_yet_in(blocks: Iterable[str], earlier: Sequence[str]) -> list[str]:
     return [block for block in blocks if block not in earlier]
 
 
-def _c_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[str, str], Printed]:
-    printed: Printed = [(routine, _SharedFilePrinter(routine)) for routine in routines]
-    blocks: list[str] = []
-    for routine, printer in printed:
+def _c_version(
+    routines: Sequence[Routine], options: BuildOptions, cpu: Cpu | None, earlier: Sequence[str]
+) -> tuple[list[str], Printed]:
+    """Return the blocks of C for some routines, which are the version for `cpu` if the file has several.
+
+    What the `earlier` blocks define is not defined again.
+    """
+    attributes = cpu_versions.attributes(cpu) if cpu else ""
+    printers = [_SharedFilePrinter(routine, options, attributes) for routine in routines]
+    parts = []
+    for routine, printer in zip(routines, printers, strict=True):
         with routine.export.definition.blamed():
-            printer.prefix_tables(routine.name)
-            first, *others = routine.definitions(printer, _linkage(routine, "c"))
-            blocks += [_floating_point_pragmas(routine.program), *_not_yet_in(printer.prelude(), blocks)]
-            blocks += [f"{_kernel_comment(routine.export)}\n{first}", *others]
-    includes = dict.fromkeys(line for _, printer in printed for line in printer.includes())
-    threads = ["-fopenmp"] if any("_OPENMP" in line for line in includes) else []
-    flags = " ".join(
-        [*host.cpu().flags(is_gcc=True), *threads, *_build_options(routine.export for routine in routines)]
-    )
-    advice = comment(
-        banner, "", "Link it with -lm. For speed, build it with these flags; clang needs no --param:", f"  {flags}"
-    )
-    helpers = _helpers(printer for _, printer in printed)
-    return {f"{stem}.c": c_file(advice, _FEATURES, "\n".join(includes), _DIAGNOSTICS, *helpers, *blocks)}, printed
+            printer.prefix_tables(routine.stem if cpu else routine.name)
+            definitions = routine.definitions(printer, _linkage(routine, "c"))
+            first, *others = printer.outlined + definitions
+            parts.append((printer.prelude(), [f"{_kernel_comment(routine.export)}\n{first}", *others]))
+    helpers = _helpers(printers)
+    subroutines = [subroutine.name for routine in routines for subroutine in routine.program.subroutines]
+    text = cpu_versions.VersionText(cpu, helpers, subroutines) if cpu else None
+    blocks = _not_yet_in(map(text.helper, helpers.values()), earlier) if text else list(helpers.values())
+    for routine, (prelude, functions) in zip(routines, parts, strict=True):
+        if text:
+            prelude = [each if each in routine.program.preambles else text.helper(each) for each in prelude]
+            functions = list(map(text.renamed, functions))
+        blocks += [_floating_point_pragmas(routine.program), *_not_yet_in(prelude, [*earlier, *blocks]), *functions]
+    return blocks, list(zip(routines, printers, strict=True))
 
 
-def _device_code(routines: Sequence[Routine], target: str) -> tuple[list[str], list[str], Printed]:
+def native_note(cpu: Cpu) -> str:
+    """Return what a user must know of a C file for the CPU `native`."""
+    return _NATIVE_NOTE.format(flag=next(flag for flag in cpu.flags(is_gcc=True) if flag.endswith("=native")))
+
+
+def _advice(cpus: Sequence[Cpu], routines: Sequence[Routine], has_threads: bool) -> Iterator[str]:
+    """Yield the lines of a C file's first comment that say how to build it, and where it runs."""
+    flags = [*flags_for(cpus, is_gcc=True), *["-fopenmp"] * has_threads]
+    yield "Link it with -lm. For speed, build it with these flags; clang needs no --param:"
+    yield f"  {' '.join([*flags, *_build_options(routine.export for routine in routines)])}"
+    if len(cpus) > 1:
+        names = ", ".join(cpu.name for cpu in cpus)
+        yield f"It has versions for {names}, and picks one as it runs. Built without -march, it runs on any x86-64 CPU."
+    elif cpus[0].name == "native":
+        yield native_note(cpus[0])
+
+
+def _c_files(
+    banner: str, stem: str, versions: Mapping[Cpu, Sequence[Routine]], options: BuildOptions
+) -> tuple[dict[str, str], list[Entry]]:
+    cpus, has_versions = list(versions), len(versions) > 1
+    blocks: list[str] = []
+    printed: dict[Cpu, Printed] = {}
+    # The baseline comes first, so that the user's preambles are built for it.
+    for cpu in reversed(cpus):
+        own, printed[cpu] = _c_version(versions[cpu], options, cpu if has_versions else None, blocks)
+        if has_versions:
+            own = [
+                f"{comment(f'The version for {cpu.name}.')}\n{_PLAIN_OPTIONS}",
+                cpu_versions.attribute_macro(cpu),
+                *own,
+            ]
+        blocks += own
+    entries = _entries([printed[cpu] for cpu in cpus])
+    if has_versions:
+        blocks += [cpu_versions.picker(cpus), cpu_versions.namer(options.prefix + cpu_function_name(stem), cpus)]
+    if any(entry.routine.export.joins_team for entry in entries):
+        blocks.append(TEAM_WITHOUT_OPENMP)
+    blocks += (definition for entry in entries for definition in entry.definitions())
+    includes = dict.fromkeys(line for each in printed.values() for _, printer in each for line in printer.includes())
+    advice = _advice(cpus, versions[cpus[0]], has_threads=any("_OPENMP" in line for line in includes))
+    head = [comment(banner, "", *advice), cpu_versions.ONLY_X86 * has_versions, _FEATURES, "\n".join(includes)]
+    return {f"{stem}.c": c_file(*head, _DIAGNOSTICS, *blocks)}, entries
+
+
+def _entries(versions: Sequence[Printed]) -> list[Entry]:
+    """Return the public functions, from the routines of each CPU."""
+    by_name = [{routine.name: routine for routine, _ in printed if not _is_internal(routine)} for printed in versions]
+    for routine in chain.from_iterable(routines.values() for routines in by_name):
+        if not all(routine.name in routines for routines in by_name):
+            with routine.export.definition.blamed():
+                raise KernelgenError("the file defines it for some of the CPUs only")
+    entries = []
+    for routine, printer in versions[-1]:
+        if not _is_internal(routine):
+            with routine.export.definition.blamed():
+                entries.append(Entry([routines[routine.name] for routines in by_name], printer))
+    return entries
+
+
+def _device_code(routines: Sequence[Routine], options: BuildOptions) -> tuple[list[str], list[str], Printed]:
     """Return the blocks of the device's code, those of the host's, and the printers of the host's."""
+    target = options.target
     device_printer = OpenCLPrinter if target == "opencl" else CudaPrinter
     launch_printer = OpenCLLaunchPrinter if target == "opencl" else CudaLaunchPrinter
     printers: list[DevicePrinter] = []
@@ -179,10 +266,12 @@ def _device_code(routines: Sequence[Routine], target: str) -> tuple[list[str], l
             blocks += prelude
             blocks += [_kernel_comment(routine.export), *(f"{opening}\n{body}" for _, opening, body in functions)]
             launcher = launch_printer(printer.program, [function for function, *_ in functions], routine.numbers)
+            launcher.has_workspace = options.has_workspace
             launchers += routine.definitions(launcher, _linkage(routine, target))
             printed.append((routine, launcher))
     head = "\n".join(dict.fromkeys(line for printer in printers for line in printer.head()))
-    return [head, *_helpers(printers), *blocks], [*_helpers(launcher for _, launcher in printed), *launchers], printed
+    host_helpers = _helpers(launcher for _, launcher in printed)
+    return [head, *_helpers(printers).values(), *blocks], [*host_helpers.values(), *launchers], printed
 
 
 def _c_strings(text: str) -> Iterator[str]:
@@ -192,8 +281,10 @@ def _c_strings(text: str) -> Iterator[str]:
         yield '  "' + "".join(spelled).replace("??", "?\\077") + '\\n",'
 
 
-def _opencl_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[str, str], Printed]:
-    on_device, on_host, printed = _device_code(routines, "opencl")
+def _opencl_files(
+    banner: str, stem: str, routines: Sequence[Routine], options: BuildOptions
+) -> tuple[dict[str, str], Printed]:
+    on_device, on_host, printed = _device_code(routines, options)
     code, flags = c_file(comment(banner), *on_device), _build_options(routine.export for routine in routines)
     is_fastmath = all(routine.program.options.fastmath for routine in routines)
     if is_fastmath:
@@ -209,8 +300,10 @@ def _opencl_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[
     return {f"{stem}.cl": code, f"{stem}_host.c": launcher}, printed
 
 
-def _cuda_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[str, str], Printed]:
-    on_device, on_host, printed = _device_code(routines, "cuda")
+def _cuda_files(
+    banner: str, stem: str, routines: Sequence[Routine], options: BuildOptions
+) -> tuple[dict[str, str], Printed]:
+    on_device, on_host, printed = _device_code(routines, options)
     flags = _build_options(routine.export for routine in routines)
     advice = [f"Build it with {' '.join(flags)}"] if flags else []
     # The host's helpers have the names of the device's.
@@ -218,13 +311,17 @@ def _cuda_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[di
     return {f"{stem}.cu": c_file(comment(banner, *advice), f'#include "{stem}.h"', *blocks)}, printed
 
 
-def _routine(export: Export, target: str, prefix: str) -> Routine:
+def _routine(export: Export, options: BuildOptions, variant: str) -> Routine:
     """Generate an export's program. For C, add the test that its arrays do not overlap."""
+    target = options.target
     # A jitted function's entry tests the sizes itself.
     with blaming_steps(export.kernel):
         program = without_unused(emitted_program(export.kernel.ir, target, checks_sizes=not export.version))
-    otherwise = _routine(export.otherwise, target, prefix) if export.otherwise else None
-    routine = (FunctionRoutine if export.version else Routine)(export, program, otherwise, prefix)
+    general = export.otherwise and replace(export.otherwise, joins_team=export.joins_team)
+    otherwise = _routine(general, options, variant) if general else None
+    routine = (FunctionRoutine if export.version else Routine)(
+        export, program, otherwise, options.prefix, variant=variant
+    )
     if target != "c" or export.kernel.options.check_bounds is False:
         return routine
     disjoint = tuple(disjoint_pairs(completed(export.kernel.ir).written, program, routine.numbers))
@@ -232,15 +329,23 @@ def _routine(export: Export, target: str, prefix: str) -> Routine:
     return replace(routine, program=replace(program, checks=checks), disjoint=disjoint)
 
 
-def _routines(exports: Sequence[Export], target: str, reserved: str, prefix: str) -> Iterator[Routine]:
-    """Check each export's name and dtypes, and yield its routine, after the one that it falls back on."""
+def _routines(
+    exports: Sequence[Export], options: BuildOptions, reserved: Mapping[str, str], variant: str
+) -> Iterator[Routine]:
+    """Check each export's name and dtypes, and yield its routine, after the one that it falls back on.
+
+    `reserved` has the other public names of the file, each with what its function does.
+    """
+    if options.has_workspace:
+        names = (export.kernel.name for export in exports)
+        reserved = {**reserved, **{name + SIZE_SUFFIX: f"gives the size of {name}'s workspace" for name in names}}
     seen: dict[str, Export] = {}
     for export in exports:
         with export.definition.blamed():
             name = export.kernel.name
             require_function_name(name)
-            if name == reserved:
-                raise KernelgenError(f"{name!r} is the name of the function that builds the program")
+            if name in reserved:
+                raise KernelgenError(f"{name!r} is the name of the function that {reserved[name]}")
             if (other := seen.setdefault(name, export)) is not export:
                 raise KernelgenError(
                     f"{other.definition.variable!r} is named {name!r} too. Pick one with --kernel, start the other's "
@@ -252,24 +357,51 @@ def _routines(exports: Sequence[Export], target: str, reserved: str, prefix: str
             types = infer_types(completed(export.kernel.ir).written, {}, partial=True)
             if untyped := sorted(export.kernel.arg_dict.keys() - types.keys()):
                 raise KernelgenError(f"it has no dtype for {', '.join(untyped)}. Give the inputs' with --dtype.")
-            routine = _routine(export, target, prefix)
+            joins_team = export.joins_team or options.joins_team
+            if joins_team and options.target != "c":
+                raise KernelgenError(f"a team of threads can share its work on the target c, not on {options.target}")
+            routine = _routine(replace(export, joins_team=joins_team), options, variant or "once" * joins_team)
             if routine.otherwise:
                 yield routine.otherwise
             yield routine
 
 
-def files_for(
-    path: Path, exports: Sequence[Export], target: str, has_fortran: bool, prefix: str = ""
-) -> dict[str, str]:
-    """Return the text of each file by its name, for the exports of the Python file `path`."""
+@contextmanager
+def scheduling_for(path: Path, cpu: str) -> Iterator[Cpu]:
+    """Make all scheduling in a `with` block reproducible and for a CPU, even in what `path` imports."""
+    token = is_reproducible.set(True)
+    try:
+        with host.building_for(cpu) as chosen, forgetting_imports(path):
+            yield chosen
+    finally:
+        is_reproducible.reset(token)
+
+
+def files_for(path: Path, make_exports: Callable[[], Sequence[Export]], options: BuildOptions) -> dict[str, str]:
+    """Return the text of each file by its name, for the source file `path`.
+
+    `make_exports` is called once for each CPU that gets a version, under `scheduling_for` that CPU.
+    """
     stem, banner = path.stem, f"{MARK} from {path.name}. Do not edit it; run `kernelgen emit` again."
     if not stem.isprintable() or set(stem) & set('"\\') or "??" in stem:
         raise LocatedError(path, None, "its name cannot stand in an #include; rename it")
-    reserved = builder_name(stem) if target == "opencl" else ""
-    routines = list(_routines(exports, target, reserved, prefix))
-    files, printed = {"c": _c_files, "opencl": _opencl_files, "cuda": _cuda_files}[target](banner, stem, routines)
-    printed = [(routine, printer) for routine, printer in printed if not _is_internal(routine)]
-    files[f"{stem}.h"] = header(banner, stem, target, printed, prefix)
-    if has_fortran:
-        files[f"{stem}.f90"] = fortran.module(banner, stem, target, printed, prefix)
+    names = versions_for(options.cpus)
+    reserved = {builder_name(stem): "builds the program"} if options.target == "opencl" else {}
+    if len(names) > 1:
+        reserved[cpu_function_name(stem)] = "names the running CPU's version"
+    versions: dict[Cpu, list[Routine]] = {}
+    for name in names:
+        with scheduling_for(path, name) as cpu:
+            variant = f"on_{cpu_versions.label(cpu)}" if len(names) > 1 else ""
+            versions[cpu] = list(_routines(make_exports(), options, reserved, variant))
+
+    if options.target == "c":
+        files, entries = _c_files(banner, stem, versions, options)
+    else:
+        device_files = _opencl_files if options.target == "opencl" else _cuda_files
+        files, printed = device_files(banner, stem, versions[cpu], options)
+        entries = _entries([printed])
+    files[f"{stem}.h"] = header(banner, stem, entries, options)
+    if options.fortran is FortranModule.BINDINGS:
+        files[f"{stem}.f90"] = fortran.module(banner, stem, entries, options)
     return files
