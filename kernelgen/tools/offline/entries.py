@@ -28,6 +28,19 @@ def c_function(opening: str, parameters: Iterable[str], body: Iterable[str]) -> 
     return "\n".join([f"{opening}({', '.join(parameters) or 'void'})", "{", *indented(body), "}"])
 
 
+def _as_callers_see_it(parameter: Buffer | Var) -> Buffer | Var:
+    if isinstance(parameter, Var):
+        return parameter
+    return Buffer(
+        parameter.name,
+        parameter.dtype,
+        parameter.shape,
+        parameter.strides,
+        parameter.offset,
+        is_written=parameter.is_written,
+    )
+
+
 @dataclass(frozen=True)
 class Entry:
     """A public function, with its routine for each CPU in the order in which they are tried.
@@ -39,7 +52,7 @@ class Entry:
     printer: CPrinter
 
     def __post_init__(self) -> None:
-        signatures = {tuple(each.most_general().parameters) for each in self.versions}
+        signatures = {tuple(map(_as_callers_see_it, each.most_general().parameters)) for each in self.versions}
         if len(signatures) > 1:
             raise KernelgenError("its arguments or their layouts differ between the CPUs, so it has no one signature")
 

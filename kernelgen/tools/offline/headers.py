@@ -25,7 +25,7 @@ def _is_dense(shape: Sequence[Expr], strides: Sequence[Expr]) -> bool:
     return all(simplify(stride) == simplify(multiply(1, *shape[k + 1 :])) for k, stride in enumerate(strides))
 
 
-def _shown(printer: CPrinter, *exprs: Expr) -> str:
+def shown(printer: CPrinter, *exprs: Expr) -> str:
     """Return expressions as a list in text, with their variables named as in the emitted code."""
     names = {name: p.Variable(printer.names[name]) for name in sorted(variables(*exprs))}
     return ", ".join(show(substitute(expr, names)) for expr in exprs)
@@ -34,13 +34,14 @@ def _shown(printer: CPrinter, *exprs: Expr) -> str:
 def lower_bounds(array: Buffer, routine: Routine) -> tuple[Expr, ...]:
     """Return the first index of each axis as the user declared it, or nothing if all are 0."""
     declared = routine.export.kernel.ir.arrays.get(array.name)
-    return declared.lower_bounds if declared and len(declared.lower_bounds) == len(array.shape) else ()
+    firsts = declared.lower_bounds if declared else ()
+    return tuple(map(simplify, firsts)) if len(firsts) == len(array.shape) else ()
 
 
 def _extents(printer: CPrinter, shape: Sequence[Expr], firsts: Sequence[Expr]) -> str:
     if not firsts:
-        return f"shape ({_shown(printer, *shape)})"
-    bounds = (f"{_shown(printer, a)}:{_shown(printer, add(a, n, -1))}" for a, n in zip(firsts, shape, strict=True))
+        return f"shape ({shown(printer, *shape)})"
+    bounds = (f"{shown(printer, a)}:{shown(printer, add(a, n, -1))}" for a, n in zip(firsts, shape, strict=True))
     return f"bounds ({', '.join(bounds)})"
 
 
@@ -57,7 +58,7 @@ def layout(array: Buffer, entry: Entry, is_fortran: bool) -> str:
         return f"{text}, C order" if len(shape) > 1 else text
     if _is_dense(shape[::-1], strides[::-1]):
         return text if is_fortran else f"{text}, Fortran order"
-    return f"{text}, strides ({_shown(printer, *strides)})"
+    return f"{text}, strides ({shown(printer, *strides)})"
 
 
 def _use(array: Buffer, entry: Entry) -> str:
@@ -73,7 +74,7 @@ def _assumptions(routine: Routine, printer: CPrinter) -> Iterator[str]:
     if not routine.export.version:
         yield from (assumption.text for assumption in routine.export.kernel.assumptions)
     if (needed := routine.most_general().condition()) != TRUE:
-        yield _shown(printer, needed)
+        yield shown(printer, needed)
 
 
 def description(entry: Entry, is_fortran: bool = False, statuses: Mapping[int, str] | None = None) -> Iterator[str]:
@@ -85,7 +86,7 @@ def description(entry: Entry, is_fortran: bool = False, statuses: Mapping[int, s
             continue
         place = layout(array, entry, is_fortran)
         if array.offset != 0:
-            place += f", from element {_shown(printer, array.offset)} on"
+            place += f", from element {shown(printer, array.offset)} on"
         kind = printer.type(array.dtype) if array.dtype.names else array.dtype
         yield f"  {printer.names[array.name]}: {kind}, {place}; {_use(array, entry)}"
     if entry.routine.export.joins_team:

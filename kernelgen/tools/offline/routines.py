@@ -9,14 +9,28 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.contract import make_contract
+from kernelgen.analysis.contract import Contract, make_contract
 from kernelgen.api.emitted_program import BROKEN_CONTRACT
-from kernelgen.codegen.nodes import FIRST_CHECK, INT64, Buffer, Index, Program, Var, condition, const
+from kernelgen.codegen.nodes import (
+    FIRST_CHECK,
+    FOREIGN,
+    INT64,
+    Buffer,
+    Index,
+    Op,
+    Program,
+    Var,
+    Verbatim,
+    condition,
+    const,
+    statements_in,
+    values_in,
+)
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.results import Part
 from kernelgen.ir.affine import region_of
-from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.data import AddressSpace, ArrayArgument
 from kernelgen.ir.expr import Expr, substitute, variables, walk
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import TRUE, all_of, simplify
@@ -31,6 +45,14 @@ BROKEN_ASSUMPTION = 2
 _RESULT = "'result"
 # After a function's name, that of the function which gives the size of its workspace.
 SIZE_SUFFIX = "_workspace_bytes"
+
+
+def _has_foreign_code(program: Program) -> bool:
+    """Return whether a program has a user's C, or calls a function that kernelgen has not made."""
+    own = {FOREIGN + subroutine.name for subroutine in program.subroutines}
+    body = [statement for each in (program, *program.subroutines) for statement in each.body]
+    calls = {value.name for value in values_in(body) if isinstance(value, Op) and value.name.startswith(FOREIGN)}
+    return bool(calls - own) or any(isinstance(statement, Verbatim) for statement in statements_in(body))
 
 
 @dataclass(frozen=True)
@@ -81,18 +103,44 @@ class Routine:
         """The parameters that the size of its workspace may depend on, whatever the schedule."""
         return [each for each in self.most_general().parameters if isinstance(each, Var) and each.dtype.kind in "iub"]
 
+    @property
+    def own_arguments(self) -> frozenset[str]:
+        """The parameters that a caller must pass even if a shape has the same value."""
+        return frozenset()
+
+    @property
+    def made_arrays(self) -> frozenset[str]:
+        """The arrays that stand for those which a jitted function makes and returns."""
+        return frozenset()
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether a call is known to affect only its arguments, and to wait for no other thread."""
+        if self.export.joins_team or _has_foreign_code(self.program):
+            return False
+        return not self.otherwise or self.otherwise.is_pure
+
+    @functools.cached_property
+    def _contract(self) -> Contract:
+        with budget("the bounds check"):
+            return make_contract(completed(self.export.kernel.ir), exact=True)
+
+    def slack_of(self, array: Buffer) -> tuple[int | None, ...]:
+        """Return by how much each axis of an array may be longer than its extent. None is no limit."""
+        return next(
+            arg.slack for arg in self._contract.args if isinstance(arg, ArrayArgument) and arg.name == array.name
+        )
+
     @functools.cached_property
     def partly_written(self) -> frozenset[str]:
         """The outputs that may keep some of the caller's values."""
-        with budget("the bounds check"):
-            contract = make_contract(completed(self.export.kernel.ir), exact=True)
-        return frozenset(contract.outputs) - contract.overwritten
+        return frozenset(self._contract.outputs) - self._contract.overwritten
 
     def condition(self) -> Expr:
         """Return what must hold of the sizes, besides the assumptions that the user wrote."""
         kernel = completed(self.export.kernel.ir)
         with budget("the bounds check"):
-            return condition_of(region_of(make_contract(kernel, exact=True).condition).given(kernel.assumed))
+            return condition_of(region_of(self._contract.condition).given(kernel.assumed))
 
     def statuses(self) -> dict[int, str]:
         """Return the reason for each error status that the function may return."""
@@ -142,6 +190,17 @@ class FunctionRoutine(Routine):
     @property
     def numbers(self) -> frozenset[str]:
         return self.lowered.numbers
+
+    @property
+    def own_arguments(self) -> frozenset[str]:
+        return frozenset(self.lowered.passed)
+
+    @property
+    def made_arrays(self) -> frozenset[str]:
+        return frozenset(each.name for each in self.results if each.shape) - self.own_arguments
+
+    def slack_of(self, array: Buffer) -> tuple[int | None, ...]:
+        return (0,) * len(array.shape)
 
     @functools.cached_property
     def partly_written(self) -> frozenset[str]:

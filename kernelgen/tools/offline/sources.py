@@ -32,7 +32,7 @@ from kernelgen.target.launchers import CudaLaunchPrinter, OpenCLLaunchPrinter
 from kernelgen.target.opencl import OpenCLPrinter
 from kernelgen.target.outlining import OutliningPrinter
 from kernelgen.target.statements import Printer
-from kernelgen.tools.offline import cpu_versions, fortran
+from kernelgen.tools.offline import cpu_versions, fortran, fortran_interfaces
 from kernelgen.tools.offline.entries import TEAM_WITHOUT_OPENMP, Entry
 from kernelgen.tools.offline.exports import Export
 from kernelgen.tools.offline.headers import builder, builder_name, cpu_function_name, header
@@ -41,6 +41,7 @@ from kernelgen.tools.offline.loading import LocatedError, forgetting_imports
 from kernelgen.tools.offline.options import BuildOptions, FortranModule
 from kernelgen.tools.offline.overlaps import OVERLAP, disjoint_pairs, overlap_test, sizes_in
 from kernelgen.tools.offline.routines import SIZE_SUFFIX, FunctionRoutine, Routine
+from kernelgen.tools.offline.shaped_calls import ShapedCall
 
 _MOST_INSTRUCTIONS_SHOWN = 24
 _FEATURES = "#ifndef _DEFAULT_SOURCE\n#define _DEFAULT_SOURCE\n#endif"
@@ -223,10 +224,21 @@ def _c_files(
     if any(entry.routine.export.joins_team for entry in entries):
         blocks.append(TEAM_WITHOUT_OPENMP)
     blocks += (definition for entry in entries for definition in entry.definitions())
+    if options.fortran is FortranModule.INTERFACES:
+        for entry in entries:
+            blocks += _shaped_call(entry, options, blocks)
     includes = dict.fromkeys(line for each in printed.values() for _, printer in each for line in printer.includes())
     advice = _advice(cpus, versions[cpus[0]], has_threads=any("_OPENMP" in line for line in includes))
     head = [comment(banner, "", *advice), cpu_versions.ONLY_X86 * has_versions, _FEATURES, "\n".join(includes)]
     return {f"{stem}.c": c_file(*head, _DIAGNOSTICS, *blocks)}, entries
+
+
+def _shaped_call(entry: Entry, options: BuildOptions, earlier: Sequence[str]) -> list[str]:
+    """Return the C behind a function's Fortran interface, after those of its helpers that are new."""
+    printer = _SharedFilePrinter(entry.routine, options, attributes="")
+    printer.names = entry.printer.names
+    functions = list(ShapedCall(entry).definitions(printer))
+    return [*_not_yet_in(printer.definitions.values(), earlier), *functions]
 
 
 def _entries(versions: Sequence[Printed]) -> list[Entry]:
@@ -404,4 +416,6 @@ def files_for(path: Path, make_exports: Callable[[], Sequence[Export]], options:
     files[f"{stem}.h"] = header(banner, stem, entries, options)
     if options.fortran is FortranModule.BINDINGS:
         files[f"{stem}.f90"] = fortran.module(banner, stem, entries, options)
+    elif options.fortran is FortranModule.INTERFACES:
+        files[f"{stem}.f90"] = fortran_interfaces.module(banner, stem, list(map(ShapedCall, entries)), options)
     return files

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import command, failure_of, require_tool
+from support import command, failure_of, require_tool, run_opencl_program
 
 HERE = Path(__file__).parent
 STRICT = ["-std=c11", "-O1", "-Wall", "-Wextra", "-Werror"]
@@ -137,3 +137,56 @@ def test_flags_notes_and_mistakes(capsys):
     ):
         Path("more.py").write_text(f"{Path('k.py').read_text()}\n{more}")
         assert said in failure_of(f"emit more.py {options}")
+
+
+# A temporary, a table that is too large for constant memory, a check, and a number as the result.
+ON_DEVICES = """import numpy as np
+import kernelgen as kg
+_table = kg.TemporaryVariable("t", initializer=np.arange(9000.0), read_only=True)
+look_up = kg.make_kernel("{[i]: 0<=i<n<=9000}", "x[i] = t[i]", [kg.GlobalArg("x", float, "n"), _table, ...])
+
+@kg.jit("float64(float64[:], int64)")
+def smooth(x, k):
+    x[1:-1] = x[:-2] * x[2:]
+    return x[k]
+"""
+USE_WORKSPACE = """
+  const int64_t bytes = smooth_workspace_bytes(7, 99), table_bytes = look_up_workspace_bytes(99);
+  double found = 0;
+  if (bytes < 97 * 8 || look_up(ON, x, 99, room, table_bytes)) return 1;
+  if (smooth(ON, x, 7, 99, &found, room, bytes - 1) != 1 || smooth(ON, x, 7, 99, &found, 0, bytes) != 1) return 2;
+  if (smooth(ON, x, 7, 99, &found, room, bytes) || found != 6 * 8) return 3;
+  return smooth(ON, x, 99, 99, &found, room, smooth_workspace_bytes(99, 99)) == 3 ? 0 : 4;
+}"""
+
+
+def test_a_workspace_on_opencl(tmp_path):
+    Path("k.py").write_text(ON_DEVICES)
+    command("emit k.py --auto --workspace --target opencl")
+    assert "clCreateBuffer" not in Path("k_host.c").read_text()
+    opening = """#include "k.h"
+#define ON queue, program
+int main(void) {
+  cl_platform_id platform;
+  cl_device_id device;
+  cl_int error;
+  if (clGetPlatformIDs(1, &platform, NULL) || clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL)) return 9;
+  cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, &error);
+  cl_command_queue queue = clCreateCommandQueue(context, device, 0, &error);
+  cl_program program = k_build(context, device, &error);
+  cl_mem x = clCreateBuffer(context, CL_MEM_READ_WRITE, 99 * 8, NULL, &error);
+  cl_mem room = clCreateBuffer(context, CL_MEM_READ_WRITE, (size_t)look_up_workspace_bytes(99), NULL, &error);
+  if (look_up(ON, x, 99, x, 1 << 20) != CL_INVALID_VALUE) return 8;"""
+    Path("main.c").write_text(opening + USE_WORKSPACE)
+    run_opencl_program(tmp_path, "main.c", "k_host.c")
+
+
+def test_a_workspace_on_cuda():
+    """It runs on the CPU, behind a stand-in for the CUDA runtime."""
+    Path("k.py").write_text(ON_DEVICES)
+    command("emit k.py --auto --workspace --target cuda")
+    assert not re.search("cudaMalloc|cudaFree", Path("k.cu").read_text())
+    opening = '#include "k.h"\n#define ON 0\nint main() {\n  static double x[99];\n  static char all[9999];'
+    Path("main.cu").write_text(f"{opening}\n  char *room = all + 3;{USE_WORKSPACE}")
+    run("g++", "-std=c++17", "-w", f"-I{HERE}", "-xc++", "k.cu", "main.cu")
+    run("./a.out")

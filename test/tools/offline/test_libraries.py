@@ -60,8 +60,11 @@ def build(folder, target):
 def test_two_libraries_of_one_file(tmp_path):
     require_tool("gfortran")
     commands = """
-kernelgen_add_library(k32 k.py OPTIONS --dtype x=float32)
-kernelgen_add_library(k64 k.py FORTRAN OPTIONS --dtype x=float64)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(cpus CPU haswell x86-64-v2)
+endif()
+kernelgen_add_library(k32 k.py ${cpus} OPTIONS --dtype x=float32)
+kernelgen_add_library(k64 k.py ${cpus} FORTRAN OPTIONS --dtype x=float64)
 add_library(single STATIC single.c)
 target_link_libraries(single PRIVATE k32)
 add_library(twice STATIC twice.c twice.f90)
