@@ -86,7 +86,7 @@ class OutliningPrinter(CPrinter):
 
     def computation(self) -> Iterator[str]:
         program = self.program
-        declared: list[Buffer | Var] = [Var(THREADS, INT64)]
+        declared: list[Buffer | Var] = [Var(THREADS, INT64), Var(STATUS, INT64)]
         declared += (Var(each.name, INT64) if each.name in program.integers else each for each in program.arguments)
         declared += (Var(store.buffer.name + IS_LARGE, BOOL) for store in streams_in(program.body))
         for allocation in program.allocations:
@@ -157,7 +157,9 @@ class OutliningPrinter(CPrinter):
         lines = list(self._fenced_loop(loop) if streams_in(loop.body) else self.loop(loop))
         self.in_parallel_region = False
 
-        captured, assigned = self._captured(lines), _assigned_in(nest[0])
+        has_checks, assigned = bool(checks_in(loop.body)), _assigned_in(nest[0])
+        # A nest with checks has a status of its own, which it returns.
+        captured = [each for each in self._captured(lines) if not (has_checks and each.name == STATUS)]
         # A scalar that the nest assigns is copied in, and copied back by a call that has changed it.
         changed = {each.name for each in captured if isinstance(each, Var) and each.name in assigned}
         fields = [f"{self._declaration(each)};" for each in captured]
@@ -167,12 +169,12 @@ class OutliningPrinter(CPrinter):
         for each in captured:
             if each.name in changed:
                 name = names[each.name]
-                fields.append(f"{self._declaration(each, '*kg_at_')};")
+                fields.append(f"{self._declaration(each, '*kg_place_of_')};")
                 values.append(f"&{name}")
                 differs = f"__builtin_memcmp(&{name}, &kg_shared->{name}, sizeof {name})"
-                copies_back.append(f"if ({differs}) *kg_shared->kg_at_{name} = {name};")
+                copies_back.append(f"if ({differs}) *kg_shared->kg_place_of_{name} = {name};")
 
-        function, has_checks = f"{self._stem}_loop{len(self.outlined)}", bool(checks_in(loop.body))
+        function = f"{self._stem}_loop{len(self.outlined)}"
         status = names[STATUS] if has_checks else "INT64_MAX"
         parameters = f"const void *kg_from, int64_t {names[_FIRST.name]}, int64_t {names[_END.name]}, int kg_thread"
         body = [f"const struct {function} *kg_shared = kg_from;", "(void)kg_shared, (void)kg_thread;", *copies_in]

@@ -131,11 +131,11 @@ class ShapedCall:
         for name, array in self.arrays.items():
             problem = "does not hold all of" if array.axes is None else "does not have"
             reason = f"{entry.printer.names[name]} {problem} the {layout(array.buffer, entry, True)}{or_has_gaps}"
-            # The function itself reports a division by zero.
             checks[reason] = [
-                all_of([*(p.Comparison(divisor, "!=", 0) for divisor in _divisors(mismatch)), mismatch])
+                condition
                 for mismatch in array.mismatches()
                 if mismatch != FALSE and variables(mismatch) <= known
+                for condition in (*(p.Comparison(divisor, "==", 0) for divisor in _divisors(mismatch)), mismatch)
             ]
         # The function cannot test what it assumes of extents that it does not take.
         assumed = self.routine.condition()

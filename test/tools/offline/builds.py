@@ -12,6 +12,18 @@ multiply = kg.auto_schedule(kg.add_dtypes(multiply, {"a,b,c": np.float64}))
 count = kg.make_kernel("{[i,j,k]: 1<=i<n and 0<=j<3 and 2<=k<n}", "x[i,j,k] = x[i,j,k] + 100*i + 10*j + k")
 count = kg.tag_inames(kg.add_dtypes(count, {"x": np.float64}), "i:g.2,j:g.1,k:g.0")
 
+# A scalar that one iteration assigns, and that is read after the loop.
+middle = kg.make_kernel(
+    "{[i]: 0<=i<n}",
+    """<>found = -1.0 {id=first}
+    if 2*i + 1 == n
+      found = x[i] {id=found, dep=first}
+    end
+    y[0] = found {dep=found}""",
+    [kg.ValueArg("n"), kg.GlobalArg("x", np.float64, "n"), kg.GlobalArg("y", np.float64, "1")],
+)
+middle = kg.tag_inames(middle, "i:g.0")
+
 # An inspector: where two keys are equal, the order decides.
 place = kg.make_kernel(
     "{[i,k]: 0<=i<n and 0<=k<32}",

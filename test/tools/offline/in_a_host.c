@@ -77,6 +77,8 @@ static void sums(int64_t n) {
     CALL(!, smooth_workspace_bytes(n), smooth, x, n, &own)
     EXPECT(fabs(own - total) <= 1e-9 * total);
   })
+  BY_ALL(CALL(!, middle_workspace_bytes(n), middle, n, old, &total))
+  EXPECT(total == (n % 2 ? old[n / 2] : -1));
   free(x), free(old);
 }
 

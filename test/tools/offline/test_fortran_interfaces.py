@@ -133,7 +133,7 @@ def test_shapes_generic_names_and_pure():
     assert "bounds (low - 1:high + 1, 5:6), Fortran order" in Path("k.h").read_text()
     build(MAIN)
     subprocess.run(["./a.out"], check=True)
-    for arguments, said in ((["1"], "pairs: y does not have the shape"), (["1", "2"], "would raise ValueError")):
+    for arguments, said in ((["1"], "pairs: y does not have the shape"), (["1", "2"], "raise ValueError")):
         stopped = subprocess.run(["./a.out", *arguments], capture_output=True, text=True)
         assert stopped.returncode
         assert said in stopped.stderr
