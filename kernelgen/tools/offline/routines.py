@@ -9,14 +9,28 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.contract import make_contract
+from kernelgen.analysis.contract import Contract, make_contract
 from kernelgen.api.emitted_program import BROKEN_CONTRACT
-from kernelgen.codegen.nodes import FIRST_CHECK, INT64, Buffer, Index, Program, Var, condition, const
+from kernelgen.codegen.nodes import (
+    FIRST_CHECK,
+    FOREIGN,
+    INT64,
+    Buffer,
+    Index,
+    Op,
+    Program,
+    Var,
+    Verbatim,
+    condition,
+    const,
+    statements_in,
+    values_in,
+)
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.results import Part
 from kernelgen.ir.affine import region_of
-from kernelgen.ir.data import AddressSpace
+from kernelgen.ir.data import AddressSpace, ArrayArgument
 from kernelgen.ir.expr import Expr, substitute, variables, walk
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.linear import TRUE, all_of, simplify
@@ -28,6 +42,17 @@ from kernelgen.tools.offline.exports import Export
 from kernelgen.tools.offline.overlaps import Disjoint
 
 BROKEN_ASSUMPTION = 2
+_RESULT = "'result"
+# After a function's name, that of the function which gives the size of its workspace.
+SIZE_SUFFIX = "_workspace_bytes"
+
+
+def _has_foreign_code(program: Program) -> bool:
+    """Return whether a program has a user's C, or calls a function that kernelgen has not made."""
+    own = {FOREIGN + subroutine.name for subroutine in program.subroutines}
+    body = [statement for each in (program, *program.subroutines) for statement in each.body]
+    calls = {value.name for value in values_in(body) if isinstance(value, Op) and value.name.startswith(FOREIGN)}
+    return bool(calls - own) or any(isinstance(statement, Verbatim) for statement in statements_in(body))
 
 
 @dataclass(frozen=True)
@@ -42,10 +67,17 @@ class Routine:
     prefix: str = ""
     # The arrays whose overlap it tests.
     disjoint: tuple[Disjoint, ...] = ()
+    # If a public function stands in front of it, what sets its symbol apart from that one's and the other CPUs'.
+    variant: str = ""
 
     @property
     def symbol(self) -> str:
-        return self.prefix + self.name
+        return f"kg_{self.variant}_{self.name}" if self.variant else self.prefix + self.name
+
+    @property
+    def stem(self) -> str:
+        """What the names of its own static functions are made from."""
+        return f"{self.variant}_{self.name}" if self.variant else self.name.removeprefix("kg_")
 
     @property
     def name(self) -> str:
@@ -60,18 +92,55 @@ class Routine:
         """The kernel's scalar outputs that are wanted on the host."""
         return frozenset()
 
+    @property
+    def host_results(self) -> list[Buffer]:
+        """The parameters through which it returns numbers."""
+        buffers = (each for each in self.most_general().parameters if isinstance(each, Buffer))
+        return [each for each in buffers if each.space is AddressSpace.PRIVATE and each.name.startswith(_RESULT)]
+
+    @property
+    def sizes(self) -> list[Var]:
+        """The parameters that the size of its workspace may depend on, whatever the schedule."""
+        return [each for each in self.most_general().parameters if isinstance(each, Var) and each.dtype.kind in "iub"]
+
+    @property
+    def own_arguments(self) -> frozenset[str]:
+        """The parameters that a caller must pass even if a shape has the same value."""
+        return frozenset()
+
+    @property
+    def made_arrays(self) -> frozenset[str]:
+        """The arrays that stand for those which a jitted function makes and returns."""
+        return frozenset()
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether a call is known to affect only its arguments, and to wait for no other thread."""
+        if self.export.joins_team or _has_foreign_code(self.program):
+            return False
+        return not self.otherwise or self.otherwise.is_pure
+
+    @functools.cached_property
+    def _contract(self) -> Contract:
+        with budget("the bounds check"):
+            return make_contract(completed(self.export.kernel.ir), exact=True)
+
+    def slack_of(self, array: Buffer) -> tuple[int | None, ...]:
+        """Return by how much each axis of an array may be longer than its extent. None is no limit."""
+        return next(
+            arg.slack for arg in self._contract.args if isinstance(arg, ArrayArgument) and arg.name == array.name
+        )
+
     @functools.cached_property
     def partly_written(self) -> frozenset[str]:
         """The outputs that may keep some of the caller's values."""
-        with budget("the bounds check"):
-            contract = make_contract(completed(self.export.kernel.ir), exact=True)
-        return frozenset(contract.outputs) - contract.overwritten
+        return frozenset(self._contract.outputs) - self._contract.overwritten
 
     def condition(self) -> Expr:
         """Return what must hold of the sizes, besides the assumptions that the user wrote."""
         kernel = completed(self.export.kernel.ir)
         with budget("the bounds check"):
-            return condition_of(region_of(make_contract(kernel, exact=True).condition).given(kernel.assumed))
+            return condition_of(region_of(self._contract.condition).given(kernel.assumed))
 
     def statuses(self) -> dict[int, str]:
         """Return the reason for each error status that the function may return."""
@@ -83,7 +152,31 @@ class Routine:
 
     def definitions(self, printer: CPrinter, linkage: str = "") -> list[str]:
         """Return the C functions that implement it."""
-        return [printer.definition(self.symbol, linkage)]
+        return [printer.definition(self.symbol, linkage), *self._size_definitions(printer, linkage)]
+
+    def _widened(self, printer: CPrinter, parameters: Sequence[Buffer | Var]) -> tuple[dict[str, str], list[str]]:
+        """Return some parameters as name -> declaration, and the lines that give the sizes among them 64 bits."""
+        names = printer.names
+        narrow = [a.name for a in parameters if a.name in self.program.integers and a.dtype != INT64]
+        given = {names[a.name + GIVEN if a.name in narrow else a.name]: a for a in parameters}
+        lines = [f"const int64_t {names[name]} = (int64_t){names[name + GIVEN]};" for name in narrow]
+        return {name: printer.parameter(a, name) for name, a in given.items()}, lines
+
+    def _size_definitions(self, printer: CPrinter, linkage: str) -> list[str]:
+        """Return the function that gives the size of its workspace, if it has one."""
+        if not printer.has_workspace:
+            return []
+        declared, lines = self._widened(printer, self.sizes)
+        lines += self._before_workspace_size(printer, ", ".join(declared))
+        integers = [a for a in self.program.arguments if isinstance(a, Var) and a.name in self.program.integers]
+        lines += (f"(void){name};" for name in dict.fromkeys(printer.names[a.name] for a in (*self.sizes, *integers)))
+        lines += printer.workspace_size_lines()
+        opening = f"{linkage}int64_t {self.symbol}{SIZE_SUFFIX}({', '.join(declared.values()) or 'void'})"
+        return ["\n".join([printer.function_attributes + opening, "{", *indented(lines), "}"])]
+
+    def _before_workspace_size(self, printer: CPrinter, sizes: str) -> Iterator[str]:
+        """Yield C that returns for the `sizes` at which the kernel does not run."""
+        return (f"if ({printer.index_text(fails)}) return 0;" for fails, _ in self.program.entry_checks)
 
 
 class FunctionRoutine(Routine):
@@ -97,6 +190,17 @@ class FunctionRoutine(Routine):
     @property
     def numbers(self) -> frozenset[str]:
         return self.lowered.numbers
+
+    @property
+    def own_arguments(self) -> frozenset[str]:
+        return frozenset(self.lowered.passed)
+
+    @property
+    def made_arrays(self) -> frozenset[str]:
+        return frozenset(each.name for each in self.results if each.shape) - self.own_arguments
+
+    def slack_of(self, array: Buffer) -> tuple[int | None, ...]:
+        return (0,) * len(array.shape)
 
     @functools.cached_property
     def partly_written(self) -> frozenset[str]:
@@ -126,7 +230,7 @@ class FunctionRoutine(Routine):
     def results(self) -> list[Buffer]:
         """The parameters through which the `returned` values are passed back."""
         buffers = {argument.name: argument for argument in self.program.arguments if isinstance(argument, Buffer)}
-        names = [f"'result{k if len(self.returned) > 1 else ''}" for k in range(len(self.returned))]
+        names = [f"{_RESULT}{k if len(self.returned) > 1 else ''}" for k in range(len(self.returned))]
         results = [
             Buffer(name, part.number_type, (), (), space=AddressSpace.PRIVATE)
             if part.number_type
@@ -202,6 +306,12 @@ class FunctionRoutine(Routine):
         if assumed != TRUE:
             yield f"if (!({printer.text(condition(assumed))})) return {otherwise};"
 
+    def _before_workspace_size(self, printer: CPrinter, sizes: str) -> Iterator[str]:
+        yield from self._size_lines(
+            printer, f"{self.otherwise.symbol}{SIZE_SUFFIX}({sizes})" if self.otherwise else "0"
+        )
+        yield from super()._before_workspace_size(printer, sizes)
+
     def _exit_lines(self, printer: CPrinter, code: int) -> Iterator[str]:
         """Yield C that stores the numbers which one exit returns, and returns its status."""
         for result, part in zip(self.results, self.lowered.exits[code].parts or (), strict=False):
@@ -217,7 +327,8 @@ class FunctionRoutine(Routine):
             if argument.name in numbers:
                 yield f"{printer.type(argument.dtype)} {names[argument.name]} = 0;"
         passed = [f"&{names[a.name]}" if a.name in numbers else names[a.name] for a in self.program.arguments]
-        yield f"const int kg_failure = {inner}({', '.join([*printer.leading_parameters(), *passed])});"
+        passed = [*printer.leading_parameters(), *passed, *printer.trailing_parameters()]
+        yield f"const int kg_failure = {inner}({', '.join(passed)});"
         for code, (status, _) in self.errors.items():
             if code < 0:
                 yield f"if (kg_failure == {-code}) return {status};"
@@ -245,22 +356,19 @@ class FunctionRoutine(Routine):
 
     def definitions(self, printer: CPrinter, linkage: str = "") -> list[str]:
         """Return the kernel as a static function, and the wrapper that users call."""
-        names, leading = printer.names, printer.leading_parameters()
+        names = printer.names
         # The kernel's scalar outputs get a prefix, which leaves their names to the wrapper's parameters.
         names.identifiers |= {name: f"kg_{names[name]}" for name in sorted(self.lowered.numbers)}
         names.taken -= self.lowered.numbers
-        inner, public = f"kg_run_{self.name.removeprefix('kg_')}", self.parameters
+        inner, public = f"kg_run_{self.stem}", self.parameters
         self._require_emittable(public)
 
-        # As in the kernel, index arithmetic has 64 bits.
-        narrow = [a.name for a in public if a.name in self.program.integers and a.dtype != INT64]
-        given = {a.name: names[a.name + GIVEN if a.name in narrow else a.name] for a in public}
-        declared = [printer.parameter(a, given[a.name]) for a in public]
-        lines = [f"const int64_t {names[name]} = (int64_t){given[name]};" for name in narrow]
-        forwarded = ", ".join([*leading, *(given[a.name] for a in public)])
-        fallback = f"{self.otherwise.symbol}({forwarded})" if self.otherwise else str(BROKEN_ASSUMPTION)
+        declared, lines = self._widened(printer, public)
+        declared = printer.leading_parameters() | declared | printer.trailing_parameters()
+        fallback = f"{self.otherwise.symbol}({', '.join(declared)})" if self.otherwise else str(BROKEN_ASSUMPTION)
         lines += self._size_lines(printer, fallback)
         lines += self._call_lines(printer, inner)
         lines += self._return_lines(printer)
-        opening = f"{linkage}int {self.symbol}({', '.join([*leading.values(), *declared]) or 'void'})"
-        return [printer.definition(inner, "static "), "\n".join([opening, "{", *indented(lines), "}"])]
+        opening = f"{printer.function_attributes}{linkage}int {self.symbol}({', '.join(declared.values()) or 'void'})"
+        wrapper = "\n".join([opening, "{", *indented(lines), "}"])
+        return [printer.definition(inner, "static "), wrapper, *self._size_definitions(printer, linkage)]
