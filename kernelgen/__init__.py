@@ -146,6 +146,8 @@ _shared_packages.install()
 
 # These are a third of the package, so they are imported at their first use.
 _LATER = {
+    "api.fortran": "parse_fortran",
+    "compat.transformed_fortran": "c_preprocess parse_transformed_fortran",
     "autoschedule.entry": "auto_schedule schedule_script",
     "autoschedule.tuning": "autotune",
     "tools.counts.footprints": "gather_access_footprint_bytes gather_access_footprints",
@@ -239,6 +241,7 @@ __all__ = [
     "auto_schedule",
     "autotune",
     "buffer_array",
+    "c_preprocess",
     "check",
     "chunk_iname",
     "collect_common_factors_on_increment",
@@ -287,6 +290,8 @@ __all__ = [
     "move_instructions",
     "njit",
     "overlap_tiles",
+    "parse_fortran",
+    "parse_transformed_fortran",
     "prange",
     "precompute",
     "prioritize_loops",

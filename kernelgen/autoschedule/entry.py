@@ -38,6 +38,7 @@ from kernelgen.support.signatures import checked, integer
 _DEFAULT_WORK = 15_000
 # For a parameter that bounds nested loops, one loop around others of constant length, and single loops alone.
 _TYPICAL_SIZE, _TYPICAL_COUNT, _TYPICAL_LENGTH = 1024, 2**17, 2**22
+_TYPICAL_START = 2
 # In bytes.
 _PREFETCH_DISTANCE, _SHORTEST_PREFETCHED_ROW, _SHORTEST_STREAMED_ROW = 8192, 256, 1024
 
@@ -134,7 +135,24 @@ def typical_sizes(kernel: KernelIR) -> dict[str, int]:
         depth = sum(span_of(domain, loop) is None for loop in instruction.all_loops)
         for name in domain.names & sizes.keys():
             sizes[name] = min(sizes[name], _TYPICAL_SIZE if depth > 1 else _TYPICAL_COUNT)
-    return sizes
+    return sizes | dict.fromkeys(_starts_of_ranges(kernel), _TYPICAL_START)
+
+
+def _starts_of_ranges(kernel: KernelIR) -> set[str]:
+    """Return the parameters that say where loops start: `first` and `halo`, in `first - halo <= i <= last + halo`."""
+    starts, margins, ends = set[str](), set[str](), set[str]()
+    for domain, loops in {(each.domain, each.loops) for each in kernel.instructions}:
+        for loop in loops:
+            lower, upper = ([c.coefficients for c in domain.constraints if c.bounds(loop, sign)] for sign in (1, -1))
+            below = {name: factor for each in lower for name, factor in each.items() if name in kernel.parameters}
+            only_above = {name for each in upper for name, factor in each.items() if factor > 0} - below.keys()
+            ends |= only_above
+            if only_above & kernel.parameters:
+                starts |= below.keys()
+                margins |= {
+                    name for name, factor in below.items() if factor > 0 and any(name in each for each in upper)
+                }
+    return (starts - ends) | margins
 
 
 def _reason_not_to_schedule(kernel: KernelIR) -> str | None:

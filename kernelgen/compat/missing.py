@@ -8,7 +8,6 @@ from typing import NoReturn
 from kernelgen.errors import KernelgenError
 
 _REASONS = {
-    "parse_fortran parse_transformed_fortran c_preprocess": "there is no Fortran input",
     "ISPCTarget UseStreamingStoreTag": "there is no ISPC target. The tag vec gives SIMD code in C",
     "ImageArg change_arg_to_image": "there are no OpenCL images. Use a GlobalArg",
     "diff_kernel DifferentiationContext": "there is no symbolic differentiation",

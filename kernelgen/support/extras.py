@@ -1,4 +1,4 @@
-"""Importing the optional libraries that draw pictures."""
+"""Importing the optional libraries."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from types import ModuleType
 from kernelgen.errors import ToolchainError
 
 
-def library(name: str) -> ModuleType:
+def library(name: str, extra: str = "pictures") -> ModuleType:
     """Import an optional library, or raise an error that says how to install it."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ToolchainError(f"pictures need {name}. In kernelgen's folder, run: pip install '.[pictures]'") from error
+        raise ToolchainError(f"this needs {name}. In kernelgen's folder, run: pip install '.[{extra}]'") from error

@@ -74,7 +74,7 @@ def run_sanitized(knl, calls):
         lines += [*(f"fwrite({name}, {size}, 1, stdout); free({name});" for name, size in sizes.items()), "}"]
     with tempfile.TemporaryDirectory() as folder:
         for name, text in (
-            files_for(Path("k.py"), lambda: [export], BuildOptions()) | {"main.c": "\n".join([*lines, "}"])}
+            files_for(Path("k.py"), lambda: [export], BuildOptions())[0] | {"main.c": "\n".join([*lines, "}"])}
         ).items():
             Path(folder, name).write_text(text)
         given = b"".join(values[name].tobytes() for values in calls for name in arrays)

@@ -32,9 +32,11 @@ def _parser() -> argparse.ArgumentParser:
     choices = f"native (the default), {', '.join(KNOWN_CPUS)}"
     cpu.add_argument("--cpu", action="append", metavar="A,B", help=f"the CPU or CPUs to build for: {choices}")
 
-    emit = command("emit", "write a Python file's kernels as source files that need no Python", kernels, cpu)
+    emit = command("emit", "write a file's kernels as source files that need no Python", kernels, cpu)
     emit.add_argument("-o", "--output", type=Path, default=Path(), metavar="DIR", help="by default the current folder")
-    emit.add_argument("--fortran", action="store_true", help="add a module for iso_c_binding")
+    emit.add_argument(
+        "--fortran", action="store_true", help="add a module for iso_c_binding, or for a Fortran file its own routines"
+    )
     emit.add_argument("--fortran-interfaces", action="store_true", help="add a module that takes arrays with shapes")
     emit.add_argument("--team", action="store_true", help="let a running OpenMP team share each call's work")
     emit.add_argument("--workspace", action="store_true", help="let the caller provide the memory for temporaries")
@@ -43,7 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     emit.add_argument("--print-flags", action="store_true", help="write nothing, and print the flags that results need")
     emit.set_defaults(run=files.emit)
 
-    command("explain", "show how a Python file's kernels run", kernels, cpu).set_defaults(run=files.explain)
+    explain = command("explain", "show how a file's kernels run", kernels, cpu)
+    explain.add_argument("--fortran", action="store_true", help="for a Fortran file, show what `emit --fortran` makes")
+    explain.set_defaults(run=files.explain)
 
     timing = command("bench", "time a Python file's kernels, beside this machine's limits", kernels)
     timing.add_argument("--args", metavar="FUNCTION", help="a function of the file that returns the arguments")

@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgen.api.compilation import CompiledKernel
@@ -60,6 +60,15 @@ class Module:
     path: Path
     variables: Mapping[str, object]
     definitions: Sequence[Definition]
+    # The routines of a Fortran file that are no kernels, each with its error.
+    refused: Mapping[str, LocatedError] = field(default_factory=dict)
+
+    def left_out(self) -> Iterator[str]:
+        """Yield a note for each function that is not taken by default, though nothing marks it as private."""
+        yield from (str(error).replace(": error: ", ": note: ", 1) for error in self.refused.values())
+        for each in self.definitions:
+            if _is_public(each, needs_signature=False) and not _is_public(each, needs_signature=True):
+                yield f"{each.path}:{each.line}: note: {each.variable} is left out, since it has no signature"
 
     def select(self, names: Sequence[str], needs_signatures: bool = True) -> list[Definition]:
         """Return the definitions with these names or variables, or without names all public ones.
@@ -69,12 +78,18 @@ class Module:
         known = {name: each for each in self.definitions for name in (each.name, each.variable)}
         known |= {each.variable: each for each in self.definitions}
         for name in names:
+            if name in self.refused and name not in known:
+                raise self.refused[name]
             if name not in known:
                 raise LocatedError(self.path, None, unknown("kernel", name, known))
         if names:
             chosen = [known[name] for name in names]
         else:
             chosen = [each for each in self.definitions if _is_public(each, needs_signatures)]
+        if not chosen and self.refused:
+            raise LocatedError(
+                self.path, None, "none of its routines is a kernel as a whole. With --fortran, their loops can be."
+            )
         if not chosen:
             raise LocatedError(
                 self.path, None, "it has no kernel and no jitted function with a signature at its top level"

@@ -15,7 +15,7 @@ from kernelgen.tools.offline.loading import LocatedError
 
 def stale(folder: Path, files: Mapping[str, str]) -> list[Path]:
     """Return the paths that are missing, or whose contents differ from `files`."""
-    paths = {folder / name: text.encode() for name, text in files.items()}
+    paths = {folder / name: text.encode(errors="surrogateescape") for name, text in files.items()}
     return [path for path, content in paths.items() if not path.is_file() or path.read_bytes() != content]
 
 
@@ -45,7 +45,7 @@ def write(folder: Path, files: Mapping[str, str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".kernelgen-", dir=folder) as drafts:
             for name, text in files.items():
-                Path(drafts, name).write_bytes(text.encode())
+                Path(drafts, name).write_bytes(text.encode(errors="surrogateescape"))
             for path in existing:
                 shutil.copy2(path, Path(drafts, f"{path.name}.old"))
             _replace_all(Path(drafts), folder, list(files))

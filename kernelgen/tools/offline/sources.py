@@ -389,12 +389,18 @@ def scheduling_for(path: Path, cpu: str) -> Iterator[Cpu]:
         is_reproducible.reset(token)
 
 
-def files_for(path: Path, make_exports: Callable[[], Sequence[Export]], options: BuildOptions) -> dict[str, str]:
-    """Return the text of each file by its name, for the source file `path`.
+def banner_for(path: Path) -> str:
+    return f"{MARK} from {path.name}. Do not edit it; run `kernelgen emit` again."
+
+
+def files_for(
+    path: Path, make_exports: Callable[[], Sequence[Export]], options: BuildOptions
+) -> tuple[dict[str, str], list[Entry]]:
+    """Return the text of each file by its name, and the public functions, for the source file `path`.
 
     `make_exports` is called once for each CPU that gets a version, under `scheduling_for` that CPU.
     """
-    stem, banner = path.stem, f"{MARK} from {path.name}. Do not edit it; run `kernelgen emit` again."
+    stem, banner = path.stem, banner_for(path)
     if not stem.isprintable() or set(stem) & set('"\\') or "??" in stem:
         raise LocatedError(path, None, "its name cannot stand in an #include; rename it")
     names = versions_for(options.cpus)
@@ -418,4 +424,4 @@ def files_for(path: Path, make_exports: Callable[[], Sequence[Export]], options:
         files[f"{stem}.f90"] = fortran.module(banner, stem, entries, options)
     elif options.fortran is FortranModule.INTERFACES:
         files[f"{stem}.f90"] = fortran_interfaces.module(banner, stem, list(map(ShapedCall, entries)), options)
-    return files
+    return files, entries

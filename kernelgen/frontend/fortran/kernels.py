@@ -1,0 +1,89 @@
+"""From lowered statements to a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import pymbolic.primitives as p
+
+from kernelgen.analysis.contract import make_contract, used_names
+from kernelgen.analysis.shapes import infer_shapes
+from kernelgen.errors import KernelgenError
+from kernelgen.frontend.fortran.calls import Lowering
+from kernelgen.frontend.fortran.effects import mentioned_in
+from kernelgen.frontend.fortran.scopes import Symbol
+from kernelgen.frontend.fortran.syntax import (
+    Apply,
+    OutsideSubset,
+    Statement,
+    Triplet,
+    expressions_of,
+    parts_of,
+    statements_in,
+)
+from kernelgen.ir.expr import variables
+from kernelgen.ir.instruction import Instruction
+from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.verifier import verified
+
+
+def size_variables(body: Sequence[Statement], symbols: Iterable[Symbol]) -> frozenset[Symbol]:
+    """Return the variables in the loop bounds and subscripts of some statements, and in the bounds of some arrays."""
+    found = [mentioned_in(axis, symbol.scope) for symbol in symbols for axis in symbol.axes]
+    for statement in statements_in(body):
+        parts = (part for each in expressions_of(statement) for part in parts_of(each))
+        sizes = (
+            part
+            for part in parts
+            if isinstance(part, Triplet) or (isinstance(part, Apply) and statement.scope.variable(part.name))
+        )
+        found += (mentioned_in(part, statement.scope) for part in sizes)
+    return frozenset[Symbol]().union(*found)
+
+
+def _needed(instructions: Sequence[Instruction], outputs: set[str]) -> list[Instruction]:
+    """Return the instructions on which the outputs depend."""
+    needed, count = set(outputs), -1
+    while len(needed) > count:
+        count = len(needed)
+        for instruction in reversed(instructions):
+            if instruction.target in needed:
+                needed |= instruction.reads
+    return [each for each in instructions if each.target in needed]
+
+
+def finished(lowering: Lowering, name: str, signature: Sequence[Symbol] = ()) -> KernelIR:
+    """Return the kernel of all that a lowering has run. Its arguments start with those of `signature`, used or not."""
+    writer = lowering.writer
+    for cell, argument in lowering.outputs:
+        lowering.store(argument, lowering.read(cell))
+    with writer.attempt() as starts:
+        for cell, value in lowering.initial.items():
+            writer.emit(p.Variable(cell.name), value)
+    instructions = _needed([*starts, *writer.instructions], set(lowering.passed))
+    touched = {name for each in instructions for name in (*each.reads, each.target)}
+    temporaries = {name: each for name, each in writer.temporaries.items() if name in touched}
+    position = {symbol: k for k, symbol in enumerate(signature)}
+    passed = sorted(
+        lowering.passed.values(),
+        key=lambda each: position.get(each.symbol, len(position)) if each.symbol else len(position) + 1,
+    )
+    args = tuple(e.argument for e in passed if e.symbol in position or e.argument.name in touched | writer.parameters)
+    kernel = KernelIR(name, args, temporaries, tuple(instructions), tuple(writer.assumptions.values()))
+    try:
+        kernel = infer_shapes(kernel).with_roles()
+        bounds = (first for array in kernel.arrays.values() for first in array.lower_bounds)
+        used = (
+            used_names(kernel)
+            | variables(*bounds)
+            | touched
+            | {each.argument.name for each in passed if each.symbol in position}
+        )
+        kernel = verified(
+            replace(kernel, args=tuple(arg for arg in kernel.args if arg.name in used)), "the Fortran front end"
+        )
+        make_contract(kernel)
+    except KernelgenError as error:
+        raise OutsideSubset(str(error).removeprefix(f"kernel {name!r}").strip(": ")) from error
+    return kernel

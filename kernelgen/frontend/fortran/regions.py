@@ -1,0 +1,330 @@
+"""Finding a routine's *regions*: the runs of loop nests that one call of a kernel can replace.
+
+The routine stays Fortran around them, with its branches, calls and output. So a region may be called by one thread or
+by a whole team, and this module also decides which.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kernelgen.analysis.liveness import liveness_as_listed
+from kernelgen.errors import Place
+from kernelgen.frontend.fortran.calls import Lowering
+from kernelgen.frontend.fortran.directives import Directives, Extent
+from kernelgen.frontend.fortran.effects import Effects, Symbols, base_of, mentioned_in
+from kernelgen.frontend.fortran.kernels import finished, size_variables
+from kernelgen.frontend.fortran.nodes import words_in
+from kernelgen.frontend.fortran.scopes import Scope, Symbol
+from kernelgen.frontend.fortran.source import Directive
+from kernelgen.frontend.fortran.syntax import (
+    RETURN,
+    Assign,
+    Block,
+    Body,
+    Call,
+    Concurrent,
+    If,
+    Loop,
+    Name,
+    Other,
+    OutsideSubset,
+    Statement,
+    Triplet,
+    Where,
+    While,
+    expressions_of,
+    parts_of,
+    statements_in,
+)
+from kernelgen.frontend.fortran.variables import Boundary, Passed
+from kernelgen.ir.expr import Reduction, walk
+from kernelgen.ir.kernel import KernelIR
+from kernelgen.legality.tagged import span_of
+from kernelgen.polyhedra.budget import budget
+from kernelgen.polyhedra.region import Region as Points
+
+# Nests are joined up to this many instructions.
+_LONGEST_RUN = 100
+# The Fortran compiler unrolls and inlines loops with so few iterations in all.
+_FEWEST_ITERATIONS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    routine: Scope
+    statements: Body
+    kernel: KernelIR
+    passed: Mapping[str, Passed]
+    # Fortran conditions that must hold for the call, in the order in which they may be tested.
+    guards: tuple[str, ...]
+    # Whether all threads of a team call it, in the place of a worksharing loop.
+    joins_team: bool
+    # The kernel's loops that the user's directives make parallel.
+    parallel_loops: frozenset[str]
+    # The local arrays that have become its temporaries.
+    scratch: Symbols
+
+    @property
+    def place(self) -> Place:
+        return self.statements[0].line.place
+
+
+@dataclass
+class Outcome:
+    """What becomes of a routine."""
+
+    regions: list[Region] = field(default_factory=list)
+    # For each loop or array statement that stays Fortran, why.
+    refusals: list[OutsideSubset] = field(default_factory=list)
+    # The directives that must go, since the kernels in their parallel regions start threads of their own.
+    dissolved: list[Directive] = field(default_factory=list)
+
+
+def has_loops(statement: Statement) -> bool:
+    """Return whether a statement is or holds a loop, or an assignment that works on arrays."""
+    for each in statements_in([statement]):
+        parts = [part for expression in expressions_of(each) for part in parts_of(expression)]
+        arrays = (base_of(part, each.scope) for part in parts if isinstance(part, Name))
+        is_on_arrays = any(isinstance(part, Triplet) for part in parts) or any(s and s.axes for s in arrays)
+        if isinstance(each, (Loop, Where)) or (isinstance(each, Assign) and is_on_arrays):
+            return True
+    return False
+
+
+def _is_worth_a_call(kernel: KernelIR) -> bool:
+    total = 0.0
+    for instruction in (each for each in kernel.instructions if each.all_loops):
+        reductions = (node.domain for node in walk(instruction.expression) if isinstance(node, Reduction))
+        domain = Points.intersection([instruction.domain, *reductions])
+        total = max(total, math.prod(span_of(domain, loop) or math.inf for loop in instruction.all_loops))
+    return total > _FEWEST_ITERATIONS and any(array.shape for array in kernel.arrays.values())
+
+
+def _is_self_contained(region: Region, symbol: Symbol) -> bool:
+    """Return whether a region writes each element of a local array before it reads that."""
+    names = [name for name in region.kernel.temporary_variables if name.startswith(symbol.name)]
+    return not any(each.unwritten or each.unproven_reads for each in map(liveness_as_listed(region.kernel), names))
+
+
+class Partition:
+    """Splits one routine into regions and Fortran. After `reject`, `outcome` does so again without that region."""
+
+    def __init__(self, routine: Scope, effects: Effects) -> None:
+        self.routine, self.effects, self.directives = routine, effects, Directives(routine)
+        everything = frozenset(effects.mentioned(routine.body))
+        hidden = {word for each in self.directives.conditional_lines() for word in words_in(each.text)}
+        captured = set[Symbol]().union(*map(effects.mentioned_by, routine.children))
+        # The variables that code outside the routine's own statements may read.
+        self.escaping = frozenset(
+            s
+            for s in everything
+            if not s.is_local or s.scope.routine is not routine or s in captured or s.name in hidden
+        )
+        self.live_after: dict[Statement, Symbols] = {}
+        effects.live_before(routine.body, self.escaping, {RETURN: self.escaping, "": everything}, self.live_after)
+        changing = effects.assigned(routine.body).union(*map(effects.assigned_by, routine.routines()))
+        self.steady = frozenset(
+            s for s in map(routine.declare, routine.dummies) if s not in changing and s.name not in hidden
+        )
+        # The local arrays that may become temporaries. Those that turn out to pass values between regions are removed.
+        self.scratch = {s for s in everything - self.escaping if s.axes and self._has_fixed_size(s)}
+        self._rejected: dict[Body, OutsideSubset] = {}
+        self._regions: dict[tuple[Body, Symbols, bool], Region | OutsideSubset] = {}
+        self._outcome = Outcome()
+        self._dissolved: list[Extent] = []
+
+    def _has_fixed_size(self, array: Symbol) -> bool:
+        used = (symbol for axis in array.axes for symbol in mentioned_in(axis, array.scope))
+        is_steady = all(each in self.steady or each.has("parameter") or each.axes for each in used)
+        return is_steady and not array.has("allocatable", "dummy") and array.scope is self.routine
+
+    def reject(self, region: Region, reason: str) -> None:
+        self._rejected[region.statements] = OutsideSubset(reason, region.place)
+
+    # Lowering.
+
+    def _lowered(self, run: Body, scratch: Symbols, joins_team: bool) -> Region:
+        effects, scope = self.effects, run[0].scope
+        rows = range(run[0].line.start, run[-1].end.end)
+        if hidden := [each for each in self.directives.conditional_lines() if each.start in rows]:
+            raise OutsideSubset("it has a line that only OpenMP compiles", hidden[0].place)
+        mentioned, assigned = effects.mentioned(run), frozenset(effects.assigned(run))
+        arrays = {symbol for symbol in mentioned if symbol.axes}
+        live_out = ((self.live_after[run[-1]] | self.escaping) - arrays) | (arrays - scratch)
+        # A variable that is only assigned on some paths must come back with its earlier value.
+        live_in = effects.live_before(run, live_out & assigned, {})
+        bounds = {each for array in arrays for axis in array.axes for each in mentioned_in(axis, array.scope)}
+        boundary = Boundary(
+            scope, True, assigned, live_in | (bounds - assigned), live_out, size_variables(run, mentioned), self.steady
+        )
+        lowering = Lowering(boundary, effects)
+        lowering.owns_threads = any(each.covers(run[0].line.start) for each in self._dissolved)
+        lowering.run(run)
+        kernel = finished(lowering, self.routine.name)
+        parallel = frozenset(lowering.parallel_loops & kernel.all_inames())
+        return Region(self.routine, run, kernel, lowering.passed, tuple(lowering.guards), joins_team, parallel, scratch)
+
+    def _region(self, run: Sequence[Statement], joins_team: bool = False) -> Region | OutsideSubset:
+        body = tuple(run)
+        if body in self._rejected:
+            return self._rejected[body]
+        key = body, frozenset(self.scratch & self.effects.mentioned(body)), joins_team
+        if key not in self._regions:
+            try:
+                with budget("reading Fortran", OutsideSubset):
+                    self._regions[key] = self._lowered(*key)
+            except OutsideSubset as error:
+                self._regions[key] = OutsideSubset(error.reason, error.place or body[0].line.place)
+        if isinstance(self._regions[key], OutsideSubset) and key[1]:
+            # As arguments, the arrays may hold values from before.
+            kept, self.scratch = self.scratch, self.scratch - key[1]
+            if isinstance(second := self._region(run, joins_team), Region):
+                return second
+            self.scratch = kept
+        return self._regions[key]
+
+    # Teams.
+
+    def _team_around(self, statement: Statement) -> Extent | None:
+        """Return the outermost OpenMP construct that runs a statement on several threads, if it is to stay."""
+        teams = (e for e in self.directives.teams_around(statement.line.start) if e.directive.family == "omp")
+        team = next(teams, None)
+        return None if team is None or team.loop is statement or team in self._dissolved else team
+
+    def _converts(self, statement: Statement) -> bool:
+        if isinstance(statement, If) and has_loops(statement) and statement.line is not statement.end:
+            return all(self._converts(each) for body in statement.bodies for each in body)
+        return isinstance(self._region([statement]), Region)
+
+    def _dissolve_teams(self) -> None:
+        """Find the parallel regions whose work can all go to kernels."""
+        self._dissolved = []
+        for team in self.directives.extents:
+            is_outermost = team.starts_threads and self.directives.teams_around(team.start)[0] is team
+            if team.directive.family != "omp" or team.loop or not is_outermost or self.directives.is_orphaned:
+                continue
+            inside = [each for each in self.directives.statements if team.covers(each.line.start)]
+            nested = {each for parent in inside for body in parent.bodies for each in body}
+            self._dissolved.append(team)
+            has_hidden_lines = any(team.covers(each.start) for each in self.directives.conditional_lines())
+            if has_hidden_lines or not all(self._converts(each) for each in inside if each not in nested):
+                self._dissolved.pop()
+        self._outcome.dissolved = [
+            each
+            for each in self.directives.all
+            if each.family == "omp" and any(t.covers(each.start) for t in self._dissolved)
+        ]
+
+    def _in_a_team(self, statement: Statement, team: Extent | None) -> Region | OutsideSubset:
+        """Return the region for a statement that all threads of a team reach."""
+        is_shared = any(each.name[0] == "do" for each in self.directives.on_loop(statement))
+        if not is_shared or (team and team.name != ["parallel"]):
+            return OutsideSubset("it runs inside a parallel region, and is no `omp do` loop", statement.line.place)
+        if (
+            team
+            and "default" in words_in(team.directive.text)
+            and "default(shared)" not in team.directive.text.replace(" ", "")
+        ):
+            return OutsideSubset("its parallel region stays Fortran, and has a default clause", team.directive.place)
+        return self._region([statement], joins_team=True)
+
+    # Runs.
+
+    def _add(self, region: Region | OutsideSubset) -> None:
+        if isinstance(region, OutsideSubset):
+            self._outcome.refusals.append(region)
+        elif _is_worth_a_call(region.kernel):
+            self._outcome.regions.append(region)
+
+    def _flush(self, run: list[Region]) -> None:
+        """Make one region of some statements, or else one of each."""
+        heavy = [position for position, each in enumerate(run) if _is_worth_a_call(each.kernel)]
+        members = run[heavy[0] : heavy[-1] + 1] if heavy else []
+        joined = self._region([each.statements[0] for each in members]) if members[1:] else None
+        for region in [joined] if isinstance(joined, Region) else members:
+            self._add(region)
+        run.clear()
+
+    def _may_follow(self, run: Sequence[Region], region: Region) -> bool:
+        """Return whether a statement can join a run: nothing jumps to it, and no directive opens or closes between."""
+        (statement,), gap = region.statements, range(run[-1].statements[0].end.end, region.statements[0].line.start)
+        own = [e for each in (*run, region) for e in self.directives.on_loop(each.statements[0])]
+        between = (each for each in self.directives.all if each.start in gap and each not in self._outcome.dissolved)
+        is_short = sum(len(each.kernel.instructions) for each in (*run, region)) <= _LONGEST_RUN
+        return is_short and not statement.line.label and all(any(e.covers(d.start) for e in own) for d in between)
+
+    def _stays_fortran(self, statement: Statement) -> bool:
+        """Return whether a statement only steers others, so that regions are looked for inside it."""
+        is_construct = statement.line is not statement.end
+        if isinstance(statement, While):
+            return any(map(has_loops, statement.body)) and not self._team_around(statement) and not self._dissolved
+        is_associate = isinstance(statement, Block) and statement.inner and statement.line.text.lower().count("=>")
+        return isinstance(statement, (If, Block)) and is_construct and not is_associate and has_loops(statement)
+
+    def _descend(self, statement: Statement) -> None:
+        """Look for regions in a construct, where a `block` may stand."""
+        is_forall = isinstance(statement, Concurrent) and statement.is_forall
+        is_open_loop = isinstance(statement, Loop) and not (is_forall or self.directives.on_loop(statement))
+        if isinstance(statement, Block) and statement.inner is None:
+            self._walk(statement.body)
+        elif is_open_loop or self._stays_fortran(statement):
+            for body in statement.bodies:
+                # The last statement of a labelled loop must stay its last.
+                self._walk(each for each in body if each.end is not statement.end)
+
+    def _walk(self, body: Iterable[Statement]) -> None:
+        run: list[Region] = []
+        for statement in body:
+            team, is_heavy = self._team_around(statement), has_loops(statement)
+            is_in_team = team is not None or (
+                self.directives.is_orphaned and not self.directives.teams_around(statement.line.start)
+            )
+            is_inlined = isinstance(statement, Call) and any(e.covers(statement.line.start) for e in self._dissolved)
+            if self._stays_fortran(statement):
+                self._flush(run)
+                self._descend(statement)
+                continue
+            if not (is_heavy or is_inlined) and (is_in_team or not run or isinstance(statement, (Call, Other))):
+                self._flush(run)
+                continue
+            region = self._in_a_team(statement, team) if is_in_team else self._region([statement])
+            if isinstance(region, Region) and not is_in_team:
+                if run and not self._may_follow(run, region):
+                    self._flush(run)
+                run.append(region)
+                continue
+            self._flush(run)
+            steers_team = is_in_team and not self.directives.on_loop(statement) and any(map(self.directives.on_loop, statements_in([statement])))
+            if is_heavy and not steers_team:
+                self._add(region)
+            if isinstance(region, OutsideSubset):
+                self._descend(statement)
+        self._flush(run)
+
+    def _passed_on(self) -> Iterator[Symbol]:
+        """Yield the scratch arrays that may carry values into a region or out of one."""
+        regions = self._outcome.regions
+        inside = {each for region in regions for each in statements_in(region.statements)}
+        outside = [each for each in self.directives.statements if each not in inside]
+        # A host loop or a jump may run a region again.
+        may_repeat = any(isinstance(each, Loop) or (isinstance(each, Other) and not each.words) for each in outside)
+        yield from self.scratch.intersection(set[Symbol]().union(*map(self.effects.mentioned_here, outside)))
+        for symbol in self.scratch:
+            users = [region for region in regions if symbol in region.scratch]
+            if (may_repeat or users[1:]) and not all(_is_self_contained(region, symbol) for region in users):
+                yield symbol
+
+    def outcome(self) -> Outcome:
+        if self.routine.obstacle:
+            return Outcome(refusals=[self.routine.obstacle])
+        while True:
+            self._outcome, scratch = Outcome(), set(self.scratch)
+            self._dissolve_teams()
+            self._walk(self.routine.body)
+            with budget("reading Fortran"):
+                self.scratch -= set(self._passed_on())
+            if self.scratch == scratch:
+                return self._outcome

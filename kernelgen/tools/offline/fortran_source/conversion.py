@@ -1,0 +1,197 @@
+"""`kernelgen emit --fortran` for a Fortran file: C for its loops, and the same Fortran with calls of that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytools import UniqueNameGenerator
+
+from kernelgen.api.kernel import Kernel
+from kernelgen.autoschedule.entry import Threads, scheduled
+from kernelgen.autoschedule.workbench import Choices
+from kernelgen.errors import KernelgenError, unknown
+from kernelgen.frontend.fortran.effects import Effects
+from kernelgen.frontend.fortran.regions import Outcome, Partition, Region
+from kernelgen.frontend.fortran.scopes import Scope
+from kernelgen.frontend.fortran.source import Reading
+from kernelgen.frontend.fortran.syntax import Other, statements_in
+from kernelgen.ir.tags import TagKind
+from kernelgen.runtime import host
+from kernelgen.runtime.cpus import Cpu
+from kernelgen.tools.offline.entries import Entry
+from kernelgen.tools.offline.exports import Export, ExportSettings, exports_of
+from kernelgen.tools.offline.fortran import comments
+from kernelgen.tools.offline.fortran_source.calls import C_SUPPORT, RegionCall
+from kernelgen.tools.offline.fortran_source.loading import read_files
+from kernelgen.tools.offline.fortran_source.rewriting import Rewriting
+from kernelgen.tools.offline.headers import identifier
+from kernelgen.tools.offline.layout import c_file
+from kernelgen.tools.offline.loading import Definition, LocatedError
+from kernelgen.tools.offline.options import BuildOptions, FortranModule
+from kernelgen.tools.offline.sources import banner_for, files_for
+
+_LONGEST_STEM, _LAST_COLUMN = 20, 72
+
+
+class _Rejected(Exception):
+    """A region must stay Fortran after all."""
+
+    def __init__(self, region: Region, reason: str) -> None:
+        self.region, self.reason = region, reason
+
+
+@dataclass(frozen=True)
+class _RegionDefinition(Definition):
+    region: Region
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except KernelgenError as error:
+            raise _Rejected(self.region, " ".join(str(error).split())) from error
+
+
+def _has_lost_threads(region: Region, kernel: Kernel) -> bool:
+    """Return whether a loop that OpenMP runs on threads has none in a schedule."""
+    threaded = {
+        i.written_id for i in kernel.ir.instructions if any(kernel.ir.tag(n).kind is TagKind.GROUP for n in i.all_loops)
+    }
+    present = {instruction.written_id for instruction in kernel.ir.instructions}
+    bodies = ({i.id for i in region.kernel.instructions if loop in i.loops} & present for loop in region.parallel_loops)
+    return any(body and body.isdisjoint(threaded) for body in bodies)
+
+
+class Conversion:
+    """Converts the routines `names` of a file, or all of them if there are no names."""
+
+    def __init__(self, path: Path, reading: Reading, names: Sequence[str], settings: ExportSettings) -> None:
+        self.path, self.reading, self.settings = path, reading, settings
+        self.sources = read_files(path, reading)
+        routines, effects = list(self.sources.main.routines()), Effects()
+        for name in set(names) - {routine.name for routine in routines}:
+            raise LocatedError(path, None, unknown("routine", name, (routine.name for routine in routines)))
+        self.partitions = {each: Partition(each, effects) for each in routines if each.name in names or not names}
+        self.outcomes: dict[Scope, Outcome] = {routine: each.outcome() for routine, each in self.partitions.items()}
+        self._schedules: dict[tuple[Region, Cpu], Kernel] = {}
+
+    @property
+    def regions(self) -> list[Region]:
+        return [region for outcome in self.outcomes.values() for region in outcome.regions]
+
+    def _definitions(self) -> Iterator[_RegionDefinition]:
+        fresh = UniqueNameGenerator()
+        for region in self.regions:
+            stems = (
+                identifier(name)[: _LONGEST_STEM * 2]
+                for name in dict.fromkeys((self.path.stem.lower(), region.routine.name))
+            )
+            name = fresh(f"{'_'.join(stems).removeprefix('kg_')}_line{region.place.line}")
+            yield _RegionDefinition(
+                region.routine.name, Kernel(replace(region.kernel, name=name)), self.path, region.place.line, region
+            )
+
+    def _scheduled(self, export: Export, region: Region) -> Kernel:
+        if (key := (region, host.cpu())) not in self._schedules:
+            with export.definition.blamed():
+                kernel = scheduled(
+                    export.kernel, "c", export.sizes, Choices(), threads=Threads(requested=region.parallel_loops)
+                )
+            if _has_lost_threads(region, kernel):
+                why = next((each.text for each in kernel.decisions if each.rule in ("in order", "limit")), "")
+                raise _Rejected(
+                    region, f"OpenMP gives it threads, and kernelgen cannot prove that right{': ' * bool(why)}{why}"
+                )
+            self._schedules[key] = kernel
+        return self._schedules[key]
+
+    def _exports(self) -> list[Export]:
+        definitions = list(self._definitions())
+        if self.settings.dtypes or not all(type(value) is int for value in self.settings.fixed.values()):
+            raise LocatedError(
+                self.path, None, "Fortran's declarations give the dtypes, and --fix takes only integers here"
+            )
+        exports = exports_of(definitions, replace(self.settings, is_automatic=False)) if definitions else []
+        return [
+            replace(
+                e,
+                kernel=self._scheduled(e, d.region) if self.settings.is_automatic else e.kernel,
+                joins_team=d.region.joins_team,
+            )
+            for d, e in zip(definitions, exports, strict=True)
+        ]
+
+    def _reject(self, rejected: _Rejected) -> None:
+        partition = self.partitions[rejected.region.routine]
+        partition.reject(rejected.region, rejected.reason)
+        self.outcomes[rejected.region.routine] = partition.outcome()
+
+    def exports(self) -> list[Export]:
+        """Return the regions' kernels for the present CPU."""
+        while True:
+            try:
+                return self._exports()
+            except _Rejected as rejected:
+                self._reject(rejected)
+
+    def _call(self, region: Region, entry: Entry) -> RegionCall:
+        fixed = {}
+        for name in region.kernel.arg_dict.keys() - entry.routine.export.kernel.arg_dict.keys():
+            keys = (f"{entry.name}.{name}", f"{region.routine.name}.{name}", name)
+            fixed[name] = next(self.settings.fixed[key] for key in keys if key in self.settings.fixed)
+        return RegionCall(region, entry, dict(sorted(fixed.items())))
+
+    def _fortran(self, calls: Sequence[RegionCall]) -> str:
+        rewriting = Rewriting(self.sources.main.source, self.reading.line_length or _LAST_COLUMN)
+        for directive in (each for outcome in self.outcomes.values() for each in outcome.dissolved):
+            rewriting.disable(directive)
+        for call in calls:
+            (first, *_), last = call.region.statements, call.region.statements[-1]
+            on_loop = self.partitions[call.region.routine].directives.on_loop
+            rewriting.insert_before(first.line, [each.directive for each in on_loop(first)], call.opening())
+            rewriting.insert_after(
+                last.end, max((each.end for each in on_loop(last)), default=0), call.closing(), first.line
+            )
+        macros = [f"It is preprocessed, with: {' '.join(self.reading.macros)}"] if self.reading.macros else []
+        return rewriting.text(comments(banner_for(self.path), f"Link it with {self.path.stem}.c.", *macros))
+
+    def files(self, options: BuildOptions) -> dict[str, str]:
+        """Return the text of each file by its name."""
+        if options.joins_team or options.has_workspace or options.fortran is FortranModule.INTERFACES:
+            raise KernelgenError(
+                "--team, --workspace and --fortran-interfaces change how routines are called, and with --fortran the "
+                "callers of a Fortran file stay as they are. A team shares the loops that have `!$omp do`."
+            )
+        while True:
+            try:
+                files, entries = files_for(self.path, self._exports, replace(options, fortran=FortranModule.NONE))
+                break
+            except _Rejected as rejected:
+                self._reject(rejected)
+        calls = list(map(self._call, self.regions, entries))
+        functions = (function for call in calls for function in call.c_functions())
+        files[f"{self.path.stem}.c"] += "\n" + c_file("#include <stdbool.h>", C_SUPPORT, *functions)
+        return {**files, self.path.name: self._fortran(calls)}
+
+    def _notes_on(self, routine: Scope, outcome: Outcome) -> Iterator[str]:
+        for refusal in outcome.refusals:
+            assert refusal.place
+            verdict = f"a loop of {routine.name} stays" if outcome.regions else f"{routine.name} stays"
+            yield f"{refusal.place.source}:{refusal.place.line}: note: {verdict} Fortran: {' '.join(refusal.reason.split())}"
+        other = next((each for each in statements_in(routine.body) if isinstance(each, Other)), None)
+        if not outcome.refusals and (other or not outcome.regions):
+            assert routine.line
+            place, reason = (other.line.place, other.reason) if other else (routine.line.place, "it has no long loop")
+            yield f"{place.source}:{place.line}: note: {routine.name} stays Fortran{' around its loops' * bool(outcome.regions)}: {reason}"
+
+    def notes(self) -> Iterator[str]:
+        """Yield a line for all that stays Fortran, and a summary."""
+        for routine, outcome in self.outcomes.items():
+            yield from dict.fromkeys(self._notes_on(routine, outcome))
+        with_loops = [each for each in self.outcomes.values() if each.regions or each.refusals]
+        whole = sum(not each.refusals for each in with_loops)
+        partly = sum(bool(each.refusals and each.regions) for each in with_loops)
+        yield f"{self.path}: note: C has all loops of {whole} and some of {partly} of the {len(with_loops)} routines with loops"
