@@ -50,15 +50,22 @@ if (is_parallel && threads > 1 && count > 1) {{
 #endif
 (void)is_parallel, (void)is_even;
 return run(shared, 0, count, 0);"""
-_PARTS = """    #pragma omp {directive}
+_PARTS = """{before}    #pragma omp {directive}
     for (uint64_t part = 0; part < (uint64_t)parts; ++part) {{
-      const int64_t k = (int64_t)part, first = k * size + (k < longer ? k : longer);
+{choice}
+      const int64_t first = k * size + (k < longer ? k : longer);
       const int64_t found = run(shared, first, first + size + (k < longer), omp_get_thread_num());
       if (found != INT64_MAX) {{
         #pragma omp critical(kg_status)
         status = found < status ? found : status;
       }}
     }}"""
+_IN_ORDER = "      const int64_t k = (int64_t)part;"
+_FLAGS = """    char flags[parts], *is_taken = __builtin_memset(flags, 0, sizeof flags);
+"""
+_OWN_PART = """      /* A thread takes the same even part each time if it can, since its cache has that data. */
+      int64_t k = is_even ? omp_get_thread_num() % parts : (int64_t)part;
+      while (__atomic_exchange_n(is_taken + k, 1, __ATOMIC_RELAXED)) k = (k + 1) % parts;"""
 
 
 def directive(text: str) -> list[str]:
@@ -101,10 +108,15 @@ def sharing_call(printer: Printer, nest: Sequence[For], arguments: str, joins_te
 
     `arguments` are the function, what it shares, and the number of iterations. Without threads they run in order.
     """
-    ways = {"if (is_even) ": "parallel for schedule(static)", "": "parallel for schedule(dynamic)"}
+    static, dynamic = (
+        _PARTS.format(before="", directive=f"parallel for schedule({kind})", choice=_IN_ORDER)
+        for kind in ("static", "dynamic")
+    )
+    ways = {"if (is_even) ": static, "": dynamic}
     if joins_team:
-        ways = {f"if ({IS_IN_TEAM}) ": "taskloop default(shared) grainsize(1)", **ways}
-    loops = " else ".join(f"{test}{{\n{_PARTS.format(directive=way)}\n  }}" for test, way in ways.items())
+        tasks = _PARTS.format(before=_FLAGS, directive="taskloop default(shared) grainsize(1)", choice=_OWN_PART)
+        ways = {f"if ({IS_IN_TEAM}) ": tasks, **ways}
+    loops = " else ".join(f"{test}{{\n{lines}\n  }}" for test, lines in ways.items())
     body = _SHARE.format(threads=TEAM_SIZE if joins_team else "omp_get_max_threads()", loops=f"  {loops}")
     helper = printer.define(
         "kg_share_in_team" if joins_team else "kg_share", "int64_t", _SHARE_PARAMETERS, body, "noinline"
