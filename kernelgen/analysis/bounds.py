@@ -14,7 +14,8 @@ from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, substitute
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.ir.linear import simplify
+from kernelgen.ir.linear import add, simplify
+from kernelgen.ir.lower_bounds import lower_bound
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
 
@@ -35,17 +36,28 @@ class Overrun:
         """Return an error that shows one such iteration, for parameters in the set `sizes`."""
         loops = self.ref.scope.loops
         point = (self.cells & sizes).sample(loops)
-        value = point[element(self.axis)]
-        extent = simplify(substitute(self.extent, point))
-        extent_prefix = "" if extent == self.extent or "'" in show(self.extent) else f"{show(self.extent)} = "
-        bound = "below the lower bound 0" if value < 0 else f"but the extent is {extent_prefix}{show(extent)}"
+        name, first = self.ref.name, lower_bound(kernel.arrays[self.ref.name], self.axis)
+
+        def evaluated(size: Expr) -> str:
+            number = simplify(substitute(size, point))
+            return show(number) if number == size or "'" in show(size) else f"{show(size)} = {show(number)}"
+
+        distance = point[element(self.axis)]
+        value = show(add(distance, substitute(first, point)))
+        if distance < 0:
+            bound = f"below the lower bound {evaluated(first)}"
+        elif first == 0:
+            bound = f"but the extent is {evaluated(self.extent)}"
+        else:
+            bound = f"above the upper bound {evaluated(add(self.extent, first, -1))}"
         place = self.ref.instruction.place
         shown = {name: value for name, value in point.items() if "'" not in name}
         subject = f"At ({values_text(loops, point)}) the" if loops else "The"
         return kind(
-            f"kernel {kernel.name!r}: {show(self.ref.expr)} is out of bounds on axis {self.axis} of "
+            f"kernel {kernel.name!r}: {show(kernel.declared(self.ref.expr))} is out of bounds on axis {self.axis} of "
             f"{self.ref.name!r}. {subject} index "
-            f"{show(self.ref.index[self.axis])} is {value}, {bound}{sizes_text(kernel, shown)}.",
+            f"{kernel.shown_index(name, self.axis, self.ref.index[self.axis])} is {value}, "
+            f"{bound}{sizes_text(kernel, shown)}.",
             place.at(self.ref.name) if place else None,
         )
 

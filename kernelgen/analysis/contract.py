@@ -183,6 +183,7 @@ def used_names(kernel: KernelIR) -> set[str]:
     for instruction in kernel.instructions:
         reductions = (node.domain for node in walk(instruction.expression) if isinstance(node, Reduction))
         used.update(instruction.reads, instruction.domain.names, *(domain.names for domain in reductions))
+    used |= variables(*(bound for array in kernel.arrays.values() for bound in array.lower_bounds))
     return used | variables(
         *(extent for array in kernel.arrays.values() for extent in array.shape or () if extent is not None)
     )

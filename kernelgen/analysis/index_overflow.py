@@ -28,7 +28,7 @@ class IndexOverflow:
         point, place = (self.wrap.sizes & sizes).sample(names), self.ref.instruction.place
         return ArgumentError(
             f"kernel {kernel.name!r}: for {values_text(names, point)}, the value {show(self.wrap.value)} in the index "
-            f"of {show(self.ref.expr)} overflows {self.wrap.dtype}. Use a wider type.",
+            f"of {show(kernel.declared(self.ref.expr))} overflows {self.wrap.dtype}. Use a wider type.",
             place.at(self.ref.name) if place else None,
         )
 

@@ -79,7 +79,7 @@ def _with_shape(kernel: KernelIR, array: A) -> A:
         if len(ref.index) != rank:
             place = ref.instruction.place
             raise KernelgenError(
-                f"{array.name!r} has {rank} axes, but {show(ref.expr)} gives {len(ref.index)} indices",
+                f"{array.name!r} has {rank} axes, but {show(kernel.declared(ref.expr))} gives {len(ref.index)} indices",
                 place.at(array.name) if place else None,
             )
     for layout in (array.order, array.strides):

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from kernelgen.analysis.accesses import Ref, element
+from kernelgen.ir.expr import substitute
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.linear import add
+from kernelgen.ir.lower_bounds import lower_bound
+from kernelgen.ir.printing import show
 
 
 def values_text(names: Iterable[str], point: Mapping[str, int], prefix: str = "", suffix: str = "") -> str:
@@ -14,11 +18,18 @@ def values_text(names: Iterable[str], point: Mapping[str, int], prefix: str = ""
 
 
 def element_text(kernel: KernelIR, ref: Ref, point: Mapping[str, int]) -> str:
-    """Return text such as `a[1,0]`, with the user's name for the array and without instance axes."""
+    """Return text such as `a[1,0]`, with the user's name and indices, and without instance axes."""
     temporary = kernel.temporary_variables.get(ref.name)
     hidden = temporary.instance_axes if temporary else 0
     name = (temporary and temporary.alias_of) or ref.name
-    index = [str(point.get(element(axis), "?")) for axis in range(hidden, len(ref.index))]
+    array = kernel.arrays.get(ref.name)
+
+    def position(axis: int) -> str:
+        if element(axis) not in point:
+            return "?"
+        return show(add(point[element(axis)], substitute(lower_bound(array, axis), point) if array else 0))
+
+    index = list(map(position, range(hidden, len(ref.index))))
     return f"{name}[{','.join(index)}]" if index else name
 
 

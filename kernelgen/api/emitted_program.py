@@ -54,7 +54,8 @@ def _entry_checks(ref: Ref, axis: int, extent: Expr, kernel: KernelIR) -> list[t
         return None
     is_outside = p.LogicalOr((compare(bounds.least, "<", 0), compare(bounds.greatest, ">=", extent)))
     runs = condition_of(domain.without(loops).given(kernel.assumed))
-    fault = Fault(f"the index {show(ref.index[axis])} of {show(ref.expr)} is out of bounds", ref.instruction.place)
+    what = f"the index {kernel.shown_index(ref.name, axis, ref.index[axis])} of {show(kernel.declared(ref.expr))}"
+    fault = Fault(f"{what} is out of bounds", ref.instruction.place)
     fails = all_of([runs, is_outside])
     return [(fails, fault)] if fails != FALSE else []
 

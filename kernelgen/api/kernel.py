@@ -150,6 +150,10 @@ class Kernel(Taggable):
 
     # What users may read of the IR
 
+    @functools.cached_property
+    def _declared(self) -> KernelIR:
+        return self.ir.with_declared_indices()
+
     @property
     def name(self) -> str:
         return self.ir.name
@@ -168,7 +172,7 @@ class Kernel(Taggable):
 
     @property
     def instructions(self) -> tuple[Instruction, ...]:
-        return self.ir.instructions
+        return self._declared.instructions
 
     @property
     def domains(self) -> tuple[Domain, ...]:
@@ -240,11 +244,11 @@ class Kernel(Taggable):
 
     @property
     def id_to_insn(self) -> Mapping[str, Instruction]:
-        return self.ir.id_to_insn
+        return self._declared.id_to_insn
 
     @property
     def substitutions(self) -> Mapping[str, RuleUse]:
-        return self.ir.rules
+        return self._declared.rules
 
     @property
     def preambles(self) -> tuple[tuple[str, str], ...]:

@@ -112,7 +112,7 @@ class CostModel:
         self.bench, self.survey, self.ids, self.fixed = bench, bench.survey, ids, fixed
         kernel = self.survey.kernel
         # Without the instance axes of temporaries.
-        self.plain = {key: kernel.shown(self.survey.instruction(key)) for key in ids}
+        self.plain = {key: kernel.without_instance_axes(self.survey.instruction(key)) for key in ids}
         writes = Counter(instruction.target for instruction in kernel.instructions)
         scalars = (i for i in self.plain.values() if isinstance(i.assignee, p.Variable) and writes[i.target] == 1)
         self.definitions = {i.target: i.expression for i in scalars if i.target not in i.reads}

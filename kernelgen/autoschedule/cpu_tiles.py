@@ -112,7 +112,9 @@ class _ContractionTiler:
         if template is None or ref.name in self.survey.kernel.temporary_variables:
             return None
         name = self.bench.fresh(f"scaled_{ref.name}")
-        self.bench.apply(extract_subst, name, show(template), within=match_ids(self.nest.ids))
+        self.bench.apply(
+            extract_subst, name, show(self.survey.kernel.declared(template)), within=match_ids(self.nest.ids)
+        )
         return name
 
     def pack(

@@ -84,7 +84,7 @@ def steps_as_data(steps: tuple[Step, ...]) -> Steps | None:
 
 def path_for(kernel: Kernel, *facts: object) -> Path:
     """Return the file for a kernel and these facts. Its name depends on the kernel's text, and not on its IR."""
-    written = [(i.id, i.loops, str(kernel.ir.shown(i))) for i in kernel.instructions]
+    written = [(i.id, i.loops, str(kernel.ir.shown(i))) for i in kernel.ir.instructions]
     digest = hashlib.sha256(_as_json([written, *facts]).encode()).hexdigest()[:16]
     stem = "".join(c for c in kernel.name if c.isalnum() or c == "_")[:60]
     return tuning_directory() / f"{stem}-{digest}.json"

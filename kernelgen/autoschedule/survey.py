@@ -16,7 +16,7 @@ from kernelgen.autoschedule.dependences import DependenceGraph, Ids, Loops
 from kernelgen.codegen.work import UNKNOWN_TRIPS
 from kernelgen.ir.affine import equal, is_affine
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, Reduction, access, variables, walk
+from kernelgen.ir.expr import Expr, Reduction, access, parts, variables, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, step_along
@@ -182,8 +182,8 @@ class Survey:
     def shown(self, ref: Ref) -> str:
         """Return a reference as the user would write it, without the instance axes of a temporary."""
         array = self.kernel.arrays[ref.name]
-        index = ref.index[array.instance_axes :] if isinstance(array, Temporary) else ref.index
-        return show(access(ref.name, index))
+        _, index = parts(self.kernel.declared(access(ref.name, ref.index)))
+        return show(access(ref.name, index[array.instance_axes :] if isinstance(array, Temporary) else index))
 
     def _memory_index(self, ref: Ref) -> Sequence[Expr]:
         """Return a reference's index with the fastest axis last. It is empty for a scalar.

@@ -72,6 +72,8 @@ class IndexFault(Fault):
     array: str = ""
     axis: int = 0
     shape: tuple[Expr | None, ...] = ()
+    # The axis's lower bound.
+    first: Expr = 0
 
 
 @dataclass(frozen=True)

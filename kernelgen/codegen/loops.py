@@ -108,6 +108,8 @@ class LoopGenerator:
 
     def wants_full_tiles(self, loop: LoopNode) -> bool:
         """Return whether a loop gains from a version with constant bounds."""
+        if self.kernel.options.is_plain:
+            return loop.name in self.kernel.slabbed
         kind = self.kernel.tag(loop.name).kind
         is_innermost = kind not in (TagKind.GROUP, TagKind.SIMD) and not any(
             isinstance(node, LoopNode) for node in loop.body

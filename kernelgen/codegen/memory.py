@@ -20,6 +20,7 @@ from kernelgen.ir.foreign import TypedFunction
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, simplify
+from kernelgen.ir.lower_bounds import lower_bound
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.printing import show
 from kernelgen.ir.tags import TagKind
@@ -140,13 +141,21 @@ class Memory:
             return value
         if is_affine(position, self.kernel.integers) and self.data_bounded_loops.isdisjoint(variables(position)):
             return value
-        what = f"the index {show(position)} of {show(access(name, index[hidden:]))}"
+        _, declared = parts(self.kernel.declared(access(name, index)))
+        what = f"the index {show(declared[axis])} of {show(access(name, declared[hidden:]))}"
         is_switched_off = self.kernel.options.check_bounds is False and not array.needs_guards
         if is_switched_off or (name, axis) in self.checking.unknown:
             self.unchecked[f"whether {what} is out of bounds"] = None
             return value
         shape = (array.shape if isinstance(array, Temporary) else self.buffers[name].shape) or ()
-        fault = IndexFault(f"{what} is out of bounds", self.place, array=name, axis=axis - hidden, shape=shape)
+        fault = IndexFault(
+            f"{what} is out of bounds",
+            self.place,
+            array=name,
+            axis=axis - hidden,
+            shape=shape,
+            first=lower_bound(array, axis),
+        )
         return index_check(value, Index(extent), fault)
 
     @functools.cached_property

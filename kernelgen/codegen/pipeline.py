@@ -3,7 +3,8 @@
 `generate` is the entry point. It arranges the checked loop tree for the machine (`placement/`), turns the tree into
 statements (`loops.py`), and runs the list of passes in `_optimised` on those.
 
-The passes in barriers.py, grid.py, index_width.py and unused.py serve one target or tool, which calls them itself.
+The passes in barriers.py, grid.py, index_width.py, shared_bodies.py and unused.py serve one target or tool, which calls
+them itself.
 """
 
 from __future__ import annotations
@@ -43,6 +44,7 @@ from kernelgen.codegen.placement.run_time_checks import with_run_time_checks
 from kernelgen.codegen.placement.sharing import with_shared_storage
 from kernelgen.codegen.placement.simd_lanes import lanes_as_vectors
 from kernelgen.codegen.placement.storage import Storage, host_storage
+from kernelgen.codegen.plain import confirm_simd_loops, leave_unrolling_to_compiler, mark_simd_loops, tidy
 from kernelgen.codegen.prefetches import add_prefetches
 from kernelgen.codegen.probe import probe_of
 from kernelgen.codegen.registers import keep_in_registers
@@ -337,6 +339,10 @@ def _optimised(program: Program, machine: Machine, memory: Memory) -> Program:
         # Last, since the others tell buffers apart by name.
         "reuse_storage": functools.partial(reuse_storage, storage=memory.storage, buffers=memory.buffers),
     }
+    if program.options.is_plain and not machine.is_device:
+        passes |= {"vectorize": mark_simd_loops, "unroll": leave_unrolling_to_compiler}
+        passes |= {"tidy": tidy, "confirm_simd_loops": confirm_simd_loops}
+        del passes["skip_blocks_of_searches"], passes["add_prefetches"]
     for name, step in passes.items():
         if machine.is_device and name in _ONLY_FOR_THE_CPU:
             continue

@@ -11,7 +11,7 @@ from pytools import UniqueNameGenerator
 
 from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.analysis.written_order import written_order
-from kernelgen.elaboration.c_code import require_dense_temporaries, with_c_operands
+from kernelgen.elaboration.c_code import require_plain_arrays, with_c_operands
 from kernelgen.elaboration.conditions import resolve_statements
 from kernelgen.elaboration.instructions import make_instructions
 from kernelgen.elaboration.objects import ExistingInstruction, InstructionSpec, SubstitutionRule
@@ -89,6 +89,7 @@ def build(
     """Return `shell` with the domains, instructions and variables that a parsed program and its declarations give.
 
     `default` has the attributes of undeclared arrays. With `in_sequence`, each instruction depends on the one above.
+    The program has the user's indices, also in instructions that come from another kernel.
     """
     written = {name for statement in program.statements for name in statement.targets}
     loops = Domains(list(map(parse_domain, domains)), written)
@@ -112,11 +113,12 @@ def build(
     instructions = make_instructions(statements, loops, temporaries, integers, fresh, shell.name, in_sequence)
 
     kernel = replace(shell, args=args, temporary_variables=temporaries, domains=loops.listed)
-    kernel = _in_written_order(kernel.with_instructions(instructions), statements, in_sequence)
+    kernel = kernel.with_instructions(instructions).with_zero_based_indices()
+    kernel = _in_written_order(kernel, statements, in_sequence)
     if kernel.assumed.is_empty:
         raise KernelgenError("the assumptions hold for no value of the parameters")
     kernel = resolve_offsets(infer_shapes(split_tuple_assignments(kernel))).with_roles()
-    require_dense_temporaries(kernel)
+    require_plain_arrays(kernel)
     return verified(kernel, "elaboration")
 
 

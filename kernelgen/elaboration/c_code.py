@@ -87,11 +87,14 @@ def with_c_operands(
     return replace(program, statements=list(map(complete, program.statements)))
 
 
-def require_dense_temporaries(kernel: KernelIR) -> None:
-    """Refuse C text that would index a temporary by a layout in which it is not stored."""
+def require_plain_arrays(kernel: KernelIR) -> None:
+    """Refuse C text that would index an array from another start, or a temporary by a layout that it is not in."""
     for instruction in kernel.instructions:
         if not isinstance(instruction.expression, Code):
             continue
+        if bounded := instruction.dependency_names() & kernel.arrays_with_bounds.keys():
+            message = f"a CInstruction counts from 0, so it cannot use {min(bounded)!r}, which has lower bounds"
+            raise KernelgenError(message, instruction.place)
         for name in sorted(instruction.dependency_names().intersection(kernel.temporary_variables)):
             temporary = kernel.temporary_variables[name]
             if not temporary.is_dense:

@@ -78,11 +78,11 @@ def _index_names(index: Expr) -> Iterator[str]:
 
 
 def _layout_names(entry: Declaration | str) -> set[str]:
-    """Return the names in a declaration's shape, strides and offset."""
+    """Return the names in a declaration's shape, bounds, strides and offset."""
     if not isinstance(entry, ArrayVariable):
         return set()
     offset = entry.offset if isinstance(entry, ArrayArgument) else 0
-    sizes = (*(entry.shape or ()), *(entry.strides or ()), offset)
+    sizes = (*(entry.shape or ()), *entry.lower_bounds, *(entry.strides or ()), offset)
     return variables(*(size for size in sizes if size is not None))
 
 

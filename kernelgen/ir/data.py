@@ -62,7 +62,8 @@ class ArrayVariable(Variable):
     """The base class of array arguments and temporaries.
 
     `shape` is None until the rank is known, and an extent is None where only the caller
-    knows it. `order` is "C", "F", or the axes from the slowest to the fastest.
+    knows it. `order` is "C", "F", or the axes from the slowest to the fastest. `lower_bounds` has the user's
+    first index on each axis, and is empty if all are 0. Accesses count from 0 anyway; see `lower_bounds.py`.
     """
 
     shape: tuple[Expr | None, ...] | None = None
@@ -70,6 +71,7 @@ class ArrayVariable(Variable):
     strides: tuple[Expr, ...] | None = None
     shape_is_inferred: bool = False
     axis_names: tuple[str, ...] = ()
+    lower_bounds: tuple[Expr, ...] = ()
     # The axes tagged "sep" and "vec". Besides setting `order`, they only affect how a caller passes the array.
     separate_axes: tuple[int, ...] = ()
     vector_axis: int | None = None

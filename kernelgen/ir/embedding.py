@@ -59,7 +59,7 @@ class _Renamer:
         if isinstance(new, ArrayVariable):
             shape = new.shape and tuple(map(self.extent, new.shape))
             strides = new.strides and tuple(stride and self.expr(stride) for stride in new.strides)
-            new = replace(new, shape=shape, strides=strides)
+            new = replace(new, shape=shape, strides=strides, lower_bounds=tuple(map(self.expr, new.lower_bounds)))
         if isinstance(new, Temporary):
             return replace(new, typed_like=new.typed_like and self.name(new.typed_like))
         return replace(new, offset=self.expr(new.offset)) if isinstance(new, ArrayArgument) else new

@@ -18,6 +18,7 @@ from kernelgen.ir.expr import SWEPT, Code, Expr, Invocation, RuleUse, access, re
 from kernelgen.ir.foreign import PreambleGenerator, ScalarCallable
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.isl_ast import condition_of
+from kernelgen.ir.lower_bounds import Shift, lower_bound, shape_text, shifted, to_declared, to_zero_based
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.ir.printing import show
 from kernelgen.ir.tags import SEQUENTIAL, Tag
@@ -26,6 +27,8 @@ from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 
 T = TypeVar("T")
+# The ways to write C: with vectors and unrolled loops of our own, or with the loops of the schedule.
+STYLES = ("tuned", "plain")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,12 @@ class Options:
     reproducible: bool = False
     trace_assignments: bool = False
     trace_assignment_values: bool = False
+    # One of STYLES.
+    style: str = "tuned"
+
+    @property
+    def is_plain(self) -> bool:
+        return self.style == "plain"
 
     @property
     def is_traced(self) -> bool:
@@ -346,8 +355,42 @@ class KernelIR:
         state = [getattr(self, f.name) for f in fields(self) if f.name not in left_out]
         return _canonical_text(state).encode() + (self.meaning._text if self.meaning else b"")
 
+    @functools.cached_property
+    def arrays_with_bounds(self) -> Mapping[str, ArrayVariable]:
+        """The arrays that have lower bounds."""
+        return {name: array for name, array in self.arrays.items() if array.lower_bounds}
+
+    def _shifted(self, expr: Expr, shift: Shift) -> Expr:
+        return shifted(expr, self.arrays_with_bounds, self.integers, shift) if self.arrays_with_bounds else expr
+
+    def declared(self, expr: Expr) -> Expr:
+        """Return an expression with the user's indices, which start at the arrays' lower bounds."""
+        return self._shifted(expr, to_declared)
+
+    def with_declared_indices(self) -> KernelIR:
+        """Return the kernel with the user's indices in its present instructions. No analysis may see that form."""
+        if not self.arrays_with_bounds:
+            return self
+        return self.with_instructions(i.map_expressions(self.declared) for i in self.instructions)
+
+    def with_zero_based_indices(self) -> KernelIR:
+        """Undo `with_declared_indices`."""
+        if not self.arrays_with_bounds:
+            return self
+        zero_based = functools.partial(self._shifted, shift=to_zero_based)
+        return self.with_instructions(i.map_expressions(zero_based) for i in self.instructions)
+
+    def shown_index(self, name: str, axis: int, index: Expr) -> str:
+        """Return the text of one index of an access to the array `name`, as the user would write it."""
+        bound, index = lower_bound(self.arrays[name], axis), self.declared(index)
+        return show(index if bound == 0 else to_declared(index, bound, self.integers))
+
     def shown(self, instruction: Instruction) -> Instruction:
-        """Return an instruction as it is shown to users, without the instance axes of temporaries."""
+        """Return an instruction as it is shown to users, with their own indices."""
+        return self.without_instance_axes(instruction.map_expressions(self.declared))
+
+    def without_instance_axes(self, instruction: Instruction) -> Instruction:
+        """Return an instruction without the indices that privatise its temporaries."""
 
         def hide(name: str, index: tuple[Expr, ...]) -> Expr:
             temporary = self.temporary_variables.get(name)
@@ -391,8 +434,7 @@ class KernelIR:
         lines = [f"kernel {self.name}"]
         for variable in (*self.args, *self.temporary_variables.values()):
             kind = "temporary" if isinstance(variable, Temporary) else "argument"
-            shape = variable.shape if isinstance(variable, ArrayVariable) else None
-            extents = f"[{', '.join('?' if e is None else show(e) for e in shape)}]" if shape else ""
+            extents = f"[{shape_text(variable, '?')}]" if isinstance(variable, ArrayVariable) and variable.shape else ""
             dtype = "size" if variable.type == INDEX else variable.type or "auto"
             lines.append(f"  {kind} {variable.name}: {dtype}{extents}")
         lines += [f"  assume {assumption.text}" for assumption in self.assumptions]
@@ -400,7 +442,7 @@ class KernelIR:
         lines += [f"  priority {', '.join(priority)}" for priority in self.priorities]
         for use in self.rules.values():
             formals = ", ".join(show(access(formal)) for formal in use.formals)
-            lines.append(f"  {use.name}({formals}) := {show(use.body)}")
+            lines.append(f"  {use.name}({formals}) := {show(self.declared(use.body))}")
         with budget("printing"):
             for instruction in self.instructions:
                 if instruction.loops:

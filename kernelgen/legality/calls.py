@@ -40,6 +40,7 @@ from kernelgen.ir.instruction import Instruction, Role, element_of
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import Assumption, KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
+from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.ir.printing import show
 from kernelgen.ir.reindex import substitute_in
 from kernelgen.legality.c_functions import resolve_c_functions
@@ -99,7 +100,7 @@ class _Call:
             if is_access(element_of(part)) and name in callee.arrays:
                 changing = mentioned(*parts(element_of(part))[1]).intersection(call.targets)
                 if changing:
-                    raise self.error(f"it writes {min(changing)!r}, on which the place of {show(part)} depends")
+                    raise self.error(f"it writes {min(changing)!r}, on which the place of {self._shown(part)} depends")
         self.sizes = self._sizes()
 
     def error(self, message: str) -> KernelgenError:
@@ -129,6 +130,13 @@ class _Call:
     def _shape_of(self, array: ArrayVariable) -> tuple[Expr | None, ...]:
         """Return the shape of one of the callee's arrays in the caller's terms."""
         return tuple(e if e is None else simplify(substitute(e, self.sizes)) for e in array.shape or ())
+
+    def _in_callers_sizes(self, temporary: Temporary) -> Temporary:
+        bounds = normal_bounds(*(simplify(substitute(bound, self.sizes)) for bound in temporary.lower_bounds))
+        return replace(temporary, shape=self._shape_of(temporary), lower_bounds=bounds)
+
+    def _shown(self, part: Expr) -> str:
+        return show(self.caller.declared(part))
 
     def _sub_arrays(self) -> Iterator[tuple[str, SubArray, list[Expr]]]:
         """Yield each array of the callee that is passed a sub-array, with that and the limits of its indices."""
@@ -166,16 +174,16 @@ class _Call:
         if reshaped is not None:
             return substitute(element_of(part), dict(zip(SWEPT, reshaped, strict=False)))
         wanted, passed = (", ".join("any" if e is None else show(e) for e in sizes) for sizes in (shape, extents))
-        raise self.error(f"{self.original[name]!r} needs the shape ({wanted}), but {show(part)} has ({passed})")
+        raise self.error(f"{self.original[name]!r} needs the shape ({wanted}), but {self._shown(part)} has ({passed})")
 
     def is_by_value(self, name: str) -> bool:
         """Return whether an argument is a number that is copied in. Raise if it mixes up numbers and arrays."""
         arg, part = self.callee.arg_dict[name], self.given[name]
         is_number = isinstance(arg, Scalar) or not (arg.shape or name in self.callee.written_variables)
         if is_number and isinstance(part, SubArray) and (isinstance(arg, Scalar) or set(part.extents) - {1}):
-            raise self.error(f"{self.original[name]!r} is one number, not {show(part)}")
+            raise self.error(f"{self.original[name]!r} is one number, not {self._shown(part)}")
         if not is_number and not is_access(element_of(part)):
-            raise self.error(f"{self.original[name]!r} is an array, not {show(part)}")
+            raise self.error(f"{self.original[name]!r} is an array, not {self._shown(part)}")
         return is_number and not isinstance(part, SubArray)
 
     def body(self, form: KernelIR, faults: IndexFaults) -> tuple[list[Instruction], list[Temporary]]:
@@ -200,7 +208,7 @@ class _Call:
             return replace(instruction, independence=tuple(restricted))
 
         form = form.with_instructions(map(bind_arguments, form.instructions))
-        form = form.with_temporaries(*(replace(t, shape=self._shape_of(t)) for t in form.temporary_variables.values()))
+        form = form.with_temporaries(*map(self._in_callers_sizes, form.temporary_variables.values()))
         form = inside_loops(form, call)
         copies = [
             replace(
@@ -222,7 +230,7 @@ class _Call:
             for assumption in self.callee.assumptions
         ]
         for name, part, limits in self._sub_arrays():
-            reason = f"an index of {self.original[name]!r} is out of bounds, for which it gets {show(part)}"
+            reason = f"an index of {self.original[name]!r} is out of bounds, for which it gets {self._shown(part)}"
             failures += (
                 (each, reason) for each in static_overruns(self.callee.written, name, limits, self.caller.integers)
             )

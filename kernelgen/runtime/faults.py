@@ -23,12 +23,15 @@ class Hot(CheckFailed):
 
 
 def index_error(
-    kernel: str, what: str, index: int, array: str, axis: int, shape: object, place: Place | None
+    kernel: str, what: str, index: int, array: str, axis: int, shape: object, first: int, place: Place | None
 ) -> CheckFailed:
-    """Return the error for an index that is out of bounds. `what` names the access."""
-    return CheckFailed(
-        f"kernel {kernel!r}: {what}. It is {index}, on axis {axis} of {array!r}, whose shape is {shape}.", place
-    )
+    """Return the error for an index that is out of bounds. `what` names the access.
+
+    `index` counts from 0, and `first` is the axis's lower bound.
+    """
+    start = f" That axis starts at {first}." if first else ""
+    where = f"on axis {axis} of {array!r}, whose shape is {shape}"
+    return CheckFailed(f"kernel {kernel!r}: {what}. It is {index + first}, {where}.{start}", place)
 
 
 def fault_error(kernel: str, fault: Fault, index: int, sizes: Mapping[str, int]) -> CheckFailed:
@@ -36,4 +39,5 @@ def fault_error(kernel: str, fault: Fault, index: int, sizes: Mapping[str, int])
     if not isinstance(fault, IndexFault):
         return CheckFailed(f"kernel {kernel!r}: {fault.message}", fault.place)
     shape = tuple(None if extent is None else max(0, formula(extent)(sizes)) for extent in fault.shape)
-    return index_error(kernel, fault.message, index, fault.array, fault.axis, shape, fault.place)
+    first = formula(fault.first)(sizes)
+    return index_error(kernel, fault.message, index, fault.array, fault.axis, shape, first, fault.place)

@@ -153,7 +153,7 @@ class _Interpreter:
 
     def _trace(self, instruction: Instruction, index: Point, num_type: NumType) -> None:
         """Print the line for an assignment that has just run."""
-        rank = len(parts(self.kernel.shown(instruction).assignee)[1])
+        rank = len(parts(self.kernel.without_instance_axes(instruction).assignee)[1])
         line = trace_format(self.kernel, instruction, (), (), rank) % index[len(index) - rank :]
         if self.kernel.options.trace_assignment_values:
             value = np.asarray(self.state.read(instruction.target, index), self.state.types[instruction.target].dtype)

@@ -42,10 +42,12 @@ from kernelgen.ir.expr import (
     parts,
     rewrite,
 )
+from kernelgen.ir.formulas import formula
 from kernelgen.ir.functions import DOT
 from kernelgen.ir.instruction import is_endless_in
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import COMPARISONS
+from kernelgen.ir.lower_bounds import lower_bound
 from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.ir.printing import show
 from kernelgen.ir.subroutine import Subroutine
@@ -172,8 +174,10 @@ class Evaluator:
             point = tuple(int(axis()) for axis in axes)
             for axis, (position, extent) in enumerate(zip(point, shape, strict=False)):
                 if not 0 <= position < extent:
-                    what = f"the index {show(index[axis])} of {show(node)} is out of bounds"
-                    raise index_error(self.kernel.name, what, position, name, axis, shape, self.state.place)
+                    declared = self.kernel.declared(node)
+                    what = f"the index {show(parts(declared)[1][axis])} of {show(declared)} is out of bounds"
+                    first = int(formula(lower_bound(self.kernel.arrays[name], axis))(self.state.integers))
+                    raise index_error(self.kernel.name, what, position, name, axis, shape, first, self.state.place)
             return point
 
         return locate

@@ -14,6 +14,7 @@ from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.lower_bounds import lower_bound, shape_text
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.budget import budget
 
@@ -130,10 +131,14 @@ class SizeSolver:
         for (ref, axis), (low, high) in index_ranges.items():
             length = formula(shapes[ref.name][axis])(self.sizes)
             if low <= high and (low < 0 or high >= length):
+                kernel = self.kernel
+                first = formula(lower_bound(kernel.arrays[ref.name], axis))(self.sizes)
+                limit = f"the bounds are {first}:{first + length - 1}" if first else f"the extent is {length}"
                 raise argument_error(
-                    self.kernel,
-                    f"{show(ref.expr)} is out of bounds on axis {axis} of {ref.name!r}. The index "
-                    f"{show(ref.index[axis])} runs from {low} to {high}, but the extent is {length}, "
+                    kernel,
+                    f"{show(kernel.declared(ref.expr))} is out of bounds on axis {axis} of {ref.name!r}. The index "
+                    f"{kernel.shown_index(ref.name, axis, ref.index[axis])} runs from {low + first} to {high + first}, "
+                    f"but {limit}, "
                     f"in the shape {evaluate_shape(shapes[ref.name], self.sizes)}.",
                     ref.instruction.place,
                 )
@@ -142,7 +147,7 @@ class SizeSolver:
         return self.kernel.arrays[name].shape or ()
 
     def _describe_need(self, name: str) -> str:
-        wanted = ", ".join("any" if extent is None else show(extent) for extent in self._declared_shape(name))
+        wanted = shape_text(self.kernel.arrays[name], "any")
         return f"argument {name!r} has shape {self.shapes[name]}, but needs shape ({wanted})"
 
     def _shape_error(self, name: str) -> ArgumentError:

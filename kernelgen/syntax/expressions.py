@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from typing import ClassVar, cast
 
 import pymbolic.primitives as p
@@ -177,7 +178,7 @@ class ExpressionParser:
         """Parse one axis of a subscript: an expression or a slice."""
 
         def bound() -> Expr | None:
-            return None if self.tokens.peek().text in (":", ",", "]") else self.item()
+            return None if self.tokens.peek().text in (":", ",", "]", "") else self.item()
 
         start = None if self.tokens.peek().text == ":" else self.item()
         bounds = [start]
@@ -235,6 +236,17 @@ def parse_list(text: str, source: str) -> tuple[Expr, ...]:
     items = ExpressionParser(tokens).items_until("")
     inner = list_items(items[0]) if len(items) == 1 else None
     return items if inner is None else inner
+
+
+def parse_axes(text: str, source: str) -> tuple[Expr, ...]:
+    """Parse a list whose items may be slices, such as `-1:n, 3`. Brackets may stand around it."""
+    if ":" not in text:
+        return parse_list(text, source)
+    bare = text.strip()
+    depths = list(accumulate((letter in "([") - (letter in ")]") for letter in bare))
+    is_bracketed = bare[0] + bare[-1] in ("()", "[]") and all(depths[:-1])
+    parser = ExpressionParser(stream_of(bare[1:-1] if is_bracketed else text, source))
+    return parser.items_until("", parser.index)
 
 
 def parse_expression(text: str, source: str) -> Expr:

@@ -14,10 +14,11 @@ import pymbolic.primitives as p
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, auto, stride_parameter
 from kernelgen.ir.expr import Expr, Minus, Negative, map_children
-from kernelgen.ir.linear import multiply, simplify
+from kernelgen.ir.linear import add, difference, multiply, simplify
+from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.ir.printing import show
 from kernelgen.syntax.conversion import converted
-from kernelgen.syntax.expressions import parse_list
+from kernelgen.syntax.expressions import parse_axes, parse_list
 from kernelgen.syntax.resolve import Resolver
 
 A = TypeVar("A", bound=ArrayVariable)
@@ -53,6 +54,10 @@ def _checked_size(expr: Expr, what: str) -> Expr:
     )
 
 
+def _size(item: Expr, what: str) -> Expr:
+    return simplify(_checked_size(Resolver().index(item), what))
+
+
 def parse_sizes(spec: object, what: str) -> tuple[Expr | None, ...] | None:
     """Parse a shape or strides: text, a number, or a sequence of those. None and `auto` give None."""
     if spec is None or spec is auto:
@@ -63,8 +68,57 @@ def parse_sizes(spec: object, what: str) -> tuple[Expr | None, ...] | None:
         return (int(spec),)
     if isinstance(spec, (str, p.ExpressionNode)):
         items = parse_list(spec, what) if isinstance(spec, str) else (converted(spec),)
-        return tuple(simplify(_checked_size(Resolver().index(item), what)) for item in items)
+        return tuple(_size(item, what) for item in items)
     raise KernelgenError(f"{spec!r} cannot stand in {what}: use integers from 0 up, or text such as 'n+1'")
+
+
+def _bound(spec: object, what: str) -> Expr | None:
+    """Parse the first or the last index of an axis, which unlike an extent may be negative."""
+    if spec is None or spec is auto:
+        return None
+    if isinstance(spec, (int, np.integer)):
+        return int(spec)
+    sizes = parse_sizes(spec, what) if isinstance(spec, (str, p.ExpressionNode)) else None
+    if not sizes or sizes[1:]:
+        raise KernelgenError(f"{spec!r} cannot be a bound in {what}: use an integer, or text such as 'n+1'")
+    return sizes[0]
+
+
+def _range(ends: Sequence[object], what: str) -> tuple[Expr, Expr | None]:
+    """Return the lower bound and the extent of an axis with these first and last indices."""
+    if len(ends) != 2 or ends[0] is None or ends[0] is auto:
+        raise KernelgenError(f"a range in {what} needs a first index and takes no step, as in '-1:n' or (-1, 'n')")
+    first, last = (_bound(end, what) for end in ends)
+    assert first is not None
+    extent = None if last is None else add(difference(last, first), 1)
+    if last is not None and isinstance(extent, int) and extent < 0:
+        raise KernelgenError(f"the range {show(first)}:{show(last)} in {what} ends before it starts")
+    return first, extent
+
+
+def _axes(item: object, what: str) -> list[tuple[Expr, Expr | None]]:
+    """Return the lower bound and the extent of each axis that one item of a shape gives."""
+    if isinstance(item, str):
+        parts = parse_axes(item, what)
+        return [_range(part.children, what) if isinstance(part, p.Slice) else (0, _size(part, what)) for part in parts]
+    if isinstance(item, slice):
+        return [_range((item.start, item.stop, *([] if item.step is None else [item.step])), what)]
+    if isinstance(item, (p.Slice, tuple, list)):
+        return [_range(item.children if isinstance(item, p.Slice) else item, what)]
+    return [(0, extent) for extent in parse_sizes(item, what) or (None,)]
+
+
+def parse_shape(spec: object, owner: str) -> tuple[tuple[Expr | None, ...] | None, tuple[Expr, ...]]:
+    """Return the extents and the lower bounds of the array `owner`.
+
+    An axis is an extent, or a range that includes both ends: "-1:n", (-1, "n") or slice(-1, "n").
+    """
+    if spec is None or spec is auto:
+        return None, ()
+    items = spec if isinstance(spec, (tuple, list)) else [spec]
+    is_empty_array = isinstance(spec, np.ndarray) and spec.shape == (0,)
+    axes = [] if is_empty_array else [axis for item in items for axis in _axes(item, f"the shape of {owner!r}")]
+    return tuple(extent for _, extent in axes), normal_bounds(*(bound for bound, _ in axes))
 
 
 def parse_strides(spec: object, owner: str) -> tuple[Expr, ...] | None:

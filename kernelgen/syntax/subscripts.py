@@ -23,6 +23,7 @@ from kernelgen.ir.expr import (
 )
 from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.linear import add, difference, multiply, simplify
+from kernelgen.ir.lower_bounds import lower_bound
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
 from kernelgen.syntax.nests import Domains
@@ -62,6 +63,16 @@ class Subscripts:
         """Return an array's declared shape, or () if it has none."""
         return (self.arrays[name].shape if name in self.arrays else None) or ()
 
+    def _first(self, name: str, axis: int) -> Expr:
+        """Return the first index on an axis, as the user counts."""
+        return lower_bound(self.arrays[name], axis) if name in self.arrays else 0
+
+    def _element(self, variable: p.Variable, distances: Sequence[Expr]) -> Expr:
+        """Return the element that lies so far from the start of each axis."""
+        firsts = (self._first(variable.name, axis) for axis in range(len(distances)))
+        pairs = zip(distances, firsts, strict=True)
+        return p.Subscript(variable, tuple(k if first == 0 else p.Sum((k, as_index(first))) for k, first in pairs))
+
     def _strides(self, name: str, rank: int, purpose: str) -> tuple[Expr, ...]:
         """Return an array's strides, or raise an error that says that `purpose` needs its shape."""
         array, shape = self.arrays.get(name), self._shape(name)
@@ -82,6 +93,8 @@ class Subscripts:
             raise self.fail(f"{function} takes an array element", function)
         name, index = parts(element)
         array = self.arrays.get(name, ArrayVariable(name))
+        if array.lower_bounds:
+            index = tuple(difference(position, self._first(name, axis)) for axis, position in enumerate(index))
         offset = offset_of(array, index, counts_components=function == "indexof_vec")
         return Invocation(function, (element,)) if offset is None else offset
 
@@ -91,7 +104,7 @@ class Subscripts:
         if name in self.arrays and self.arrays[name].strides not in (None, (), (1,)):
             raise self.fail(f"{name!r} has declared strides or a storage_shape, so it cannot take a linear index", name)
         if len(shape) < 2:
-            return p.Subscript(variable, (position,))
+            return self._element(variable, (position,))
         strides = self._strides(name, len(shape), "a linear index")
         slowest = self.arrays[name].axis_order(len(shape))[0]
         index = []
@@ -99,7 +112,7 @@ class Subscripts:
             quotient = position if stride == 1 else p.FloorDiv(position, stride)
             # Only the slowest axis can have an unknown extent here.
             index.append(quotient if axis == slowest or extent is None else p.Remainder(quotient, extent))
-        return p.Subscript(variable, tuple(index))
+        return self._element(variable, index)
 
     def _sub_array(self, extents: Sequence[Expr], element: Expr) -> Expr:
         if len(extents) > len(SWEPT):
@@ -126,23 +139,23 @@ class Subscripts:
         values = {loop: add(first, p.Variable(name)) for loop, first, name in zip(loops, firsts, SWEPT, strict=False)}
         return self._sub_array(list(map(difference, stops, firsts)), substitute(element, values))
 
-    def _slice_range(self, name: str, part: p.Slice, length: Expr | None) -> tuple[Expr, Expr, int]:
-        """Return the start, stop and step of a slice of an axis of this length, with the defaults filled in."""
+    def _slice_range(self, name: str, part: p.Slice, first: Expr, length: Expr | None) -> tuple[Expr, Expr, int]:
+        """Return the start, stop and step of a slice, on an axis with this first index and this length."""
         start, stop, step = (*part.children, None, None, None)[:3]
         if step is None:
             step = 1
         if not isinstance(step, int) or not step:
             raise self.fail("the step of a slice must be an integer other than 0", name)
 
-        def known_length() -> Expr:
+        def end() -> Expr:
             if length is None:
                 raise self.fail(f"an open slice needs the shape of {name!r} to be declared", name)
-            return length
+            return add(first, length)
 
         if start is None:
-            start = 0 if step > 0 else add(known_length(), -1)
+            start = first if step > 0 else add(end(), -1)
         if stop is None:
-            stop = known_length() if step > 0 else -1
+            stop = end() if step > 0 else add(first, -1)
         return start, stop, step
 
     def sliced_sub_array(self, name: str, index: Sequence[Expr]) -> Expr:
@@ -153,7 +166,8 @@ class Subscripts:
         for axis, part in enumerate(index):
             if not isinstance(part, p.Slice):
                 continue
-            start, stop, step = self._slice_range(name, part, shape[axis] if axis < len(shape) else None)
+            length = shape[axis] if axis < len(shape) else None
+            start, stop, step = self._slice_range(name, part, self._first(name, axis), length)
             # `_sub_array` refuses more axes than SWEPT has names.
             counter = p.Variable(SWEPT[len(extents) % len(SWEPT)])
             positions[axis] = add(start, multiply(step, counter))

@@ -33,12 +33,15 @@ from kernelgen.codegen.nodes import (
     names_used,
     values_in,
 )
+from kernelgen.codegen.plain import SimdLoop
+from kernelgen.codegen.shared_bodies import BodyCall
 from kernelgen.codegen.streams import streams_in
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import multiply
 from kernelgen.ir.numtype import DTYPE_NAMES
 from kernelgen.ir.tags import TagKind
-from kernelgen.target import heap, openmp, simd
+from kernelgen.target import heap, openmp, plain, simd
+from kernelgen.target.body_functions import BodyFunctions
 from kernelgen.target.checks import REPORT, CpuCheckPrinter
 from kernelgen.target.fragments import ATOM, UNARY, Fragment, type_suffix
 from kernelgen.target.gcc_faults import ROUNDED_PRODUCT, TRUNCATED_FLOAT, OptimizationBarrier, gcc_workarounds
@@ -110,6 +113,7 @@ class CPrinter(Printer):
         self.in_fenced_loop = False
         # Whether the loop around them has index checks, which are branches.
         self.in_loop_with_branches = False
+        self.body_functions = BodyFunctions(self, program.name)
 
     # Spellings.
 
@@ -205,6 +209,8 @@ class CPrinter(Printer):
         match statement:
             case Assign(Load() as target, value) if target.lanes > 1:
                 yield f"{vector_store(self, target, value)};"
+            case BodyCall():
+                yield self.body_functions.call(statement)
             case Declare(buffer, str(pool)):
                 yield self._declaration_in_pool(buffer, pool)
             case Declare(buffer, at=address) if address:
@@ -215,6 +221,8 @@ class CPrinter(Printer):
                 # An extreme that passes over NaNs is one instruction in this form.
                 is_better = Op("<" if name == "min" else ">", (term, target), BOOL)
                 yield from super().statement(Assign(target, Op("select", (is_better, term, target), term.dtype)))
+            case Assign() if self.program.options.is_plain:
+                yield plain.update(self, statement)
             case For(body=body):
                 around, own = self.in_loop_with_branches, [each for each in body if not isinstance(each, For)]
                 self.in_loop_with_branches = any(check.name in INDEX_CHECKS for check in checks_in(own))
@@ -241,8 +249,12 @@ class CPrinter(Printer):
         return f"{helper}(&{self.element(prefetch.place)}, {bytes_ahead});"
 
     def loop(self, loop: For) -> Iterator[str]:
-        if self.in_parallel_region:
-            if loop.is_independent and loop.tag.kind not in (TagKind.GROUP, TagKind.UNROLL_HINT):
+        if isinstance(loop, SimdLoop):
+            yield from openmp.directive(plain.simd_directive(self, loop))
+            yield from super().loop(loop)
+        elif self.in_parallel_region:
+            wants_hint = loop.is_independent and not self.program.options.is_plain
+            if wants_hint and loop.tag.kind not in (TagKind.GROUP, TagKind.UNROLL_HINT):
                 yield self.add_definition("KG_INDEPENDENT", _INDEPENDENT)
             yield from super().loop(loop)
         elif loop.tag.kind is TagKind.GROUP:
@@ -349,7 +361,11 @@ class CPrinter(Printer):
         parameters = list(self.leading_parameters().values())
         parameters += [self.parameter(argument, self._parameter_name(argument)) for argument in self.program.arguments]
         signature = f"{linkage}int {function}({', '.join(parameters) or 'void'})"
-        return "\n".join([signature, "{", *indented(self.function_body()), "}"])
+        self.body_functions = BodyFunctions(self, function)
+        text = "\n".join([signature, "{", *indented(self.function_body()), "}"])
+        if self.program.options.is_plain:
+            return plain.with_bare_directives(self, text)
+        return "\n\n".join([*self.body_functions.texts, text])
 
     # The file.
 

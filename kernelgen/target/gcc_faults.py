@@ -17,6 +17,7 @@ from kernelgen.codegen.nodes import (
     DType,
     For,
     If,
+    Index,
     Let,
     Load,
     Op,
@@ -31,6 +32,7 @@ from kernelgen.codegen.nodes import (
     subvalues,
     values_in,
 )
+from kernelgen.codegen.plain import SimdLoop
 from kernelgen.codegen.vectors.memory import memory_step
 from kernelgen.ir.linear import difference
 
@@ -68,10 +70,28 @@ def _loops_in(body: Iterable[Statement]) -> Iterator[For]:
     return (statement for statement in statements_in(body) if isinstance(statement, For))
 
 
+def _has_no_load_groups(loop: For) -> bool:
+    """Return whether each load of an `omp simd` loop stays in place or moves on by one element.
+
+    gcc groups only loads with a longer step, and does not unroll such a loop to vectorise the one around it.
+    """
+    if not isinstance(loop, SimdLoop) or loop.step != 1:
+        return False
+    declared = declared_in(loop.body)
+    return all(
+        load.buffer.dtype.kind not in "cV"
+        and all(isinstance(axis, Index) for axis in load.index)
+        and declared.isdisjoint(names_in(load))
+        and memory_step(load, loop.name) in (0, 1)
+        for load in values_in(loop.body)
+        if isinstance(load, Load)
+    )
+
+
 def _has_conditional_scalar_loads(program: Program) -> bool:
     """Return whether an innermost loop loads a scalar under an `if`, or in an operand that may not be evaluated."""
     innermost_loops = [loop for loop in _loops_in(program.body) if not any(_loops_in(loop.body))]
-    body = [statement for loop in innermost_loops for statement in loop.body]
+    body = [statement for loop in innermost_loops if not _has_no_load_groups(loop) for statement in loop.body]
     conditional_values: list[Value] = []
     for statement in statements_in(body):
         if isinstance(statement, If):

@@ -19,6 +19,7 @@ from kernelgen.target.simd_conversions import converted
 from kernelgen.target.simd_memory import (
     address,
     define_any_lane,
+    define_lanes_below,
     define_vector_helper,
     gathered_parts_body,
     interleaving_body,
@@ -72,9 +73,7 @@ def _define_operation(printer: CPrinter, op: Op) -> str:
         case "splat":
             return define("$T x", f"return ($V){{{', '.join(['x'] * lanes)}}};")
         case "lanes_below":
-            numbers = ", ".join(map(str, range(lanes)))
-            limit = f"($T)(count < 0 ? 0 : count > {lanes} ? {lanes} : count)"
-            return define("int64_t count", f"return ($V)(($V){{{numbers}}} < {limit});")
+            return define_lanes_below(printer, dtype, lanes)
         case "mul_add":
             return define_mul_add(printer, dtype, lanes)
         case "reversed":

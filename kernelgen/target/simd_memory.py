@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelgen.codegen.nodes import Assign, DType, Load, Op, Statement, Value, Var
+from kernelgen.codegen.shared_bodies import FIRST_LANES
 from kernelgen.codegen.vectors.complex_parts import PARTS
 from kernelgen.codegen.vectors.values import mask_dtype
 from kernelgen.target.fragments import SUM, type_suffix
@@ -175,14 +176,51 @@ def vector_load(printer: Printer, load: Load) -> str:
         return _load_of_parts(printer, load)
     if load.mask is None:
         return f"{_define_load(printer, load.dtype, load.lanes)}({address(printer, load)})"
-    body = _masked_load_body(printer, load.dtype, load.lanes)
-    helper = define_vector_helper(printer, "load_if", load.dtype, load.lanes, "$V", "const $T *p, $M mask", body)
+    dtype, lanes = load.dtype, load.lanes
+    body = _masked_load_body(printer, dtype, lanes)
+    helper = define_vector_helper(printer, "load_if", dtype, lanes, "$V", "const $T *p, $M mask", body)
+    if count := _lane_count(load):
+        mask = define_lanes_below(printer, mask_dtype(dtype), lanes)
+        body = f"return count == {lanes} ? {_define_load(printer, dtype, lanes)}(p) : {helper}(p, {mask}(count));"
+        helper = define_vector_helper(printer, "load_n", dtype, lanes, "$V", "const $T *p, int64_t count", body)
+        return f"{helper}({address(printer, load)}, {printer.text(count)})"
     return f"{helper}({address(printer, load, may_be_outside=True)}, {printer.text(load.mask)})"
 
 
-def vector_store(printer: Printer, target: Load, value: Value) -> str:
+def _lane_count(load: Load) -> Value | None:
+    """Return how many lanes an access has, if its mask is given by such a count."""
+    return load.mask.args[0] if isinstance(load.mask, Op) and load.mask.name == FIRST_LANES else None
+
+
+def define_lanes_below(printer: Printer, dtype: DType, lanes: int) -> str:
+    """Define the helper that makes the mask of the first `count` lanes."""
+    limit = f"($T)(count < 0 ? 0 : count > {lanes} ? {lanes} : count)"
+    body = f"return ($V)(($V){{{', '.join(map(str, range(lanes)))}}} < {limit});"
+    return define_vector_helper(printer, "lanes_below", dtype, lanes, "$V", "int64_t count", body)
+
+
+def _counted_store(printer: Printer, target: Load, value: Value, count: Value) -> str:
+    """Print a store of the first `count` lanes, which needs no mask if that is all of them."""
+    dtype, lanes, whole = target.dtype, target.lanes, replace(target, mask=None)
+    stem, parameters, full_store = "store_n", "$T *p, $V v, int64_t count", f"{_define_store(printer, whole)}(p, v)"
+    arguments = [address(printer, target), printer.text(value), printer.text(count)]
     if target.is_streamed:
-        return _streaming_store(printer, target, value)
+        stem, full_store = "stream_n", f"{_define_stream(printer, whole)}(p, v, is_large)"
+        parameters += ", bool is_large"
+        arguments.append(printer.names[target.buffer.name + IS_LARGE])
+    masked_store = (
+        f"{_define_store(printer, target)}(p, v, {define_lanes_below(printer, mask_dtype(dtype), lanes)}(count))"
+    )
+    body = f"if (count == {lanes}) {full_store};\nelse {masked_store};"
+    return f"{define_vector_helper(printer, stem, dtype, lanes, 'void', parameters, body)}({', '.join(arguments)})"
+
+
+def vector_store(printer: Printer, target: Load, value: Value) -> str:
+    if count := _lane_count(target):
+        return _counted_store(printer, target, value, count)
+    if target.is_streamed:
+        arguments = [address(printer, target), printer.text(value), printer.names[target.buffer.name + IS_LARGE]]
+        return f"{_define_stream(printer, target)}({', '.join(arguments)})"
     helper = _define_store(printer, target)
     arguments = [address(printer, target, may_be_outside=target.mask is not None), printer.text(value)]
     if target.mask is not None:
@@ -291,8 +329,8 @@ def _masked_store_body(printer: Printer, dtype: DType, lanes: int) -> str:
     return move.body(f"{move.builtin}({move.pointer}, {operands});", portable)
 
 
-def _streaming_store(printer: Printer, target: Load, value: Value) -> str:
-    """Print a store that bypasses the caches on x86, if the array is large and the address is aligned."""
+def _define_stream(printer: Printer, target: Load) -> str:
+    """Define a store that bypasses the caches on x86, if the array is large and the address is aligned."""
     size = target.dtype.itemsize * target.lanes
     plain_store = _define_store(printer, target)
     body = f"""#if defined(__x86_64__) && defined({X86_VECTORS[size]})
@@ -309,9 +347,7 @@ if (is_large && (uintptr_t)p % {size} == 0) {{
 (void)is_large;
 {plain_store}(p, v);"""
     parameters = "$T *p, $V v, bool is_large"
-    helper = define_vector_helper(printer, "stream", target.dtype, target.lanes, "void", parameters, body)
-    arguments = [address(printer, target), printer.text(value), printer.names[target.buffer.name + IS_LARGE]]
-    return f"{helper}({', '.join(arguments)})"
+    return define_vector_helper(printer, "stream", target.dtype, target.lanes, "void", parameters, body)
 
 
 def lanes_to_alignment(printer: Printer, op: Op) -> str:

@@ -376,7 +376,7 @@ class Printer(ABC):
     def statements(self, body: Iterable[Statement]) -> Iterator[str]:
         """Yield the contents of a scope. A block at its end loses its braces, unless it redeclares a name."""
         body = list(body)
-        while body and isinstance(last := body[-1], CompoundStatement):
+        while body and type(last := body[-1]) is CompoundStatement:
             if _declared_names(body) & _declared_names(last.body):
                 break
             body[-1:] = last.body

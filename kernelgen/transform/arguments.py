@@ -84,6 +84,7 @@ def _with_batch_axis(arg: ArrayArgument | Scalar, count: Expr) -> ArrayArgument:
         slack=(0, *arg.slack),
         order=(0, *(axis + 1 for axis in arg.axis_order(len(shape)))),
         axis_names=arg.axis_names and ("ibatch", *arg.axis_names),
+        lower_bounds=arg.lower_bounds and (0, *arg.lower_bounds),
         separate_axes=(),
         vector_axis=None,
     )

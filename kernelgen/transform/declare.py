@@ -20,8 +20,9 @@ from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Variable
 from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import Expr, TypeCast, as_index, constant, substitute
 from kernelgen.ir.instruction import Independence, Instruction, Role
-from kernelgen.ir.kernel import Assumption, KernelIR, Options
+from kernelgen.ir.kernel import STYLES, Assumption, KernelIR, Options
 from kernelgen.ir.linear import simplify
+from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.ir.match import select
 from kernelgen.ir.numtype import INDEX, NumType, to_dtype
 from kernelgen.ir.reindex import substitute_in
@@ -86,6 +87,7 @@ def fix_parameters(kernel: KernelIR, /, within: str | None = None, **values: com
         extents = (None if extent is None else size(extent) for extent in variable.shape or ())
         shape = tuple(max(extent, 0) if isinstance(extent, int) else extent for extent in extents)
         sized = replace(variable, shape=shape, strides=variable.strides and tuple(map(size, variable.strides)))
+        sized = replace(sized, lower_bounds=normal_bounds(*map(size, sized.lower_bounds)))
         return replace(sized, offset=size(sized.offset)) if isinstance(sized, ArrayArgument) else sized
 
     def fixed_domain(domain: Domain) -> Domain:
@@ -182,6 +184,9 @@ def updated_options(options: Options, changes: Mapping[str, Any]) -> Options:
             raise KernelgenError(unknown("option", name, names))
         if name == "build_options":
             changes[name] = tuple(value.split() if isinstance(value, str) else map(str, value or ()))
+        elif name == "style":
+            if value not in STYLES:
+                raise KernelgenError(unknown("style", value, STYLES))
         elif name == "vector_bytes" and value not in (None, 16, 32, 64):
             raise KernelgenError(f"vector_bytes must be 16, 32 or 64, not {value!r}")
         elif name in ("thread_threshold", "stream_threshold", "prefetch_distance"):
@@ -203,6 +208,7 @@ def set_options(kernel: KernelIR, /, *switches: Names | Options | Mapping[str, o
     reproducible    on the CPU, atomic updates always go to private copies, for the same bits on every run (False)
     check_bounds    check the indices and values that are not proven (on); True adds emitted arguments for that
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
+    style           on the CPU, "plain" keeps the schedule's loops and leaves vectors to the compiler ("tuned")
     build_options   more flags for the target's compiler
     write_code      print the generated code (False)
     trace_assignments  print a line for each assignment as it runs (False)

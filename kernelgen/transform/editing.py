@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.elaboration.build import build, checked_name, listed, read_program
 from kernelgen.elaboration.variables import split_declarations
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading, unknown
-from kernelgen.ir.data import Temporary
+from kernelgen.ir.data import ArrayVariable, Temporary
 from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import Expr, Reduction, has_any, map_children, substitute, walk
 from kernelgen.ir.instruction import Instruction
@@ -53,9 +53,12 @@ def with_present_loops(form: KernelIR, domains: Sequence[Domain]) -> list[Domain
 def _rebuilt(
     form: KernelIR, instructions: Sequence[object], domains: Sequence[Domain], variables: Sequence[object]
 ) -> KernelIR:
-    """Elaborate a kernel anew from instructions and variables in any of the forms that `make_kernel` takes."""
+    """Elaborate a kernel anew from instructions and variables in any of the forms that `make_kernel` takes.
+
+    The instructions have the user's indices.
+    """
     program = read_program(instructions)
-    for name, use in form.rules.items():
+    for name, use in form.with_declared_indices().rules.items():
         parameters = {formal: p.Variable(formal.rpartition(".")[2]) for formal in use.formals}
         rule = ParsedRule(tuple(v.name for v in parameters.values()), substitute(use.body, parameters), None)
         program.rules.setdefault(name, rule)
@@ -94,15 +97,19 @@ def _without_departed_loops(instruction: Instruction, known: Collection[str]) ->
 
 def _with_body(kernel: KernelIR, edit: str, changes: Mapping[str, Any]) -> KernelIR:
     """Replace some of `_BODY_ATTRIBUTES`. `edit` is the public function's name, for errors."""
-    instructions = listed(changes.get("instructions", kernel.instructions))
+    present = kernel.with_declared_indices().instructions
+    instructions = listed(changes.get("instructions", present))
     args = listed(changes.get("args", kernel.args))
     temporaries = changes.get("temporary_variables", kernel.temporary_variables)
     domains = [parse_domain(domain) for domain in listed(changes.get("domains", kernel.domains))]
     if any(domain not in domains for domain in kernel.domains):
         raise KernelgenError(f"{edit} can add domains, but not change or drop one; each instruction keeps its own")
     added = [domain for domain in domains if domain not in kernel.domains]
-    is_same_count = len(instructions) == len(kernel.instructions)
-    if kernel.meaning and is_same_count and all(map(_has_only_new_labels, kernel.instructions, instructions)):
+    variables = [*args, *temporaries.values()]
+    bounds = {v.name: v.lower_bounds for v in split_declarations(variables) if isinstance(v, ArrayVariable)}
+    has_same_bounds = all(bounds.get(name, ()) == array.lower_bounds for name, array in kernel.arrays.items())
+    is_alike = has_same_bounds and len(instructions) == len(present)
+    if kernel.meaning and is_alike and all(map(_has_only_new_labels, present, instructions)):
         return _with_same_computation(kernel, instructions, args, temporaries, added)
 
     base = rebased(kernel, edit)
@@ -114,7 +121,7 @@ def _with_body(kernel: KernelIR, edit: str, changes: Mapping[str, Any]) -> Kerne
         pieces = base.id_to_insn.get(item.id, item).pieces
         return _without_departed_loops(replace(item, pieces=pieces), kernel.all_inames())
 
-    return _rebuilt(base, list(map(placed, instructions)), [*base.domains, *added], [*args, *temporaries.values()])
+    return _rebuilt(base, list(map(placed, instructions)), [*base.domains, *added], variables)
 
 
 def _with_same_computation(
@@ -128,11 +135,12 @@ def _with_same_computation(
     written = kernel.written
     edited = {name: t for name, t in temporaries.items() if t is not kernel.temporary_variables.get(name)}
     declared = {**written.temporary_variables, **{name: t for name, t in edited.items() if name in written.arrays}}
-    meaning = _rebuilt(written, written.instructions, [*written.domains, *added_domains], [*args, *declared.values()])
+    as_written = written.with_declared_indices().instructions
+    meaning = _rebuilt(written, as_written, [*written.domains, *added_domains], [*args, *declared.values()])
     edited |= {name: t for name, t in meaning.temporary_variables.items() if name in edited}
 
     pairs = list(zip(kernel.instructions, instructions, strict=True))
-    labelled = [replace(new, depends_on=old.depends_on) for old, new in pairs]
+    labelled = [replace(old, tags=new.tags, priority=new.priority) for old, new in pairs]
     edges = [(source, new.id) for old, new in pairs for source in sorted(new.depends_on - old.depends_on)]
     if strays := {source for source, _ in edges} - kernel.id_to_insn.keys():
         raise KernelgenError(unknown("instruction id", min(strays), kernel.id_to_insn))
@@ -165,7 +173,7 @@ def copy(kernel: KernelIR, /, **changes: Any) -> KernelIR:
 def map_instructions(kernel: KernelIR, insn_match: str | None, f: Callable[[Instruction], object]) -> KernelIR:
     """Replace each instruction that matches by `f` of it, such as `insn.copy(expression=...)`."""
     ids = select(kernel, insn_match)
-    instructions = [f(i) if i.id in ids else i for i in kernel.instructions]
+    instructions = [f(i) if i.id in ids else i for i in kernel.with_declared_indices().instructions]
     return _with_body(kernel, "map_instructions", {"instructions": instructions})
 
 
@@ -212,7 +220,8 @@ def add_inames_to_insn(kernel: KernelIR, inames: Names, insn_match: str | None) 
         nest = (*(n for n in host.loops if n in wanted), *instruction.loops, *sorted(added))
         return replace(instruction, loops=tuple(dict.fromkeys(nest)))
 
-    return _with_body(kernel, "add_inames_to_insn", {"instructions": list(map(widened, kernel.instructions))})
+    instructions = list(map(widened, kernel.with_declared_indices().instructions))
+    return _with_body(kernel, "add_inames_to_insn", {"instructions": instructions})
 
 
 @declaration
@@ -230,4 +239,5 @@ def remove_inames_from_insn(kernel: KernelIR, inames: Names, insn_match: str | N
         _require_repeatable(kernel, instruction, dropped, "remove_inames_from_insn")
         return replace(instruction, loops=tuple(loop for loop in instruction.loops if loop not in dropped))
 
-    return _with_body(kernel, "remove_inames_from_insn", {"instructions": list(map(narrowed, kernel.instructions))})
+    instructions = list(map(narrowed, kernel.with_declared_indices().instructions))
+    return _with_body(kernel, "remove_inames_from_insn", {"instructions": instructions})

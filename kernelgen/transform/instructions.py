@@ -256,6 +256,6 @@ def set_instruction_priority(kernel: KernelIR, insn_match: MatchOrIds, priority:
 
 def find_instructions(program: KernelIR, insn_match: str) -> list[Instruction]:
     """Return the instructions that match, perhaps none."""
-    kernels = [program, *program.subkernels.values()]
+    kernels = [kernel.with_declared_indices() for kernel in (program, *program.subkernels.values())]
     matches = ((kernel, matching(kernel.instructions, kernel.name, insn_match)) for kernel in kernels)
     return [instruction for kernel, ids in matches for instruction in kernel.instructions if instruction.id in ids]

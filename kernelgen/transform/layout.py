@@ -19,6 +19,7 @@ from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, d
 from kernelgen.ir.expr import Code, Expr, access, rewrite_accesses, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
+from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.ir.numtype import INDEX
 from kernelgen.legality.equivalence.layout import index_within, validate_axis_split, validate_concatenation
 from kernelgen.polyhedra.budget import budget
@@ -157,6 +158,7 @@ def _split_axis(kernel: KernelIR, name: str, axis: int, count: int, order: str) 
             order=tuple(nesting),
             strides=old.strides and spliced(old.strides, multiply(count, old.strides[axis]), old.strides[axis]),
             axis_names=names and spliced(names, f"{names[axis]}_outer", f"{names[axis]}_inner"),
+            lower_bounds=normal_bounds(*spliced(old.lower_bounds, 0, 0)),
             separate_axes=(),
             vector_axis=None,
         )
@@ -292,6 +294,7 @@ def concatenate_arrays(kernel: KernelIR, array_names: Names, new_name: str | Non
             start = add(start, _known_shape(array)[axis_nr])
         shape = (*_known_shape(arrays[0])[:axis_nr], start, *_known_shape(arrays[0])[axis_nr + 1 :])
         joined = replace(arrays[0], name=name, type=dtype, shape=shape, strides=None, shape_is_inferred=False)
+        joined = replace(joined, lower_bounds=())
         replaced = {array.name for array in arrays}
         temporaries = {
             n: replace(t, typed_like=name) if t.typed_like in replaced else t

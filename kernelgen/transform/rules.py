@@ -197,4 +197,7 @@ def extract_subst(
     if len(parsed) != 1:
         raise KernelgenError(f"the template must be one expression, not {template!r}")
     loops = Domains([Domain(tuple(sorted(kernel.all_inames())), (), frozenset())], kernel.written_variables)
-    return _extract_rule(kernel, subst_name, Resolver(loops).resolve(parsed[0], None), name_list(parameters), within)
+    pattern = Resolver(loops).resolve(parsed[0], None)
+    # The template has the user's indices.
+    extracted = _extract_rule(kernel.with_declared_indices(), subst_name, pattern, name_list(parameters), within)
+    return extracted.with_zero_based_indices()

@@ -17,6 +17,7 @@ from kernelgen.ir.data import Temporary, to_address_space
 from kernelgen.ir.expr import Expr, access, rewrite_accesses, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.legality.equivalence.layout import validate_dropped_axes
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import name_list
@@ -83,7 +84,8 @@ def _without_axes(form: KernelIR, name: str, axes: list[int]) -> KernelIR:
     remaining = [axis for axis in range(len(old.shape or ())) if axis not in axes]
     order = tuple(remaining.index(axis) for axis in old.axis_order(len(remaining) + len(axes)) if axis in remaining)
     new = replace(old, shape=tuple((old.shape or ())[axis] for axis in remaining), order=order, axis_names=())
-    new = replace(new, privatized_axes=max(0, old.privatized_axes - len(axes)))
+    bounds = normal_bounds(*(bound for axis, bound in enumerate(old.lower_bounds) if axis not in axes))
+    new = replace(new, lower_bounds=bounds, privatized_axes=max(0, old.privatized_axes - len(axes)))
     return with_array(with_accesses(form, name, lambda index: [index[axis] for axis in remaining]), new)
 
 

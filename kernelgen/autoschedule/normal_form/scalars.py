@@ -20,7 +20,7 @@ def _is_hoisted_operand(bench: Workbench, key: str) -> bool:
     """Return whether an instruction only names an element, perhaps scaled, for the updates of a long inner loop."""
     survey = bench.survey
     definition = survey.instruction(key)
-    value = survey.kernel.shown(definition).expression
+    value = survey.kernel.without_instance_axes(definition).expression
     value = value.child if isinstance(value, Negative) else value
     factors = value.children if isinstance(value, p.Product) else (value,)
     is_plain = all(isinstance(factor, (p.Subscript, p.Variable, Literal, int)) for factor in factors)

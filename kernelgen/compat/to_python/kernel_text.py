@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from itertools import zip_longest
 
 import pymbolic.primitives as p
 
@@ -30,6 +31,7 @@ from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import KernelIR, Options
 from kernelgen.ir.linear import TRUE
+from kernelgen.ir.lower_bounds import axis_text
 from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import AND, show
 from kernelgen.ir.user_tags import UserTag
@@ -70,7 +72,7 @@ class KernelText:
     """Spells one kernel. With `declares_shapes`, it declares the exact extents that were inferred too."""
 
     def __init__(self, kernel: KernelIR, literals: Literals, declares_shapes: bool) -> None:
-        self.kernel, self.literals, self.declares_shapes = kernel, literals, declares_shapes
+        self.kernel, self.literals, self.declares_shapes = kernel.with_declared_indices(), literals, declares_shapes
         # A domain of which a transform has replaced one loop no longer bounds the others.
         kept = [d for d in kernel.domains if kernel.all_inames().issuperset(d.loops) or _reads_data(d, kernel)]
         self.domains = Domains(with_present_loops(kernel, kept), kernel.written_variables)
@@ -152,7 +154,11 @@ class KernelText:
         """Return the keywords for an array's shape and the order of its axes."""
         keywords: dict[str, object] = {}
         shape, slack = array.shape or (), array.slack if isinstance(array, ArrayArgument) else ()
-        if not array.shape_is_inferred:
+        if array.lower_bounds:
+            is_exact = [not array.shape_is_inferred or each == 0 for each in slack] or [True] * len(shape)
+            axes = zip_longest(array.lower_bounds, shape, is_exact, fillvalue=0)
+            keywords["shape"] = tuple(axis_text(first, size if exact else None) or None for first, size, exact in axes)
+        elif not array.shape_is_inferred:
             keywords["shape"] = _sizes(shape)
         elif self.declares_shapes:
             is_exact = [each == 0 for each in slack] or [True] * len(shape)

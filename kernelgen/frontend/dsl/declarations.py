@@ -26,7 +26,7 @@ from kernelgen.ir.masks import refuse_masks
 from kernelgen.ir.numtype import NumType, to_dtype
 from kernelgen.ir.user_tags import user_tags
 from kernelgen.support.signatures import constructor, name_list
-from kernelgen.syntax.layouts import parse_layout, parse_sizes, parse_strides
+from kernelgen.syntax.layouts import parse_layout, parse_shape, parse_sizes, parse_strides
 
 _NAMES = re.compile(r"\s*[^\W\d]\w*\s*(,\s*[^\W\d]\w*\s*)*")
 # Hints for loopy's code, which can change no result here.
@@ -46,7 +46,8 @@ def _fields_for(name: str, rank: int | None, key: str, value: Any) -> dict[str, 
         case "dtype":
             return {"type": None if value is None or value is auto else NumType(to_dtype(value, repr(name)))}
         case "shape":
-            return {"shape": parse_sizes(value, f"the shape of {name!r}"), "shape_is_inferred": False}
+            shape, lower_bounds = parse_shape(value, name)
+            return {"shape": shape, "lower_bounds": lower_bounds, "shape_is_inferred": False}
         case "strides":
             value = parse_strides(value, name)
         case "offset":
@@ -110,6 +111,8 @@ def _read_attributes(variable: Variable, given: dict[str, Any]) -> dict[str, Any
     if isinstance(variable, ArrayArgument) and "shape" in given:
         # Where the shape or one extent is None, an array may be longer than its accesses need.
         extents = given["shape"] if isinstance(given["shape"], (tuple, list)) else [given["shape"]]
+        if changes["shape"] and not any(extent is auto for extent in extents):
+            extents = changes["shape"]
         slack = tuple(None if extent is None else 0 for extent in extents)
         changes["slack"] = slack if None in slack else ()
     return changes
@@ -128,6 +131,8 @@ def GlobalArg(  # noqa: N802
     **keywords: object,
 ) -> ArrayArgument:
     """An array argument. `name` may list several, with commas.
+
+    An axis of `shape` is an extent, or a range such as "-1:n+2", which includes both its ends.
 
     The keywords are `order`, `strides`, `dim_names`, `is_input`, `is_output` and `tags`. Strides and the
     offset count elements. `offset=auto` adds a parameter for it, such as `a_offset`.
@@ -186,6 +191,8 @@ def TemporaryVariable(  # noqa: N802
     With an `initializer`, it is a constant table.
     """
     if offset or any(base_indices or ()):
-        raise KernelgenError(f"the temporary {name!r}: an offset and base_indices are not supported")
+        raise KernelgenError(
+            f"the temporary {name!r}: an offset and base_indices are not supported. For lower bounds, use shape='1:n'."
+        )
     attributes = {"dtype": dtype, "shape": shape, "address_space": address_space, **keywords, "dim_tags": dim_tags}
     return Temporary(name).copy(name=name, **attributes, initializer=initializer)

@@ -15,7 +15,7 @@ from loopy.symbolic import WalkMapper, get_dependencies
 from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.analysis.tree import tree_as_listed
 from kernelgen.analysis.written_order import written_order
-from kernelgen.elaboration.c_code import require_dense_temporaries
+from kernelgen.elaboration.c_code import require_plain_arrays
 from kernelgen.elaboration.offsets import resolve_offsets
 from kernelgen.elaboration.tuples import split_tuple_assignments
 from kernelgen.errors import KernelgenError
@@ -151,7 +151,7 @@ def _kernel(kernel: lp.LoopKernel, program: lp.TranslationUnit, keeps_tags: bool
     tags = _loop_tags(kernel)
     parallel = {loop: tag for loop, tag in tags.items() if tag.is_parallel}
     result = resolve_offsets(infer_shapes(split_tuple_assignments(_written(kernel, program, parallel)))).with_roles()
-    require_dense_temporaries(result)
+    require_plain_arrays(result)
     if parallel := {loop: tag for loop, tag in parallel.items() if loop in result.all_inames()}:
         spaces = {name: _address_space(kernel, name) for name in result.temporary_variables}
         result = lock_step.in_lock_step(result, parallel, spaces, joins_strips=not keeps_tags)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from kernelgen.api import explanation
 from kernelgen.errors import KernelgenError
+from kernelgen.ir.kernel import STYLES
 from kernelgen.runtime import host
 from kernelgen.support.config import is_reproducible
 from kernelgen.tools.offline import outputs
@@ -67,11 +68,13 @@ def kernel_options() -> argparse.ArgumentParser:
         kind = _assignment_parser(convert, example)
         parser.add_argument(flag, type=kind, action="extend", default=[], metavar=example, help=text)
     parser.add_argument("--auto", action="store_true", help="schedule kernels automatically, as jitted functions are")
+    parser.add_argument("--style", choices=STYLES, help="for C: plain keeps the schedule's loops, with omp simd")
     return parser
 
 
 def settings_of(options: argparse.Namespace) -> ExportSettings:
-    return ExportSettings(options.target, dict(options.dtype), dict(options.fix), dict(options.size), options.auto)
+    dtypes, fixed, sizes = dict(options.dtype), dict(options.fix), dict(options.size)
+    return ExportSettings(options.target, dtypes, fixed, sizes, options.auto, style=options.style)
 
 
 def kernel_names(options: argparse.Namespace) -> list[str]:

@@ -25,7 +25,9 @@ from kernelgen.tools.counts.runs import check_entrypoint
 def _footprints(kernel: KernelIR, ignore_uncountable: bool) -> Iterator[tuple[tuple[str, str], Region, list[str]]]:
     """Yield each (array, direction), with the set of elements that are accessed and the names of that set's axes."""
     regions = defaultdict(list)
-    for ref in (ref for instruction in kernel.instructions for ref in refs_of(kernel.shown(instruction), kernel)):
+    for ref in (
+        ref for instruction in kernel.instructions for ref in refs_of(kernel.without_instance_axes(instruction), kernel)
+    ):
         if ref.is_indirect and not ignore_uncountable:
             raise KernelgenError(
                 f"the footprint of {show(ref.expr)} is unknown, because its index is not affine. "

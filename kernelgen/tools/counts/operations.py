@@ -66,7 +66,7 @@ def _without_indices(expr: Expr) -> Expr:
 def _operations_per_iteration(launched: LaunchedInstruction, within_subscripts: bool) -> Counter[tuple[Op, Region]]:
     """Count an instruction's operations, by their kind and by the set of iterations that do them."""
     kernel, types = launched.device.kernel, launched.device.memory.types
-    instruction = kernel.shown(launched.instruction)
+    instruction = kernel.without_instance_axes(launched.instruction)
     if not within_subscripts:
         instruction = instruction.map_expressions(_without_indices)
     operations = [

@@ -85,7 +85,7 @@ class LaunchedInstruction:
                 domain &= between(0, loops[axis], self.lanes[axis])
         if not self.counts_redundant_work and instruction.role is not Role.WRITTEN:
             # Groups that make the same copy count as one.
-            shown = kernel.shown(instruction)
+            shown = kernel.without_instance_axes(instruction)
             used = variables(shown.assignee, shown.expression, *shown.predicates)
             idle = [loop for loop in names if kernel.tag(loop).kind is TagKind.GROUP and loop not in used]
             domain, names = domain.without(idle), [name for name in names if name not in idle]

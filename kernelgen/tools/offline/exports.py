@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
+from kernelgen.api.emission import in_style
 from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import add_dtypes, fix_parameters
 from kernelgen.autoschedule.entry import auto_schedule
@@ -30,6 +31,8 @@ class ExportSettings:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
     is_automatic: bool = False
+    # It overrides each kernel's option of that name.
+    style: str | None = None
 
 
 @dataclass(frozen=True)
@@ -171,6 +174,11 @@ def _function_exports(definition: Definition, function: JitFunction, tracker: _S
         yield replace(usual, otherwise=replace(usual, kernel=kernel, version=general))
 
 
+def _styled(export: Export, settings: ExportSettings) -> Export:
+    kernel = in_style(export.kernel, settings.target, settings.style)
+    return replace(export, kernel=kernel, otherwise=export.otherwise and _styled(export.otherwise, settings))
+
+
 def exports_of(definitions: Sequence[Definition], settings: ExportSettings) -> list[Export]:
     """Apply the settings to the definitions. Raise if a setting applies to none of them."""
     tracker = _SettingsTracker(settings)
@@ -186,4 +194,4 @@ def exports_of(definitions: Sequence[Definition], settings: ExportSettings) -> l
         if key in settings.dtypes and all(export.version for export in exports):
             raise LocatedError(path, None, "a jitted function's dtypes come from its signature alone")
         raise LocatedError(path, None, f"an option is for no kernel: {unknown('variable', key, tracker.known_names())}")
-    return exports
+    return [_styled(export, settings) for export in exports]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -23,6 +24,19 @@ _PARAMETERS = "const void *a, int64_t a_bytes, const void *b, int64_t b_bytes, b
 _BODY = """const uintptr_t a_at = (uintptr_t)a, b_at = (uintptr_t)b;
 if (a_bytes <= 0 || b_bytes <= 0 || (may_be_same && a_at == b_at)) return false;
 return a_at - b_at < (uintptr_t)b_bytes || b_at - a_at < (uintptr_t)a_bytes;"""
+# More pairs than this are tested in a loop over a table of the arrays.
+_MOST_PAIRS_LISTED = 3
+_SPAN = "struct kg_span { const void *start; int64_t bytes; };"
+_TABLE_PARAMETERS = "const struct kg_span *arrays, int written, int count, const int (*in_place)[2], int pairs"
+_TABLE_BODY = """/* The written arrays come first. Each pair `in_place` may be one array. */
+for (int w = 0; w < written; ++w)
+  for (int k = w + 1; k < count; ++k) {
+    if (!kg_overlap(arrays[w].start, arrays[w].bytes, arrays[k].start, arrays[k].bytes, false)) continue;
+    bool may_be_same = false;
+    for (int pair = 0; pair < pairs; ++pair) may_be_same |= in_place[pair][0] == w && in_place[pair][1] == k;
+    if (!may_be_same || arrays[w].start != arrays[k].start) return true;
+  }
+return false;"""
 
 
 @dataclass(frozen=True)
@@ -76,14 +90,36 @@ def sizes_in(pairs: Sequence[Disjoint]) -> frozenset[str]:
     return frozenset(variables(*(extent for pair in pairs for extent in (*pair.first.shape, *pair.second.shape))))
 
 
-def overlap_test(pair: Disjoint, printer: CPrinter) -> str:
-    """Return the C condition that a pair overlaps."""
+def _byte_count(buffer: Buffer, printer: CPrinter) -> str:
+    # Two negative extents must not make a positive size.
+    extents = [p.Max((0, extent)) for extent in buffer.shape] if buffer.shape[1:] else buffer.shape
+    return printer.text(Index(simplify(multiply(buffer.dtype.itemsize, *extents))))
 
-    def span(buffer: Buffer) -> str:
-        # Two negative extents must not make a positive size.
-        extents = [p.Max((0, extent)) for extent in buffer.shape] if buffer.shape[1:] else buffer.shape
-        size = simplify(multiply(buffer.dtype.itemsize, *extents))
-        return f"{printer.names[buffer.name]}, {printer.text(Index(size))}"
 
-    function = printer.define("kg_overlap", "bool", _PARAMETERS, _BODY)
-    return f"{function}({span(pair.first)}, {span(pair.second)}, {str(pair.may_be_same).lower()})"
+def overlap_lines(pairs: Sequence[Disjoint], printer: CPrinter, status: int) -> Iterator[str]:
+    """Yield C that returns `status` if a pair overlaps. `pairs` are all those that `disjoint_pairs` gave."""
+    arrays = list(dict.fromkeys(array for pair in pairs for array in (pair.first, pair.second)))
+    sizes = {array: _byte_count(array, printer) for array in arrays}
+    for k, (size, count) in enumerate(Counter(sizes.values()).items()):
+        if count > 1 and "(" in size:
+            name = printer.names[f"'bytes{k or ''}"]
+            yield f"const int64_t {name} = {size};"
+            sizes |= {array: name for array in arrays if sizes[array] == size}
+    spans = {array: f"{printer.names[array.name]}, {sizes[array]}" for array in arrays}
+    overlap = printer.define("kg_overlap", "bool", _PARAMETERS, _BODY)
+    if len(pairs) <= _MOST_PAIRS_LISTED:
+        for pair in pairs:
+            may_be_same = str(pair.may_be_same).lower()
+            yield f"if ({overlap}({spans[pair.first]}, {spans[pair.second]}, {may_be_same})) return {status};"
+        return
+
+    printer.add_definition("kg_span", _SPAN)
+    any_overlap = printer.define("kg_any_overlap", "bool", _TABLE_PARAMETERS, _TABLE_BODY)
+    table, in_place = printer.names["'arrays"], printer.names["'in_place"]
+    same = [f"{{{arrays.index(pair.first)}, {arrays.index(pair.second)}}}" for pair in pairs if pair.may_be_same]
+    yield f"const struct kg_span {table}[] = {{{', '.join(f'{{{span}}}' for span in spans.values())}}};"
+    if same:
+        yield f"static const int {in_place}[][2] = {{{', '.join(same)}}};"
+    written = sum(array.is_written for array in arrays)
+    arguments = f"{table}, {written}, {len(arrays)}, {in_place if same else 0}, {len(same)}"
+    yield f"if ({any_overlap}({arguments})) return {status};"

@@ -15,6 +15,7 @@ from kernelgen.api.blame import blaming_steps
 from kernelgen.api.emission import require_function_name
 from kernelgen.api.emitted_program import emitted_program
 from kernelgen.codegen.nodes import FIRST_CHECK, Program
+from kernelgen.codegen.shared_bodies import with_shared_bodies
 from kernelgen.codegen.unused import without_unused
 from kernelgen.errors import KernelgenError
 from kernelgen.legality.plan import completed
@@ -33,14 +34,15 @@ from kernelgen.tools.offline.exports import Export
 from kernelgen.tools.offline.headers import builder, builder_name, header
 from kernelgen.tools.offline.layout import MARK, c_file, comment
 from kernelgen.tools.offline.loading import LocatedError
-from kernelgen.tools.offline.overlaps import OVERLAP, disjoint_pairs, overlap_test, sizes_in
+from kernelgen.tools.offline.overlaps import OVERLAP, disjoint_pairs, overlap_lines, sizes_in
 from kernelgen.tools.offline.routines import FunctionRoutine, Routine
 
 _MOST_INSTRUCTIONS_SHOWN = 24
 _FEATURES = "#ifndef _DEFAULT_SOURCE\n#define _DEFAULT_SOURCE\n#endif"
-_DIAGNOSTICS = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
+_VECTOR_ABI = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"
-/* A kernel may compute what it does not use, or compare what its types already decide. */
+"""
+_DIAGNOSTICS = """/* A kernel may compute what it does not use, or compare what its types already decide. */
 #pragma GCC diagnostic ignored "-Wunused-but-set-variable"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
@@ -69,7 +71,7 @@ class _SharedFilePrinter(CPrinter):
     helper_attributes = " __attribute__((always_inline, unused))"
 
     def __init__(self, routine: Routine) -> None:
-        super().__init__(routine.program)
+        super().__init__(with_shared_bodies(routine.program))
         self.disjoint = routine.disjoint
 
     def opening_lines(self, used: set[str]) -> Iterator[str]:
@@ -77,8 +79,8 @@ class _SharedFilePrinter(CPrinter):
 
     def entry_checks(self) -> Iterator[str]:
         yield from super().entry_checks()
-        for pair in self.disjoint:
-            yield f"if ({overlap_test(pair, self)}) return {FIRST_CHECK + self.program.checks.index(OVERLAP)};"
+        if self.disjoint:
+            yield from overlap_lines(self.disjoint, self, FIRST_CHECK + self.program.checks.index(OVERLAP))
 
 
 def _is_internal(routine: Routine) -> bool:
@@ -155,7 +157,8 @@ def _c_files(banner: str, stem: str, routines: Sequence[Routine]) -> tuple[dict[
         banner, "", "Link it with -lm. For speed, build it with these flags; clang needs no --param:", f"  {flags}"
     )
     helpers = _helpers(printer for _, printer in printed)
-    return {f"{stem}.c": c_file(advice, _FEATURES, "\n".join(includes), _DIAGNOSTICS, *helpers, *blocks)}, printed
+    diagnostics = _VECTOR_ABI * any(not routine.program.options.is_plain for routine in routines) + _DIAGNOSTICS
+    return {f"{stem}.c": c_file(advice, _FEATURES, "\n".join(includes), diagnostics, *helpers, *blocks)}, printed
 
 
 def _device_code(routines: Sequence[Routine], target: str) -> tuple[list[str], list[str], Printed]:
