@@ -36,7 +36,7 @@ def _is_exact(index: Expr, integers: Set[str]) -> bool:
     return all(
         isinstance(node, _ARITHMETIC)
         or (isinstance(node, p.Variable) and node.name in integers)
-        or (isinstance(node, TypeCast) and node.target.is_index)
+        or (isinstance(node, TypeCast) and node.type.is_index)
         for node in walk(index)
     )
 
