@@ -7,9 +7,12 @@ from dataclasses import dataclass, fields, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.checks import checks_in
+from kernelgen.codegen.checks import FAILS, checks_in, has_checks
 from kernelgen.codegen.nodes import (
+    FOREIGN,
+    INT64,
     POINTER,
+    STATUS,
     Assign,
     Atomic,
     Break,
@@ -24,6 +27,7 @@ from kernelgen.codegen.nodes import (
     Op,
     Program,
     Statement,
+    Value,
     Var,
     Verbatim,
     changed_in,
@@ -37,6 +41,7 @@ from kernelgen.codegen.nodes import (
     operands,
     scoped,
     statements_in,
+    subvalues,
     values_in,
 )
 from kernelgen.codegen.values import identity
@@ -73,8 +78,9 @@ def _why_not_simd(loop: SimdLoop) -> str | None:
     inside, reductions = list(statements_in(loop.body)), loop.reductions
     if reason := obstacle(replace(loop, step=1)):
         return reason
-    if checks_in(loop.body) or _leaves_loop(loop.body):
-        return "it has run-time checks or an exit"
+    has_index_checks = any(check.name != FAILS for check in checks_in(loop.body))
+    if has_index_checks or STATUS in names_used(loop.body) or _leaves_loop(loop.body):
+        return "it has run-time checks of indices, or an exit"
     if any(isinstance(statement, Atomic) for statement in inside):
         return "it has atomic updates"
     if any(isinstance(statement, Declare) for statement in inside):
@@ -135,7 +141,9 @@ def confirm_simd_loops(program: Program) -> Program:
             notes.append(f"{loop.name} has no `omp simd`, because {reason}")
             return [For(**{field.name: getattr(loop, field.name) for field in fields(For)})]
         notes.append(f"{loop.name} has `omp simd`")
-        return [loop]
+        # Each lane records its own faults.
+        status = [("min", Var(STATUS, INT64))] if checks_in(loop.body) else []
+        return [replace(loop, reductions=(*loop.reductions, *status))]
 
     body = map_statements(program.body, edit)
     return replace(program, body=body, notes=(*program.notes, *dict.fromkeys(notes)))
@@ -157,6 +165,12 @@ def leave_unrolling_to_compiler(program: Program) -> Program:
     return replace(program, body=map_statements(program.body, edit))
 
 
+def _is_pure(value: Value) -> bool:
+    """Return whether a value has no check and calls no C function, so that it may go if its variable is unused."""
+    calls_c = any(isinstance(part, Op) and part.name.startswith(FOREIGN) for part in subvalues(value))
+    return not (calls_c or has_checks(value))
+
+
 def _with_late_declarations(block: Sequence[Statement]) -> tuple[Statement, ...]:
     """Declare each variable of a block where it first gets a value, and as a constant if it keeps that."""
     edited: list[Statement] = []
@@ -166,7 +180,9 @@ def _with_late_declarations(block: Sequence[Statement]) -> tuple[Statement, ...]
             case Let(Var(name), Const(), is_constant=False) if name not in waiting:
                 waiting[name] = statement
                 continue
-            case Assign(Var(name) as target, value) if name in waiting and name not in names_in(value):
+            case Assign(Var(name) as target, value) if (
+                name in waiting and name not in names_in(value) and _is_pure(value)
+            ):
                 del waiting[name]
                 statement = Let(target, value, is_constant=name not in _written_in(block[k + 1 :]))
         if waiting:

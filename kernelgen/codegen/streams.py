@@ -24,6 +24,9 @@ from kernelgen.codegen.nodes import (
 )
 from kernelgen.ir.expr import variables
 
+# In bytes.
+_CACHE_LINE = 64
+
 
 def outputs_to_stream(program: Program) -> frozenset[Buffer]:
     """Return the array arguments that nothing reads, and whose size can be computed from the arguments."""
@@ -58,6 +61,9 @@ def _whole_stores(body: Sequence[Statement]) -> list[Load]:
 def with_streams(body: Sequence[Statement], outputs: frozenset[Buffer], vector_bytes: int) -> tuple[Statement, ...]:
     """Mark the stores of full-width vectors to `outputs` in a loop's body as non-temporal."""
     stores = [s for s in _whole_stores(body) if s.buffer in outputs and s.lanes * s.dtype.itemsize == vector_bytes]
+    if vector_bytes < _CACHE_LINE and len(set(stores)) > 1:
+        # Several streams that each fill a part of a line make the CPU write partial lines, which is many times slower.
+        return tuple(body)
     return tuple(
         replace(statement, target=replace(statement.target, is_streamed=True))
         if isinstance(statement, Assign) and isinstance(statement.target, Load) and statement.target in stores

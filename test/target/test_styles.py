@@ -73,7 +73,10 @@ def kernels():
 def emitted(tmp_path, style):
     """Return the C file of all kernels."""
     source = tmp_path / "all.py"
-    source.write_text(f"import runpy\nKERNELS = runpy.run_path({__file__!r})['KERNELS']\n" + "".join(f"{name} = KERNELS[{name!r}]()\n" for name in KERNELS))
+    source.write_text(
+        f"import runpy\nKERNELS = runpy.run_path({__file__!r})['KERNELS']\n"
+        + "".join(f"{name} = KERNELS[{name!r}]()\n" for name in KERNELS)
+    )
     command(f"emit {source} --style {style} -o {tmp_path}")
     return tmp_path / "all.c"
 

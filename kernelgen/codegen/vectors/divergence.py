@@ -82,7 +82,11 @@ class Divergence:
 
     def has_divergent_end(self, loop: For) -> bool:
         """Return whether the lanes may leave an inner loop at different times."""
-        return self.differs(*own_values(loop), *filter(None, map(exit_test, loop.body)))
+        return self.has_varying_range(loop) or self.differs(*filter(None, map(exit_test, loop.body)))
+
+    def has_varying_range(self, loop: For) -> bool:
+        """Return whether an inner loop's bounds differ between lanes, or another loop of its name has such a start."""
+        return loop.name in self.varying or self.differs(*own_values(loop))
 
     def confined_to(self, loop: For) -> set[str]:
         """Return the variables that are set anew in front of each run of an inner loop, and that only it uses."""

@@ -256,7 +256,7 @@ class _CpuLowering:
     def lower(self, written: For, notes: list[str]) -> Sequence[Statement]:
         """`notes` are those of the loops of its name, and may get one more."""
         loop, accumulators = with_lane_accumulators(with_threaded_exits(preparation.with_unrolled_inner_loops(written)))
-        loop = loop if obstacle(loop) else with_iteration_registers(loop)
+        loop = loop if obstacle(loop) else with_iteration_registers(preparation.with_stores_behind_branches(loop))
         private = declared_in(loop.body) | {each.variable.name for each in accumulators}
         if reason := obstacle(loop) or complex_obstacle(loop, private):
             notes.append(f"{loop.name} is scalar code, because {reason}")

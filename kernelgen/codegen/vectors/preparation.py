@@ -33,6 +33,7 @@ from kernelgen.codegen.nodes import (
     Verbatim,
     certain_values,
     changed_in,
+    const,
     declared_in,
     has_group_loops,
     map_statements,
@@ -116,6 +117,37 @@ def with_shared_values(loop: For) -> For:
             yield statement
 
     return replace(loop, body=tuple(block(loop.body, {})))
+
+
+def _only_stores(arm: Sequence[Statement]) -> list[Load]:
+    """Return the affine elements that a branch is sure to store, in arrays that it accesses nowhere else."""
+    accesses = Counter(value.buffer.name for value in values_in(arm) if isinstance(value, Load))
+    targets = (statement.target for statement in arm if isinstance(statement, Assign))
+    stores = (target for target in targets if isinstance(target, Load) and accesses[target.buffer.name] == 1)
+    return [store for store in stores if store.dtype.kind in "fiu" and not store.fields and not _is_costly(store)]
+
+
+def with_stores_behind_branches(loop: For) -> For:
+    """Store an element once, behind an `if` whose arms both store it. A blend costs less than two masked stores."""
+    numbers = itertools.count()
+
+    def edit(branch: Statement) -> Iterable[Statement]:
+        if not isinstance(branch, If) or any(isinstance(inner, Break) for inner in statements_in([branch])):
+            return [branch]
+        changed, in_other_arm = changed_in([branch]), _only_stores(branch.otherwise)
+        variables: dict[Value, Var] = {}
+        stores = []
+        for store in _only_stores(branch.body):
+            index_names = names_in(*store.index)
+            if store in in_other_arm and loop.name in index_names and changed.isdisjoint(index_names):
+                variables[store] = Var(f"{store.buffer.name}'chosen{next(numbers)}", store.dtype)
+                stores.append(Assign(store, variables[store]))
+        if not stores:
+            return [branch]
+        arms = (map_values(arm, variables.get) for arm in (branch.body, branch.otherwise))
+        return [*(Let(each, const(0, each.dtype)) for each in variables.values()), If(branch.condition, *arms), *stores]
+
+    return replace(loop, body=map_statements(loop.body, edit))
 
 
 def with_stores_together(loop: For) -> For:

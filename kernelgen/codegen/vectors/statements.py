@@ -33,7 +33,6 @@ from kernelgen.codegen.nodes import (
     names_in,
     names_used,
     operands,
-    own_values,
     statements_in,
     values_in,
 )
@@ -198,7 +197,7 @@ class Vectorizer(MemoryVectorizer):
         if not self.divergence.has_divergent_end(loop):
             yield replace(loop, body=self.block(loop.body, masks), disjoint_buffers=frozenset())
             return
-        if self.divergence.differs(*own_values(loop)):
+        if self.divergence.has_varying_range(loop):
             loop = self.with_exit_for_bounds(loop)
 
         running = Var(f"{loop.name}'running{next(self.numbers)}", self.mask_type, self.lanes)

@@ -16,7 +16,7 @@ from kernelgen.api.emission import require_function_name
 from kernelgen.api.emitted_program import emitted_program
 from kernelgen.codegen.nodes import FIRST_CHECK, Program
 from kernelgen.codegen.shared_bodies import with_shared_bodies
-from kernelgen.codegen.unused import without_unused
+from kernelgen.codegen.unused import without_outputs, without_unused
 from kernelgen.errors import KernelgenError
 from kernelgen.legality.plan import completed
 from kernelgen.runtime import host
@@ -225,7 +225,10 @@ def _routine(export: Export, target: str, prefix: str) -> Routine:
     """Generate an export's program. For C, add the test that its arrays do not overlap."""
     # A jitted function's entry tests the sizes itself.
     with blaming_steps(export.kernel):
-        program = without_unused(emitted_program(export.kernel.ir, target, checks_sizes=not export.version))
+        program = emitted_program(export.kernel.ir, target, checks_sizes=not export.version)
+    if export.version and target == "c":
+        program = without_outputs(program, export.version.lowered.only_for_exceptions)
+    program = without_unused(program)
     otherwise = _routine(export.otherwise, target, prefix) if export.otherwise else None
     routine = (FunctionRoutine if export.version else Routine)(export, program, otherwise, prefix)
     if target != "c" or export.kernel.options.check_bounds is False:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_keeps_meaning, assert_refused, error_of, random, run
+from support import assert_refused, error_of, random
 
 import kernelgen as kg
 
@@ -33,7 +33,9 @@ def test_spellings(shape):
 
 
 def test_an_open_end_is_inferred():
-    knl = kg.make_kernel("{[i]: 1<=i<=n}", "y[i] = x[i-2]", [kg.GlobalArg("x", shape="-1:"), kg.GlobalArg("y", shape="1:n")])
+    knl = kg.make_kernel(
+        "{[i]: 1<=i<=n}", "y[i] = x[i-2]", [kg.GlobalArg("x", shape="-1:"), kg.GlobalArg("y", shape="1:n")]
+    )
     assert list(kg.compile(knl)(x=[4, 5, 6, 7], n=3)) == [4, 5, 6]
 
 

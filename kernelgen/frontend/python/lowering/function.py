@@ -71,6 +71,12 @@ class Lowered:
     has_varying_dtype: bool
 
     @property
+    def only_for_exceptions(self) -> frozenset[str]:
+        """The scalar outputs that only go into the messages of exceptions."""
+        returned = {part.output for exit_ in self.exits.values() if not exit_.error for part in exit_.parts or ()}
+        return self.numbers - returned - set(self.outputs[-1:] if self.has_status else ())
+
+    @property
     def reason_for_host(self) -> str | None:
         """Why a host program should run the function where one can, although it is a kernel."""
         if self.capacities:
