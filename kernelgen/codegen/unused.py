@@ -1,4 +1,4 @@
-"""Remove the declarations and outputs that nothing uses, such as those of instructions that the assumptions rule out."""
+"""Remove the declarations and outputs that nothing uses, such as those of instructions that assumptions rule out."""
 
 from __future__ import annotations
 

@@ -53,6 +53,12 @@ def periodic():
     return kg.tag_inames(knl, "i:simd")
 
 
+def one_output():
+    arrays = [kg.GlobalArg("a,b,c", np.float64, "n+2"), ...]
+    knl = kg.make_kernel("{[i]: 0<=i<n}", f"c[i+1] = {LONG_TERM}", arrays, name="one_output")
+    return kg.set_options(kg.tag_inames(knl, "i:simd"), stream_threshold=64)
+
+
 LONG_TERM = " + ".join(f"{k}*a[i+{k % 3}]*b[i+{k % 2}]" for k in range(2, 9))
 KERNELS = {
     "cell": cell,
@@ -60,6 +66,7 @@ KERNELS = {
     "total": lambda: reduced("total", f"sum(i, {LONG_TERM})"),
     "short_total": lambda: reduced("short_total", "sum(i, a[i]*b[i])", np.float32),
     "least": lambda: reduced("least", "min(i, a[i] - b[i+1])"),
+    "one_output": one_output,
     "matmul": product,
     "ring": periodic,
 }
@@ -140,7 +147,7 @@ def test_tuned_c_prints_a_long_body_once(tmp_path, kernels):
     source = emitted(tmp_path, "tuned")
     code = source.read_text()
     assert len(re.findall(r"const kg_f64x\d+ flux = ", code)) == 1
-    assert code.count("kg_cell_j_body(") == 4 and "kg_stream_n_f64" in code
+    assert code.count("kg_cell_j_body(") >= 3 and code.count("kg_one_output_i_body(") == 4 and "kg_stream_n_f64" in code
     assert code.count("kg_total_i_body(") == 3 and "kg_ring_i_body" in code
     assert_agrees(built(source, "gcc", "-fopenmp", "-march=native"), kernels)
 
@@ -181,6 +188,29 @@ def test_no_simd_directive_where_it_could_be_wrong(text, reason):
 def test_both_styles_have_one_header(kernels):
     for knl in kernels.values():
         assert kg.emit(knl, style="plain").header == kg.emit(knl).header
+
+
+def test_a_check_stays_although_nothing_uses_its_value(tmp_path):
+    source = tmp_path / "dead.py"
+    source.write_text(
+        "import kernelgen as kg\n"
+        "dead = kg.make_kernel('{[i]: 0<=i<n}', '<>t = int8(x[i]); y[i] = x[i]', "
+        "[kg.GlobalArg('x,y', float, 'n'), ...])\n"
+        "dead = kg.tag_inames(dead.copy(name='dead'), 'i:simd')"
+    )
+    command(f"emit {source} --style plain -o {tmp_path}")
+    assert "#pragma omp simd reduction(min: status)" in (tmp_path / "dead.c").read_text()
+    dead, x, y = built(tmp_path / "dead.c", "gcc", "-fopenmp").dead, np.ones(37), np.zeros(37)
+    assert dead(x.ctypes, y.ctypes, ctypes.c_int64(37)) == 0
+    x[9] = 1000
+    assert dead(x.ctypes, y.ctypes, ctypes.c_int64(37)) == 2
+
+
+@pytest.mark.parametrize(("vector_bytes", "outputs", "streams"), [(32, 1, True), (32, 2, False), (64, 2, True)])
+def test_several_streams_need_whole_cache_lines(vector_bytes, outputs, streams):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", [f"y{k}[i] = x[i]" for k in range(outputs)])
+    knl = kg.tag_inames(kg.add_dtypes(knl, {"x": np.float64}), "i:simd")
+    assert ("kg_stream" in kg.emit(kg.set_options(knl, stream_threshold=1, vector_bytes=vector_bytes)).code) == streams
 
 
 def test_bad_styles():

@@ -105,6 +105,15 @@ def test_transforms():
     assert "u[b,i-2,j]" in str(kg.to_batched(knl, "count", ["u", "v"], "b"))
 
 
+@pytest.mark.parametrize(("element", "shape"), [("a[i,k]", "1:n, 1:n"), ("a[(i-1)*n + k]", "1:n*n")])
+def test_a_product_is_tiled_as_without_bounds(element, shape):
+    arrays = [kg.GlobalArg("a", np.float64, shape), kg.GlobalArg("b,c", np.float64, "1:n, 1:n"), ...]
+    knl = kg.auto_schedule(kg.make_kernel("{[i,j,k]: 1<=i,j,k<=n}", f"c[i,j] = sum(k, 2*{element}*b[k,j])", arrays))
+    assert "in registers" in kg.explain(knl)
+    a, b = random(13, 13), random(13, 13, seed=1)
+    np.testing.assert_allclose(kg.compile(knl)(a=a if "," in shape else a.ravel(), b=b), 2 * a @ b)
+
+
 def test_edits_take_the_users_indices():
     knl = kg.split_iname(smooth(), "j", 4)
     assert_smooths(kg.map_instructions(knl, None, lambda i: i.copy(expression=3 * i.expression)), factor=3, lo=-3)
