@@ -58,11 +58,10 @@ def _assigned_in(loop: For) -> set[str]:
 
 
 class OutliningPrinter(CPrinter):
-    """Outlines the group loops once `outline` has been called. Their functions gather in `outlined`."""
+    """Outlines the group loops once `outline` has been called. Their functions join the shared bodies."""
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self.outlined: list[str] = []
         self._stem = ""
         self._joins_team = False
         # What is declared around the statement that is being printed.
@@ -174,13 +173,13 @@ class OutliningPrinter(CPrinter):
                 differs = f"__builtin_memcmp(&{name}, &kg_shared->{name}, sizeof {name})"
                 copies_back.append(f"if ({differs}) *kg_shared->kg_place_of_{name} = {name};")
 
-        function = f"{self._stem}_loop{len(self.outlined)}"
+        function = f"{self._stem}_loop{len(self.body_functions.texts)}"
         status = names[STATUS] if has_checks else "INT64_MAX"
         parameters = f"const void *kg_from, int64_t {names[_FIRST.name]}, int64_t {names[_END.name]}, int kg_thread"
         body = [f"const struct {function} *kg_shared = kg_from;", "(void)kg_shared, (void)kg_thread;", *copies_in]
         body += [f"int64_t {status} = INT64_MAX;"] if has_checks else []
         body += [*lines, *copies_back, f"return {status};"]
-        self.outlined += [
+        self.body_functions.texts += [
             f"struct {function} {{ {' '.join(fields) or 'char nothing;'} }};\n"
             + "\n".join(
                 [f"{self.function_attributes}static int64_t {function}({parameters})", "{", *indented(body), "}"]

@@ -7,21 +7,15 @@ from pathlib import Path
 import pytest
 from support import command, failure_of, require_tool
 
-KERNELS = """from dataclasses import replace
-import numpy as np
-from pymbolic.primitives import Variable
+KERNELS = """import numpy as np
 import kernelgen as kg
 
 def _typed(knl, names="x,y"):
     return kg.add_dtypes(knl, {names: float})
 
-def _from(knl, *firsts):
-    args = tuple(replace(arg, lower_bounds=firsts) if arg.name == "x" else arg for arg in knl.args)
-    return replace(knl, ir=knl.ir.edited(lambda form: replace(form, args=args)))
-
 pairs = _typed(kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "y[i,j] = x[i,j] + x[i,j+1]"))
-halo = [kg.GlobalArg("x", float, "high-low+3, 2", order="F"), kg.ValueArg("low,high", np.int32)]
-halo = _from(kg.make_kernel("{[i]: 0<=i<=high-low}", "x[i+1,1] = low + i", halo), Variable("low") - 1, 5)
+halo = [kg.GlobalArg("x", float, "low-1:high+1, 5:6", order="F"), kg.ValueArg("low,high", np.int32)]
+halo = kg.make_kernel("{[i]: low<=i<=high}", "x[i,6] = i", halo)
 strided = [kg.GlobalArg("x", float, "n", strides="step"), kg.ValueArg("n,step", np.int32)]
 strided = kg.make_kernel("{[i]: 0<=i<n}", "x[i] = 7", strided)
 
