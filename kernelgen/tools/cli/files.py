@@ -15,6 +15,7 @@ from types import ModuleType
 
 from kernelgen.api import explanation
 from kernelgen.errors import KernelgenError
+from kernelgen.ir.kernel import STYLES
 from kernelgen.frontend.fortran.source import SUFFIXES, Reading
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import versions_for
@@ -72,6 +73,7 @@ def kernel_options() -> argparse.ArgumentParser:
         kind = _assignment_parser(convert, example)
         parser.add_argument(flag, type=kind, action="extend", default=[], metavar=example, help=text)
     parser.add_argument("--auto", action="store_true", help="schedule kernels automatically, as jitted functions are")
+    parser.add_argument("--style", choices=STYLES, help="for C: plain keeps the schedule's loops, with omp simd")
     fortran = parser.add_argument_group("for a Fortran file")
     fortran.add_argument(
         "-I", type=Path, action="append", default=[], metavar="DIR", help="look here for modules and includes"
@@ -83,7 +85,8 @@ def kernel_options() -> argparse.ArgumentParser:
 
 
 def settings_of(options: argparse.Namespace) -> ExportSettings:
-    return ExportSettings(options.target, dict(options.dtype), dict(options.fix), dict(options.size), options.auto)
+    dtypes, fixed, sizes = dict(options.dtype), dict(options.fix), dict(options.size)
+    return ExportSettings(options.target, dtypes, fixed, sizes, options.auto, style=options.style)
 
 
 def kernel_names(options: argparse.Namespace) -> list[str]:

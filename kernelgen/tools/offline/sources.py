@@ -16,7 +16,8 @@ from kernelgen.api.blame import blaming_steps
 from kernelgen.api.emission import require_function_name
 from kernelgen.api.emitted_program import emitted_program
 from kernelgen.codegen.nodes import FIRST_CHECK, Program
-from kernelgen.codegen.unused import without_unused
+from kernelgen.codegen.shared_bodies import with_shared_bodies
+from kernelgen.codegen.unused import without_outputs, without_unused
 from kernelgen.errors import KernelgenError
 from kernelgen.legality.plan import completed
 from kernelgen.runtime import host
@@ -39,15 +40,16 @@ from kernelgen.tools.offline.headers import builder, builder_name, cpu_function_
 from kernelgen.tools.offline.layout import MARK, c_file, comment
 from kernelgen.tools.offline.loading import LocatedError, forgetting_imports
 from kernelgen.tools.offline.options import BuildOptions, FortranModule
-from kernelgen.tools.offline.overlaps import OVERLAP, disjoint_pairs, overlap_test, sizes_in
+from kernelgen.tools.offline.overlaps import OVERLAP, disjoint_pairs, overlap_lines, sizes_in
 from kernelgen.tools.offline.routines import SIZE_SUFFIX, FunctionRoutine, Routine
 from kernelgen.tools.offline.shaped_calls import ShapedCall
 
 _MOST_INSTRUCTIONS_SHOWN = 24
 _FEATURES = "#ifndef _DEFAULT_SOURCE\n#define _DEFAULT_SOURCE\n#endif"
-_DIAGNOSTICS = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
+_VECTOR_ABI = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
 #pragma GCC diagnostic ignored "-Wpsabi"
-/* A kernel may compute what it does not use, or compare what its types already decide. */
+"""
+_DIAGNOSTICS = """/* A kernel may compute what it does not use, or compare what its types already decide. */
 #pragma GCC diagnostic ignored "-Wunused-but-set-variable"
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
@@ -86,7 +88,7 @@ class _SharedFilePrinter(OutliningPrinter):
     helper_attributes = " __attribute__((always_inline, unused))"
 
     def __init__(self, routine: Routine, options: BuildOptions, attributes: str) -> None:
-        super().__init__(routine.program)
+        super().__init__(with_shared_bodies(routine.program))
         self.disjoint = routine.disjoint
         self.has_workspace, self.function_attributes = options.has_workspace, attributes
         if attributes or routine.export.joins_team:
@@ -97,8 +99,8 @@ class _SharedFilePrinter(OutliningPrinter):
 
     def entry_checks(self) -> Iterator[str]:
         yield from super().entry_checks()
-        for pair in self.disjoint:
-            yield f"if ({overlap_test(pair, self)}) return {FIRST_CHECK + self.program.checks.index(OVERLAP)};"
+        if self.disjoint:
+            yield from overlap_lines(self.disjoint, self, FIRST_CHECK + self.program.checks.index(OVERLAP))
 
 
 def _is_internal(routine: Routine) -> bool:
@@ -170,8 +172,7 @@ def _c_version(
     for routine, printer in zip(routines, printers, strict=True):
         with routine.export.definition.blamed():
             printer.prefix_tables(routine.stem if cpu else routine.name)
-            definitions = routine.definitions(printer, _linkage(routine, "c"))
-            first, *others = printer.outlined + definitions
+            first, *others = routine.definitions(printer, _linkage(routine, "c"))
             parts.append((printer.prelude(), [f"{_kernel_comment(routine.export)}\n{first}", *others]))
     helpers = _helpers(printers)
     subroutines = [subroutine.name for routine in routines for subroutine in routine.program.subroutines]
@@ -230,7 +231,8 @@ def _c_files(
     includes = dict.fromkeys(line for each in printed.values() for _, printer in each for line in printer.includes())
     advice = _advice(cpus, versions[cpus[0]], has_threads=any("_OPENMP" in line for line in includes))
     head = [comment(banner, "", *advice), cpu_versions.ONLY_X86 * has_versions, _FEATURES, "\n".join(includes)]
-    return {f"{stem}.c": c_file(*head, _DIAGNOSTICS, *blocks)}, entries
+    has_vectors = any(not routine.program.options.is_plain for routine in chain(*versions.values()))
+    return {f"{stem}.c": c_file(*head, _VECTOR_ABI * has_vectors + _DIAGNOSTICS, *blocks)}, entries
 
 
 def _shaped_call(entry: Entry, options: BuildOptions, earlier: Sequence[str]) -> list[str]:
@@ -328,7 +330,10 @@ def _routine(export: Export, options: BuildOptions, variant: str) -> Routine:
     target = options.target
     # A jitted function's entry tests the sizes itself.
     with blaming_steps(export.kernel):
-        program = without_unused(emitted_program(export.kernel.ir, target, checks_sizes=not export.version))
+        program = emitted_program(export.kernel.ir, target, checks_sizes=not export.version)
+    if export.version and target == "c":
+        program = without_outputs(program, export.version.lowered.only_for_exceptions)
+    program = without_unused(program)
     general = export.otherwise and replace(export.otherwise, joins_team=export.joins_team)
     otherwise = _routine(general, options, variant) if general else None
     routine = (FunctionRoutine if export.version else Routine)(
