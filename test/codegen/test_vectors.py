@@ -96,10 +96,10 @@ def test_accumulators_past_an_edge_add_nothing_to_the_others(compiled_target):
 def test_streams_and_prefetches_at_each_alignment(monkeypatch, compiler, width, rows):
     require_tool(compiler)
     monkeypatch.setenv("CC", compiler)
-    written = kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", ["y[i,j] = x[i,j] + x[i+1,j]", "z[i,m-1-j] = x[i,j]"])
-    knl = kg.tag_inames(kg.add_dtypes(written, {"x": np.float32}), {"i": rows, "j": "vec"})
+    written = kg.make_kernel("{[i,j,k]: 0<=i<n and 0<=j,k<m}", ["y[i,j] = x[i,j] + x[i+1,j]", "z[i,m-1-k] = x[0,k]"])
+    knl = kg.tag_inames(kg.add_dtypes(written, {"x": np.float32}), {"i": rows, "j,k": "vec"})
     knl = kg.set_options(knl, stream_threshold=1, prefetch_distance=64, vector_bytes=width)
-    assert "past the caches when large: y, z" in kg.explain(knl)
+    assert all(f"past the caches when large: {name}" in kg.explain(knl) for name in "yz")
     # The second row's line was asked for one row earlier.
     assert (
         kg.emit(knl).code.count("kg_prefetch_l2(&x[(i + 1)*m + j]") == kg.emit(knl).code.count("kg_prefetch_l2(&") == 1

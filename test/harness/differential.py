@@ -159,6 +159,8 @@ def compare(written, knl, way, seed=0, counts=None):
     if way == "c" and "n" in written.arg_dict and seed % 2:
         plain = kg.compile(written, build_options="-O0")
         expected |= results_of(plain, written, [LONG_SIZE], seed)
+    if target_of(way) == "c" and seed % 5 == 4:
+        knl = kg.set_options(knl, style="plain")
     actual = {n: arguments(knl, n, seed) for n in expected}
     if way == "sanitized":
         assert not any(run_sanitized(knl, list(actual.values())))
