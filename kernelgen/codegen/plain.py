@@ -65,6 +65,10 @@ class SimdLoop(For):
 
     reductions: tuple[tuple[str, Var], ...] = ()
 
+    def in_order(self) -> For:
+        """Return the loop without its directive."""
+        return For(**{field.name: getattr(self, field.name) for field in fields(For)})
+
 
 def _leaves_loop(body: Iterable[Statement]) -> bool:
     return any(
@@ -139,7 +143,7 @@ def confirm_simd_loops(program: Program) -> Program:
             return [loop]
         if reason := _why_not_simd(loop):
             notes.append(f"{loop.name} has no `omp simd`, because {reason}")
-            return [For(**{field.name: getattr(loop, field.name) for field in fields(For)})]
+            return [loop.in_order()]
         notes.append(f"{loop.name} has `omp simd`")
         # Each lane records its own faults.
         status = [("min", Var(STATUS, INT64))] if checks_in(loop.body) else []
@@ -232,10 +236,15 @@ def _is_dead_guard(statement: If) -> bool:
 
 def tidy(program: Program) -> Program:
     """Drop the guards that decide nothing, and declare variables where they get their values."""
+    threaded = [s for s in statements_in(program.body) if isinstance(s, For) and s.tag.kind is TagKind.GROUP]
+    inner_loops = {s.name for loop in threaded for s in statements_in(loop.body) if isinstance(s, For)}
+    # Without a guard between them, threads would share two group loops as one, which earlier passes do not expect.
+    inner_groups = inner_loops.intersection(loop.name for loop in threaded)
 
     def edit(statement: Statement) -> Iterable[Statement]:
         if isinstance(statement, If):
-            if _is_dead_guard(statement):
+            parts_groups = any(isinstance(inner, For) and inner.name in inner_groups for inner in statement.body)
+            if not parts_groups and _is_dead_guard(statement):
                 return statement.body
             statement = replace(statement, otherwise=_with_late_declarations(statement.otherwise))
         if isinstance(statement, (For, If, CompoundStatement)):

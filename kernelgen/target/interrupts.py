@@ -14,6 +14,7 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import INT64, For, If, Index, Op, Program, exit_test
+from kernelgen.codegen.plain import SimdLoop
 from kernelgen.codegen.polls import FUEL, Polling, PollPlanner, is_while_loop, most_iterations
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.instruction import ENDLESS
@@ -88,6 +89,12 @@ class InterruptiblePrinter(CPrinter):
     def loop(self, loop: For) -> Iterator[str]:
         is_nested = self.loop_depth > 0
         self.loop_depth += 1
+        if isinstance(loop, SimdLoop):
+            # A poll may jump out of its loop, which OpenMP forbids.
+            polls_inside = (
+                self.planner.polls(loop.body) or self.planner.polling(loop, is_nested) is Polling.EACH_ITERATION
+            )
+            loop = loop.in_order() if polls_inside else loop
         if self.collapsed_loops_left:
             self.collapsed_loops_left -= 1
             yield from super().loop(loop)

@@ -36,9 +36,9 @@ def cell(dtype=np.float64):
     return kg.set_options(kg.tag_inames(knl, "k:g.0, j:simd"), stream_threshold=64, prefetch_distance=256)
 
 
-def reduced(name, term, dtype=np.float64):
+def reduced(name, term, dtype=np.float64, tag="simd"):
     arrays = [kg.GlobalArg("a,b", dtype, shape="n+2"), kg.GlobalArg("s", dtype, shape=()), ...]
-    return kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", f"s = {term}", arrays, name=name), "i:simd")
+    return kg.tag_inames(kg.make_kernel("{[i]: 0<=i<n}", f"s = {term}", arrays, name=name), {"i": tag})
 
 
 def product():
@@ -211,6 +211,24 @@ def test_several_streams_need_whole_cache_lines(vector_bytes, outputs, streams):
     knl = kg.make_kernel("{[i]: 0<=i<n}", [f"y{k}[i] = x[i]" for k in range(outputs)])
     knl = kg.tag_inames(kg.add_dtypes(knl, {"x": np.float64}), "i:simd")
     assert ("kg_stream" in kg.emit(kg.set_options(knl, stream_threshold=1, vector_bytes=vector_bytes)).code) == streams
+
+
+def test_a_plain_kernel_runs_from_python():
+    knl = kg.make_kernel("{[i,j]: 0<=i<n and 0<=j<m}", "y[i] = sum(j, x[j,i])")
+    x = random(5, 37)
+    for loop in "ij":
+        plain = kg.set_options(kg.tag_inames(knl, {loop: "simd"}), style="plain")
+        np.testing.assert_allclose(kg.compile(plain)(x=x), x.sum(0))
+
+
+def test_a_tile_with_slow_operations_stays_a_loop():
+    term = "sqrt(a[i]*a[i] + 2*b[i+1]*b[i+1])/(3 + a[i+2]*a[i+2]) + b[i]/(4 + a[i+1]*a[i+1])"
+    knl = kg.split_iname(reduced("slow", f"min(i, {term})", tag="for"), "i", 32, inner_tag="vec")
+    assert kg.emit(knl).code.count("kg_splat_f64x") < 16
+    for n in SIZES:
+        arrays = arrays_for(knl, n)
+        expected = kg.compile(knl, "reference")(a=arrays["a"], b=arrays["b"])
+        np.testing.assert_allclose(kg.compile(knl)(a=arrays["a"], b=arrays["b"]), expected)
 
 
 def test_bad_styles():

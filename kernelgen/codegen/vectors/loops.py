@@ -67,6 +67,8 @@ from kernelgen.ir.tags import SEQUENTIAL, TagKind
 
 # A loop of up to this many vectors is written out, so that its elements can stay in registers.
 _MOST_VECTORS_UNROLLED, _MOST_VALUES_UNROLLED = 16, 1200
+# It stays a loop if its body has at least so many divisions and square roots, and so many values.
+_FEWEST_SLOW_OPERATIONS, _FEWEST_VALUES_ROLLED = 2, 30
 # On a device, a `vec` loop with nothing to move as a vector is unrolled if it has at most this many iterations.
 _MOST_SCALARS_UNROLLED = 64
 # So many vectors run side by side through an inner loop that is shorter than this. More would run out of registers.
@@ -130,6 +132,14 @@ def _waits_for_a_recurrence(body: Sequence[Statement]) -> bool:
 
 def _has_math(loop: For) -> bool:
     return any(isinstance(value, Op) and value.name in VECTOR_MATH for value in values_in(loop.body))
+
+
+def _gains_nothing_from_copies(loop: For, lanes: int) -> bool:
+    """Return whether a short loop would have many copies of a long body, whose time goes to divisions and roots."""
+    values = list(values_in(loop.body))
+    slow = sum(isinstance(value, Op) and value.name in ("/", "sqrt") for value in values)
+    has_many_vectors = loop.span is not None and loop.span[1] - loop.span[0] >= 2 * lanes
+    return has_many_vectors and slow >= _FEWEST_SLOW_OPERATIONS and len(values) >= _FEWEST_VALUES_ROLLED
 
 
 def _vector_loop(
@@ -293,10 +303,12 @@ class _CpuLowering:
         vectorizer = Vectorizer(Divergence(loop, own), lanes, np.dtype(f"i{size}"), loop.accumulators)
         most_copies = min(_MOST_VECTORS_UNROLLED, max(2, _MOST_VALUES_UNROLLED // len([None, *values_in(loop.body)])))
         is_short = loop.span and loop.span[1] - loop.span[0] < most_copies * lanes
-        if loop.span and is_short and loop.tag.kind is TagKind.VECTOR:
+        is_tile = is_short and loop.tag.kind is TagKind.VECTOR
+        if loop.span and is_tile and not _gains_nothing_from_copies(loop, lanes):
             statements = list(_unrolled_vectors(loop, loop.span, vectorizer))
         else:
-            statements = list(_vector_loop(loop, written, vectorizer, self.program, self.streamed, self.vector_bytes))
+            streamed = frozenset() if is_tile else self.streamed
+            statements = list(_vector_loop(loop, written, vectorizer, self.program, streamed, self.vector_bytes))
 
         special_cases = {
             "lane by lane": vectorizer.lane_by_lane,
