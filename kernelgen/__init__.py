@@ -125,10 +125,12 @@ from kernelgen.target.statements import Source
 from kernelgen.tools.pictures.graph import dependency_graph
 
 if _typing.TYPE_CHECKING:
+    from kernelgen.api.fortran import parse_fortran
     from kernelgen.autoschedule.entry import auto_schedule, schedule_script
     from kernelgen.autoschedule.tuning import autotune
     from kernelgen.compat.real_loopy import from_loopy, run_loopy_kernels
     from kernelgen.compat.to_python.script import t_unit_to_python
+    from kernelgen.compat.transformed_fortran import c_preprocess, parse_transformed_fortran
     from kernelgen.dispatch.function import jit, njit
     from kernelgen.dispatch.vectorized import guvectorize, vectorize
     from kernelgen.runtime.threads import get_num_threads, set_num_threads

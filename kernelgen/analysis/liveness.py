@@ -121,6 +121,9 @@ class Liveness:
             if is_unknown:
                 # The element is unknown, so all that can be asked is that some write came first.
                 cells = read.scope.domain & self.kernel.assumed
+                # In an array without elements, the read fails its bounds check first.
+                inside = self._inside_shape(read)
+                cells &= inside.without(inside.names - self.kernel.parameters)
             for write in writes:
                 covered = self._covered_by(write, read, 0)
                 cells -= covered.without(covered.names - self.kernel.integers) if is_unknown else covered

@@ -28,6 +28,7 @@ from kernelgen.codegen.nodes import (
     Break,
     Buffer,
     CompoundStatement,
+    Declare,
     For,
     If,
     Index,
@@ -108,12 +109,15 @@ def _with_visits(body: Sequence[Statement], array: str, visit: Visit) -> tuple[S
 
 def _sliced(body: Sequence[Statement], results: Set[str]) -> tuple[Statement, ...]:
     """Return the statements that the variables and buffers `results` depend on."""
-    needed, local = set(results), declared_in(body)
+    arrays = {statement.buffer.name for statement in statements_in(body) if isinstance(statement, Declare)}
+    needed, local = set(results), declared_in(body) | arrays
 
     def edit(statement: Statement) -> Iterable[Statement]:
         match statement:
             case Assign(target) | Let(target):
                 return [statement] if name_of(target) in needed else []
+            case Declare(buffer):
+                return [statement] if buffer.name in needed else []
             case If(_, then, otherwise):
                 return [statement] if then or otherwise else []
             case For(body=inner) | CompoundStatement(inner):

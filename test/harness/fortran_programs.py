@@ -54,5 +54,7 @@ def assert_same_program(folder, source, driver, name="kernels.f90", options="--a
     done = run(built(folder, name, driver, flags), "./a.out")
     assert expected.strip()
     assert done.stdout == expected
-    assert bool(done.stderr) == bool(declines) and all(declines in line for line in done.stderr.splitlines()), done.stderr
+    assert bool(done.stderr) == bool(declines) and all(declines in line for line in done.stderr.splitlines()), (
+        done.stderr
+    )
     return notes

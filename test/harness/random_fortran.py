@@ -10,6 +10,7 @@ import random
 import sys
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -118,31 +119,41 @@ class Generator:
         return self.pick(
             x, f"({x} + {y})", f"({x} - {y})", f"mod({x}*{y}, 101)", f"({x}/3)", f"({x}/(-2))", f"({x}/(2*{y} + 1))",
             f"mod({x}, 4)", f"mod({x}, 2*{y} - 1)", f"modulo({x}, -3)", f"modulo({x}, 2*{y} + 1)", f"sign({x}, {y})",
-            f"abs({x})", f"max({x}, {y}, -2)", f"dim({x}, {y})", f"mod({x}, 5)**2", f"iand({x}, {y})", f"ishft({x}, -28)",
+            f"abs({x})", f"max({x}, {y}, -2)", f"dim({x}, {y})", f"mod({x}, 5)**2", f"iand({x}, {y})",
+            f"ishft({x}, -28)",
             f"(2*mod({x}, 3) + 1)**mod({y}, 4)", f"steps(modulo({x}, 4))",
             lambda: f"{self.pick('int', 'nint', 'floor', 'ceiling')}(max(-50d0, min(50d0, dble({self.real(depth - 1)}))))",
             lambda: f"merge({x}, {y}, {self.logical(depth - 1)})",
-            lambda: self.pick(f"count({self.mask()})", "sum(k(2:n))", "maxval(k)", "size(c)", "maxloc(a, 1)", "ubound(b, 2)"),
+            lambda: self.pick(f"count({self.mask()})", "sum(k(2:n))", "maxval(k)", "size(c)", "maxloc(a, 1)",
+            "ubound(b, 2)"),
         )  # fmt: skip
 
     def real(self, depth=2):
         if depth == 0:
-            return self.pick(self.element, self.element, self.element, f"c({self.row()})", "s", "t", "u", "r", "0.1", "1.5d0", "3.")
+            return self.pick(
+                self.element, self.element, self.element, f"c({self.row()})", "s", "t", "u", "r", "0.1", "1.5d0", "3."
+            )
         x, y = self.real(depth - 1), self.real(self.random.randrange(depth))
         return self.pick(
-            x, f"({x} + {y})", f"({x} - {y}*{x})", f"{x}*{y}", f"({x}/(abs({y}) + 1))", f"(-{x})", f"({x})**2", f"sqrt(abs({x}))",
-            f"sign(dble({x}), dble({y}) + 0.01d0)", f"mod(dble({x}), 0.7d0)", f"modulo(real({x}), -0.75)", f"anint({x})",
+            x, f"({x} + {y})", f"({x} - {y}*{x})", f"{x}*{y}", f"({x}/(abs({y}) + 1))", f"(-{x})", f"({x})**2",
+            f"sqrt(abs({x}))",
+            f"sign(dble({x}), dble({y}) + 0.01d0)", f"mod(dble({x}), 0.7d0)", f"modulo(real({x}), -0.75)",
+            f"anint({x})",
             f"min(dble({x}), dble({y}))", f"real({x})", f"aimag(cmplx({x}, {y}, dp)*(0, 2))",
             lambda: f"({x} + {self.integer(depth - 1)}/2)",
             lambda: f"({self.integer(depth - 1)}*0.1)",
             lambda: f"damp(dble({x}), {self.integer(depth - 1)})",
             lambda: f"merge(dble({x}), dble({y}), {self.logical(depth - 1)})",
-            lambda: self.pick(f"sum(anint({self.section(1)}))", "maxval(a)", "minval(w, w > 0.25) / 1d300", "dot_product(v, weights)"),
+            lambda: self.pick(f"sum(anint({self.section(1)}))", "maxval(a)", "minval(w, w > 0.25) / 1d300",
+            "dot_product(v, weights)"),
         )  # fmt: skip
 
     def logical(self, depth=1):
         relation = self.pick("<", ">=", ".gt.", "/=", "==")
-        simple = [lambda: f"({self.real(depth)} {relation} {self.real(0)})", lambda: f"({self.integer(depth)} {relation} {self.integer(0)})"]
+        simple = [
+            lambda: f"({self.real(depth)} {relation} {self.real(0)})",
+            lambda: f"({self.integer(depth)} {relation} {self.integer(0)})",
+        ]
         if depth == 0:
             return self.pick(*simple, "f", f"l({self.row()})")
         joined = f"({self.logical(0)} {self.pick('.and.', '.or.', '.neqv.', '.and. .not.')} {self.logical(0)})"
@@ -156,7 +167,9 @@ class Generator:
     def section(self, depth):
         """An expression for n reals."""
         if depth == 0:
-            return self.pick(self.slice, self.slice, self.slice, "a(modulo(k(:n), n + 1))", "sum(anint(b(2:, :)), dim=2)")
+            return self.pick(
+                self.slice, self.slice, self.slice, "a(modulo(k(:n), n + 1))", "sum(anint(b(2:, :)), dim=2)"
+            )
         x, y = self.section(depth - 1), self.section(0)
         return self.pick(
             x, f"({x} + {y})", f"({x}*{self.real(0)})", f"({x} - k(3:))", f"abs({x})", f"damp(dble({x}), k(:n))",
@@ -172,9 +185,12 @@ class Generator:
     def assignment(self):
         real = f"max(-9d0, min(9d0, dble({self.real()})))"
         return self.pick(
-            *[f"{self.element()} = {real}"] * 4, f"c({self.row()}) = {real}", f"{self.pick('t', 'u', 'r', 's')} = {real}",
-            f"k(1 + {self.row()}) = mod({self.integer()}, 50)", f"{self.pick('j', 'p', 'q')} = mod({self.integer()}, 50)",
-            f"{self.pick('f', f'l({self.row()})')} = {self.logical()}", f"j = {self.row()}", f"q = q + mod({self.integer(1)}, 3)",
+            *[f"{self.element()} = {real}"] * 4, f"c({self.row()}) = {real}",
+            f"{self.pick('t', 'u', 'r', 's')} = {real}",
+            f"k(1 + {self.row()}) = mod({self.integer()}, 50)",
+            f"{self.pick('j', 'p', 'q')} = mod({self.integer()}, 50)",
+            f"{self.pick('f', f'l({self.row()})')} = {self.logical()}", f"j = {self.row()}",
+            f"q = q + mod({self.integer(1)}, 3)",
             f"s = max(s, {real})", f"call swap(t, {self.element()})", self.array_assignment, "v = v(3:1:-1) / 2",
             f"call smooth(n, {self.pick('a', 'a(1)', 'w(1:)', 'x=w')}{self.pick(' ', ', by=u')})",
         )  # fmt: skip
@@ -193,8 +209,14 @@ class Generator:
         return [*lines, "end if"]
 
     def selection(self):
-        cases = self.random.sample(["case (:-2)", "case (0, 2)", "case (3:6, 1)", "case default"], self.random.randint(1, 3))
-        return [f"select case ({self.integer(1)})", *(line for case in cases for line in (case, *self.block())), "end select"]
+        cases = self.random.sample(
+            ["case (:-2)", "case (0, 2)", "case (3:6, 1)", "case default"], self.random.randint(1, 3)
+        )
+        return [
+            f"select case ({self.integer(1)})",
+            *(line for case in cases for line in (case, *self.block())),
+            "end select",
+        ]
 
     def jump(self):
         if self.names and self.random.random() < 0.7:
@@ -210,12 +232,23 @@ class Generator:
         name, i, around = f"loop{self.labels}", f"i{len(self.names) + 1}", self.rows
         if self.random.random() < 0.15:
             turns = f"turns{len(self.names) + 1}"
-            lines, around = [f"{turns} = 0", f"{name}: do while ({turns} < 3 .and. {self.logical(0)})", f"{turns} = {turns} + 1"], []
+            lines, around = (
+                [f"{turns} = 0", f"{name}: do while ({turns} < 3 .and. {self.logical(0)})", f"{turns} = {turns} + 1"],
+                [],
+            )
         elif self.random.random() < 0.25:
             lines, around = [f"{name}: do {i} = {self.pick('1, m', 'm, 1, -1', '2, m')}"], self.columns
         else:
             triangle = self.rows and f"{self.rows[-1]}, n"
-            bounds = self.pick(*["1, n"] * 5, "n, 1, -1", "2, n - 1, 3", "1, n/2", triangle, "max(1, j), min(n, k(1))", "1, n, 1 + abs(p)")
+            bounds = self.pick(
+                *["1, n"] * 5,
+                "n, 1, -1",
+                "2, n - 1, 3",
+                "1, n/2",
+                triangle,
+                "max(1, j), min(n, k(1))",
+                "1, n, 1 + abs(p)",
+            )
             lines = [f"{name}: do {i} = {bounds}"]
         around.append(i)
         self.names.append(name)
@@ -241,7 +274,9 @@ class Generator:
 
     def routine(self, name):
         body = "".join(f"    {line}\n" for line in self.block() if line)
-        return f"  subroutine {name}{DECLARATIONS}{body}    a(0:n+1) = a(0:n+1) + w + (t + j) + sum(v)\n  end subroutine\n"
+        return (
+            f"  subroutine {name}{DECLARATIONS}{body}    a(0:n+1) = a(0:n+1) + w + (t + j) + sum(v)\n  end subroutine\n"
+        )
 
 
 def program(seed):
@@ -268,7 +303,9 @@ def _arguments(n, m):
 
 
 def _results_of_kernels(source, target):
-    kernels = kg.parse_fortran(source)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "smooth is no kernel")
+        kernels = kg.parse_fortran(source)
     for k in range(ROUTINES):
         compiled = kg.compile(kg.set_options(kernels[f"routine{k}"], fma=False), target)
         for n, m in SIZES:
@@ -284,7 +321,11 @@ def check(seed, mode, folder):
     expected = original_output(folder, "random.f90", driver, [*flags, "-fcheck=bounds"])
     if mode in ("emitted", "plain"):
         notes = emitted(folder, "random.f90", "--auto" if mode == "emitted" else "")
-        refusals = [line for line in notes.splitlines() if "stays Fortran" in line and "routine" in line and "jumps out" not in line]
+        refusals = [
+            line
+            for line in notes.splitlines()
+            if "stays Fortran" in line and "routine" in line and "jumps out" not in line
+        ]
         done = run(built(folder, "random.f90", driver, flags), "./a.out")
         actual = [np.array(line.split(), float) for line in done.stdout.splitlines()]
     else:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -23,6 +23,7 @@ from kernelgen.codegen.nodes import (
     Break,
     CompoundStatement,
     Const,
+    Declare,
     For,
     If,
     Index,
@@ -112,6 +113,15 @@ def _liveness(body: Sequence[Statement], live: Set[str], live_at_exit: Set[str])
     return sets[::-1]
 
 
+def _declared_once(body: Iterable[Statement]) -> tuple[Statement, ...]:
+    """Let the blocks that were merged into one, such as the copies of an unrolled loop, share their private arrays."""
+    kept: list[Statement] = []
+    for statement in body:
+        if not (isinstance(statement, Declare) and statement in kept):
+            kept.append(statement)
+    return tuple(kept)
+
+
 class _Renamer:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
@@ -189,7 +199,7 @@ class _Renamer:
 
         def inner(body: Sequence[Statement], at_exit: Set[str]) -> tuple[Statement, ...]:
             known = dict(self.known)
-            renamed = tuple(self.block(body, dict(values), fixed, live, at_exit))
+            renamed = _declared_once(self.block(body, dict(values), fixed, live, at_exit))
             self.known = known
             return renamed
 
@@ -229,7 +239,7 @@ def with_constants(body: Sequence[Statement], keeps_dead: bool = False) -> tuple
     """Return a loop's body with constants for its variables, and one constant for equal values."""
     renamer = _Renamer()
     renamer.mutable.update(changed_in(body) - declared_in(body))
-    renamed = tuple(renamer.block(body, {}, frozenset(), frozenset(), frozenset()))
+    renamed = _declared_once(renamer.block(body, {}, frozenset(), frozenset(), frozenset()))
     renamed = renamed if keeps_dead else without_dead_constants(renamed)
 
     # A name that is left with one version gets its old spelling back.

@@ -1,6 +1,6 @@
 """Fortran's operators on scalars, in the kernel language, whose own rules are NumPy's.
 
-Operands are cast to a common type first. Integer arithmetic on loops and sizes has 64 bits and stays affine where it can.
+Operands are cast to a common type first. Arithmetic on loops and sizes has 64 bits, and stays affine where it can.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import pymbolic.primitives as p
 
+from kernelgen.frontend.fortran.folding import folded
 from kernelgen.frontend.fortran.syntax import Category, OutsideSubset
 from kernelgen.frontend.fortran.values import LOGICAL, Type, Value, common_type, literal, scalar
 from kernelgen.frontend.fortran.writer import Writer
@@ -33,11 +34,13 @@ def negation(condition: Expr) -> Expr:
 
 
 def choice(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
-    return (
-        {TRUE: then, FALSE: otherwise}[condition]
-        if isinstance(condition, Literal)
-        else p.If(condition, then, otherwise)
-    )
+    if condition in (TRUE, FALSE):
+        return then if condition == TRUE else otherwise
+    return p.If(condition, then, otherwise)
+
+
+def _is_literal(expr: Expr) -> bool:
+    return isinstance(expr.child if isinstance(expr, TypeCast) else expr, Literal)
 
 
 def require(value: Value, what: str, *categories: Category) -> None:
@@ -60,8 +63,8 @@ class Arithmetic:
         is_wide_enough = target.category is Category.INTEGER and (target.kind >= source.kind or isinstance(expr, int))
         if source == target or target.category is Category.LOGICAL or (is_wide_enough and self.is_index(value)):
             return scalar(target, expr)
-        if isinstance(expr, int):
-            return scalar(target, literal(expr, target))
+        if isinstance(expr, int) or (target.is_floating and source.category is Category.REAL and _is_literal(expr)):
+            return scalar(target, literal(folded(expr), target))
         if source.category is Category.COMPLEX and target.category is not Category.COMPLEX:
             expr = call("real", expr)
         return scalar(target, TypeCast(target.computed, expr))

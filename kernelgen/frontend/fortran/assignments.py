@@ -1,4 +1,4 @@
-"""The part of lowering for assignments. Fortran computes the whole right side of an array assignment before it stores."""
+"""The part of lowering for assignments. An array assignment computes its whole right side before it stores."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _may_overlap(write: Index, other: Index, loops: frozenset[str]) -> bool:
 
 
 def has_overlap(instructions: Sequence[Instruction], targets: set[str], outer: Sequence[str]) -> bool:
-    """Return whether the order of the loops inside `outer` matters to some instructions, through the arrays `targets`."""
+    """Return whether the order of the loops inside `outer` matters to what is read from the arrays `targets`."""
     writes = [each for each in instructions if each.target in targets]
     for instruction in instructions:
         exprs = (instruction.assignee, instruction.expression, *instruction.predicates)

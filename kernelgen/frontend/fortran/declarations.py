@@ -137,7 +137,7 @@ def _declare_implicit(scope: Scope, node: object) -> None:
 
 def _declare_interface(scope: Scope, node: object) -> None:
     header, *parts = children(node)
-    specifics = []
+    specifics: list[str] = []
     for part in parts:
         if kind_of(part) == "Procedure_Stmt":
             specifics += map(word, items(children(part)[0]))
@@ -160,7 +160,8 @@ def _declare_type(scope: Scope, node: object) -> None:
     for component in (each for each in descendants(node) if kind_of(each) == "Data_Component_Def_Stmt"):
         _declare_typed(definition, component)
     scope.entities[definition.name] = definition
-    scope.access |= {definition.name: each == "public" for each in words_in(header) & {"public", "private"}}
+    if access := words_in(header) & {"public", "private"}:
+        scope.access[definition.name] = "public" in access
 
 
 def _declare_attribute(scope: Scope, attribute: str, node: object) -> None:

@@ -12,7 +12,7 @@ import pymbolic.primitives as p
 
 from kernelgen.frontend.fortran.arithmetic import require
 from kernelgen.frontend.fortran.effects import base_of
-from kernelgen.frontend.fortran.elementals import ELEMENTALS, complex_of, kind_from
+from kernelgen.frontend.fortran.elementals import ELEMENTALS, complex_of
 from kernelgen.frontend.fortran.folding import folded
 from kernelgen.frontend.fortran.scopes import Generic, Missing, Scope, Symbol, Unit
 from kernelgen.frontend.fortran.syntax import (
@@ -103,8 +103,11 @@ class Expressions(Variables):
             expression.reason if isinstance(expression, Opaque) else "a range stands where a value is needed"
         )
 
+    def _kind(self, kind: Expression | None) -> int:
+        return 4 if kind is None else int(folded(self.value(kind).expr))
+
     def _number(self, number: Number) -> Value:
-        type_ = Type(number.category, kind_from(number.kind and self.value(number.kind), 4))
+        type_ = Type(number.category, self._kind(number.kind))
         if number.category is Category.LOGICAL:
             return scalar(type_, TRUE if "true" in number.text else FALSE)
         if number.category is Category.REAL:
@@ -187,8 +190,8 @@ class Expressions(Variables):
 
     def _section(self, whole: View, subscripts: Sequence[Expression], is_kept: bool) -> View:
         is_element = not any(isinstance(each, Triplet) for each in subscripts)
-        # For each axis, the fixed index, or the map from the section's index.
-        maps: list[Expr | Callable[[Expr], Expr]] = []
+        # For each of the array's axes, the fixed index, or else the map from the section's index.
+        fixed, maps = dict[int, Expr](), list[Callable[[Expr], Expr]]()
         shape, axes = list[Expr | None](), list[int | None]()
         for axis, subscript in enumerate(subscripts):
             if isinstance(subscript, Triplet):
@@ -203,15 +206,17 @@ class Expressions(Variables):
             else:
                 require(value, "a subscript", Category.INTEGER)
                 changing = None if is_kept or not is_element else frozenset[str]()
-                maps.append(difference(self.writer.linear(value.expr, changing), whole.lower[axis]))
+                fixed[axis] = difference(self.writer.linear(value.expr, changing), whole.lower[axis])
                 continue
             maps.append(mapping)
             shape.append(extent)
             axes.append(whole.axes[axis] if is_dense else None)
 
         def position(index: Index) -> Index:
-            own = iter(index)
-            return whole.position(tuple(each(next(own)) if _is_map(each) else each for each in maps))
+            swept = (mapping(k) for mapping, k in zip(maps, index, strict=True))
+            return whole.position(
+                tuple(fixed[axis] if axis in fixed else next(swept) for axis in range(len(subscripts)))
+            )
 
         return replace(whole, shape=tuple(shape), lower=(1,) * len(shape), position=position, axes=tuple(axes))
 
@@ -325,7 +330,7 @@ class Expressions(Variables):
         given = dict(zip(keywords, _arguments(call, keywords, 1), strict=False))
         array, dim, kind = given[keywords[0]], given.get("dim"), given.get("kind")
         assert array
-        type_ = Type(Category.INTEGER, kind_from(kind and self.value(kind), 4))
+        type_ = Type(Category.INTEGER, self._kind(kind))
         whole = self.designated(array) if isinstance(array, Name) else self.value(array)
         if isinstance(whole, Cell) or not whole.shape:
             raise OutsideSubset(f"{call.name} is given a scalar")
@@ -367,7 +372,3 @@ class Expressions(Variables):
         if symbol is None or symbol.scope not in self.frames:
             raise OutsideSubset("it asks whether an optional argument is present")
         return scalar(Type(Category.LOGICAL), FALSE if symbol in self.frames[symbol.scope].absent else TRUE)
-
-
-def _is_map(entry: Expr | Callable[[Expr], Expr]) -> bool:
-    return not isinstance(entry, (int, p.ExpressionNode))

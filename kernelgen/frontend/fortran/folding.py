@@ -37,7 +37,10 @@ def _call(name: str, arguments: list[Number]) -> Number:
     dtype = arguments[0].dtype
     wide = [each.astype(np.result_type(each.dtype, np.float64)) if dtype.kind in "fc" else each for each in arguments]
     result = np.asarray((_FUNCTIONS.get(name) or getattr(np, name))(*wide))
-    return result.astype(np.finfo(dtype).dtype if result.dtype.kind == "f" else dtype) if name != "isnan" else result
+    if dtype.kind not in "fc" or name == "isnan":
+        return result
+    is_single = dtype in (np.float32, np.complex64)
+    return result.astype(np.complex64 if result.dtype.kind == "c" else np.float32) if is_single else result
 
 
 def _folded(expr: Expr) -> Number:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.bounds import overruns
 from kernelgen.analysis.contract import make_contract, used_names
 from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.errors import KernelgenError
@@ -22,10 +24,13 @@ from kernelgen.frontend.fortran.syntax import (
     parts_of,
     statements_in,
 )
-from kernelgen.ir.expr import variables
+from kernelgen.frontend.fortran.writer import COUNT
+from kernelgen.ir.affine import is_affine
+from kernelgen.ir.expr import Expr, TypeCast, rewrite, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.verifier import verified
+from kernelgen.polyhedra.region import Region
 
 
 def size_variables(body: Sequence[Statement], symbols: Iterable[Symbol]) -> frozenset[Symbol]:
@@ -53,6 +58,36 @@ def _needed(instructions: Sequence[Instruction], outputs: set[str]) -> list[Inst
     return [each for each in instructions if each.target in needed]
 
 
+def _with_guarded_overruns(kernel: KernelIR) -> KernelIR:
+    """Leave an index to a run-time check if only a condition on data keeps it in bounds.
+
+    An example is `if (has_left(i)) y(i) = x(i - 1)`, in a loop over all of `x`.
+    """
+    shapes = {
+        name: tuple(e if e is not None and is_affine(e, kernel.parameters) else None for e in array.shape or ())
+        for name, array in kernel.arrays.items()
+    }
+
+    def sizes(cells: Region) -> Region:
+        return cells.without(cells.names - kernel.parameters) & kernel.assumed
+
+    opaque: dict[Expr, set[int]] = defaultdict(set)
+    for overrun in overruns(kernel, shapes):
+        if overrun.ref.scope.conditions and sizes(overrun.ref.cells) <= sizes(overrun.cells):
+            opaque[overrun.ref.expr].add(overrun.axis)
+
+    def checked(node: Expr) -> Expr | None:
+        if not (isinstance(node, p.Subscript) and node in opaque):
+            return None
+        return p.Subscript(
+            node.aggregate,
+            tuple(TypeCast(COUNT, k) if axis in opaque[node] else k for axis, k in enumerate(node.index)),
+        )
+
+    edited = (each.map_expressions(lambda expr: rewrite(expr, checked)) for each in kernel.instructions)
+    return _with_guarded_overruns(kernel.with_instructions(edited)) if opaque else kernel
+
+
 def finished(lowering: Lowering, name: str, signature: Sequence[Symbol] = ()) -> KernelIR:
     """Return the kernel of all that a lowering has run. Its arguments start with those of `signature`, used or not."""
     writer = lowering.writer
@@ -72,7 +107,7 @@ def finished(lowering: Lowering, name: str, signature: Sequence[Symbol] = ()) ->
     args = tuple(e.argument for e in passed if e.symbol in position or e.argument.name in touched | writer.parameters)
     kernel = KernelIR(name, args, temporaries, tuple(instructions), tuple(writer.assumptions.values()))
     try:
-        kernel = infer_shapes(kernel).with_roles()
+        kernel = _with_guarded_overruns(infer_shapes(kernel)).with_roles()
         bounds = (first for array in kernel.arrays.values() for first in array.lower_bounds)
         used = (
             used_names(kernel)

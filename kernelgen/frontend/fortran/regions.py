@@ -26,6 +26,7 @@ from kernelgen.frontend.fortran.syntax import (
     Body,
     Call,
     Concurrent,
+    Do,
     If,
     Loop,
     Name,
@@ -256,11 +257,21 @@ class Partition:
         is_short = sum(len(each.kernel.instructions) for each in (*run, region)) <= _LONGEST_RUN
         return is_short and not statement.line.label and all(any(e.covers(d.start) for e in own) for d in between)
 
+    def _only_repeats(self, loop: Loop) -> bool:
+        """Return whether a loop is one over time steps, which calls routines with loops or runs until it converges."""
+        calls = (each for each in statements_in(loop.body) if isinstance(each, Call))
+        callees = [routine for each in calls for routine in each.scope.procedures(each.call.name)]
+        has_long_calls = any(has_loops(each) or isinstance(each, Call) for routine in callees for each in routine.body)
+        if isinstance(loop, Do):
+            return has_long_calls and loop.scope.variable(loop.name) not in self.effects.mentioned(loop.body)
+        return isinstance(loop, While) and (has_long_calls or any(map(has_loops, loop.body)))
+
     def _stays_fortran(self, statement: Statement) -> bool:
         """Return whether a statement only steers others, so that regions are looked for inside it."""
         is_construct = statement.line is not statement.end
-        if isinstance(statement, While):
-            return any(map(has_loops, statement.body)) and not self._team_around(statement) and not self._dissolved
+        if isinstance(statement, Loop):
+            is_in_team = self.directives.teams_around(statement.line.start) or self.directives.on_loop(statement)
+            return not is_in_team and self._only_repeats(statement)
         is_associate = isinstance(statement, Block) and statement.inner and statement.line.text.lower().count("=>")
         return isinstance(statement, (If, Block)) and is_construct and not is_associate and has_loops(statement)
 
@@ -297,7 +308,11 @@ class Partition:
                 run.append(region)
                 continue
             self._flush(run)
-            steers_team = is_in_team and not self.directives.on_loop(statement) and any(map(self.directives.on_loop, statements_in([statement])))
+            steers_team = (
+                is_in_team
+                and not self.directives.on_loop(statement)
+                and any(map(self.directives.on_loop, statements_in([statement])))
+            )
             if is_heavy and not steers_team:
                 self._add(region)
             if isinstance(region, OutsideSubset):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
@@ -30,9 +31,10 @@ def routine_kernel(routine: Scope, effects: Effects) -> KernelIR:
     assigned = frozenset(effects.assigned_by(routine))
     sizes = size_variables(routine.body, mentioned)
     lowering = Lowering(Boundary(routine, False, assigned, live_in, live_out, sizes, frozenset()), effects)
-    if hidden := lowering.directives(routine).conditional_lines():
-        if executable := [each for each in hidden if routine.body and each.start > routine.body[0].line.start]:
-            raise OutsideSubset("it has a line that only OpenMP compiles", executable[0].place)
+    # A line such as `!$ use omp_lib` does no harm.
+    lines = lowering.directives(routine).conditional_lines()
+    if hidden := [each for each in lines if not re.match(r"\s*use\b|.*::", each.text)]:
+        raise OutsideSubset("it has a line that only OpenMP compiles", hidden[0].place)
     for symbol in sorted(signature, key=lambda symbol: bool(symbol.axes)):
         if symbol.has("optional", "allocatable", "pointer"):
             raise OutsideSubset(f"its argument {symbol.name} is optional, allocatable or a pointer")

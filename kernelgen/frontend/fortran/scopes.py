@@ -89,8 +89,10 @@ class Missing:
     is_certain: bool = False
 
     def error(self, name: str) -> OutsideSubset:
+        if self.origin in _LIBRARIES or self.origin in _KINDS:
+            return OutsideSubset(f"it uses {name}, from {self.origin}")
         verb = "comes" if self.is_certain else "may come"
-        return OutsideSubset(f"{name} {verb} from {self.origin}, of which not just one source was found; see -I")
+        return OutsideSubset(f"{name} {verb} from {self.origin}, whose source was not found, or not only once; see -I")
 
 
 @dataclass(frozen=True)
@@ -180,12 +182,13 @@ class Scope:
         """Return what this scope declares or imports under a name."""
         if name in self.entities:
             return self.entities[name]
-        missing = None
+        missing: Missing | None = None
         for use in self.uses:
             found = self._imported(use, name, seen)
             if found and not isinstance(found, Missing):
                 return found
-            missing = found if found and (found.is_certain or not missing) else missing
+            if isinstance(found, Missing) and (found.is_certain or not missing):
+                missing = found
         return missing
 
     def lookup(self, name: str) -> Entity | Missing | None:

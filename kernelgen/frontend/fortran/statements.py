@@ -44,7 +44,7 @@ from kernelgen.frontend.fortran.transformationals import accumulator
 from kernelgen.frontend.fortran.values import INTEGER, Cell, Value, View, scalar
 from kernelgen.frontend.fortran.variables import Boundary, Frame
 from kernelgen.frontend.fortran.writer import COUNT, Nest
-from kernelgen.ir.expr import Expr, Negative
+from kernelgen.ir.expr import OPERATORS, Expr, Negative
 from kernelgen.ir.linear import FALSE, TRUE, add, multiply
 
 _FOLDS = {"+": "sum", "*": "product", "min": "min", "max": "max"}
@@ -124,11 +124,8 @@ class Statements(Assignments):
                 self._accumulate(statement)
             case Assign():
                 self.assign(statement)
-                directives, target = self.directives(statement.scope.routine), statement.target
-                is_element = isinstance(target, Apply) and self.writer.nest.loops and _as_update(statement)
-                if is_element and isinstance(target, Apply):
-                    if directives.is_atomic(statement) or target.name in directives.reduced_in(statement):
-                        self.mark_atomic()
+                if self._may_commute(statement):
+                    self.mark_atomic()
             case Where():
                 self.assign_where(statement)
             case Call():
@@ -146,6 +143,13 @@ class Statements(Assignments):
                 raise OutsideSubset(f"it jumps out of the loops, by `{statement.line.text.split(')')[-1].strip()}`")
             case Other():
                 raise OutsideSubset(statement.reason)
+
+    def _may_commute(self, statement: Assign) -> bool:
+        """Return whether a directive lets the updates of an array's elements run in any order."""
+        directives, target = self.directives(statement.scope.routine), statement.target
+        if not (isinstance(target, Apply) and self.writer.nest.loops and _as_update(statement)):
+            return False
+        return directives.is_atomic(statement) or target.name in directives.reduced_in(statement)
 
     def _forget(self, body: Sequence[Statement]) -> None:
         """Drop what is known of the variables that some statements assign."""
@@ -275,12 +279,7 @@ class Statements(Assignments):
                 totals.append((target, update.operator, total, updates))
         yield
         for target, operator, total, updates in totals:
-            operands = self.loaded(target), scalar(target.type, total)
-            if operator in ("min", "max"):
-                result = scalar(target.type, (p.Min if operator == "min" else p.Max)(tuple(e.expr for e in operands)))
-            else:
-                result = self.arithmetic.operation(operator, *operands)
-            self.store(target, result)
+            self.store(target, scalar(target.type, OPERATORS[_FOLDS[operator]]((self.loaded(target).expr, total))))
             for statement in updates:
                 del self.accumulators[statement]
 
@@ -294,8 +293,7 @@ class Statements(Assignments):
                 raise OutsideSubset("an integer reduction has real terms")
             expr = self.arithmetic.wrapping(self.arithmetic.convert(term, type_))
             terms.append(Negative(expr) if is_subtracted else expr)
-        node = {"+": p.Sum, "*": p.Product, "min": p.Min, "max": p.Max}[update.operator]
-        combined = node(tuple(terms)) if terms[1:] else terms[0]
+        combined = OPERATORS[_FOLDS[update.operator]](tuple(terms)) if terms[1:] else terms[0]
         self.writer.emit(self.accumulators[statement], combined, accumulates=_FOLDS[update.operator], phase=-1)
 
     # Loops.

@@ -23,6 +23,7 @@ from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayArgument, Scalar, Table
 from kernelgen.ir.expr import Expr, Minus, Negative, mentioned, substitute, walk
 from kernelgen.ir.linear import add, difference, from_terms, terms
+from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import show
 
@@ -226,6 +227,8 @@ class Variables(abc.ABC):
             return self.cell(symbol.name, type_)
         lower, extents = self.bounds(symbol)
         name = self.writer.temporary(symbol.name, type_.computed, extents)
+        if all(map(self.writer.is_size, lower)):
+            self.writer.temporaries[name] = replace(self.writer.temporaries[name], lower_bounds=normal_bounds(*lower))
         return View(type_, name, extents, lower, axes=tuple(range(len(lower))), is_stored_as_fortran=False)
 
     def cell(self, stem: str, type_: Type) -> Cell:
@@ -327,9 +330,7 @@ class Variables(abc.ABC):
             self.writer.facts &= region_of(p.Comparison(size, ">=", 0))
         shape = (*extents[:-1], None if is_open else extents[-1])
         slack = (*(0,) * (len(axes) - 1), None) if is_open else ()
-        argument = ArrayArgument(
-            name, type_.stored, shape, "F", lower_bounds=lower if set(lower) != {0} else (), slack=slack
-        )
+        argument = ArrayArgument(name, type_.stored, shape, "F", lower_bounds=normal_bounds(*lower), slack=slack)
         self.passed[name] = Passed(argument, type_, actual, symbol)
         return View(type_, name, tuple(extents), lower, axes=tuple(axes))
 

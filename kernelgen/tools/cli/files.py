@@ -15,8 +15,8 @@ from types import ModuleType
 
 from kernelgen.api import explanation
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.kernel import STYLES
 from kernelgen.frontend.fortran.source import SUFFIXES, Reading
+from kernelgen.ir.kernel import STYLES
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import versions_for
 from kernelgen.support.extras import library

@@ -82,7 +82,8 @@ class RegionCall:
     def _interface(self, suffix: str, parameters: tuple[Buffer | Var, ...]) -> Iterator[str]:
         scope = FortranNames(f"kg_{suffix}", "kg_done", "iso_c_binding")
         names = [scope.name(parameter.name) for parameter in parameters]
-        yield f'pure subroutine kg_{suffix}({", ".join([*names, "kg_done"])}) bind(c, name="{self.entry.symbol}_{suffix}")'
+        binding = f'bind(c, name="{self.entry.symbol}_{suffix}")'
+        yield f"pure subroutine kg_{suffix}({', '.join([*names, 'kg_done'])}) {binding}"
         yield "  use, intrinsic :: iso_c_binding"
         groups: dict[str, list[str]] = {}
         for name, parameter in zip(names, parameters, strict=True):

@@ -65,6 +65,20 @@ def _has_lost_threads(region: Region, kernel: Kernel) -> bool:
     return any(body and body.isdisjoint(threaded) for body in bodies)
 
 
+def _notes_on(routine: Scope, outcome: Outcome) -> Iterator[str]:
+    """Yield what of a routine stays Fortran, with each reason once."""
+    subject = f"a loop of {routine.name} stays Fortran" if outcome.regions else f"{routine.name} stays Fortran"
+    reasons = {refusal.reason: refusal.place for refusal in reversed(outcome.refusals)}
+    if not reasons and (other := next((s for s in statements_in(routine.body) if isinstance(s, Other)), None)):
+        subject = f"{routine.name} stays Fortran{' around its loops' * bool(outcome.regions)}"
+        reasons = {other.reason: other.line.place}
+    elif not (reasons or outcome.regions) and routine.line:
+        reasons = {"it has no long loop": routine.line.place}
+    for reason, place in reversed(reasons.items()):
+        assert place
+        yield f"{place.source}:{place.line}: note: {subject}: {' '.join(reason.split())}"
+
+
 class Conversion:
     """Converts the routines `names` of a file, or all of them if there are no names."""
 
@@ -176,22 +190,11 @@ class Conversion:
         files[f"{self.path.stem}.c"] += "\n" + c_file("#include <stdbool.h>", C_SUPPORT, *functions)
         return {**files, self.path.name: self._fortran(calls)}
 
-    def _notes_on(self, routine: Scope, outcome: Outcome) -> Iterator[str]:
-        for refusal in outcome.refusals:
-            assert refusal.place
-            verdict = f"a loop of {routine.name} stays" if outcome.regions else f"{routine.name} stays"
-            yield f"{refusal.place.source}:{refusal.place.line}: note: {verdict} Fortran: {' '.join(refusal.reason.split())}"
-        other = next((each for each in statements_in(routine.body) if isinstance(each, Other)), None)
-        if not outcome.refusals and (other or not outcome.regions):
-            assert routine.line
-            place, reason = (other.line.place, other.reason) if other else (routine.line.place, "it has no long loop")
-            yield f"{place.source}:{place.line}: note: {routine.name} stays Fortran{' around its loops' * bool(outcome.regions)}: {reason}"
-
     def notes(self) -> Iterator[str]:
         """Yield a line for all that stays Fortran, and a summary."""
         for routine, outcome in self.outcomes.items():
-            yield from dict.fromkeys(self._notes_on(routine, outcome))
+            yield from _notes_on(routine, outcome)
         with_loops = [each for each in self.outcomes.values() if each.regions or each.refusals]
         whole = sum(not each.refusals for each in with_loops)
         partly = sum(bool(each.refusals and each.regions) for each in with_loops)
-        yield f"{self.path}: note: C has all loops of {whole} and some of {partly} of the {len(with_loops)} routines with loops"
+        yield f"{self.path}: note: of {len(with_loops)} routines with loops, {whole} have all in C, and {partly} some"

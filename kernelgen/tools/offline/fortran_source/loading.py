@@ -27,7 +27,9 @@ def load(path: Path, reading: Reading) -> Module:
     definitions, refused = [], {}
     for name, (routine, kernel) in routine_kernels(read_files(path, reading).main).items():
         if isinstance(kernel, KernelIR):
-            definitions.append(Definition(name, Kernel(kernel), path, routine.line and routine.line.place.line))
+            definitions.append(
+                Definition(name, Kernel(kernel), path, routine.line.place.line if routine.line else None)
+            )
         else:
             assert kernel.place
             refused[name] = LocatedError(
