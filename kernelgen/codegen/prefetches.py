@@ -38,7 +38,8 @@ from kernelgen.codegen.vectors.memory import memory_step
 from kernelgen.ir.expr import substitute
 from kernelgen.ir.linear import add, compare, difference, multiply
 
-_MOST_PREFETCHES = 16
+# With vectors shorter than a cache line, each line is asked for several times, which costs more than many streams gain.
+_MOST_PREFETCHES, _MOST_REPEATED_PREFETCHES = 16, 3
 # A loop that covers this many prefetch distances prefetches its own elements. A shorter one prefetches those that
 # it will load in the next iteration of the loop around it.
 _LONG_RUN = 4
@@ -63,9 +64,16 @@ def _vector_loads(body: Iterable[Statement]) -> Iterator[Load]:
 def _loads_of_strided(op: Op) -> Iterator[Load]:
     """Yield the contiguous vector loads that a `load_every_N` operation makes before it shuffles them."""
     first = operands(op.args[0])[0]
-    if isinstance(first, Load) and first.buffer.strides[-1] == 1 and isinstance(last := first.index[-1], Index):
-        for k in range(int(op.name[-1])):
-            yield replace(first, index=(*first.index[:-1], Index(add(last.expr, k * op.lanes))), lanes=op.lanes)
+    if isinstance(first, Load) and 1 in first.buffer.strides:
+        axis = _fastest_axis(first.buffer)
+        for k in range(int(op.name[-1])) if isinstance(first.index[axis], Index) else ():
+            moved = Index(add(index_expr(first.index[axis]), k * op.lanes))
+            yield replace(first, index=(*first.index[:axis], moved, *first.index[axis + 1 :]), lanes=op.lanes)
+
+
+def _fastest_axis(buffer: Buffer) -> int:
+    """Return the last axis whose stride is 1, or else the last axis."""
+    return max((axis for axis, stride in enumerate(buffer.strides) if stride == 1), default=len(buffer.strides) - 1)
 
 
 def _gaps(one: Load, other: Load) -> list[int] | None:
@@ -84,14 +92,15 @@ def _leading_loads(loads: Sequence[Load], outer: For | None) -> list[Load]:
     def follows(load: Load, leader: Load) -> bool:
         if load.buffer != leader.buffer or (gaps := _gaps(leader, load)) is None:
             return False
-        *row_gaps, column_gap = gaps
+        fastest = _fastest_axis(load.buffer)
+        column_gap, row_gaps = gaps[fastest], [0 if axis == fastest else gap for axis, gap in enumerate(gaps)]
         if not any(row_gaps):
             return 0 < column_gap <= load.lanes // 2
         if outer is None:
             return False
         reaches_row_later = all(
             gap == 0 or (gap > 0 and outer.name in names_in(axis))
-            for gap, axis in zip(row_gaps, load.index[:-1], strict=True)
+            for gap, axis in zip(row_gaps, load.index, strict=True)
         )
         if not reaches_row_later or abs(column_gap) >= load.lanes:
             return False
@@ -152,7 +161,8 @@ def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iter
     # A packed panel is read over and over, but is too long for the L1 cache.
     repeated = [load for load in steps if load.buffer in shared and outer and outer not in varies_with[load]]
     panels = _leading_loads(repeated, outer)
-    if len(leaders) + len(panels) > _MOST_PREFETCHES:
+    takes_whole_lines = all(steps[load] * loop.step * load.dtype.itemsize >= _CACHE_LINE for load in leaders)
+    if len(leaders) + len(panels) > (_MOST_PREFETCHES if takes_whole_lines else _MOST_REPEATED_PREFETCHES):
         return [loop]
 
     distance_in_bytes = program.options.prefetch_distance

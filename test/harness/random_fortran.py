@@ -116,16 +116,15 @@ class Generator:
             counters = [*self.rows, *self.columns]
             return self.pick("n", "m", "j", "p", "q", "2", "7", "(-3)", f"k(1 + {self.row()})", *counters, *counters)
         x, y = self.integer(depth - 1), self.integer(self.random.randrange(depth))
+        rounding = self.pick("int", "nint", "floor", "ceiling")
         return self.pick(
             x, f"({x} + {y})", f"({x} - {y})", f"mod({x}*{y}, 101)", f"({x}/3)", f"({x}/(-2))", f"({x}/(2*{y} + 1))",
             f"mod({x}, 4)", f"mod({x}, 2*{y} - 1)", f"modulo({x}, -3)", f"modulo({x}, 2*{y} + 1)", f"sign({x}, {y})",
             f"abs({x})", f"max({x}, {y}, -2)", f"dim({x}, {y})", f"mod({x}, 5)**2", f"iand({x}, {y})",
-            f"ishft({x}, -28)",
-            f"(2*mod({x}, 3) + 1)**mod({y}, 4)", f"steps(modulo({x}, 4))",
-            lambda: f"{self.pick('int', 'nint', 'floor', 'ceiling')}(max(-50d0, min(50d0, dble({self.real(depth - 1)}))))",
+            f"ishft({x}, -28)", f"(2*mod({x}, 3) + 1)**mod({y}, 4)", f"steps(modulo({x}, 4))",
+            lambda: f"{rounding}(max(-50d0, min(50d0, dble({self.real(depth - 1)}))))",
             lambda: f"merge({x}, {y}, {self.logical(depth - 1)})",
-            lambda: self.pick(f"count({self.mask()})", "sum(k(2:n))", "maxval(k)", "size(c)", "maxloc(a, 1)",
-            "ubound(b, 2)"),
+            lambda: self.pick(f"count({self.mask()})", "sum(k(2:n))", "maxval(k)", "maxloc(a, 1)", "ubound(b, 2)"),
         )  # fmt: skip
 
     def real(self, depth=2):

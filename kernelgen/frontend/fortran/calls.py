@@ -25,9 +25,6 @@ def _rank(actual: Storage | Value) -> int:
 class Lowering(Statements):
     """Turns statements into a kernel's instructions. `run` takes them, and `writer` then has the result."""
 
-    # Whether the statements' directives are removed, so that none of a callee's can bind to a team outside.
-    owns_threads = False
-
     def _actuals(self, call: Apply, routine: Scope) -> dict[str, Expression] | None:
         """Return a call's arguments by dummy, without those that are the caller's own absent ones."""
         actuals = actuals_of(call, routine)
@@ -135,7 +132,7 @@ class Lowering(Statements):
         directives = self.directives(routine) if routine.line is not routine.end else None
         if directives and directives.conditional_lines():
             raise OutsideSubset("it has a line that only OpenMP compiles", directives.conditional_lines()[0].place)
-        if directives and directives.is_orphaned and self.boundary.is_hosted and not self.owns_threads:
+        if directives and directives.is_orphaned and self.boundary.is_hosted:
             raise OutsideSubset(f"it calls {routine.name}, whose directives share work among the threads of its caller")
         frame = self.frames[routine] = Frame(absent={routine.declare(n) for n in routine.dummies if n not in actuals})
         outer, self.exits = self.exits, {}

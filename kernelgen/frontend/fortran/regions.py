@@ -82,6 +82,8 @@ class Outcome:
     refusals: list[OutsideSubset] = field(default_factory=list)
     # The directives that must go, since the kernels in their parallel regions start threads of their own.
     dissolved: list[Directive] = field(default_factory=list)
+    # The calls in those parallel regions. Each gets one to itself, since its callee may share work among the threads.
+    team_calls: list[Statement] = field(default_factory=list)
 
 
 def has_loops(statement: Statement) -> bool:
@@ -162,7 +164,6 @@ class Partition:
             scope, True, assigned, live_in | (bounds - assigned), live_out, size_variables(run, mentioned), self.steady
         )
         lowering = Lowering(boundary, effects)
-        lowering.owns_threads = any(each.covers(run[0].line.start) for each in self._dissolved)
         lowering.run(run)
         kernel = finished(lowering, self.routine.name)
         parallel = frozenset(lowering.parallel_loops & kernel.all_inames())
@@ -195,29 +196,55 @@ class Partition:
         team = next(teams, None)
         return None if team is None or team.loop is statement or team in self._dissolved else team
 
-    def _converts(self, statement: Statement) -> bool:
-        if isinstance(statement, If) and has_loops(statement) and statement.line is not statement.end:
-            return all(self._converts(each) for body in statement.bodies for each in body)
-        return isinstance(self._region([statement]), Region)
+    def _steps(self, body: Iterable[Statement]) -> Iterator[Statement]:
+        """Yield some statements, with those in the branches of an `if` construct in its place."""
+        for statement in body:
+            if isinstance(statement, If) and statement.line is not statement.end:
+                yield from self._steps(each for branch in statement.bodies for each in branch)
+            else:
+                yield statement
+
+    def _can_have_own_team(self, call: Statement, team: Extent) -> bool:
+        """Return whether a call does the same in a parallel region without clauses as it does in `team`."""
+        words = words_in(team.directive.text)
+        has_only_lists = words.isdisjoint(("default", "if", "num_threads", "proc_bind", "copyin")) and team.name == [
+            "parallel"
+        ]
+        shares_all = all(symbol.axes and symbol.name not in words for symbol in self.effects.assigned([call]))
+        is_plain = all(isinstance(each, (If, Call)) for each in statements_in([call])) and not call.line.label
+        is_governed = any(each.covers(call.line.start) for each in self.directives.extents if each is not team)
+        return has_only_lists and shares_all and is_plain and not is_governed and call.line is call.end
+
+    def _dissolve(self, team: Extent) -> None:
+        """Remove a parallel region if all its loops can go to kernels, which start threads of their own."""
+        inside = [each for each in self.directives.statements if team.covers(each.line.start)]
+        nested = {each for parent in inside for body in parent.bodies for each in body}
+        steps = list(self._steps(each for each in inside if each not in nested))
+        calls = [
+            each
+            for each in steps
+            if any(isinstance(s, Call) for s in statements_in([each])) and not isinstance(each, Loop)
+        ]
+        regions = [self._region([each]) for each in steps if each not in calls]
+        kernels = [each.kernel for each in regions if isinstance(each, Region)]
+        directives = [each for each in self.directives.all if team.covers(each.start) and each.family in ("omp", "")]
+        if (
+            len(kernels) < len(regions)
+            or not any(map(_is_worth_a_call, kernels))
+            or not all(e.family for e in directives)
+        ):
+            return
+        if all(self._can_have_own_team(call, team) for call in calls):
+            self._dissolved.append(team)
+            self._outcome.dissolved += directives
+            self._outcome.team_calls += calls
 
     def _dissolve_teams(self) -> None:
-        """Find the parallel regions whose work can all go to kernels."""
         self._dissolved = []
-        for team in self.directives.extents:
+        for team in () if self.directives.is_orphaned else self.directives.extents:
             is_outermost = team.starts_threads and self.directives.teams_around(team.start)[0] is team
-            if team.directive.family != "omp" or team.loop or not is_outermost or self.directives.is_orphaned:
-                continue
-            inside = [each for each in self.directives.statements if team.covers(each.line.start)]
-            nested = {each for parent in inside for body in parent.bodies for each in body}
-            self._dissolved.append(team)
-            has_hidden_lines = any(team.covers(each.start) for each in self.directives.conditional_lines())
-            if has_hidden_lines or not all(self._converts(each) for each in inside if each not in nested):
-                self._dissolved.pop()
-        self._outcome.dissolved = [
-            each
-            for each in self.directives.all
-            if each.family == "omp" and any(t.covers(each.start) for t in self._dissolved)
-        ]
+            if is_outermost and team.directive.family == "omp" and not team.loop:
+                self._dissolve(team)
 
     def _in_a_team(self, statement: Statement, team: Extent | None) -> Region | OutsideSubset:
         """Return the region for a statement that all threads of a team reach."""
@@ -230,6 +257,12 @@ class Partition:
             and "default(shared)" not in team.directive.text.replace(" ", "")
         ):
             return OutsideSubset("its parallel region stays Fortran, and has a default clause", team.directive.place)
+        ends = (
+            each for each in self.directives.all if any(e.end == each.end for e in self.directives.on_loop(statement))
+        )
+        if team is None and any("nowait" in each.text for each in ends):
+            # Threads may be calling at different times, which the barriers of a kernel would turn into a deadlock.
+            return OutsideSubset("it is a `nowait` loop of its caller's threads", statement.line.place)
         return self._region([statement], joins_team=True)
 
     # Runs.
@@ -293,12 +326,12 @@ class Partition:
             is_in_team = team is not None or (
                 self.directives.is_orphaned and not self.directives.teams_around(statement.line.start)
             )
-            is_inlined = isinstance(statement, Call) and any(e.covers(statement.line.start) for e in self._dissolved)
             if self._stays_fortran(statement):
                 self._flush(run)
                 self._descend(statement)
                 continue
-            if not (is_heavy or is_inlined) and (is_in_team or not run or isinstance(statement, (Call, Other))):
+            calls = any(isinstance(each, (Call, Other)) for each in statements_in([statement]))
+            if statement in self._outcome.team_calls or (not is_heavy and (is_in_team or calls or not run)):
                 self._flush(run)
                 continue
             region = self._in_a_team(statement, team) if is_in_team else self._region([statement])

@@ -202,11 +202,13 @@ class Writer:
     def loop(self, stem: str, first: Expr, last: Expr, step: int = 1) -> tuple[Expr, Nest]:
         """Return the value and the nest of a loop from `first` to `last`. Nothing in it may change those.
 
-        The kernel's loop has that value itself if the step is 1, and else counts the iterations from 0.
+        The kernel's loop has that value itself if the step is 1. For other steps and for windows, it counts from 0.
         """
         start, stop = self._with_data(first), self._with_data(last)
         counter, nest = self._new_loop(stem)
-        if step == 1:
+        # A short window such as `k` to `k + 1` can be unrolled only if its bounds are constants.
+        is_window = isinstance(difference(last, first), int) and not isinstance(first, int)
+        if step == 1 and not is_window:
             value, bounds = add(counter), (p.Comparison(counter, ">=", start), p.Comparison(counter, "<=", stop))
         else:
             value, span = add(first, multiply(step, counter)), multiply(step // abs(step), difference(stop, start))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,5 +73,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         options.run(options)
     except KernelgenError as error:
         sys.exit(str(error))
+    except BrokenPipeError:
+        # As other commands do behind `| head`. Python would else complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)

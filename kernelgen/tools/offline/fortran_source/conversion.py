@@ -10,15 +10,18 @@ from pathlib import Path
 from pytools import UniqueNameGenerator
 
 from kernelgen.api.kernel import Kernel
-from kernelgen.autoschedule.entry import Threads, scheduled
+from kernelgen.api.transforms import set_options
+from kernelgen.autoschedule.entry import Threads, scheduled, typical_sizes
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Choices
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.frontend.fortran.effects import Effects
 from kernelgen.frontend.fortran.regions import Outcome, Partition, Region
 from kernelgen.frontend.fortran.scopes import Scope
 from kernelgen.frontend.fortran.source import Reading
-from kernelgen.frontend.fortran.syntax import Other, statements_in
+from kernelgen.frontend.fortran.syntax import Other, OutsideSubset, statements_in
 from kernelgen.ir.tags import TagKind
+from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import Cpu
 from kernelgen.tools.offline.entries import Entry
@@ -34,6 +37,7 @@ from kernelgen.tools.offline.options import BuildOptions, FortranModule
 from kernelgen.tools.offline.sources import banner_for, files_for
 
 _LONGEST_STEM, _LAST_COLUMN = 20, 72
+_THREAD_THRESHOLD, _LONGEST_BORDER = 2000, 2**13
 
 
 class _Rejected(Exception):
@@ -65,6 +69,13 @@ def _has_lost_threads(region: Region, kernel: Kernel) -> bool:
     return any(body and body.isdisjoint(threaded) for body in bodies)
 
 
+def _is_border(region: Region) -> bool:
+    """Return whether a region's loops are as short as those over the edge of a grid, at typical sizes."""
+    with budget("the estimate of work"):
+        survey = Survey(region.kernel, typical_sizes(region.kernel))
+        return max(map(survey.work, survey.position)) <= _LONGEST_BORDER
+
+
 def _notes_on(routine: Scope, outcome: Outcome) -> Iterator[str]:
     """Yield what of a routine stays Fortran, with each reason once."""
     subject = f"a loop of {routine.name} stays Fortran" if outcome.regions else f"{routine.name} stays Fortran"
@@ -91,6 +102,10 @@ class Conversion:
         self.partitions = {each: Partition(each, effects) for each in routines if each.name in names or not names}
         self.outcomes: dict[Scope, Outcome] = {routine: each.outcome() for routine, each in self.partitions.items()}
         self._schedules: dict[tuple[Region, Cpu], Kernel] = {}
+        for routine, outcome in self.outcomes.items():
+            if outcome.dissolved and outcome.regions[1:] and not names and all(map(_is_border, outcome.regions)):
+                reason = "its loops are too short to gain, and one parallel region serves them all"
+                self.outcomes[routine] = Outcome(refusals=[OutsideSubset(reason, outcome.regions[0].place)])
 
     @property
     def regions(self) -> list[Region]:
@@ -114,6 +129,9 @@ class Conversion:
                 kernel = scheduled(
                     export.kernel, "c", export.sizes, Choices(), threads=Threads(requested=region.parallel_loops)
                 )
+            if region.parallel_loops and kernel.options.thread_threshold:
+                # The loops around it leave its arrays in the caches of all threads, so threads pay sooner.
+                kernel = set_options(kernel, thread_threshold=_THREAD_THRESHOLD)
             if _has_lost_threads(region, kernel):
                 why = next((each.text for each in kernel.decisions if each.rule in ("in order", "limit")), "")
                 raise _Rejected(
@@ -162,6 +180,9 @@ class Conversion:
         rewriting = Rewriting(self.sources.main.source, self.reading.line_length or _LAST_COLUMN)
         for directive in (each for outcome in self.outcomes.values() for each in outcome.dissolved):
             rewriting.disable(directive)
+        for statement in (each for outcome in self.outcomes.values() for each in outcome.team_calls):
+            rewriting.insert_before(statement.line, (), ["!$omp parallel"])
+            rewriting.insert_after(statement.end, 0, ["!$omp end parallel"], statement.line)
         for call in calls:
             (first, *_), last = call.region.statements, call.region.statements[-1]
             on_loop = self.partitions[call.region.routine].directives.on_loop
