@@ -59,6 +59,8 @@ fuzz: $(VENV)/with-test
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 11000 13000 host
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 13000 14000 regions
 	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_programs.py 0 2000
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_fortran.py 0 400 emitted
+	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_fortran.py 400 600 c
 
 bench: $(VENV)/with-bench
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/cpu.py

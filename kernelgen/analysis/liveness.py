@@ -120,10 +120,8 @@ class Liveness:
             is_unknown = not all(read.is_known[self.kernel.temporary_variables[read.name].instance_axes :])
             if is_unknown:
                 # The element is unknown, so all that can be asked is that some write came first.
-                cells = read.scope.domain & self.kernel.assumed
-                # In an array without elements, the read fails its bounds check first.
-                inside = self._inside_shape(read)
-                cells &= inside.without(inside.names - self.kernel.parameters)
+                # A read outside the array fails its bounds check first.
+                cells = (cells & self._inside_shape(read)).without([element(k) for k in range(len(read.index))])
             for write in writes:
                 covered = self._covered_by(write, read, 0)
                 cells -= covered.without(covered.names - self.kernel.integers) if is_unknown else covered

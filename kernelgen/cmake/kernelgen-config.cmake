@@ -1,7 +1,7 @@
-# kernelgen_add_library(<name> <file.py> [TARGET c|opencl|cuda] [CPU <cpu>...] [FORTRAN]
+# kernelgen_add_library(<name> <file> [TARGET c|opencl|cuda] [CPU <cpu>...] [FORTRAN]
 #                       [OPTIONS <more options of kernelgen emit>...] [DEPENDS <files that it imports>...])
 #
-# A static library of a Python file's kernels. They are emitted when the project is built, and again when the file
+# A static library of a Python or Fortran file's kernels. They are emitted when the project is built, and again when the file
 # changes. Linking the library gives its header, and with FORTRAN its module. Both lead to symbols that only this
 # library has, so one program can link several libraries that are made of one file.
 
@@ -88,8 +88,19 @@ function(kernelgen_add_library name file)
   else()
     message(FATAL_ERROR "kernelgen_add_library: TARGET is c, opencl or cuda, not ${arg_TARGET}")
   endif()
+  get_filename_component(file_name "${file}" NAME)
+  set(depfile "")
+  if(NOT file_name MATCHES "\\.py$")
+    # The kernels hold the constants of the modules and included files that a Fortran file uses.
+    set(depfile DEPFILE "${base}.d")
+    list(APPEND arg_OPTIONS --depfile "${base}.d")
+  endif()
   if(arg_FORTRAN)
-    list(APPEND sources "${base}.f90")
+    if(depfile AND arg_TARGET STREQUAL "c")
+      list(APPEND sources "${folder}/${file_name}")
+    else()
+      list(APPEND sources "${base}.f90")
+    endif()
     list(APPEND languages Fortran)
     list(APPEND arg_OPTIONS --fortran)
   endif()
@@ -110,7 +121,8 @@ function(kernelgen_add_library name file)
     COMMAND "${KERNELGEN_EXECUTABLE}" emit "${file}" --target ${arg_TARGET} --cpu ${arg_CPU} -o "${folder}"
             --prefix "k${hash}_${readable}_" ${arg_OPTIONS}
     DEPENDS "${file}" ${arg_DEPENDS}
-    COMMENT "Emitting the kernels of ${stem}.py"
+    ${depfile}
+    COMMENT "Emitting the kernels of ${file_name}"
     VERBATIM)
   add_library(${name} STATIC ${sources} "${base}.h")
   file(MAKE_DIRECTORY "${folder}")

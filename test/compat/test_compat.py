@@ -26,7 +26,7 @@ def test_imports_from_submodules():
     assert run_python(script).strip() == "['two'] False"
 
 
-@pytest.mark.parametrize("name", ["parse_fortran", "ISPCTarget", "ImageArg", "diff_kernel"])
+@pytest.mark.parametrize("name", ["ISPCTarget", "ImageArg", "diff_kernel"])
 def test_what_is_not_supported_says_so(name):
     assert f"{name} is not supported" in error_of(getattr(lp, name))
 

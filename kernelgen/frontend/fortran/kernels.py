@@ -9,6 +9,7 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.bounds import overruns
+from kernelgen.analysis.conflicts import FIRST, SECOND, on_side, precedes
 from kernelgen.analysis.contract import make_contract, used_names
 from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.errors import KernelgenError
@@ -24,7 +25,8 @@ from kernelgen.frontend.fortran.syntax import (
     parts_of,
     statements_in,
 )
-from kernelgen.frontend.fortran.writer import COUNT
+from kernelgen.frontend.fortran.values import Cell, View
+from kernelgen.frontend.fortran.writer import COUNT, Nest
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.expr import Expr, TypeCast, rewrite, variables
 from kernelgen.ir.instruction import Instruction
@@ -88,11 +90,43 @@ def _with_guarded_overruns(kernel: KernelIR) -> KernelIR:
     return _with_guarded_overruns(kernel.with_instructions(edited)) if opaque else kernel
 
 
+def _last_iteration(instruction: Instruction) -> Region:
+    """Return the part of an instruction's domain after which it does not run again."""
+    loops, domain = instruction.loops, instruction.domain
+    pairs = on_side(domain, loops, FIRST) & on_side(domain, loops, SECOND) & precedes(loops, False)
+    followed = pairs.without([loop + SECOND for loop in loops]).renamed({loop + FIRST: loop for loop in loops})
+    return (domain - followed).simplified()
+
+
+def _store_last_values(lowering: Lowering, cell: Cell, argument: View) -> None:
+    """Give the caller a scalar's final value from the last run of each assignment, as OpenMP's `lastprivate` does.
+
+    A store behind the loops would make every iteration's value one that might be needed, and so keep them in order.
+    """
+    writer = lowering.writer
+    earlier, writer.instructions = writer.instructions, []
+    for instruction in earlier:
+        writer.keep([instruction])
+        if instruction.target == cell.name:
+            with writer.inside(Nest(instruction.loops, _last_iteration(instruction), instruction.predicates)):
+                is_recomputed = writer.is_index(instruction.expression)
+                writer.emit(argument.reference(()), instruction.expression if is_recomputed else instruction.assignee)
+
+
+def _store_outputs(lowering: Lowering) -> None:
+    for cell, argument in lowering.outputs:
+        writes = [each for each in lowering.writer.instructions if each.target == cell.name]
+        in_loops = [each for each in writes if each.loops]
+        if in_loops and not any(each.predicates or cell.name in each.reads for each in in_loops):
+            _store_last_values(lowering, cell, argument)
+        else:
+            lowering.store(argument, lowering.read(cell))
+
+
 def finished(lowering: Lowering, name: str, signature: Sequence[Symbol] = ()) -> KernelIR:
     """Return the kernel of all that a lowering has run. Its arguments start with those of `signature`, used or not."""
     writer = lowering.writer
-    for cell, argument in lowering.outputs:
-        lowering.store(argument, lowering.read(cell))
+    _store_outputs(lowering)
     with writer.attempt() as starts:
         for cell, value in lowering.initial.items():
             writer.emit(p.Variable(cell.name), value)

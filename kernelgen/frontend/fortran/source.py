@@ -12,6 +12,7 @@ import shlex
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 
 from kernelgen.errors import KernelgenError, Place, ToolchainError
@@ -133,6 +134,16 @@ def _without_comment(text: str, quote: str) -> tuple[str, str]:
     return text, ""
 
 
+def _with_if_as_construct(text: str) -> list[str]:
+    """Split `if (c) a = b` into the statements of an `if` construct, so that a call can take the assignment's place."""
+    if not re.match(r"if\s*\(", text, re.I) or re.search("['\"]", text):
+        return [text]
+    depths = accumulate((c == "(") - (c == ")") for c in text)
+    cut = next((k + 1 for k, depth in enumerate(depths) if text[k] == ")" and not depth), len(text))
+    action = text[cut:].strip()
+    return [f"{text[:cut]} then", action, "end if"] if re.match(r"[a-z].*=", action, re.I) else [text]
+
+
 class _Assembler:
     """Joins the rows of a source into statements."""
 
@@ -149,7 +160,9 @@ class _Assembler:
             if text := part[label.end() if label else 0 :]:
                 place = self.source.rows[self.start]
                 place = replace(place, column=len(place.text) - len(place.text.lstrip()))
-                self.source.lines.append(Line(text, int(label[0]) if label else None, self.start, self.end, place))
+                number = int(label[0]) if label else None
+                for each in [text] if label else _with_if_as_construct(text):
+                    self.source.lines.append(Line(each, number, self.start, self.end, place))
         self.text = self.quote = ""
 
     def add(self, number: int, text: str) -> None:
@@ -198,7 +211,7 @@ class _Assembler:
                 "as in --fixed-line-length 132, or fixed_line_length=132.",
                 replace(row, column=min(_LAST_COLUMN, len(row.text))),
             )
-        return code
+        return code.rstrip()
 
     def read_fixed_form(self, line_length: int | None) -> None:
         for number, row in enumerate(self.source.rows):

@@ -254,6 +254,10 @@ class Statements(Assignments):
 
     # Reductions that a directive allows to be regrouped.
 
+    def _is_shared_by_threads(self, loop: Loop) -> bool:
+        directives = self.directives(loop.scope.routine).on_loop(loop)
+        return any(each.directive.family == "omp" and each.name != ["simd"] for each in directives)
+
     def _updates(self, loop: Loop, name: str) -> list[Assign]:
         """Return the assignments to a scalar in a loop, if all are updates of one kind and nothing else uses it."""
         symbol = loop.scope.variable(name)
@@ -267,9 +271,14 @@ class Statements(Assignments):
 
     @contextmanager
     def _with_reductions(self, loop: Loop) -> Iterator[None]:
-        names = self.directives(loop.scope.routine).reduced_in(loop) | (
-            loop.reduced if isinstance(loop, Concurrent) else set()
-        )
+        names = self.directives(loop.scope.routine).reduced_in(loop)
+        if isinstance(loop, Concurrent):
+            names |= loop.reduced
+        elif self._is_shared_by_threads(loop):
+            # Each thread has its own copy of a scalar that such a loop updates, so its terms have no order.
+            names |= {
+                symbol.name for symbol in self.effects.assigned(loop.body) if symbol.scope.routine is loop.scope.routine
+            }
         totals = []
         for name in () if isinstance(loop, While) or left_by(loop.body) - {cycle_of(loop.key)} else sorted(names):
             if (updates := self._updates(loop, name)) and (update := _as_update(updates[0])):
@@ -345,8 +354,7 @@ class Statements(Assignments):
 
         def run() -> None:
             value, nest = self._counted(loop.name, first, last, step)
-            directives = self.directives(loop.scope.routine).on_loop(loop)
-            if any(each.directive.family == "omp" and each.name != ["simd"] for each in directives):
+            if self._is_shared_by_threads(loop):
                 self.parallel_loops.add(nest.loops[-1])
             with writer.inside(nest):
                 if leaves or not writer.is_index(value):

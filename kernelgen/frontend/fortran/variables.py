@@ -77,6 +77,7 @@ class Variables(abc.ABC):
         self.frames: dict[Scope, Frame] = {}
         self._outer: dict[Symbol, Storage | Value] = {}
         self._being_declared: set[Symbol] = set()
+        self._being_placed: set[Symbol] = set()
         # The present values of integer and logical cells, where those are functions of the loops and sizes.
         self.known: dict[Cell, Expr] = {}
         # The value that a cell has until it is first assigned.
@@ -221,8 +222,8 @@ class Variables(abc.ABC):
     def new_storage(self, symbol: Symbol) -> Storage:
         """Return a temporary for a local variable."""
         type_ = self.type_of(symbol)
-        if symbol.has("pointer", "allocatable", *_UNSUPPORTED_ATTRIBUTES):
-            raise OutsideSubset(f"the local variable {symbol.name} has an attribute that is not supported")
+        if attributes := symbol.attributes & {"pointer", "allocatable", *_UNSUPPORTED_ATTRIBUTES}:
+            raise OutsideSubset(f"the local variable {symbol.name} is declared {min(attributes)}")
         if not symbol.axes:
             return self.cell(symbol.name, type_)
         lower, extents = self.bounds(symbol)
@@ -285,6 +286,14 @@ class Variables(abc.ABC):
         boundary = self.boundary
         used = set[Symbol]().union(*(mentioned_in(axis, symbol.scope) for axis in symbol.axes))
         if symbol.has("allocatable", "pointer") or not used.isdisjoint(boundary.assigned - {s for s in used if s.axes}):
+            return None
+        if boundary.is_hosted and any(
+            each.has("dummy")
+            and not each.axes
+            and each not in boundary.steady
+            and each.scope is symbol.scope is boundary.scope.routine
+            for each in used
+        ):
             return None
         try:
             with self.writer.attempt() as steps, self.writer.inside(Nest()):
@@ -382,11 +391,17 @@ class Variables(abc.ABC):
             raise OutsideSubset(f"it may use the optional argument {symbol.name}, which is not passed")
         if frame and symbol in frame.storage:
             return frame.storage[symbol]
-        if frame and (symbol.is_local or symbol.has("result")):
-            return frame.storage.setdefault(symbol, self.new_storage(symbol))
-        if symbol not in self._outer:
-            self._outer[symbol] = self._outer_storage(symbol)
-        return self._outer[symbol]
+        if symbol in self._outer:
+            return self._outer[symbol]
+        if symbol in self._being_placed:
+            raise OutsideSubset(f"the bounds of {symbol.name} depend on itself")
+        self._being_placed.add(symbol)
+        try:
+            if frame and (symbol.is_local or symbol.has("result")):
+                return frame.storage.setdefault(symbol, self.new_storage(symbol))
+            return self._outer.setdefault(symbol, self._outer_storage(symbol))
+        finally:
+            self._being_placed.remove(symbol)
 
     def cells_of(self, symbols: set[Symbol]) -> set[Cell]:
         """Return the cells that some variables have so far."""

@@ -44,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     emit.add_argument("--check", action="store_true", help="write nothing, and fail if the files are stale")
     emit.add_argument("--prefix", type=files.symbol_prefix, help="put this in front of each linker symbol")
     emit.add_argument("--print-flags", action="store_true", help="write nothing, and print the flags that results need")
+    emit.add_argument("--depfile", type=Path, metavar="FILE", help="write a make rule with the Fortran files it read")
     emit.set_defaults(run=files.emit)
 
     explain = command("explain", "show how a file's kernels run", kernels, cpu)

@@ -22,7 +22,7 @@ from kernelgen.errors import KernelgenError, unknown
 from kernelgen.frontend.python.lowering.sizes import derived_value
 from kernelgen.ir.data import Scalar
 from kernelgen.ir.formulas import formula
-from kernelgen.tools.cli.files import kernel_names, module_of, settings_of
+from kernelgen.tools.cli.files import kernel_names, settings_of, source_of
 from kernelgen.tools.offline.exports import Export, exports_of
 from kernelgen.tools.offline.loading import LocatedError, Module
 from kernelgen.tools.pictures import roofline
@@ -134,7 +134,7 @@ def _table_row(measurement: Measurement, limits: MachineRates, width: int) -> st
 
 
 def bench(options: argparse.Namespace) -> None:
-    measurements = list(_measurements(module_of(options), options))
+    measurements = list(_measurements(source_of(options).module(), options))
     limits = measured_limits(options.target, {measurement.dtype for measurement in measurements})
     width = max(len("kernel"), *(len(measurement.name) for measurement in measurements))
     print(f"{'kernel':<{width}} {'time (ms)':>11} {'GFLOP/s':>9} {'GB/s':>9}")

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import argparse
 import ast
-import importlib
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from types import ModuleType
 
 from kernelgen.api import explanation
 from kernelgen.errors import KernelgenError
-from kernelgen.frontend.fortran.source import SUFFIXES, Reading
+from kernelgen.frontend.fortran.source import Reading
 from kernelgen.ir.kernel import STYLES
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import versions_for
-from kernelgen.support.extras import library
+from kernelgen.tools.cli.source_file import SourceFile
 from kernelgen.tools.offline import outputs
-from kernelgen.tools.offline.exports import Export, ExportSettings, exports_of
-from kernelgen.tools.offline.loading import Module, load
+from kernelgen.tools.offline.exports import Export, ExportSettings
 from kernelgen.tools.offline.options import BuildOptions, FortranModule
-from kernelgen.tools.offline.sources import files_for, native_note, required_flags, scheduling_for
+from kernelgen.tools.offline.sources import native_note, required_flags, scheduling_for
 
 
 def _number(text: str) -> complex:
@@ -97,41 +94,12 @@ def cpu_names(options: argparse.Namespace) -> tuple[str, ...]:
     return tuple(name.strip() for names in options.cpu or ["native"] for name in names.split(","))
 
 
-def _is_fortran(options: argparse.Namespace) -> bool:
-    return bool(options.form) or options.file.suffix.lower() in SUFFIXES
-
-
-def _reading(options: argparse.Namespace) -> Reading:
-    is_free = options.form and options.form == "free"
-    return Reading(is_free, options.fixed_line_length, tuple(options.I), tuple(options.D))
-
-
-def _fortran_source() -> ModuleType:
-    """Import what reads Fortran, which needs an extra."""
-    library("fparser", "fortran")
-    return importlib.import_module("kernelgen.tools.offline.fortran_source")
-
-
-def module_of(options: argparse.Namespace) -> Module:
-    if not _is_fortran(options):
-        return load(options.file)
-    options.kernel = [names.lower() for names in options.kernel]
-    module: Module = _fortran_source().load(options.file, _reading(options))
-    return module
-
-
-def _note(options: argparse.Namespace, notes: Iterable[str]) -> None:
-    """Print notes, each once, though the file is loaded for each CPU."""
-    printed = vars(options).setdefault("printed_notes", set())
-    for note in (each for each in notes if each not in printed):
-        printed.add(note)
-        print(note, file=sys.stderr)
-
-
-def _exports(options: argparse.Namespace) -> list[Export]:
-    module = module_of(options)
-    _note(options, () if options.kernel else module.left_out())
-    return exports_of(module.select(kernel_names(options)), settings_of(options))
+def source_of(options: argparse.Namespace) -> SourceFile:
+    reading = Reading(
+        options.form and options.form == "free", options.fixed_line_length, tuple(options.I), tuple(options.D)
+    )
+    replaces_loops = getattr(options, "fortran", False) and options.target == "c"
+    return SourceFile(options.file, kernel_names(options), settings_of(options), reading, replaces_loops)
 
 
 def symbol_prefix(text: str) -> str:
@@ -144,9 +112,10 @@ def _print_flags(options: argparse.Namespace) -> None:
     # Scheduling changes no flag, and what the file prints must not be taken for one.
     options.auto = False
     exports: list[Export] = []
-    for cpu in () if _is_fortran(options) else versions_for(cpu_names(options)):
+    source = source_of(options)
+    for cpu in () if source.is_fortran else versions_for(cpu_names(options)):
         with redirect_stdout(sys.stderr), scheduling_for(options.file, cpu):
-            exports += _exports(options)
+            exports += source.exports()
     print(shlex.join(required_flags(exports, options.target)))
 
 
@@ -162,25 +131,16 @@ def build_options(options: argparse.Namespace) -> BuildOptions:
     )
 
 
-def _replaces_loops(options: argparse.Namespace) -> bool:
-    """Return whether the command is about a Fortran file whose loops become calls of C, in the same routines."""
-    return _is_fortran(options) and options.fortran and options.target == "c"
-
-
 def emit(options: argparse.Namespace) -> None:
     if options.print_flags:
         _print_flags(options)
         return
-    build = build_options(options)
-    if _replaces_loops(options):
-        names = [name.lower() for name in kernel_names(options)]
-        conversion = _fortran_source().Conversion(options.file, _reading(options), names, settings_of(options))
-        files = conversion.files(build)
-        _note(options, conversion.notes())
-    else:
-        files, _ = files_for(options.file, lambda: _exports(options), build)
+    build, source = build_options(options), source_of(options)
+    files = source.files(build)
     if not options.check:
         outputs.write(options.output, files)
+        if options.depfile:
+            outputs.write_make_rule(options.depfile, options.output / next(iter(files)), source.inputs)
         if build.target == "c" and "native" in build.cpus:
             path = options.output / f"{options.file.stem}.c"
             print(f"{path}: note: {native_note(host.native_cpu())}", file=sys.stderr)
@@ -191,17 +151,10 @@ def emit(options: argparse.Namespace) -> None:
 
 
 def explain(options: argparse.Namespace) -> None:
-    cpus, separator = versions_for(cpu_names(options)), ""
+    cpus, separator, source = versions_for(cpu_names(options)), "", source_of(options)
     for cpu in cpus:
         with scheduling_for(options.file, cpu):
-            if _replaces_loops(options):
-                names = [name.lower() for name in kernel_names(options)]
-                conversion = _fortran_source().Conversion(options.file, _reading(options), names, settings_of(options))
-                exports = conversion.exports()
-                _note(options, conversion.notes())
-            else:
-                exports = _exports(options)
-            for export in exports:
+            for export in source.exports():
                 with export.definition.blamed():
                     title = f"On {cpu}:\n" if len(cpus) > 1 else ""
                     print(separator + title + explanation.explain(export.kernel, options.target))

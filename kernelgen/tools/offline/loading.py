@@ -62,6 +62,8 @@ class Module:
     definitions: Sequence[Definition]
     # The routines of a Fortran file that are no kernels, each with its error.
     refused: Mapping[str, LocatedError] = field(default_factory=dict)
+    # For a Fortran file, the files that were read for it.
+    inputs: Sequence[str] = ()
 
     def left_out(self) -> Iterator[str]:
         """Yield a note for each function that is not taken by default, though nothing marks it as private."""

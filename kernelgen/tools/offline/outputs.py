@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from kernelgen.errors import KernelgenError
@@ -51,3 +52,15 @@ def write(folder: Path, files: Mapping[str, str]) -> None:
             _replace_all(Path(drafts), folder, list(files))
     except OSError as error:
         raise KernelgenError(f"{folder}: error: cannot write there: {error}") from error
+
+
+def write_make_rule(path: Path, target: Path, inputs: Iterable[object]) -> None:
+    """Write the rule that a target depends on some files, as make and ninja read it."""
+
+    def escaped(name: object) -> str:
+        return re.sub(r"([ #])", r"\\\1", os.path.abspath(str(name))).replace("$", "$$")
+
+    try:
+        path.write_text(f"{escaped(target)}: {' '.join(map(escaped, inputs))}\n")
+    except OSError as error:
+        raise KernelgenError(f"{path}: error: cannot write there: {error.strerror}") from error

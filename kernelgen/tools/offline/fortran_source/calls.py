@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from kernelgen.codegen.checks import IndexFault
 from kernelgen.codegen.nodes import Buffer, Var
 from kernelgen.frontend.fortran.regions import Region
 from kernelgen.frontend.fortran.syntax import Category
@@ -57,8 +58,11 @@ class RegionCall:
         at_entry = {OVERLAP, *(fault for program in programs for _, fault in program.entry_checks)}
         fatal = {fault.summary(): fault for program in programs for fault in program.checks if fault not in at_entry}
         for status, reason in {OUT_OF_MEMORY: "memory runs out", **self.entry.statuses}.items():
-            place = (reason in fatal and fatal[reason].place) or self.region.place
-            call = "kg_stop(" if reason in fatal else "kg_decline(&kg_is_noted, "
+            fault = fatal.get(reason)
+            place = (fault and fault.place) or self.region.place
+            if isinstance(fault, IndexFault):
+                reason = f"subscript {fault.axis + 1} of {fault.array} is out of bounds"
+            call = "kg_stop(" if fault else "kg_decline(&kg_is_noted, "
             yield f"if (kg_status == {status}) {call}{self._place(place.source, place.line)}, {_c_string(reason)});"
 
     @staticmethod

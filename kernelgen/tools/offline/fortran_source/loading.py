@@ -25,7 +25,8 @@ def read_files(path: Path, reading: Reading) -> Files:
 def load(path: Path, reading: Reading) -> Module:
     """Return the routines that are kernels as a whole, and the reasons why the others are not."""
     definitions, refused = [], {}
-    for name, (routine, kernel) in routine_kernels(read_files(path, reading).main).items():
+    files = read_files(path, reading)
+    for name, (routine, kernel) in routine_kernels(files.main).items():
         if isinstance(kernel, KernelIR):
             definitions.append(
                 Definition(name, Kernel(kernel), path, routine.line.place.line if routine.line else None)
@@ -35,4 +36,4 @@ def load(path: Path, reading: Reading) -> Module:
             refused[name] = LocatedError(
                 kernel.place.source, kernel.place.line, f"{name} is no kernel: {kernel.reason}"
             )
-    return Module(path, {}, definitions, refused)
+    return Module(path, {}, definitions, refused, files.paths_read())
