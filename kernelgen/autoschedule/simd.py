@@ -10,8 +10,9 @@ from kernelgen.autoschedule.loops import Reuse, heaviest, moving_refs, reuse_of
 from kernelgen.autoschedule.outer_loops import copy_transposed
 from kernelgen.autoschedule.survey import unique_refs
 from kernelgen.autoschedule.workbench import Workbench
-from kernelgen.ir.expr import mentioned
+from kernelgen.ir.expr import mentioned, variables
 from kernelgen.legality.tagged import span_of
+from kernelgen.polyhedra.region import Region
 
 # Vectors must be estimated to be this many times as fast.
 _LEAST_GAIN = 1.25
@@ -20,6 +21,11 @@ _CHUNK_COST, _FEWEST_CHUNKS = 100_000, 32
 # The most instructions that unrolling may make, and the longest loop that it takes.
 _MOST_UNROLLED, _LONGEST_UNROLLED = 200, 9
 _LONG_LOOP = 32
+
+
+def _has_holes(domain: Region, loop: str) -> bool:
+    """Return whether a domain has several pieces that `loop` tells apart."""
+    return loop in domain.given(domain.hull()).names and len(domain.simplified().pieces()) > 1
 
 
 def is_irregular(costs: CostModel, loop: str) -> bool:
@@ -31,6 +37,11 @@ def is_irregular(costs: CostModel, loop: str) -> bool:
         isinstance(each.assignee, p.Variable) and mentioned(*each.predicates) & costs.varying(loop)
         for key, each in costs.plain.items()
         if survey.innermost(key) != loop
+    )
+    # So would it keep an element that an inner loop updates in only some lanes, as under `if i != j`.
+    selects = selects or any(
+        survey.innermost(key) not in (loop, *variables(each.assignee)) and _has_holes(survey.domain(key), loop)
+        for key, each in costs.plain.items()
     )
     return not is_bounded or selects or survey.is_irregular(ids, loop) or costs.has_irregular_accesses()
 

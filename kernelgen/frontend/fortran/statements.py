@@ -37,7 +37,9 @@ from kernelgen.frontend.fortran.syntax import (
     Where,
     While,
     cycle_of,
+    expressions_of,
     left_by,
+    parts_of,
     statements_in,
 )
 from kernelgen.frontend.fortran.transformationals import accumulator
@@ -47,6 +49,8 @@ from kernelgen.frontend.fortran.writer import COUNT, Nest
 from kernelgen.ir.expr import OPERATORS, Expr, Negative
 from kernelgen.ir.linear import FALSE, TRUE, add, multiply
 
+# In statements.
+_MOST_WRITTEN_OUT = 120
 _FOLDS = {"+": "sum", "*": "product", "min": "min", "max": "max"}
 
 
@@ -338,6 +342,23 @@ class Statements(Assignments):
         counter, nest = self.writer.loop(name, 0, add(self.trip_count(first, last, step), -1))
         return add(first, multiply(step, counter)), nest
 
+    def _values_to_write_out(self, loop: Do, first: Expr, last: Expr, step: Expr) -> range | None:
+        """Return the values of a short loop over a table of integers, such as a stencil's offsets.
+
+        Written out, its subscripts are affine.
+        """
+        if not (isinstance(first, int) and isinstance(last, int) and isinstance(step, int) and step):
+            return None
+        inside = list(statements_in(loop.body))
+        parts = (part for each in inside for expression in expressions_of(each) for part in parts_of(expression))
+        arrays = (
+            base_of(part, loop.scope) for part in parts if isinstance(part, Apply) and Name(loop.name) in part.arguments
+        )
+        has_table = any(array and array.has("parameter") and not self.type_of(array).is_floating for array in arrays)
+        values = range(first, last + step // abs(step), step)
+        is_short = len(values) * len(inside) <= _MOST_WRITTEN_OUT and not any(isinstance(each, Loop) for each in inside)
+        return values if has_table and is_short and loop.key not in left_by(loop.body) else None
+
     def _do(self, loop: Do) -> None:
         writer, cell = self.writer, self.target(Name(loop.name))
         if not isinstance(cell, Cell) or cell.type.category is not Category.INTEGER:
@@ -345,6 +366,12 @@ class Statements(Assignments):
         if self.symbol(loop.name) in self.effects.assigned(loop.body):
             raise OutsideSubset(f"the loop may assign its own variable {loop.name}")
         first, last, step = self._range_of(loop.range, loop)
+        if values := self._values_to_write_out(loop, first, last, step):
+            for value in values:
+                self.write(cell, scalar(cell.type, value))
+                self._iteration(loop)
+            self.write(cell, scalar(cell.type, values[-1] + values.step))
+            return
         final = add(
             first, multiply(step, writer.linear(writer.at_least_zero(self.trip_count(first, last, step)), None))
         )

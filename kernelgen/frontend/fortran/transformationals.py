@@ -21,7 +21,7 @@ from kernelgen.ir.linear import FALSE, TRUE, add, all_of, compare, multiply, sim
 from kernelgen.ir.numtype import NumType
 
 _NUMBERS = (Category.INTEGER, Category.REAL, Category.COMPLEX)
-_MOST_WRITTEN_OUT = 8
+_MOST_WRITTEN_OUT = 27
 
 
 def accumulator(writer: Writer, stem: str, type_: NumType, operation: str) -> Expr:

@@ -199,7 +199,7 @@ class Variables(abc.ABC):
         """Replace each product of sizes in a bound by a parameter, if there is a host to compute that."""
 
         def as_parameter(term: Expr) -> Expr:
-            is_product = isinstance(term, p.Product) and _is_polynomial(term)
+            is_product = isinstance(term, p.Product) and is_polynomial(term)
             if not (self.boundary.is_hosted and is_product and self.writer.is_size(term)):
                 return term
             if term not in self._derived:
@@ -313,7 +313,7 @@ class Variables(abc.ABC):
 
     def _guard_bound(self, intrinsic: str, name: str, axis: int, bound: Expr | None) -> None:
         if bound is not None and not isinstance(bound, int):
-            if not _is_polynomial(bound):
+            if not is_polynomial(bound):
                 raise OutsideSubset(f"the bounds of {name} may have changed, and are too involved to test")
             actuals = {each: p.Variable(self.passed[each].actual) for each in mentioned(bound)}
             self._guard(intrinsic, f"{name}, {axis}", f" == {show(substitute(bound, actuals))}")
@@ -441,6 +441,6 @@ def _parents(symbol: Symbol) -> Iterator[Symbol]:
         yield (symbol := symbol.parent)
 
 
-def _is_polynomial(expr: Expr) -> bool:
+def is_polynomial(expr: Expr) -> bool:
     """Return whether an integer expression is spelt the same in Fortran."""
     return all(isinstance(node, (int, p.Variable, p.Sum, p.Product, Minus, Negative)) for node in walk(expr))

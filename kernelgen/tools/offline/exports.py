@@ -52,6 +52,8 @@ class Export:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     otherwise: Export | None = None
     joins_team: bool = False
+    # Whether calls with too little work for threads are to bypass OpenMP, which takes 0.2 µs even to start none.
+    may_be_short: bool = False
 
 
 class _Setting(Generic[T]):

@@ -91,7 +91,11 @@ class _SharedFilePrinter(OutliningPrinter):
         super().__init__(with_shared_bodies(routine.program))
         self.disjoint = routine.disjoint
         self.has_workspace, self.function_attributes = options.has_workspace, attributes
-        if attributes or routine.export.joins_team:
+        if (
+            attributes
+            or routine.export.joins_team
+            or (routine.export.may_be_short and not routine.program.options.is_plain)
+        ):
             self.outline(f"kg_{routine.stem}", routine.export.joins_team)
 
     def opening_lines(self, used: set[str]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from kernelgen.frontend.fortran.syntax import Category
 from kernelgen.target.c import OUT_OF_MEMORY
 from kernelgen.tools.offline.entries import Entry, c_function
 from kernelgen.tools.offline.fortran import FortranNames, declaration
+from kernelgen.tools.offline.fortran_source.short_calls import is_short
 from kernelgen.tools.offline.overlaps import OVERLAP
 
 C_SUPPORT = r"""#include <stdio.h>
@@ -117,12 +118,11 @@ class RegionCall:
         # Fortran's `.and.` may evaluate both sides, so each guard has a statement of its own.
         for position, guard in enumerate(self.guards):
             yield f"  {'if (kg_done) ' * bool(position)}kg_done = {guard}"
-        lines = (
-            ["if (kg_done) then", f"  {call}", "else", "  call kg_decline(kg_done)", "end if"]
-            if self.guards
-            else [call]
-        )
-        yield from (f"  {line}" for line in lines)
+        branches = [(".not. kg_done", "call kg_decline(kg_done)")] if self.guards else []
+        branches += [(short, "kg_done = .false.")] if (short := is_short(self.region)) else []
+        for position, (test, action) in enumerate(branches):
+            yield from [f"  {'else ' * bool(position)}if ({test}) then", f"    {action}"]
+        yield from ["  else", f"    {call}", "  end if"] if branches else [f"  {call}"]
         yield "  if (.not. kg_done) then"
 
     def closing(self) -> list[str]:

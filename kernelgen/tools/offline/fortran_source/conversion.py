@@ -132,6 +132,9 @@ class Conversion:
             if region.parallel_loops and kernel.options.thread_threshold:
                 # The loops around it leave its arrays in the caches of all threads, so threads pay sooner.
                 kernel = set_options(kernel, thread_threshold=_THREAD_THRESHOLD)
+            if not export.sizes and not any(each.staged for each in kernel.instructions):
+                # The arrays may as well be in the cache, where prefetches only cost.
+                kernel = set_options(kernel, prefetch_distance=0)
             if _has_lost_threads(region, kernel):
                 why = next((each.text for each in kernel.decisions if each.rule in ("in order", "limit")), "")
                 raise _Rejected(
@@ -152,6 +155,7 @@ class Conversion:
                 e,
                 kernel=self._scheduled(e, d.region) if self.settings.is_automatic else e.kernel,
                 joins_team=d.region.joins_team,
+                may_be_short=True,
             )
             for d, e in zip(definitions, exports, strict=True)
         ]
