@@ -141,6 +141,8 @@ if _typing.TYPE_CHECKING:
     from kernelgen.tools.counts.operations import get_op_map
     from kernelgen.tools.counts.synchronization import get_synchronization_map
     from kernelgen.tools.pictures.iterations import iteration_space
+    from kernelgen.tools.profiling.entry import profile
+    from kernelgen.tools.profiling.report import Profile
 
 # This makes compat/submodules/symbolic.py importable as `kernelgen.symbolic`, and so on.
 __path__.extend(_submodules.__path__)  # noqa: F405
@@ -164,6 +166,8 @@ _LATER = {
     "dispatch.vectorized": "guvectorize vectorize",
     "runtime.threads": "get_num_threads set_num_threads",
     "tools.pictures.iterations": "iteration_space",
+    "tools.profiling.entry": "profile",
+    "tools.profiling.report": "Profile",
 }
 _MODULE_OF = {name: module for module, names in _LATER.items() for name in names.split()}
 
@@ -210,6 +214,7 @@ __all__ = [
     "Op",
     "Optional",
     "PreambleInfo",
+    "Profile",
     "Reduction",
     "ReductionOperation",
     "ScalarCallable",
@@ -298,6 +303,7 @@ __all__ = [
     "precompute",
     "prioritize_loops",
     "privatize_temporaries_with_inames",
+    "profile",
     "realize_reduction",
     "redefine",
     "register_callable",

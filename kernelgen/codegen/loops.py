@@ -348,6 +348,7 @@ class LoopGenerator:
             disjoint_buffers=disjoint_buffers(self.kernel, self.refs, loop, site.loops[:-1]),
             inspected=self._unproven_arrays(loop, site.loops[:-1]),
             accumulators=frozenset(i.target for i in loop.instructions if updates_across(self.kernel, i, loop.name)),
+            sources=frozenset(instruction.written_id for instruction in loop.instructions),
         )
         return guarded(bounds.outer_guard, [statement])
 

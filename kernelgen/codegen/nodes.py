@@ -7,7 +7,7 @@ Generated names have a prime in them, as in `i'last`, so that they cannot clash 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -197,6 +197,8 @@ class For:
     # For estimates of work: whether it only cuts a longer loop into pieces; and for a piece, that loop's bounds.
     is_over_pieces: bool = False
     share_of: tuple[Expr, Expr] | None = None
+    # For profiles, the ids of the written instructions whose work it does. A loop that a pass adds may have none.
+    sources: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @property
     def lower_bounds(self) -> tuple[Expr, ...]:

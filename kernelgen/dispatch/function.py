@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, cast
 
 import numpy as np
@@ -179,6 +179,31 @@ class JitFunction(Jitted):
         assert result is not NotImplemented, "a program takes the call that it was made for"
         return result
 
+    @contextmanager
+    def prepared(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Iterator[tuple[Version | HostVersion, Callable[[], object]]]:
+        """Yield the version that a call runs, and a function that makes the call without a shortcut."""
+        copies = PlainCopies()
+        values = copies.of(self.bind_arguments(args, kwargs))
+        with self._lock:
+            self._renew()
+            chosen = self._program_for(values) or self._choose(values, schedule_version)
+        if isinstance(chosen, PreparedCall):
+            version: Version | HostVersion = chosen.version
+            run: Callable[[], object] = chosen.run
+        else:
+            version, run = chosen, functools.partial(chosen.entry, values, _NO_KEYWORDS)
+        try:
+            yield version, lambda: copies.original(run())
+        finally:
+            copies.write_back()
+
+    def _program_for(self, values: Sequence[object]) -> HostVersion | None:
+        # With a third operand, an entry only says whether it takes a call.
+        takers = (each for each in self._programs if each.entry(values, _NO_KEYWORDS, None) is not NotImplemented)
+        return next(takers, None)
+
     def _slot(self, args: Sequence[object]) -> Slot | None:
         """Return the place in the disk cache for a call. There is none with a schedule, which may do anything."""
         return Slot.find(self, args, self._version_options) if self._may_be_hosted(args) else None
@@ -325,11 +350,7 @@ class JitFunction(Jitted):
             if isinstance(self._latest, (Version, HostVersion)) and not (args or kwargs):
                 return self._latest
             values = self._arguments_to_inspect(args, kwargs)
-            for program in self._programs:
-                # With a third operand, an entry only says whether it takes a call.
-                if program.entry(values, _NO_KEYWORDS, None) is not NotImplemented:
-                    return program
-            chosen = self._choose(values, schedule_version)
+            chosen = self._program_for(values) or self._choose(values, schedule_version)
             return chosen.version if isinstance(chosen, PreparedCall) else chosen
 
     def _kernel_version_for(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Version:

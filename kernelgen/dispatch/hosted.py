@@ -88,6 +88,10 @@ class HostVersion:
                 if remark := _remark_on_call(op, case):
                     yield op.place, remark
 
+    def remarks_on_speed(self) -> list[tuple[Place, str]]:
+        """Return how each loop runs, and which calls go to Python."""
+        return [remark for function in self._users_functions() for remark in self._remarks_on(function)]
+
     def remarks(self) -> list[tuple[Place, str]]:
         """Return the remarks for `annotate`: the variables' types, and those of `explain`."""
         remarks = []

@@ -7,7 +7,7 @@ import ast
 from kernelgen.dispatch.kernels import KernelVersions, PreparedCall, reason_in
 from kernelgen.dispatch.shortcuts import Shortcut, first_result
 from kernelgen.dispatch.stored import Restored, Slot
-from kernelgen.dispatch.version import Version, VersionOptions
+from kernelgen.dispatch.version import Version, VersionOptions, active_profiler
 from kernelgen.errors import ArgumentError, KernelgenError, ToolchainError
 from kernelgen.frontend.host.program import HostFunction
 from kernelgen.frontend.host.regions import Region
@@ -79,10 +79,16 @@ class RegionKernel(Jitted):
         """Run the loop, and return its outputs. Return None, having done nothing, if it cannot be a kernel."""
         if self._refusal:
             return None
+        if profiler := active_profiler.get():
+            with profiler.outside_host():
+                return self._call_slowly(args)
         if (result := first_result(self._shortcuts, args)) is not NotImplemented:
             return result
         if (result := first_result(self._restore(args), args)) is not NotImplemented:
             return result
+        return self._call_slowly(args)
+
+    def _call_slowly(self, args: tuple[object, ...]) -> object:
         try:
             call = self._compile(args)
         except ToolchainError:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
 
@@ -43,6 +45,7 @@ from kernelgen.runtime.c_entry import Returned
 from kernelgen.runtime.c_function import CFunction
 from kernelgen.runtime.executable import Executable
 from kernelgen.runtime.faults import CheckFailed, Hot, NotRun
+from kernelgen.runtime.parts import Results
 from kernelgen.support.config import LARGEST_SIZE, timed
 
 Schedule = Callable[[Kernel], Kernel]
@@ -58,6 +61,19 @@ class VersionOptions:
     schedule: Schedule | None
     # Whether small calls have added up to much work, so that they are scheduled like large ones.
     is_hot: bool = False
+
+
+class Profiler(Protocol):
+    """Runs versions in their own place, with timers."""
+
+    def run(self, version: Version, arguments: Mapping[str, object]) -> Results: ...
+
+    def outside_host(self) -> AbstractContextManager[None]:
+        """Return a context whose time does not count as the host program's."""
+
+
+# Set during a call under `profile`.
+active_profiler: ContextVar[Profiler | None] = ContextVar("active_profiler", default=None)
 
 
 def _raise(taken: Exit, outputs: RuntimeValues, values: RuntimeValues) -> NoReturn:
@@ -200,15 +216,22 @@ class Version:
                 f"a schedule cannot add, remove or rename an argument, as this one does to {min(changed)!r}"
             )
 
+    @property
+    def repeated_loops(self) -> frozenset[str]:
+        """The loops that run again in order after a failed check."""
+        nests = (nest for nest in self.lowered.nests if nest.kind in (NestKind.FOR, NestKind.PRANGE))
+        return frozenset(() if self.in_order else (loop for nest in nests for loop in nest.loops))
+
+    def returned(self, may_become_hot: bool) -> Returned:
+        """Return what the entry of its C code returns, and which calls it declines."""
+        outputs, numbers = tuple(self.lowered.outputs), tuple(sorted(self.lowered.numbers))
+        return Returned(outputs, numbers, tuple(self.limits.items()), may_become_hot)
+
     @functools.cached_property
     def compiled(self) -> Executable:
         if self.target == "c":
             with blaming_steps(self.kernel):
-                nests = (nest for nest in self.lowered.nests if nest.kind in (NestKind.FOR, NestKind.PRANGE))
-                loops = frozenset(() if self.in_order else (loop for nest in nests for loop in nest.loops))
-                outputs, numbers = tuple(self.lowered.outputs), tuple(sorted(self.lowered.numbers))
-                returned = Returned(outputs, numbers, tuple(self.limits.items()), self._may_become_hot)
-                return CFunction(self.kernel.ir, returned, loops)
+                return CFunction(self.kernel.ir, self.returned(self._may_become_hot), self.repeated_loops)
         compiled = compile_kernel(self.kernel, self.target).executable
         compiled.restores_device_arrays = True
         return compiled
@@ -278,7 +301,8 @@ class Version:
         return arguments | {name: np.zeros((), self.kernel.ir.arrays[name].dtype) for name in self.lowered.numbers}
 
     def _run_once(self, inputs: Sequence[Input], values: Sequence[object], sizes: dict[str, int]) -> object:
-        arrays = self.compiled.run_by_name(self._kernel_arguments(inputs, values, sizes))
+        arguments, profiler = self._kernel_arguments(inputs, values, sizes), active_profiler.get()
+        arrays = profiler.run(self, arguments) if profiler else self.compiled.run_by_name(arguments)
         numbers = self.lowered.numbers
         outputs = [arrays[name].item() if name in numbers else arrays[name] for name in self.lowered.outputs]
         return self.result(outputs, values)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelgen.analysis.narrowing import narrowings
 from kernelgen.analysis.types import infer_types
-from kernelgen.codegen.nodes import FIRST_CHECK
+from kernelgen.codegen.nodes import FIRST_CHECK, Program
 from kernelgen.codegen.pipeline import Machine, generate
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.data import ArrayArgument, Scalar
@@ -30,7 +30,7 @@ from kernelgen.target.interrupts import InterruptiblePrinter
 
 
 @dataclass(frozen=True)
-class _CSource:
+class CSource:
     """The C source of one version, with what its calls need to know. It is kept in the disk cache."""
 
     code: str
@@ -46,7 +46,7 @@ class CEntryRecipe:
     """All that it takes to load one entry, in this process or another."""
 
     kernel_name: str
-    source: _CSource
+    source: CSource
     flags: list[str]
     args: list[ArrayArgument | Scalar]
     options: dict[str, object]
@@ -86,39 +86,44 @@ class CExecutable(Executable):
     def __init__(self, kernel: KernelIR) -> None:
         super().__init__(kernel)
         self._compiler = Compiler.find()
-        self._libraries: dict[str, tuple[Library, _CSource]] = {}
+        self._libraries: dict[str, tuple[Library, CSource]] = {}
         self._entries: dict[object, tuple[Entry, CEntryRecipe]] = {}
         if (types := self._declared_types()) is not None:
             self._entry(types, {})
 
-    def generate_source(self, types: Mapping[str, NumType]) -> _CSource:
+    def generate_source(self, types: Mapping[str, NumType]) -> CSource:
         """Generate the kernel and its entry, for the types of all arguments."""
         args = self._typed_args(types)
         protected = self._protected_arrays()
         checking = replace(self._checking(), kept=protected, repeated_loops=self._repeated_loops)
         program = generate(self.kernel, args, cpu_machine(self.kernel), checking)
-        printer = InterruptiblePrinter(program)
+        printer = self._printer(program)
         narrowed = sorted(narrowings(self.kernel.written, infer_types(self.kernel.written, types)), key=repr)
         positions = [k for k, arg in enumerate(args) if arg.name in protected and not program.undoes_failures]
         guard = GuardedCall(printer, positions, may_decline=self._returned is not None) if program.checks else None
         entry = EntryWriter(printer, self.contract, args[: len(types)], narrowed, self._returned, guard).text()
         # Inlined into the entry, the kernel's `restrict` would count for less.
         code = printer.source(KERNEL, "static __attribute__((noinline)) ", entry).code
-        return _CSource(code, uses_threads(program), program.checks, tuple(sorted(program.integers)), program.notes)
+        return CSource(code, uses_threads(program), program.checks, tuple(sorted(program.integers)), program.notes)
+
+    def _printer(self, program: Program) -> InterruptiblePrinter:
+        return InterruptiblePrinter(program)
 
     def _protected_arrays(self) -> frozenset[str]:
         """Return the arrays that a failing call must leave as they were."""
         return self.kernel.written.written_variables.intersection(self.kernel.arg_dict)
 
-    def _library(self, types: Mapping[str, NumType]) -> tuple[Library, _CSource]:
+    def _source(self, types: Mapping[str, NumType]) -> CSource:
+        """Return the source for these types, from the disk cache if it is there."""
+        version = repr(list(types.items())), cpu_machine(self.kernel).vector_bytes, repr(self._returned)
+        key = ("c", self._fingerprint, *version, sorted(self._repeated_loops))
+        return cached(key, lambda: self.generate_source(types))
+
+    def _library(self, types: Mapping[str, NumType]) -> tuple[Library, CSource]:
         """Return the loaded library for these types, with its source."""
         key = repr(list(types.items()))
         if key not in self._libraries:
-            machine = cpu_machine(self.kernel)
-            generated = cached(
-                ("c", self._fingerprint, key, machine.vector_bytes, repr(self._returned), sorted(self._repeated_loops)),
-                lambda: self.generate_source(types),
-            )
+            generated = self._source(types)
             self._record_version(types, generated.notes, generated.code)
             library = self._compiler.load(generated.code, compiler_flags(self.kernel.options, generated.uses_threads))
             self._libraries[key] = library, generated

@@ -72,8 +72,14 @@ class _DeviceCode:
     arrays_to_align: frozenset[str]
 
 
+class LaunchTimes(list[float]):
+    """The seconds of a call's launches, with its sizes and types."""
+
+    binding: Binding | None = None
+
+
 # While a call is timed, the list to which the calls of this thread append the time of their launches.
-_launch_times: ContextVar[list[float] | None] = ContextVar("launch_times", default=None)
+_launch_times: ContextVar[LaunchTimes | None] = ContextVar("launch_times", default=None)
 
 
 @contextmanager
@@ -141,6 +147,17 @@ def require_groups_fit(name: str, functions: Sequence[DeviceFunction], limits: D
             )
 
 
+@contextmanager
+def timing_launches() -> Iterator[LaunchTimes]:
+    """Yield a list that gets the seconds of the launches in a `with` block."""
+    times = LaunchTimes()
+    token = _launch_times.set(times)
+    try:
+        yield times
+    finally:
+        _launch_times.reset(token)
+
+
 class DeviceExecutable(Executable):
     """A kernel that runs on a `Device`. A subclass implements `_run_whole`: it picks the device, and calls `_run_on`.
 
@@ -189,12 +206,8 @@ class DeviceExecutable(Executable):
 
     def timed_run(self, values: Mapping[str, object]) -> float:
         """Run one call, and return the seconds that its launches took, without the copies to the device and back."""
-        times: list[float] = []
-        token = _launch_times.set(times)
-        try:
+        with timing_launches() as times:
             self.run_by_name(values)
-        finally:
-            _launch_times.reset(token)
         return sum(times)
 
     def _run_whole(self, arrays: Arrays, scalars: Mapping[str, Number]) -> Results:
@@ -293,6 +306,8 @@ class DeviceExecutable(Executable):
         on_device = dict(resident)
         on_host = {n: host_array(self.kernel.arrays[n], v) for n, v in arrays.items() if n not in on_device}
         binding = self.binder.bind({**on_device, **on_host}, scalars)
+        if (times := _launch_times.get()) is not None:
+            times.binding = binding
         self.binder.check_host_arrays(on_host)
         # If any array is on the device, new outputs stay there, as arrays of its library.
         like = next((array.owner for array in on_device.values()), None)

@@ -165,7 +165,7 @@ def _vector_loop(
 
     def masked_vector(start: Expr, count: Expr, guard: Expr) -> tuple[Statement, ...]:
         if has_scalar_remainder:
-            return guarded(guard, [For(loop.name, start, add(start, count, -1), 1, scalar_body)])
+            return guarded(guard, [For(loop.name, start, add(start, count, -1), 1, scalar_body, sources=loop.sources)])
         position = Let(Var(loop.name, INT64), Index(start), is_constant=True)
         return scoped(guarded(guard, (position, *masked_body(count))))
 
@@ -184,9 +184,8 @@ def _vector_loop(
         own = {s.target.name for s in inside if isinstance(s, Let) and s.target.lanes > 1}
         own |= {s.buffer.name for s in inside if isinstance(s, Declare)}
         own |= vectorizer.divergence.steps.keys() - {loop.name}
-        main = For(
-            loop.name, first, add(stop, -count * lanes), count * lanes, interleaved(whole, loop.name, lanes, count, own)
-        )
+        several = interleaved(whole, loop.name, lanes, count, own)
+        main = For(loop.name, first, add(stop, -count * lanes), count * lanes, several, sources=loop.sources)
         rest = difference(stop, simplify(p.Remainder(difference(stop, first), count * lanes)))
         remainder = For(loop.name, rest, add(stop, -1), lanes, masked_body(difference(stop, p.Variable(loop.name))))
         return scoped((*prologue, main, *guarded(compare(first, "<", stop), [remainder])))
@@ -203,7 +202,8 @@ def _vector_loop(
     left_over = simplify(p.Remainder(difference(stop, first), lanes))
     has_remainder = all_of([compare(first, "<", stop), compare(left_over, "!=", 0)])
     last_vector = masked_vector(difference(stop, left_over), left_over, has_remainder)
-    return scoped((*prologue, For(loop.name, first, add(stop, -lanes), lanes, whole), *last_vector))
+    main = For(loop.name, first, add(stop, -lanes), lanes, whole, sources=loop.sources)
+    return scoped((*prologue, main, *last_vector))
 
 
 def _has_complex_numbers_or_atomics(loop: For) -> bool:

@@ -12,7 +12,7 @@ from kernelgen.errors import KernelgenError
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import KNOWN_CPUS, flags_for, versions_for
 from kernelgen.support.config import VERSION
-from kernelgen.tools.cli import bench, files
+from kernelgen.tools.cli import bench, files, profile
 from kernelgen.tools.cli.devices import list_devices
 
 
@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     cpu.add_argument("--cpu", action="append", metavar="A,B", help=f"the CPU or CPUs to build for: {choices}")
 
     emit = command("emit", "write a file's kernels as source files that need no Python", kernels, cpu)
-    emit.add_argument("-o", "--output", type=Path, default=Path(), metavar="DIR", help="by default the current folder")
+    emit.add_argument("-o", "--output", default=".", metavar="DIR", help="by default the current folder")
     emit.add_argument(
         "--fortran", action="store_true", help="add a module for iso_c_binding, or for a Fortran file its own routines"
     )
@@ -51,11 +51,15 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--fortran", action="store_true", help="for a Fortran file, show what `emit --fortran` makes")
     explain.set_defaults(run=files.explain)
 
-    timing = command("bench", "time a Python file's kernels, beside this machine's limits", kernels)
-    timing.add_argument("--args", metavar="FUNCTION", help="a function of the file that returns the arguments")
+    calls = argparse.ArgumentParser(add_help=False)
+    calls.add_argument("--args", metavar="[FILE:]FUNCTION", help="a Python function that returns the arguments")
+    timing = command("bench", "time a file's kernels, beside this machine's limits", kernels, calls)
     timing.add_argument("--plot", type=Path, metavar="FILE", help="for the roofline; by default NAME-roofline.png")
     timing.add_argument("--no-plot", action="store_true")
     timing.set_defaults(run=bench.bench)
+
+    nests = command("profile", "time each loop nest of a file's kernels, and say what holds it back", kernels, calls)
+    nests.set_defaults(run=profile.print_profiles)
 
     flags = command("flags", "print the C compiler's flags for emitted files", cpu)
     flags.add_argument("--clang", action="store_true", help="for clang rather than gcc")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import ast
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -17,57 +16,28 @@ from kernelgen.frontend.fortran.source import Reading
 from kernelgen.ir.kernel import STYLES
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import versions_for
+from kernelgen.tools.cli import values
 from kernelgen.tools.cli.source_file import SourceFile
 from kernelgen.tools.offline import outputs
 from kernelgen.tools.offline.exports import Export, ExportSettings
 from kernelgen.tools.offline.options import BuildOptions, FortranModule
 from kernelgen.tools.offline.sources import native_note, required_flags, scheduling_for
 
-
-def _number(text: str) -> complex:
-    try:
-        value = ast.literal_eval(text)
-    except SyntaxError as error:
-        raise ValueError(text) from error
-    if not isinstance(value, (int, float, complex)):
-        raise ValueError(text)
-    return value
-
-
-def _assignment_parser(convert: Callable[[str], object], example: str) -> Callable[[str], list[tuple[str, object]]]:
-    """Return a parser of text such as `a,b=1,c=2`, in which a name without a value takes the next one."""
-
-    def parse(text: str) -> list[tuple[str, object]]:
-        assignments: list[tuple[str, object]] = []
-        names: list[str] = []
-        try:
-            for item in text.split(","):
-                name, equals, value = item.partition("=")
-                names.append(name.strip())
-                if equals:
-                    assignments += [(name, convert(value.strip())) for name in names]
-                    names = []
-            if names:
-                raise ValueError(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(f"{text!r} should read like {example}") from error
-        return assignments
-
-    return parse
+_SOURCE_SUFFIXES = {".c", ".h", ".cc", ".cpp", ".hpp", ".cl", ".cu", ".f", ".f90", ".o", ".so", ".py"}
 
 
 def kernel_options() -> argparse.ArgumentParser:
-    """Return a parent parser with the options that `emit`, `explain` and `bench` share."""
+    """Return a parent parser with the options that `emit`, `explain`, `bench` and `profile` share."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("file", type=Path, metavar="FILE", help="a Python or Fortran file")
     parser.add_argument("--target", choices=("c", "opencl", "cuda"), default="c")
     parser.add_argument("-k", "--kernel", action="append", default=[], metavar="NAME", help="take only this one")
     for flag, convert, example, text in (
-        ("--dtype", str, "a,b=float32", "give arguments a dtype"),
-        ("--fix", _number, "n=8", "make a scalar argument a constant"),
-        ("--size", int, "n=1000", "the value that a size is expected to have"),
+        ("--dtype", values.dtype_name, "a,b=float32", "give arguments a dtype"),
+        ("--fix", values.number, "n=8", "make a scalar argument a constant"),
+        ("--size", values.whole_number, "n=1000", "the value that a size is expected to have"),
     ):
-        kind = _assignment_parser(convert, example)
+        kind = values.assignment_parser(convert, example)
         parser.add_argument(flag, type=kind, action="extend", default=[], metavar=example, help=text)
     parser.add_argument("--auto", action="store_true", help="schedule kernels automatically, as jitted functions are")
     parser.add_argument("--style", choices=STYLES, help="for C: plain keeps the schedule's loops, with omp simd")
@@ -131,20 +101,34 @@ def build_options(options: argparse.Namespace) -> BuildOptions:
     )
 
 
+def _output_folder(text: str, names: Collection[str]) -> Path:
+    """Return the folder that `-o` names. The path of one of the emitted files stands for the folder that it is in."""
+    path = Path(text)
+    if text.endswith("/") or path.is_dir() or not (path.is_file() or path.suffix.lower() in _SOURCE_SUFFIXES):
+        return path
+    if path.name in names:
+        return path.parent
+    raise KernelgenError(
+        f"{text}: error: -o takes a folder, or the path of one of the files that are written: {', '.join(names)}. "
+        "They are named after the source file. For a folder of this name, end it with a slash."
+    )
+
+
 def emit(options: argparse.Namespace) -> None:
     if options.print_flags:
         _print_flags(options)
         return
     build, source = build_options(options), source_of(options)
     files = source.files(build)
+    folder = _output_folder(options.output, files)
     if not options.check:
-        outputs.write(options.output, files)
+        outputs.write(folder, files)
         if options.depfile:
-            outputs.write_make_rule(options.depfile, options.output / next(iter(files)), source.inputs)
+            outputs.write_make_rule(options.depfile, folder / next(iter(files)), source.inputs)
         if build.target == "c" and "native" in build.cpus:
-            path = options.output / f"{options.file.stem}.c"
+            path = folder / f"{options.file.stem}.c"
             print(f"{path}: note: {native_note(host.native_cpu())}", file=sys.stderr)
-    elif stale := outputs.stale(options.output, files):
+    elif stale := outputs.stale(folder, files):
         raise KernelgenError(
             "\n".join(f"{path}: error: it is {'stale' if path.exists() else 'missing'}" for path in stale)
         )

@@ -41,7 +41,7 @@ _ACCUMULATIONS = {"sum": "add", "product": "mul", "min": "func:min", "max": "fun
 _INDEX_DTYPE = np.dtype(np.int32)
 
 
-def _operations(node: Expr, types: Mapping[str, NumType]) -> Iterator[tuple[str, NumType | None]]:
+def operations_of(node: Expr, types: Mapping[str, NumType]) -> Iterator[tuple[str, NumType | None]]:
     """Yield the name and the type of each operation that a node does itself, without those of its children."""
     if isinstance(node, p.Call):
         yield f"func:{node.function.name}", type_of(node, types)
@@ -72,7 +72,7 @@ def _operations_per_iteration(launched: LaunchedInstruction, within_subscripts: 
     operations = [
         (name, result_type, domain)
         for node, domain in evaluated_nodes(instruction, kernel)
-        for name, result_type in _operations(node, types)
+        for name, result_type in operations_of(node, types)
     ]
     if accumulation := _ACCUMULATIONS.get(instruction.accumulates or ""):
         writes = (ref for ref in refs_of(instruction, kernel) if ref.is_write)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -103,13 +103,21 @@ class _SettingsTracker:
         return self.dtypes.known_names | self.fixed.known_names | self.sizes.known_names
 
 
+def _with_whole_sizes(values: Mapping[str, T], sizes: Collection[str]) -> dict[str, T | int]:
+    """Make integers of the values for `sizes` that are written like floats, such as 1e6."""
+    return {
+        name: int(value) if name in sizes and isinstance(value, float) and value.is_integer() else value
+        for name, value in values.items()
+    }
+
+
 def _kernel_export(definition: Definition, kernel: Kernel, tracker: _SettingsTracker) -> Export:
     kernel = replace(kernel, ir=kernel.ir.edited(lambda form: replace(form, name=definition.name)))
     settings = tracker.settings
     if dtypes := tracker.dtypes.take(definition, kernel.arg_dict):
         kernel = add_dtypes(kernel, dtypes)
     if fixed := tracker.fixed.take(definition, kernel.arg_dict):
-        kernel = fix_parameters(kernel, **fixed)
+        kernel = fix_parameters(kernel, **_with_whole_sizes(fixed, kernel.ir.parameters))
     sizes = tracker.sizes.take(definition, kernel.ir.parameters)
     return Export(definition, auto_schedule(kernel, settings.target, sizes) if settings.is_automatic else kernel, sizes)
 
@@ -165,7 +173,7 @@ def _function_exports(definition: Definition, function: JitFunction, tracker: _S
         arguments, version, sizes = typical_example(function, signature, tracker.settings.target, requested)
         tracker.sizes.take(definition, sizes)
         scalars = version.kernel.arg_dict.keys() - version.kernel.ir.arrays.keys() - version.lowered.derived.keys()
-        fixed = tracker.fixed.take(definition, scalars)
+        fixed = _with_whole_sizes(tracker.fixed.take(definition, scalars), version.kernel.ir.parameters)
         name = definition.name + _suffix(signature, function.declaration.signatures)
         usual = Export(
             definition, _kernel_of(version, signature, name, fixed), sizes, version, signature, version.fixed | fixed
@@ -183,16 +191,28 @@ def _styled(export: Export, settings: ExportSettings) -> Export:
     return replace(export, kernel=kernel, otherwise=export.otherwise and _styled(export.otherwise, settings))
 
 
-def exports_of(definitions: Sequence[Definition], settings: ExportSettings) -> list[Export]:
-    """Apply the settings to the definitions. Raise if a setting applies to none of them."""
+def exports_of(
+    definitions: Sequence[Definition],
+    settings: ExportSettings,
+    on_refusal: Callable[[KernelgenError], None] | None = None,
+) -> list[Export]:
+    """Apply the settings to the definitions. Raise if a setting applies to none of them.
+
+    With `on_refusal`, a definition that is refused is left out, and its error goes to that function.
+    """
     tracker = _SettingsTracker(settings)
     exports: list[Export] = []
     for definition in definitions:
-        with definition.blamed():
-            if isinstance(definition.value, Kernel):
-                exports.append(_kernel_export(definition, definition.value, tracker))
-            else:
-                exports += _function_exports(definition, definition.value, tracker)
+        try:
+            with definition.blamed():
+                if isinstance(definition.value, Kernel):
+                    exports.append(_kernel_export(definition, definition.value, tracker))
+                else:
+                    exports += _function_exports(definition, definition.value, tracker)
+        except KernelgenError as error:
+            if not on_refusal:
+                raise
+            on_refusal(error)
     if unused := tracker.unused_keys():
         path, key = definitions[0].path, unused[0]
         if key in settings.dtypes and all(export.version for export in exports):

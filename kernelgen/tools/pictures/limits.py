@@ -1,38 +1,40 @@
-"""The two sides of a roofline: the work that a kernel needs, and the rates that this machine reaches."""
+"""The rates that this machine reaches, and how near to them some work comes."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.api.compilation import compile as compile_kernel
 from kernelgen.api.creation import make_kernel
 from kernelgen.api.kernel import Kernel
 from kernelgen.api.transforms import add_dtypes, split_iname, tag_inames
 from kernelgen.autoschedule.entry import auto_schedule
 from kernelgen.autoschedule.timing import best_time
-from kernelgen.errors import KernelgenError
 from kernelgen.runtime import host
-from kernelgen.tools.counts.footprints import gather_access_footprint_bytes
-from kernelgen.tools.counts.operations import get_op_map
+from kernelgen.runtime.threads import get_num_threads
+from kernelgen.tools.counts.work import Work
 
 # Enough sums under way to fill the pipelines, and few enough for 16 registers.
 _CHAINS, _STEPS = 12, 4096
-_SINGLE, _DOUBLE = "float32", "float64"
+_SINGLE = "float32"
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """A kernel's time and work. `dtype` is the precision of most operations. Counts are None if data decides them."""
+    """A kernel's time and work. `sizes` are the values of its parameters."""
 
     name: str
     seconds: float
-    operations: int | None
-    bytes: int | None
-    dtype: str
+    work: Work
+    sizes: Mapping[str, int]
+
+    @property
+    def sizes_text(self) -> str:
+        return ", ".join(f"{name}={size}" for name, size in self.sizes.items())
 
 
 @dataclass(frozen=True)
@@ -43,39 +45,18 @@ class MachineRates:
     operations: Mapping[str, float]
     bandwidth: float
 
-    def share(self, measurement: Measurement) -> tuple[str, float]:
-        """Return the name of the limit that bounds a kernel, and the fraction of it that the kernel reaches."""
+    def share(self, work: Work, seconds: float) -> tuple[str, float]:
+        """Return the name of the limit that bounds some work, and the fraction of it that the work reaches."""
         times = {
-            "arithmetic": (measurement.operations or 0) / self.operations[measurement.dtype],
-            "memory": (measurement.bytes or 0) / self.bandwidth,
+            "arithmetic": (work.operations or 0) / self.operations[work.dtype],
+            "memory": (work.bytes or 0) / self.bandwidth,
         }
         limit = max(times, key=times.__getitem__)
-        return limit, times[limit] / measurement.seconds
+        return limit, times[limit] / seconds
 
-
-def work_of(kernel: Kernel, sizes: Mapping[str, int]) -> tuple[int | None, int | None, str]:
-    """Return the floating-point operations as written, the bytes of arguments that must move, and the main dtype."""
-    written = kernel.ir.written
-    refs = (ref for refs in refs_by_variable(written).values() for ref in refs)
-    if any(ref.depends_on_data or not ref.scope.is_bounded for ref in refs):
-        return None, None, _DOUBLE
-    values = {name: sizes[name] for name in kernel.ir.parameters}
-    counts = {_SINGLE: 0, _DOUBLE: 0}
-    try:
-        for key, count in get_op_map(Kernel(written), subgroup_size=1).items():
-            dtype = np.dtype(key.dtype.numpy_dtype)
-            if dtype.kind == "f":
-                real_operations = 1
-            elif dtype.kind == "c":
-                real_operations = 2 if key.name == "add" else 6
-            else:
-                continue
-            counts[np.finfo(dtype).dtype.name] += real_operations * count.eval_with_dict(values)
-        footprints = gather_access_footprint_bytes(Kernel(written)).items()
-        moved = sum(count.eval_with_dict(values) for (name, _), count in footprints if name in kernel.arg_dict)
-    except KernelgenError:
-        return None, None, _DOUBLE
-    return sum(counts.values()), moved, _SINGLE if counts[_SINGLE] > counts[_DOUBLE] else _DOUBLE
+    def __str__(self) -> str:
+        peaks = "".join(f"{rate / 1e9:.1f} GFLOP/s in {dtype}, " for dtype, rate in self.operations.items())
+        return f"limits measured on {self.machine}: {peaks}{self.bandwidth / 1e9:.1f} GB/s"
 
 
 def _rate(kernel: Kernel, target: str, values: Mapping[str, object], work: int) -> float:
@@ -83,7 +64,8 @@ def _rate(kernel: Kernel, target: str, values: Mapping[str, object], work: int) 
     return work / best_time(lambda: compiled.executable.timed_run(values))
 
 
-def _measure_arithmetic(target: str, dtype: str) -> float:
+@functools.cache
+def _measure_arithmetic(target: str, dtype: str, threads: int) -> float:
     """Return the operations per second of independent chains of fused multiply-adds in registers."""
     lanes = host.vector_bytes() // np.dtype(dtype).itemsize if target == "c" else 64
     kernel = make_kernel(
@@ -99,7 +81,8 @@ def _measure_arithmetic(target: str, dtype: str) -> float:
     return _rate(kernel, target, {"x": chains, "a": 0.5, "b": 0.5}, 2 * _STEPS * chains.size)
 
 
-def _measure_bandwidth(target: str) -> float:
+@functools.cache
+def _measure_bandwidth(target: str, threads: int) -> float:
     """Return the bytes per second of a triad on arrays that no cache holds."""
     kernel = auto_schedule(add_dtypes(make_kernel("{[i]: 0<=i<n}", "a[i] = b[i] + 3*c[i]"), {"b,c": _SINGLE}), target)
     size = min(max(host.cpu().l3_bytes, 2**25), 2**27)
@@ -107,8 +90,9 @@ def _measure_bandwidth(target: str) -> float:
 
 
 def measured_limits(target: str, dtypes: Collection[str]) -> MachineRates:
+    """Return a target's limits. They are measured once in a process for each number of threads."""
     device = compile_kernel(make_kernel("{[i]: 0<=i<n}", "x[i] = x[i]"), target).executable.device_name()
     machine = host.cpu_name() if target == "c" else device
-    return MachineRates(
-        machine, {dtype: _measure_arithmetic(target, dtype) for dtype in sorted(dtypes)}, _measure_bandwidth(target)
-    )
+    threads = get_num_threads() if target == "c" else 0
+    operations = {dtype: _measure_arithmetic(target, dtype, threads) for dtype in sorted(dtypes)}
+    return MachineRates(machine, operations, _measure_bandwidth(target, threads))

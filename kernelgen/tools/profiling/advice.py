@@ -1,0 +1,216 @@
+"""What keeps a nest from threads or vectors, and the change that would free it.
+
+A change is advised only after it has been tried: the kernel is scheduled with it, and the nest must gain what it lacks.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+
+from kernelgen.analysis.accesses import Ref
+from kernelgen.api.emitted_program import emitted_program
+from kernelgen.api.kernel import Kernel
+from kernelgen.api.transforms import assume_independent
+from kernelgen.autoschedule.entry import Threads, scheduled
+from kernelgen.autoschedule.sums import updates_over
+from kernelgen.autoschedule.survey import Survey
+from kernelgen.autoschedule.workbench import Choices
+from kernelgen.dispatch.automatic import schedule_automatically
+from kernelgen.dispatch.version import Version
+from kernelgen.errors import KernelgenError
+from kernelgen.frontend.python.lowering.writer import NestKind
+from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.tags import TagKind
+from kernelgen.polyhedra.budget import budget
+from kernelgen.runtime.threads import get_num_threads
+from kernelgen.tools.profiling.nests import TimedNest
+from kernelgen.tools.profiling.timers import features_of
+
+THREADS, VECTORS = "threads", "vectors"
+_COUNTED_LOOP = re.compile(r"\s*for\s+(\w+)\s+in\b")
+# The words for a change, and a function that returns the scheduled kernel with it.
+Change = tuple[str, Callable[[], Kernel]]
+
+
+def _with_fastmath(kernel: Kernel) -> Kernel:
+    return Kernel(replace(kernel.ir, options=replace(kernel.options, fastmath=True, fma=True)))
+
+
+class Adviser:
+    """Advises on the nests of a scheduled and typed kernel. `version` is given if that is a jitted function's."""
+
+    def __init__(
+        self, kernel: Kernel, sizes: Mapping[str, int], notes: Collection[str], version: Version | None
+    ) -> None:
+        self._kernel, self._notes, self._version = kernel, notes, version
+        self._written = Kernel(replace(kernel.ir.written, options=kernel.options))
+        self._sizes = {name: size for name, size in sizes.items() if name in self._written.ir.parameters}
+        # By the words for each change that was tried, the written instructions that have each feature after it.
+        self._outcomes: dict[str, Mapping[str, frozenset[str]]] = {}
+
+    @functools.cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._written.ir, self._sizes)
+
+    def causes_and_changes(self, nest: TimedNest) -> tuple[list[str], list[str]]:
+        """Return why a nest lacks threads or vectors, and the changes that give it some."""
+        causes = list(self._declined_threads(nest))
+        missing = [name for name, has in ((THREADS, nest.has_threads), (VECTORS, nest.has_vectors)) if not has]
+        with budget("profile"):
+            ids = tuple(key for key in self._survey.position if key in nest.ids)
+            loops = self._loops(ids, nest) if missing else {}
+            if not loops:
+                return causes, []
+            heaviest = max(ids, key=self._survey.work)
+            conflicts = {loop: pair for loop, pair in loops.items() if pair}
+            # Any loop could have the threads, but vectors are usually the innermost loop's.
+            relevant = list(loops) if THREADS in missing else list(loops)[-1:]
+            conflicts = {loop: pair for loop, pair in conflicts.items() if loop in relevant}
+            causes += (self._conflict_text(ids, loop, *pair) for loop, pair in conflicts.items())
+        causes += self._remarks(nest, missing)
+
+        changes = []
+        for words, attempt in self._changes(conflicts):
+            if gained := [name for name in missing if heaviest in self._outcome(words, attempt).get(name, ())]:
+                changes.append(f"for {' and '.join(gained)}: {words}")
+                missing = [name for name in missing if name not in gained]
+            if not missing:
+                break
+        if reason := self._reason_for_no_schedule():
+            causes.append(reason)
+        elif conflicts and not changes:
+            causes.append("no change that was tried frees it; its iterations would have to be independent")
+        elif changes and not causes:
+            causes.append("it has no schedule" if self._is_unscheduled() else "its schedule does not ask for them")
+        elif not causes:
+            causes.append(f"no dependence is in the way, but the scheduler chose no {' or '.join(missing)} here")
+        return [*map(self._in_users_names, dict.fromkeys(causes))], [*map(self._in_users_names, changes)]
+
+    def _in_users_names(self, text: str) -> str:
+        """Undo the renaming by which a function's second loop over `i` has become `i_0`."""
+        names = {}
+        for nest in self._version.lowered.nests if self._version else ():
+            header = _COUNTED_LOOP.match(nest.place.text)
+            if header and nest.kind in (NestKind.FOR, NestKind.PRANGE):
+                names |= {loop: header[1] for loop in nest.loops if re.fullmatch(rf"{header[1]}_\d+", loop)}
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
+
+    def _is_unscheduled(self) -> bool:
+        return not self._version and not self._kernel.iname_tags and not self._kernel.decisions
+
+    # Causes.
+
+    def _declined_threads(self, nest: TimedNest) -> Iterator[str]:
+        if nest.has_threads and get_num_threads() == 1:
+            yield "OpenMP is set to one thread"
+        elif nest.has_threads and not nest.ran_on_threads:
+            reasons = (
+                ["its work was under the option thread_threshold"] if self._kernel.options.thread_threshold else []
+            )
+            with budget("profile"):
+                refs = (ref for key in self._survey.position if key in nest.ids for ref in self._survey.refs(key))
+                if any(ref.is_write and ref.depends_on_data for ref in refs):
+                    reasons.append("a test of the data found that iterations may share an element")
+            yield f"this call started no threads, since {' or '.join(reasons) or 'its loops were empty'}"
+
+    def _loops(self, ids: tuple[str, ...], nest: TimedNest) -> dict[str, tuple[Ref, Ref] | None]:
+        """Return the written loops of a nest's heaviest instruction, each with a conflict that it carries, if any."""
+        survey = self._survey
+        loops = survey.loops(max(ids, key=survey.work)) if ids else ()
+        return {
+            loop: survey.graph.carried_conflict(survey.ids_in(ids, loop), loop, loops[:depth])
+            for depth, loop in enumerate(loops)
+            if loop not in nest.outer_loops
+        }
+
+    def _conflict_text(self, ids: tuple[str, ...], loop: str, first: Ref, second: Ref) -> str:
+        survey = self._survey
+        write, other = (first, second) if first.is_write else (second, first)
+        if write.depends_on_data or other.depends_on_data:
+            return f"data decides whether two iterations of {loop} touch the same element of {write.name}"
+        if write.instruction.id in updates_over(survey, ids, loop) and other.instruction is write.instruction:
+            return f"each iteration of {loop} updates {survey.shown(write)}, in the written order"
+        verb = "writes" if other.is_write else "reads"
+        return f"one iteration of {loop} writes {survey.shown(write)}, which another {verb} as {survey.shown(other)}"
+
+    def _remarks(self, nest: TimedNest, missing: Collection[str]) -> Iterator[str]:
+        """Yield what the scheduler and the code generator have said against threads or vectors for a nest."""
+        loops = {loop for each in self._kernel.instructions if each.written_id in nest.ids for loop in each.all_loops}
+        for decision in self._kernel.decisions:
+            is_about_vectors = decision.rule == "short row" and VECTORS in missing and loops & set(decision.loops)
+            if decision.rule == "limit" or is_about_vectors:
+                yield decision.text
+        if VECTORS in missing:
+            yield from (note for note in self._notes if note.partition(" is scalar code")[0] in loops)
+
+    def _reason_for_no_schedule(self) -> str | None:
+        """Return why the call of a jitted function did not reach the automatic scheduler, whatever its options."""
+        version = self._version
+        if version and version.in_order:
+            return "this call ran in written order, after a check had failed or to spare a copy of its arrays"
+        if version and version.has_overlaps:
+            return "its arguments overlap, so it is not scheduled automatically; pass arrays that do not"
+        if version and version.hints is None and not version.version_options.schedule:
+            return "the call has too little work to be worth a schedule; profile a larger one"
+        return None
+
+    # Changes.
+
+    def _changes(self, conflicts: Mapping[str, tuple[Ref, Ref]]) -> Iterator[Change]:
+        """Yield the changes that are worth a try, the most harmless first."""
+        version, written = self._version, self._written
+        if self._reason_for_no_schedule():
+            return
+        # The words for what must change as well, so that the automatic scheduler has a free hand.
+        first = self._way_to_automatic_schedule()
+        if first:
+            yield first, lambda: self._scheduled(written)
+        also = f", and {first}" if first else ""
+        if conflicts and not written.options.fastmath:
+            how = "give jit fastmath=True" if version else "use kg.set_options(knl, fastmath=True)"
+            yield f"{how}, which lets sums round differently{also}", lambda: self._scheduled(_with_fastmath(written))
+        for loop, (one, other) in conflicts.items():
+            if one.depends_on_data or other.depends_on_data:
+                how = f'use kg.assume_independent(knl, "{loop}", "{one.name}")'
+                how = f"loop over {loop} with kg.prange(..., assume_independent=True)" if version else how
+                words = f"if no two iterations do touch the same element, {how}{also}"
+                yield words, functools.partial(self._scheduled_as_independent, loop, one.name)
+
+    def _way_to_automatic_schedule(self) -> str:
+        if not self._version:
+            if self._is_unscheduled():
+                return "schedule it with kg.auto_schedule(knl), or with --auto on the command line"
+            is_automatic = self._kernel.decisions or self._kernel.options.thread_threshold
+            return "" if is_automatic else "schedule the written kernel with kg.auto_schedule(knl)"
+        options = self._version.version_options
+        given = ["schedule="] * bool(options.schedule) + ["parallel=False"] * (options.settings.parallel is False)
+        return f"take {' and '.join(given)} out of jit's arguments" if given else ""
+
+    def _scheduled(self, written: Kernel) -> Kernel:
+        if self._version:
+            return schedule_automatically(written, self._version.lowered, "c", self._version.hints or self._sizes, None)
+        return scheduled(written, "c", self._sizes, Choices())
+
+    def _scheduled_as_independent(self, loop: str, array: str) -> Kernel:
+        threads = Threads(requested=frozenset([loop] if self._version else []))
+        return scheduled(assume_independent(self._written, loop, array), "c", self._sizes, Choices(), threads=threads)
+
+    def _outcome(self, words: str, attempt: Callable[[], Kernel]) -> Mapping[str, frozenset[str]]:
+        if words not in self._outcomes:
+            try:
+                self._outcomes[words] = _features(attempt().ir)
+            except KernelgenError:
+                # A change that is refused frees nothing.
+                self._outcomes[words] = {}
+        return self._outcomes[words]
+
+
+def _features(kernel: KernelIR) -> dict[str, frozenset[str]]:
+    """Return the written instructions that have threads in a kernel's code, and those that have vectors."""
+    if not any(tag.kind is TagKind.GROUP or tag.is_vector for tag in kernel.iname_tags.values()):
+        return {}
+    with_threads, with_vectors = features_of(emitted_program(kernel, "c"))
+    return {THREADS: with_threads, VECTORS: with_vectors}

@@ -1,0 +1,104 @@
+"""The rows of a profile for one kernel, from its runs."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from kernelgen.api.kernel import Kernel
+from kernelgen.dispatch.version import Version
+from kernelgen.errors import Place
+from kernelgen.ir.expr import variables
+from kernelgen.runtime.executable import Executable
+from kernelgen.tools.counts.work import Work, WorkCounter
+from kernelgen.tools.profiling.advice import Adviser
+from kernelgen.tools.profiling.nests import TimedNest, timed_nests
+from kernelgen.tools.profiling.report import NestProfile
+from kernelgen.tools.profiling.runs import Run, TimedExecutable
+
+# A nest with less than this share of the time gets no advice.
+_LEAST_ADVISED = 0.01
+
+
+@dataclass
+class KernelRuns:
+    """A kernel that ran under a profile. `version` is given if it is a jitted function's."""
+
+    kernel: Kernel
+    executable: Executable
+    version: Version | None = None
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return sum(run.seconds for run in self.runs)
+
+    @functools.cached_property
+    def _counter(self) -> WorkCounter:
+        return WorkCounter(self.executable.kernel, self.runs[0].types)
+
+    def rows(self, total_seconds: float) -> list[NestProfile]:
+        """Return a row for each nest, as part of a call that took `total_seconds`. A device's kernel is one nest."""
+        executable = self.executable
+        if not isinstance(executable, TimedExecutable):
+            whole = TimedNest(frozenset(self._counter.kernel.id_to_insn), self.seconds)
+            return [self._row(whole, ["on a device, all launches are timed together, without copies to it and back"])]
+        longest = max(self.runs, key=lambda run: run.seconds)
+        typed = replace(self.kernel, ir=executable.kernel).with_types(longest.types)
+        adviser = Adviser(typed, longest.sizes, executable.notes, self.version)
+        rows = []
+        for nest in timed_nests(executable.kernel, executable.timers, self.runs):
+            row = self._row(nest, list(self._decisions(nest)))
+            if nest.seconds >= _LEAST_ADVISED * total_seconds:
+                causes, changes = adviser.causes_and_changes(nest)
+                row = replace(row, causes=tuple(causes), changes=tuple(changes))
+            rows.append(row)
+        return rows
+
+    def _row(self, nest: TimedNest, notes: Sequence[str]) -> NestProfile:
+        work = self._work(nest)
+        if work.operations is None:
+            notes = [*notes, "data decides how long its loops run, so its work is not counted"]
+        elif work.bytes is None:
+            notes = [*notes, "data decides which elements it touches, so its bytes are not counted"]
+        elif work.is_upper_bound:
+            notes = [*notes, "conditions on data are counted as true, so its rates are upper bounds"]
+        lines = self._lines(nest)
+        title = "" if lines else f"the instructions {', '.join(sorted(nest.ids))}"
+        return NestProfile(lines, nest.seconds, work, title, nest.ran_on_threads, nest.has_vectors, notes=tuple(notes))
+
+    def _work(self, nest: TimedNest) -> Work:
+        """Count a nest's work in all runs. Its bytes are those of arguments, and of arrays that other nests use too."""
+        kernel = self.executable.kernel
+        others = (each.dependency_names() for each in kernel.instructions if each.written_id not in nest.ids)
+        arrays = set(kernel.arg_dict).union(*others)
+        works = []
+        for sizes, times in Counter(tuple(run.sizes.items()) for run in self.runs).items():
+            works += [
+                self._counter.work({**kernel.fixed_parameters, **dict(sizes)}, nest.ids, nest.outer_loops, arrays)
+            ] * times
+        return functools.reduce(operator.add, works)
+
+    def _lines(self, nest: TimedNest) -> tuple[Place, ...]:
+        """Return the lines of a nest's instructions, and in a function those of its loops' headers."""
+        instructions = [each for each in self._counter.kernel.instructions if each.id in nest.ids]
+        places = [each.place for each in instructions if each.place]
+        if self.version:
+            loops = {loop for each in instructions for loop in each.all_loops} - nest.outer_loops
+            places = [*(each.place for each in self.version.lowered.nests if loops.intersection(each.loops)), *places]
+        sources = list(dict.fromkeys(place.source for place in places))
+        lines = {(sources.index(place.source), place.line, place.text): place for place in places}
+        return tuple(lines[key] for key in sorted(lines))
+
+    def _decisions(self, nest: TimedNest) -> Iterator[str]:
+        """Yield how the scheduler has fused, tiled or reordered a nest."""
+        loops = set[str]()
+        for each in self.executable.kernel.instructions:
+            if each.written_id in nest.ids:
+                loops |= {*each.all_loops, *each.origin, *each.term_origin, *variables(*each.origin.values())}
+        for decision in self.kernel.decisions:
+            if decision.rule not in ("in order", "short row") and (loops - nest.outer_loops) & set(decision.loops):
+                yield decision.text
