@@ -220,7 +220,7 @@ def test_output_that_names_a_file():
     Path("k.py").write_text(FILE)
     command = ["emit", "k.py", "-k", "heat", "--dtype", "x=double", "--fix", "n=1e2", "-o"]
     main([*command, "out/k.c"])
-    assert "99" in Path("out/k.c").read_text()
+    assert "i < 100" in Path("out/k.c").read_text()
     with pytest.raises(SystemExit, match="takes a folder"):
         main([*command, "heat.c"])
     assert not Path("heat.c").exists()

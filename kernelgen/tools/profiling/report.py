@@ -136,7 +136,7 @@ class Profile:
         cells = "".join(f"<td {_RIGHT}>{html.escape(cell)}</td>" for cell in self._cells(row))
         # A translucent colour suits light and dark themes.
         style = f"border-top:1px solid #999;background-color:rgba(255,140,0,{0.3 * self._share(row):.2f})"
-        code = f'<pre style="margin:0;background:none">{source}</pre>' if row.work else source
+        code = f'<pre style="margin:0;background-color:transparent">{source}</pre>' if row.work else source
         return f'<tr style="{style}"><td {_LEFT}>{code}{remarks}</td>{cells}</tr>'
 
     def _repr_html_(self) -> str:

@@ -98,14 +98,14 @@ class TimedExecutable(CExecutable):
         """Bypass the disk cache, which has the source without timers."""
         return self.generate_source(types)
 
-    def _call_entry(self, entry: Entry, values: dict[str, object]) -> None:
+    def _call_entry(self, entry: Entry, values: dict[str, object]) -> object:
         def timed(*args: object) -> object:
             start = time.perf_counter()
             result = entry(*args)
             self._entry_seconds = time.perf_counter() - start
             return result
 
-        super()._call_entry(timed, values)
+        return super()._call_entry(timed, values)
 
     def _run_once(self, binding: Binding, arrays: Mapping[str, np.ndarray], scalars: Mapping[str, Number]) -> Run:
         library, _ = self._library(binding.types)
