@@ -147,6 +147,19 @@ def test_work_that_data_decides_is_not_counted():
     assert (a[0], b[0]) == (1, 3)
 
 
+def test_the_steps_of_a_while_loop_are_counted_as_it_runs():
+    @kg.jit
+    def halve(a, b):
+        while a[0] > 1:
+            for i in range(len(a)):
+                a[i] /= 2
+            for i in range(1, len(b)):
+                b[i] += b[i - 1]
+
+    report = kg.profile(halve, np.full(9, 8.0), np.ones(5))
+    assert [nest.work.operations for nest in report.nests[-2:]] == [3 * 9, 3 * 4]
+
+
 def test_errors():
     a = np.ones(3)
     with pytest.raises(IndexError):

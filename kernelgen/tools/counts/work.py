@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymbolic.primitives as p
@@ -46,6 +46,10 @@ class Work:
             total(self.operations, other.operations), total(self.bytes, other.bytes), self.dtype, is_upper_bound
         )
 
+    def __mul__(self, times: int) -> Work:
+        operations, moved = (count and count * times for count in (self.operations, self.bytes))
+        return replace(self, operations=operations, bytes=moved)
+
 
 def _real_operations(name: str, type_: NumType | None) -> int:
     if not type_ or type_.kind not in "fc":
@@ -66,16 +70,20 @@ class WorkCounter:
         ids: Collection[str] | None = None,
         outer_loops: Collection[str] = (),
         arrays: Collection[str] | None = None,
+        is_one_step: bool = False,
     ) -> Work:
         """Return the work of the instructions `ids`, by default of all.
 
         Each element of `arrays`, by default of the arguments, counts once if it is read and once if it is written.
-        It counts anew in each iteration of `outer_loops`.
+        It counts anew in each iteration of `outer_loops`. With `is_one_step`, only their iteration 0 counts.
         """
         kernel = self.kernel
         instructions = [each for each in kernel.instructions if ids is None or each.id in ids]
         arrays = kernel.arg_dict if arrays is None else arrays
         with budget("counting"):
+            if is_one_step:
+                first = equal((loop, 0) for loop in outer_loops)
+                instructions = [replace(each, domain=(each.domain & first).simplified()) for each in instructions]
             refs = [ref for each in instructions for ref in refs_of(each, kernel)]
             if any(map(self._may_end_early, instructions)) or not all(ref.scope.is_bounded for ref in refs):
                 return Work()

@@ -103,7 +103,7 @@ class _SettingsTracker:
         return self.dtypes.known_names | self.fixed.known_names | self.sizes.known_names
 
 
-def _with_whole_sizes(values: Mapping[str, T], sizes: Collection[str]) -> dict[str, T | int]:
+def _with_whole_sizes(values: Mapping[str, Any], sizes: Collection[str]) -> dict[str, Any]:
     """Make integers of the values for `sizes` that are written like floats, such as 1e6."""
     return {
         name: int(value) if name in sizes and isinstance(value, float) and value.is_integer() else value

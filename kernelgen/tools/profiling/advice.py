@@ -82,7 +82,7 @@ class Adviser:
         if reason := self._reason_for_no_schedule():
             causes.append(reason)
         elif conflicts and not changes:
-            causes.append("no change that was tried frees it; its iterations would have to be independent")
+            causes.append("no change that was tried frees it")
         elif changes and not causes:
             causes.append("it has no schedule" if self._is_unscheduled() else "its schedule does not ask for them")
         elif not causes:
@@ -126,13 +126,17 @@ class Adviser:
             if loop not in nest.outer_loops
         }
 
+    def _depends_on_data(self, first: Ref, second: Ref) -> bool:
+        """Return whether data decides a conflict. One on a scalar is certain, whatever bounds its loops have."""
+        return bool(self._survey.memory_index(first)) and (first.depends_on_data or second.depends_on_data)
+
     def _conflict_text(self, ids: tuple[str, ...], loop: str, first: Ref, second: Ref) -> str:
         survey = self._survey
         write, other = (first, second) if first.is_write else (second, first)
-        if write.depends_on_data or other.depends_on_data:
-            return f"data decides whether two iterations of {loop} touch the same element of {write.name}"
-        if write.instruction.id in updates_over(survey, ids, loop) and other.instruction is write.instruction:
+        if write.instruction.id in updates_over(survey, ids, loop) and other.index == write.index:
             return f"each iteration of {loop} updates {survey.shown(write)}, in the written order"
+        if self._depends_on_data(write, other):
+            return f"data decides whether two iterations of {loop} touch the same element of {write.name}"
         verb = "writes" if other.is_write else "reads"
         return f"one iteration of {loop} writes {survey.shown(write)}, which another {verb} as {survey.shown(other)}"
 
@@ -173,7 +177,7 @@ class Adviser:
             how = "give jit fastmath=True" if version else "use kg.set_options(knl, fastmath=True)"
             yield f"{how}, which lets sums round differently{also}", lambda: self._scheduled(_with_fastmath(written))
         for loop, (one, other) in conflicts.items():
-            if one.depends_on_data or other.depends_on_data:
+            if self._depends_on_data(one, other):
                 how = f'use kg.assume_independent(knl, "{loop}", "{one.name}")'
                 how = f"loop over {loop} with kg.prange(..., assume_independent=True)" if version else how
                 words = f"if no two iterations do touch the same element, {how}{also}"

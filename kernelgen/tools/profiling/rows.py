@@ -51,7 +51,7 @@ class KernelRuns:
         adviser = Adviser(typed, longest.sizes, executable.notes, self.version)
         rows = []
         for nest in timed_nests(executable.kernel, executable.timers, self.runs):
-            row = self._row(nest, list(self._decisions(nest)))
+            row = self._row(nest, list(dict.fromkeys(self._decisions(nest))))
             if nest.seconds >= _LEAST_ADVISED * total_seconds:
                 causes, changes = adviser.causes_and_changes(nest)
                 row = replace(row, causes=tuple(causes), changes=tuple(changes))
@@ -75,11 +75,16 @@ class KernelRuns:
         kernel = self.executable.kernel
         others = (each.dependency_names() for each in kernel.instructions if each.written_id not in nest.ids)
         arrays = set(kernel.arg_dict).union(*others)
-        works = []
-        for sizes, times in Counter(tuple(run.sizes.items()) for run in self.runs).items():
-            works += [
-                self._counter.work({**kernel.fixed_parameters, **dict(sizes)}, nest.ids, nest.outer_loops, arrays)
-            ] * times
+        # How often the counted work was done at each set of sizes: once in a run, or in each step of a while loop.
+        repeats: Counter[tuple[tuple[str, int], ...]] = Counter()
+        while_timer = nest.while_timer if len(nest.outer_loops) == 1 else None
+        for run in self.runs:
+            repeats[tuple(run.sizes.items())] += int(run.readings[while_timer].steps) if while_timer else 1
+        count = functools.partial(self._counter.work, ids=nest.ids, outer_loops=nest.outer_loops, arrays=arrays)
+        works = (
+            count({**kernel.fixed_parameters, **dict(sizes)}, is_one_step=bool(while_timer)) * times
+            for sizes, times in repeats.items()
+        )
         return functools.reduce(operator.add, works)
 
     def _lines(self, nest: TimedNest) -> tuple[Place, ...]:
@@ -101,4 +106,4 @@ class KernelRuns:
                 loops |= {*each.all_loops, *each.origin, *each.term_origin, *variables(*each.origin.values())}
         for decision in self.kernel.decisions:
             if decision.rule not in ("in order", "short row") and (loops - nest.outer_loops) & set(decision.loops):
-                yield decision.text
+                yield "the scheduler has fused its loops" if decision.rule == "fusion" else decision.text

@@ -34,6 +34,8 @@ class Reading:
     seconds: float = 0
     entries: float = 0
     threaded: float = 0
+    # The iterations of its loop, if that is a `while` loop around other timers.
+    steps: float = 0
 
 
 @dataclass
@@ -109,7 +111,7 @@ class TimedExecutable(CExecutable):
 
     def _run_once(self, binding: Binding, arrays: Mapping[str, np.ndarray], scalars: Mapping[str, Number]) -> Run:
         library, _ = self._library(binding.types)
-        table = np.zeros((len(self.timers), 3))
+        table = np.zeros((len(self.timers), 4))
         try:
             super()._run_on_host(binding, arrays, scalars)
         finally:

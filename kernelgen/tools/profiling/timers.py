@@ -7,30 +7,35 @@ inside it. Only the calling thread reads the clock, outside the parallel regions
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from kernelgen.codegen.nodes import (
     For,
     Program,
     Statement,
+    exit_test,
     has_group_loops,
     nested_statements,
     statements_in,
     values_in,
 )
 from kernelgen.codegen.plain import SimdLoop
+from kernelgen.codegen.polls import is_while_loop
 from kernelgen.ir.tags import TagKind
+from kernelgen.target.c import Line
 from kernelgen.target.interrupts import InterruptiblePrinter
 from kernelgen.target.statements import Source, indented
 
-# The C function that copies three doubles for each timer to its argument, and clears the timers.
+# The C function that copies four doubles for each timer to its argument, and clears the timers.
 READ_TIMERS = "kg_read_timers"
 _PROTOTYPES = """static void kg_run_timer(int timer, int is_entry);
-static void kg_note_threads(int timer, int has_threads);"""
+static void kg_note_threads(int timer, int has_threads);
+static void kg_note_step(int timer);"""
 # It stands at the end of the file, where the names in time.h cannot clash with the user's.
 _DEFINITIONS = """
 #include <time.h>
-static _Thread_local struct {{ double seconds, entries, threaded; }} kg_timers[{count}];
+static _Thread_local struct {{ double seconds, entries, threaded, steps; }} kg_timers[{count}];
 static _Thread_local struct timespec kg_timer_start;
 static _Thread_local int kg_running_timer;
 
@@ -51,6 +56,11 @@ static __attribute__((noinline)) void kg_run_timer(int timer, int is_entry)
 static __attribute__((unused)) void kg_note_threads(int timer, int has_threads)
 {{
   kg_timers[timer].threaded += has_threads;
+}}
+
+static __attribute__((unused)) void kg_note_step(int timer)
+{{
+  kg_timers[timer].steps += 1;
 }}
 
 __attribute__((visibility("default"))) void {read}(double *readings)
@@ -148,6 +158,9 @@ class TimingPrinter(InterruptiblePrinter):
         if sources and not is_divided:
             code.has_threads |= has_group_loops([statement])
             code.has_vectors |= _has_vectors(statement)
+        if is_divided and timer is not outer and is_while_loop(statement):
+            exits, step = tuple(takewhile(exit_test, statement.body)), Line(f"kg_note_step({self._number(timer)});")
+            statement = replace(statement, body=(*exits, step, *statement.body[len(exits) :]))
 
         self._running, self._around, self._may_add_timers = timer, (*around, statement.name), is_divided
         lines = list(super().statement(statement))
