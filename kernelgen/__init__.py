@@ -5,6 +5,7 @@ import typing as _typing
 
 import kernelgen.support.platforms as _platforms  # noqa: F401
 from kernelgen import compat
+from kernelgen.api.assembly import assembly
 from kernelgen.api.compilation import CompiledKernel, check, compile
 from kernelgen.api.creation import make_copy_kernel, make_einsum, make_function, make_kernel
 from kernelgen.api.emission import emit
@@ -112,7 +113,7 @@ from kernelgen.elaboration.objects import (
     TaggedVariable,
     TypeCast,
 )
-from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError, ToolchainError
+from kernelgen.errors import ArgumentError, IllegalTransformError, KernelgenError, NonFiniteError, ToolchainError
 from kernelgen.frontend.dsl.declarations import ArrayArg, ConstantArg, GlobalArg, TemporaryVariable, ValueArg
 from kernelgen.frontend.python.markers import prange
 from kernelgen.ir.data import AddressSpace, auto
@@ -207,6 +208,7 @@ __all__ = [
     "LinearSubscript",
     "MemAccess",
     "NoOpInstruction",
+    "NonFiniteError",
     "Op",
     "Optional",
     "PreambleInfo",
@@ -236,6 +238,7 @@ __all__ = [
     "add_prefetch",
     "affine_map_inames",
     "alias_temporaries",
+    "assembly",
     "assignment_to_subst",
     "assume",
     "assume_independent",

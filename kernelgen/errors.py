@@ -5,11 +5,20 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 _SHOWN_COLUMNS = 100
 _NAMES_LISTED = 6
 _NAME = re.compile(r"\w+")
+
+
+@dataclass(frozen=True)
+class Text:
+    """A string with a user's code, and the file and line of the Python call that passed it."""
+
+    content: str
+    caller: str
+    line: int
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class Place:
     column: int = 0
     # Whether the text only stands for something that the user gave as an object.
     is_label: bool = False
+    # The string that it is in, for the debug mode. Two places that differ only in this are the same.
+    within: Text | None = field(default=None, compare=False, repr=False, metadata={"is_incidental": True})
 
     def at(self, word: str) -> Place:
         """Return the place of the first occurrence of `word` on this line, or the same place if there is none."""
@@ -71,6 +82,10 @@ class OutOfBudget(UnprovenLimit):
 
 class ArgumentError(KernelgenError):
     """The arguments of a call are not what the kernel needs."""
+
+
+class NonFiniteError(KernelgenError, FloatingPointError):
+    """Under `check_finite`, an assignment has computed a NaN or an infinity."""
 
 
 class ToolchainError(KernelgenError):

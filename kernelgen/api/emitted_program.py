@@ -143,7 +143,7 @@ def emitted_program(kernel: KernelIR, target: str, has_host_code: bool = True, c
         breaks_contract = simplify(substitute(condition_of(forbidden), inferred))
     if has_host_code and checks_sizes and breaks_contract != FALSE:
         checking = replace(checking, entry_checks=((breaks_contract, Fault(BROKEN_CONTRACT)), *checking.entry_checks))
-    program = generate(kernel, args, machine, checking)
+    program = generate(kernel, args, machine, replace(checking, checks_finite=kernel.options.check_finite))
     if has_host_code or breaks_contract == FALSE:
         return program
     return replace(

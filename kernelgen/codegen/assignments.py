@@ -9,6 +9,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.types import TypeMismatch, component, type_of
 from kernelgen.codegen.c_calls import CallLowering, is_call_statement
+from kernelgen.codegen.finite_checks import with_finite_check
 from kernelgen.codegen.memory import Memory
 from kernelgen.codegen.nodes import (
     Assign,
@@ -22,12 +23,13 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     Verbatim,
+    located,
 )
-from kernelgen.codegen.tracing import traced
+from kernelgen.codegen.tracing import printed, traced
 from kernelgen.codegen.values import OPERATOR_NAMES, accumulate, neutral, operand, operation
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import AddressSpace, Temporary
-from kernelgen.ir.expr import Anything, Code, Expr, Invocation, Minus, Neutral, children_of, is_access, parts
+from kernelgen.ir.expr import Anything, Code, Expr, Invocation, Minus, Neutral, Print, children_of, is_access, parts
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import NumType
 from kernelgen.ir.tags import TagKind
@@ -53,17 +55,22 @@ class StatementLowering:
         """Return the statement for an instruction, inside an `if` for each predicate."""
         self.memory.place = instruction.place
         try:
-            if isinstance(instruction.expression, Code):
+            if isinstance(instruction.expression, Print):
+                statement = printed(instruction.expression, self.memory)
+            elif isinstance(instruction.expression, Code):
                 statement = self.verbatim(instruction.expression.visible, instruction.assignees)
             elif isinstance(instruction.expression, Invocation) and is_call_statement(instruction):
                 statement = CallLowering(self.memory, instruction.expression, instruction.assignees).statement(
                     instruction
                 )
             else:
-                statement = traced(self.assignment(instruction), instruction, self.memory, self.extents)
+                statement = self.assignment(instruction)
+                if self.memory.checking.checks_finite:
+                    statement = with_finite_check(statement, instruction, self.memory)
+                statement = traced(statement, instruction, self.memory, self.extents)
             for predicate in reversed(predicates):
                 statement = If(self.values.truth(predicate), (statement,))
-            return statement
+            return located([statement], instruction.place)[0] if self.kernel.options.is_debug else statement
         except TypeMismatch as mismatch:
             raise KernelgenError(str(mismatch), instruction.place) from mismatch
 

@@ -92,6 +92,8 @@ class Checking:
     kept: frozenset[str] = frozenset()
     # The written loops that the caller runs again after a failure, each iteration in order, up to the one that fails.
     repeated_loops: frozenset[str] = frozenset()
+    # Whether the kernel runs in written order, and stops at a NaN or an infinity; see `finite_checks.py`.
+    checks_finite: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ Generated names have a prime in them, as in `i'last`, so that they cannot clash 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pymbolic.primitives as p
 
+from kernelgen.errors import Place
 from kernelgen.ir.data import AddressSpace, Table
 from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.faults import Fault
@@ -111,13 +112,20 @@ Value: TypeAlias = Const | Index | Var | Load | Op
 
 
 @dataclass(frozen=True)
-class Assign:
+class Located:
+    """A statement that may know the user's line which it comes from. That takes no part in comparisons."""
+
+    source: Place | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Assign(Located):
     target: Var | Load
     value: Value
 
 
 @dataclass(frozen=True)
-class Atomic:
+class Atomic(Located):
     """The atomic update `target = target <operation> value`, computed in the value's type."""
 
     target: Load
@@ -126,7 +134,7 @@ class Atomic:
 
 
 @dataclass(frozen=True)
-class Verbatim:
+class Verbatim(Located):
     """The user's C text. It refers to `values` by `names`, and may write those from position `first_written` on."""
 
     text: str
@@ -142,7 +150,14 @@ class Template(Verbatim):
 
 @dataclass(frozen=True)
 class Trace(Template):
-    """A call of `printf`, for the option `trace_assignments`."""
+    """A call of `printf`, for `print` or the option `trace_assignments`."""
+
+
+@dataclass(frozen=True)
+class Stop(Template):
+    """A part of the message of `check_finite`, as the arguments of `printf`. The last part leaves the kernel."""
+
+    is_last: bool = False
 
 
 def placeholder(position: int) -> str:
@@ -151,7 +166,7 @@ def placeholder(position: int) -> str:
 
 
 @dataclass(frozen=True)
-class Let:
+class Let(Located):
     """The declaration of a variable with its initial value. Its scope is the rest of the block."""
 
     target: Var
@@ -210,7 +225,7 @@ class For:
 
 
 @dataclass(frozen=True)
-class If:
+class If(Located):
     condition: Value
     body: tuple[Statement, ...]
     otherwise: tuple[Statement, ...] = ()
@@ -506,6 +521,22 @@ def map_statements(
     return tuple(edited)
 
 
+def located(body: Iterable[Statement], source: Place | None) -> tuple[Statement, ...]:
+    """Give the user's line to those statements, at any depth, that have none."""
+
+    def edit(statement: Statement) -> Iterable[Statement]:
+        if isinstance(statement, Located) and not statement.source:
+            return [replace(statement, source=source)]
+        return [statement]
+
+    return map_statements(body, edit) if source else tuple(body)
+
+
+def source_of(statement: Statement) -> Place | None:
+    """Return the user's line of a statement, or else that of the first one inside it."""
+    return next((s.source for s in statements_in([statement]) if isinstance(s, Located) and s.source), None)
+
+
 def map_values(body: Iterable[Statement], replacement: Callable[[Value], Value | None]) -> tuple[Statement, ...]:
     """Apply `rewrite_value` to every value. Fold constant conditions, and drop empty loops and branches."""
 
@@ -534,7 +565,7 @@ def map_values(body: Iterable[Statement], replacement: Callable[[Value], Value |
                 test = rewrite_value(test, replacement)
                 if test in (condition(TRUE), condition(FALSE)):
                     return scoped(then if test == condition(TRUE) else otherwise)
-                return [If(test, then, otherwise)] if then or otherwise else []
+                return [If(test, then, otherwise, source=statement.source)] if then or otherwise else []
         return [statement]
 
     return map_statements(body, edit)

@@ -22,6 +22,7 @@ from kernelgen.codegen.check_hoisting import hoist_checks
 from kernelgen.codegen.checks import Checking, check_notes, guard_empty_arrays, number_checks, without_checks
 from kernelgen.codegen.device_inspectors import DeviceInspector, device_inspectors
 from kernelgen.codegen.device_loops import DeviceLoopGenerator, can_read_data_bounds
+from kernelgen.codegen.finite_checks import in_written_order
 from kernelgen.codegen.inspectors import add_inspectors
 from kernelgen.codegen.long_sums import block_long_sums, sum_accumulators
 from kernelgen.codegen.loops import LoopGenerator
@@ -56,7 +57,7 @@ from kernelgen.codegen.unroll import unroll
 from kernelgen.codegen.vectors.loops import vectorize
 from kernelgen.codegen.vectors.searches import skip_blocks_of_searches
 from kernelgen.codegen.verifier import verify
-from kernelgen.errors import IllegalTransformError, refusal_heading
+from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar
 from kernelgen.ir.foreign import preamble_texts
 from kernelgen.ir.instruction import Role
@@ -223,6 +224,11 @@ def _subroutines(called: Iterable[object]) -> tuple[Program, ...]:
 def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: Machine, checking: Checking) -> Program:
     """Check a kernel's schedule, and lower it to a program. `args` are the arguments as the caller lays them out."""
     plan = legal_plan(kernel)
+    if kernel.options.check_finite and machine.is_device:
+        raise KernelgenError(f"check_finite is for the target 'c', not for {machine.target!r}. Run the kernel there.")
+    if checking.checks_finite:
+        kernel = in_written_order(kernel)
+        plan = legal_plan(kernel)
     with budget("code generation"):
         with timed("infer_types"):
             types = all_types(plan, {arg.name: arg.type for arg in args if arg.type})

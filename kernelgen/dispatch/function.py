@@ -181,7 +181,8 @@ class JitFunction(Jitted):
 
     def _slot(self, args: Sequence[object]) -> Slot | None:
         """Return the place in the disk cache for a call. There is none with a schedule, which may do anything."""
-        return Slot.find(self, args, self._version_options) if self._may_be_hosted(args) else None
+        may_be_stored = self._may_be_hosted(args) and not self._version_options.options.names_files
+        return Slot.find(self, args, self._version_options) if may_be_stored else None
 
     def _restore(self, args: Sequence[object]) -> list[Shortcut]:
         """Load the stored versions that may take a call, and return their shortcuts."""
@@ -205,7 +206,8 @@ class JitFunction(Jitted):
 
     def _region_kernel(self, owner: HostFunction, region: Region) -> RegionKernel:
         """Return a new kernel for a region. `explain` says of it what a restored program's kernel has done."""
-        kernel = RegionKernel(region_declaration(owner, region), self._version_options.settings.parallel)
+        options = self._version_options
+        kernel = RegionKernel(region_declaration(owner, region), options.settings.parallel, options.options.debug)
         for restored in self._restored.values():
             for earlier in restored.extras:
                 kernel.take_description(cast("RegionKernel", earlier))
@@ -217,7 +219,7 @@ class JitFunction(Jitted):
         return self._target in (None, "c") and not (on_device or self._version_options.schedule)
 
     def _hosted(self, args: Sequence[object], reason: str) -> HostVersion:
-        self._latest = HostVersion(self, args, reason, self._region_kernel)
+        self._latest = HostVersion(self, args, reason, self._region_kernel, self._version_options.options)
         return self._latest
 
     def _choose(self, args: Sequence[object], finish: Callable[[Version], None]) -> PreparedCall | HostVersion:
@@ -365,6 +367,10 @@ class JitFunction(Jitted):
         loops = (f"{nest.loops[0]} {note}" for nest in version.lowered.nests for note in nest.notes if nest.loops)
         return "\n".join([text, *version.notes_on_failures, *version.notes, *dict.fromkeys(loops)])
 
+    def assembly(self, /, *args: object, **kwargs: object) -> str:
+        """Return the assembly that a call runs, or the PTX for the target "cuda", with the source's lines as comments."""
+        return self._version_for(args, kwargs).assembly()
+
     def passes(self, /, *args: object, **kwargs: object) -> dict[str, str]:
         """Return the function as each pass leaves it, by the name of the pass."""
         version = self._version_for(args, kwargs)
@@ -417,6 +423,8 @@ def jit(
     error_model: str | None = None,
     inline: str | None = None,
     cache: bool | None = None,
+    debug: bool = False,
+    check_finite: bool = False,
     nopython: bool | None = None,
     nogil: bool | None = None,
 ) -> Any:
@@ -427,6 +435,7 @@ def jit(
     operations on whole arrays too. `boundscheck=False` trusts the indices that come from data.
     `error_model="numpy"` gives infinities and NaNs where Python's arithmetic would raise.
     `cache=False` keeps the function's code out of the disk cache. A jitted callee keeps its own options.
+    `debug=True` keeps the code with your lines, for gdb and perf. `check_finite=True` stops at the first NaN or infinity.
     `nopython` and `nogil` are accepted for numba's sake; both always hold.
     """
     _check_choice("target", target, list(TARGETS))
@@ -442,7 +451,8 @@ def jit(
         checks_arithmetic=error_model != "numpy",
         regroups=bool(fastmath),
     )
-    version_options = VersionOptions(settings, Options(fastmath=bool(fastmath), fma=bool(fastmath)), schedule)
+    options = Options(fastmath=bool(fastmath), fma=bool(fastmath), debug=bool(debug), check_finite=bool(check_finite))
+    version_options = VersionOptions(settings, options, schedule)
     uses_cache = cache is None or bool(cache)
 
     def decorate(function: object) -> JitFunction:

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Protocol
 
 from kernelgen.dispatch.stored import Storable
@@ -19,6 +20,7 @@ from kernelgen.frontend.python.callees import callee_of
 from kernelgen.frontend.python.graph import GraphOp, OpKind, SourceLoop, spelling, title
 from kernelgen.frontend.python.markers import Jitted
 from kernelgen.frontend.python.watching import Watched
+from kernelgen.ir.kernel import Options
 from kernelgen.runtime.executable import Entry
 from kernelgen.runtime.host_programs.loading import HostEntryRecipe
 from kernelgen.support.config import cache_bypassed, timed
@@ -43,19 +45,28 @@ class HostVersion:
         args: Sequence[object],
         reason: str,
         region_kernel: Callable[[HostFunction, Region], RegionKernel],
+        options: Options,
     ) -> None:
-        self.reason = reason
+        self.reason, self._options = reason, options
         self.watched = Watched(lists_are_constant=False)
         callee = callee_of(function, function.declaration.options, self.watched)
         assert callee
         self.planned = plan_program(callee, args, self.watched)
+        if options.checks_finite:
+            # Only the program's own loops run in written order, and know the loops around them.
+            self.planned = replace(self.planned, regions={}, parallel_loops={})
         self._kernels: dict[SourceLoop, RegionKernel] = {}
 
         def runner(owner: HostFunction, region: Region) -> RegionKernel:
             return self._kernels.setdefault(region.body.loop, region_kernel(owner, region))
 
+        self._runner = runner
         with timed("print host program"):
-            self.printed = print_program(self.planned, runner)
+            self.printed = print_program(self.planned, runner, options)
+
+    def assembly(self) -> str:
+        printed = print_program(self.planned, self._runner, replace(self._options, debug=True))
+        return HostEntryRecipe(printed).assembly()
 
     @functools.cached_property
     def entry(self) -> Entry:

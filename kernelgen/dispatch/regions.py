@@ -44,7 +44,7 @@ class RegionKernel(Jitted):
     It needs no probes, since the host program watches all that it reads.
     """
 
-    def __init__(self, declaration: JitDeclaration, parallel: bool | None) -> None:
+    def __init__(self, declaration: JitDeclaration, parallel: bool | None, debug: bool = False) -> None:
         assert declaration.definition
         self._declaration, self._parallel, options = declaration, parallel, declaration.options
         settings = LoweringSettings(
@@ -55,7 +55,7 @@ class RegionKernel(Jitted):
             keeps_result_types=True,
         )
         names = [parameter.arg for parameter in declaration.definition.args.args]
-        kernel_options = Options(fastmath=options.fastmath, fma=options.fastmath)
+        kernel_options = Options(fastmath=options.fastmath, fma=options.fastmath, debug=debug)
         self._kernels = KernelVersions(self, names, "c", VersionOptions(settings, kernel_options, None))
         self._lock = ForkSafeLock()
         self._shortcuts: list[Shortcut] = []
@@ -103,7 +103,8 @@ class RegionKernel(Jitted):
             return None
 
     def _slot(self, args: tuple[object, ...]) -> Slot | None:
-        return Slot.find(self, args, self._kernels.options)
+        options = self._kernels.options
+        return None if options.options.names_files else Slot.find(self, args, options)
 
     def _publish(self) -> None:
         self._shortcuts = [*self._kernels.shortcuts, *(each.shortcut for each in self._restored.values())]

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from kernelgen.api.assembly import assembly
 from kernelgen.api.blame import blaming_steps, require_legal
 from kernelgen.api.compilation import compile as compile_kernel
 from kernelgen.api.kernel import Kernel
@@ -36,7 +37,7 @@ from kernelgen.frontend.python.races import check_races, lower_without_races, wi
 from kernelgen.ir.expr import variables
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.isl_ast import condition_of
-from kernelgen.ir.kernel import Options
+from kernelgen.ir.kernel import KernelIR, Options
 from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.c_entry import Returned
@@ -149,6 +150,8 @@ class Version:
         has_updates = any(instruction.is_atomic for instruction in self.lowered.kernel.instructions)
         options = replace(self.version_options.options, reproducible=has_updates)
         written = Kernel(replace(self.lowered.kernel, options=options))
+        if options.checks_finite and self.target == "c" and not self.version_options.schedule:
+            return written
         if self.in_order:
             return with_array_schedules(written, self.lowered) if self.target == "c" else written
         if self.has_overlaps or (self.lowered.failures and self.version_options.schedule):
@@ -203,15 +206,25 @@ class Version:
     @functools.cached_property
     def compiled(self) -> Executable:
         if self.target == "c":
-            with blaming_steps(self.kernel):
-                nests = (nest for nest in self.lowered.nests if nest.kind in (NestKind.FOR, NestKind.PRANGE))
-                loops = frozenset(() if self.in_order else (loop for nest in nests for loop in nest.loops))
-                outputs, numbers = tuple(self.lowered.outputs), tuple(sorted(self.lowered.numbers))
-                returned = Returned(outputs, numbers, tuple(self.limits.items()), self._may_become_hot)
-                return CFunction(self.kernel.ir, returned, loops)
+            return self._c_function(self.kernel.ir)
         compiled = compile_kernel(self.kernel, self.target).executable
         compiled.restores_device_arrays = True
         return compiled
+
+    def _c_function(self, kernel: KernelIR) -> CFunction:
+        with blaming_steps(self.kernel):
+            nests = (nest for nest in self.lowered.nests if nest.kind in (NestKind.FOR, NestKind.PRANGE))
+            loops = frozenset(() if self.in_order else (loop for nest in nests for loop in nest.loops))
+            outputs, numbers = tuple(self.lowered.outputs), tuple(sorted(self.lowered.numbers))
+            returned = Returned(outputs, numbers, tuple(self.limits.items()), self._may_become_hot)
+            return CFunction(kernel, returned, loops)
+
+    def assembly(self) -> str:
+        if self.target != "c":
+            return assembly(self.kernel, self.target)
+        compiled = self._c_function(replace(self.kernel.ir, options=replace(self.kernel.options, debug=True)))
+        assert compiled.latest_types is not None
+        return compiled.assembly(compiled.latest_types)
 
     @property
     def notes_on_failures(self) -> list[str]:

@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.elaboration.variables import Declaration
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayVariable
-from kernelgen.ir.expr import Anything, Code, Expr, Values, access, is_access, parts, walk
+from kernelgen.ir.expr import Anything, Code, Expr, Print, Values, access, is_access, parts, walk
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.syntax.nests import Domains
 from kernelgen.syntax.statements import ParsedProgram, ParsedStatement
@@ -60,7 +60,8 @@ def with_operands(
 
 def _new_code(statement: ParsedStatement) -> Code | None:
     """Return a statement's C text, unless it comes from an existing instruction and so has its operands already."""
-    return statement.expression if isinstance(statement.expression, Code) and not statement.original else None
+    code = statement.expression
+    return code if isinstance(code, Code) and not (isinstance(code, Print) or statement.original) else None
 
 
 def with_c_operands(
@@ -90,7 +91,7 @@ def with_c_operands(
 def require_plain_arrays(kernel: KernelIR) -> None:
     """Refuse C text that would index an array from another start, or a temporary by a layout that it is not in."""
     for instruction in kernel.instructions:
-        if not isinstance(instruction.expression, Code):
+        if not isinstance(instruction.expression, Code) or isinstance(instruction.expression, Print):
             continue
         if bounded := instruction.dependency_names() & kernel.arrays_with_bounds.keys():
             message = f"a CInstruction counts from 0, so it cannot use {min(bounded)!r}, which has lower bounds"

@@ -239,6 +239,15 @@ class Code(p.ExpressionNode):
 
 
 @p.expr_dataclass()
+class Print(Code):
+    """A `print` statement. Its line has `texts` around the values of `children`, so there is one more of those."""
+
+    texts: tuple[str, ...] = ()
+
+    mapper_method = "map_code"
+
+
+@p.expr_dataclass()
 class Anything(p.ExpressionNode):
     """An index or a condition whose value is unknown."""
 
@@ -312,6 +321,7 @@ _KernelNode: TypeAlias = (
     | Invocation
     | SubArray
     | Code
+    | Print
     | Anything
     | Vector
     | Checked

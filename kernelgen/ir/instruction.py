@@ -18,6 +18,7 @@ from kernelgen.ir.expr import (
     Invocation,
     Marker,
     MarkerKind,
+    Print,
     Reduction,
     SubArray,
     Values,
@@ -186,7 +187,7 @@ class Instruction(Taggable):
     @property
     def indexed_by_c(self) -> frozenset[str]:
         """The names that the user's C sees, so that it depends on the layout of those that are arrays."""
-        if isinstance(self.expression, Code):
+        if isinstance(self.expression, Code) and not isinstance(self.expression, Print):
             return self.dependency_names()
         return frozenset(parts(part.child)[0] for part in self.passed_to_c)
 

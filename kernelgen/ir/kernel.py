@@ -25,6 +25,7 @@ from kernelgen.ir.tags import SEQUENTIAL, Tag
 from kernelgen.ir.user_tags import UserTags, text_tags
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
+from kernelgen.support.config import checks_everything_finite, debugs_everything
 
 T = TypeVar("T")
 # The ways to write C: with vectors and unrolled loops of our own, or with the loops of the schedule.
@@ -51,6 +52,21 @@ class Options:
     trace_assignment_values: bool = False
     # One of STYLES.
     style: str = "tuned"
+    debug: bool = False
+    check_finite: bool = False
+
+    @property
+    def is_debug(self) -> bool:
+        return self.debug or debugs_everything()
+
+    @property
+    def checks_finite(self) -> bool:
+        return self.check_finite or checks_everything_finite()
+
+    @property
+    def names_files(self) -> bool:
+        """Whether the code has the paths and lines of the user's files, which no key of the cache has."""
+        return self.is_debug or self.checks_finite
 
     @property
     def is_plain(self) -> bool:
@@ -78,7 +94,7 @@ class Requirement(Assumption):
 
 @functools.cache
 def _field_names(kind: Hashable) -> tuple[str, ...] | None:
-    return tuple(f.name for f in fields(kind)) if is_dataclass(kind) else None
+    return tuple(f.name for f in fields(kind) if not f.metadata.get("is_incidental")) if is_dataclass(kind) else None
 
 
 def _canonical_text(root: object) -> str:
@@ -143,6 +159,10 @@ class KernelIR:
     # The user tags of the kernel, and those of its loops. Variables and instructions hold their own.
     tags: UserTags = frozenset()
     loop_user_tags: Mapping[str, UserTags] = field(default_factory=dict)
+    # For messages, where a front end has renamed or renumbered: each loop's variable in the user's text, with its
+    # value, and each temporary's name there.
+    loop_variables: Mapping[str, tuple[str, Expr]] = field(default_factory=dict, metadata={"is_incidental": True})
+    variable_names: Mapping[str, str] = field(default_factory=dict, metadata={"is_incidental": True})
     # The written kernel, whose order of execution defines the result. None if that is this kernel itself.
     meaning: KernelIR | None = None
 
@@ -345,14 +365,15 @@ class KernelIR:
     def fingerprint(self) -> bytes:
         """Return bytes that differ between two kernels whenever their generated code could."""
         # Nothing tells what a user's function will do, so code that depends on one is never taken from a cache.
-        return self._text + (uuid.uuid4().bytes if self.preamble_generators or self.has_c_functions else b"")
+        is_unique = self.preamble_generators or self.has_c_functions or self.options.names_files
+        return self._text + (uuid.uuid4().bytes if is_unique else b"")
 
     @functools.cached_property
     def _text(self) -> bytes:
         if self._user_tags:
             return self.without_user_tags()._text
         left_out = ("meaning", "domains", "callables_table", "target", "tags", "loop_user_tags")
-        state = [getattr(self, f.name) for f in fields(self) if f.name not in left_out]
+        state = [getattr(self, name) for name in _field_names(KernelIR) or () if name not in left_out]
         return _canonical_text(state).encode() + (self.meaning._text if self.meaning else b"")
 
     @functools.cached_property

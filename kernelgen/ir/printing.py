@@ -77,6 +77,12 @@ def _show(expr: Expr) -> tuple[str, int]:
             return f"[{_listed(tuple(map(p.Variable, e.SWEPT[: len(extents)])))}]: {show(child)}", CONDITIONAL
         case e.Marker(kind):
             return f"... {kind}", ATOM
+        case e.Print(children=values, texts=texts):
+            words = [[repr(text.strip(" "))] if text.strip(" ") else [] for text in texts]
+            listed = words[0] + [
+                word for value, after in zip(values, words[1:], strict=True) for word in (show(value), *after)
+            ]
+            return f"print({', '.join(listed)})", ATOM
         case e.Code(text):
             return f"C({text.strip()!r})", ATOM
         case e.Checked(child, fails):

@@ -1,23 +1,48 @@
-"""The line that the options `trace_assignments` and `trace_assignment_values` print for an assignment."""
+"""The formats of what kernels print: for `print`, and for the options `trace_assignments` and `check_finite`."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
+from kernelgen.errors import Place
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import NumType
+from kernelgen.support.debug_files import place_in_file
 
 # By the kind of a dtype. A complex number takes its two parts.
 _VALUE_FORMATS = {"b": "%ld", "i": "%ld", "u": "%lu", "f": "%g", "c": "%g + %gj"}
 
 
-def value_format(num_type: NumType) -> str:
-    """Return printf's format for a value. A vector or a struct takes its fields, in order."""
+def c_string(text: str) -> str:
+    """Return a C string literal. It has no trigraph, and nothing that could be taken for a generated name."""
+    plain = (
+        chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}"
+        for b in text.encode(errors="surrogateescape")
+    )
+    return '"' + re.sub(r"(?i)(?<=kg)_", r"\\137", "".join(plain)).replace("\\012", "\\n") + '"'
+
+
+def value_format(num_type: NumType, is_precise: bool = False) -> str:
+    """Return printf's format for a value. A vector or a struct takes its fields, in order.
+
+    A float has 6 digits, or with `is_precise` as many as its dtype is sure to hold.
+    """
     names = num_type.components or num_type.dtype.names
     if not names:
-        return _VALUE_FORMATS[num_type.kind]
-    return f"({', '.join(value_format(num_type.field(name)[1]) for name in names)})"
+        is_double = is_precise and num_type.dtype.name in ("float64", "complex128")
+        return _VALUE_FORMATS[num_type.kind].replace("%g", "%.15g" if is_double else "%g")
+    return f"({', '.join(value_format(num_type.field(name)[1], is_precise) for name in names)})"
+
+
+def non_finite_heading(function: str, place: Place | None) -> str:
+    """Return the first lines of the message of `check_finite`."""
+    heading = f"a NaN or an infinity in {function!r}\n"
+    if place is None:
+        return heading
+    place = place_in_file(place)
+    return f"{heading}{place.source}, line {place.line}:\n  {place.text.strip()}\n"
 
 
 def trace_format(

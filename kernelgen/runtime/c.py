@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from kernelgen.analysis.narrowing import narrowings
 from kernelgen.analysis.types import infer_types
+from kernelgen.codegen.finite_checks import NonFiniteFault
 from kernelgen.codegen.nodes import FIRST_CHECK
 from kernelgen.codegen.pipeline import Machine, generate
-from kernelgen.errors import ArgumentError, KernelgenError
+from kernelgen.errors import ArgumentError, KernelgenError, NonFiniteError
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.faults import Fault
 from kernelgen.ir.kernel import KernelIR
@@ -20,13 +24,15 @@ from kernelgen.runtime import host
 from kernelgen.runtime.binding import Binding, Number, canonical_dtype
 from kernelgen.runtime.c_compiler import Compiler, compiler_flags
 from kernelgen.runtime.c_entry import FACTORY, HOT, KERNEL, EntryWriter, Returned, entry_state
-from kernelgen.runtime.c_guard import NOT_RUN, GuardedCall
+from kernelgen.runtime.c_guard import AFTER_PROBE, NOT_RUN, PROBE, GuardedCall
 from kernelgen.runtime.c_library import Library
 from kernelgen.runtime.executable import Entry, Executable, allocator
 from kernelgen.runtime.faults import Hot, NotRun, fault_error
 from kernelgen.support.cache import cached
 from kernelgen.target.c import uses_threads
-from kernelgen.target.interrupts import InterruptiblePrinter
+from kernelgen.target.interrupts import TAKE_MESSAGE, InterruptiblePrinter
+
+_OWN_SYMBOLS = (KERNEL, PROBE, AFTER_PROBE)
 
 
 @dataclass(frozen=True)
@@ -57,13 +63,19 @@ class CEntryRecipe:
         return self.entry_in(library)
 
     def entry_in(self, library: Library) -> Entry:
-        return library.entry(FACTORY, entry_state(self.args, self.options, self.make_result, self._fail))
+        has_message = any(isinstance(fault, NonFiniteFault) for fault in self.source.checks)
+        fail = functools.partial(self._fail, library if has_message else None)
+        return library.entry(FACTORY, entry_state(self.args, self.options, self.make_result, fail))
 
-    def _fail(self, status: int, index: int = 0, *sizes: int) -> None:
+    def _fail(self, library: Library | None, status: int, index: int = 0, *sizes: int) -> None:
         if status == NOT_RUN:
             raise NotRun(f"kernel {self.kernel_name!r} was not run")
         if status == HOT:
             raise Hot(f"kernel {self.kernel_name!r} was not run")
+        if library and status >= FIRST_CHECK and isinstance(self.source.checks[status - FIRST_CHECK], NonFiniteFault):
+            message = cast("bytes", library.function(TAKE_MESSAGE, ctypes.c_char_p)())
+            # The C library shows the sign of a NaN, which means nothing.
+            raise NonFiniteError(message.decode(errors="replace").replace(" -nan\n", " nan\n").rstrip())
         if status >= FIRST_CHECK:
             sizes_by_name = dict(zip(self.source.sizes, sizes, strict=True))
             raise fault_error(self.kernel_name, self.source.checks[status - FIRST_CHECK], index, sizes_by_name)
@@ -95,16 +107,27 @@ class CExecutable(Executable):
         """Generate the kernel and its entry, for the types of all arguments."""
         args = self._typed_args(types)
         protected = self._protected_arrays()
-        checking = replace(self._checking(), kept=protected, repeated_loops=self._repeated_loops)
+        checks_finite = self.kernel.options.checks_finite
+        repeated_loops = frozenset() if checks_finite else self._repeated_loops
+        checking = replace(self._checking(), kept=protected, repeated_loops=repeated_loops, checks_finite=checks_finite)
         program = generate(self.kernel, args, cpu_machine(self.kernel), checking)
         printer = InterruptiblePrinter(program)
         narrowed = sorted(narrowings(self.kernel.written, infer_types(self.kernel.written, types)), key=repr)
         positions = [k for k, arg in enumerate(args) if arg.name in protected and not program.undoes_failures]
-        guard = GuardedCall(printer, positions, may_decline=self._returned is not None) if program.checks else None
+        may_decline = self._returned is not None and not checks_finite
+        guard = GuardedCall(printer, positions, may_decline) if program.checks else None
         entry = EntryWriter(printer, self.contract, args[: len(types)], narrowed, self._returned, guard).text()
         # Inlined into the entry, the kernel's `restrict` would count for less.
         code = printer.source(KERNEL, "static __attribute__((noinline)) ", entry).code
+        if self.kernel.options.is_debug and self.kernel.name.isascii() and self.kernel.name.isidentifier():
+            code = f"#define {KERNEL} {KERNEL}_{self.kernel.name}\n{code}"
         return _CSource(code, uses_threads(program), program.checks, tuple(sorted(program.integers)), program.notes)
+
+    def assembly(self, types: Mapping[str, NumType]) -> str:
+        """Return the listing of the kernel's own functions, as calls with these types run them."""
+        _, generated = self._library(types)
+        flags = compiler_flags(self.kernel.options, generated.uses_threads)
+        return self._compiler.assembly(generated.code, flags, lambda symbol: any(s in symbol for s in _OWN_SYMBOLS))
 
     def _protected_arrays(self) -> frozenset[str]:
         """Return the arrays that a failing call must leave as they were."""
@@ -120,7 +143,11 @@ class CExecutable(Executable):
                 lambda: self.generate_source(types),
             )
             self._record_version(types, generated.notes, generated.code)
-            library = self._compiler.load(generated.code, compiler_flags(self.kernel.options, generated.uses_threads))
+            flags = compiler_flags(self.kernel.options, generated.uses_threads)
+            if self.kernel.options.is_debug:
+                library = self._compiler.load_for_debugging(generated.code, flags, self.kernel.name)
+            else:
+                library = self._compiler.load(generated.code, flags)
             self._libraries[key] = library, generated
         return self._libraries[key]
 

@@ -9,19 +9,24 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgen.errors import ToolchainError
 from kernelgen.ir.kernel import Options
+from kernelgen.ir.traces import c_string
+from kernelgen.runtime.assembly import cpu_listing
 from kernelgen.runtime.c_library import Library, no_temporary_folder
 from kernelgen.runtime.host import cpu_description, native_cpu
 from kernelgen.support.cache import cached_binary, reads_users_files
 from kernelgen.support.config import is_reproducible, timed
+from kernelgen.support.debug_files import debug_folder, digest, keep
 from kernelgen.support.forks import no_fork
+from kernelgen.target.source_lines import with_pinned_lines
 
 _INSTALL = "Install gcc or clang (on Debian and Ubuntu: apt install gcc), or name a compiler in the CC variable."
 _OPENMP = "-fopenmp"
@@ -133,6 +138,26 @@ class Compiler:
         library = _loaded.get(binary) or Library(binary, may_unload=True)
         _loaded[binary] = library
         return library
+
+    def load_for_debugging(self, code: str, flags: Sequence[str], name: str) -> Library:
+        """Build a library with debug information, and load it from the folder that keeps it and its source."""
+        is_unique = reads_users_files(code, flags)
+        key = digest(code, tuple(flags), self._toolchain(), is_unique and uuid.uuid4())
+        source = debug_folder() / f"{''.join(filter(str.isalnum, name))[:40]}-{key}.c"
+        library = source.with_suffix(".so")
+        if not (library.exists() and source.exists()):
+            # The compiler gets a copy in a scratch folder, which this directive hides.
+            code = with_pinned_lines(f"#line 2 {c_string(str(source))} /* this file */\n{code}", str(source))
+            keep(source, code.encode())
+            keep(library, self._build_with_any_openmp(code, [*flags, "-g"]))
+        return Library(library, may_unload=False)
+
+    def assembly(self, code: str, flags: Sequence[str], is_wanted: Callable[[str], bool]) -> str:
+        """Return the listing of those functions of some code whose symbols are wanted."""
+        generated = "kernelgen-generated.c"
+        code = with_pinned_lines(f'#line 2 "{generated}" /* this file */\n{code}', generated)
+        text = self._build_with_any_openmp(code, [*flags, "-g", "-S"]).decode(errors="replace")
+        return cpu_listing(text, generated, is_wanted)
 
     def load_for_others(self, code: str, flags: Sequence[str]) -> Library:
         """Do what `load` does, for a library whose symbols later ones use. It is never unloaded."""

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +23,8 @@ _OMP_PAUSE_SOFT = 1
 class Library:
     """A loaded shared library. It stays loaded while this object or an entry made from it lives."""
 
-    def __init__(self, binary: bytes, may_unload: bool, is_global: bool = False) -> None:
-        with _private_copy(binary) as path:
+    def __init__(self, binary: bytes | Path, may_unload: bool, is_global: bool = False) -> None:
+        with nullcontext(str(binary)) if isinstance(binary, Path) else _private_copy(binary) as path:
             try:
                 self._library = ctypes.PyDLL(path, ctypes.RTLD_GLOBAL if is_global else ctypes.DEFAULT_MODE)
             except OSError as error:

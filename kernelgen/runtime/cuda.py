@@ -58,10 +58,8 @@ class CudaDevice:
         return self.driver.DeviceMemoryPool()
 
     def build(self, code: str, functions: Sequence[DeviceFunction], options: Options) -> list[Launcher]:
-        flags = [f"--gpu-architecture={self.architecture}", f"--fmad={str(options.fma).lower()}"]
-        if options.fastmath:
-            flags += ["--prec-div=false", "--prec-sqrt=false"]
-        module = self.driver.module_from_buffer(cuda_driver.compile_to_cubin(code, [*flags, *options.build_options]))
+        flags = [f"--gpu-architecture={self.architecture}", *cuda_driver.kernel_flags(options)]
+        module = self.driver.module_from_buffer(cuda_driver.compile_to_cubin(code, flags))
         return [self._launcher(module.get_function(function.symbol), function) for function in functions]
 
     def _launcher(self, kernel: Function, function: DeviceFunction) -> Launcher:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from kernelgen.errors import ToolchainError
+from kernelgen.ir.kernel import Options
 from kernelgen.support.cache import cached_binary
 from kernelgen.support.config import timed
 from kernelgen.support.forks import no_fork
@@ -130,8 +131,23 @@ def architecture_for(device: str, major: int, minor: int) -> str:
     raise ToolchainError(f"{fact}, but {compiler} builds only for {min(known) / 10} and later.{advice}")
 
 
+def kernel_flags(options: Options) -> list[str]:
+    """Return NVRTC's flags for a kernel's options."""
+    loose = ["--prec-div=false", "--prec-sqrt=false"] * options.fastmath
+    lines = ["--generate-line-info"] * options.is_debug
+    return [f"--fmad={str(options.fma).lower()}", *loose, *lines, *options.build_options]
+
+
 def compile_to_cubin(code: str, flags: Sequence[str]) -> bytes:
     """Compile CUDA source to machine code. It needs no driver."""
+    return _compile(code, flags, "CUBIN")
+
+
+def compile_to_ptx(code: str, flags: Sequence[str]) -> str:
+    return _compile(code, flags, "PTX").decode(errors="replace")
+
+
+def _compile(code: str, flags: Sequence[str], form: str) -> bytes:
     nvrtc, version = load("cuda.bindings.nvrtc"), nvrtc_version()
 
     def build() -> bytes:
@@ -143,10 +159,10 @@ def compile_to_cubin(code: str, flags: Sequence[str]) -> bytes:
                 log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
                 nvrtc.nvrtcGetProgramLog(program, log)
                 raise ToolchainError(f"NVRTC failed.\n{log[:-1].decode(errors='replace')[-4000:]}")
-            cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-            nvrtc.nvrtcGetCUBIN(program, cubin)
-            return bytes(cubin)
+            result = bytearray(getattr(nvrtc, f"nvrtcGet{form}Size")(program)[1])
+            getattr(nvrtc, f"nvrtcGet{form}")(program, result)
+            return bytes(result)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
 
-    return cached_binary(code, flags, ("NVRTC", version), build)
+    return cached_binary(code, flags, ("NVRTC", version, form), build)

@@ -26,6 +26,7 @@ from kernelgen.ir.expr import (
     Code,
     Expr,
     Invocation,
+    Print,
     SubArray,
     data_in,
     expand_rules,
@@ -105,7 +106,9 @@ class _Interpreter:
         """Return a function that runs an instruction for some values of its loops, if its predicates hold."""
         state, loops = self.state, instruction.loops
         predicates = [self.evaluator.compile(each, loops, instruction.domain) for each in instruction.predicates]
-        if isinstance(instruction.expression, Code):
+        if isinstance(instruction.expression, Print):
+            execute = self._compile_print(instruction, instruction.expression)
+        elif isinstance(instruction.expression, Code):
             execute = self._compile_c_code(instruction, instruction.expression.visible)
         elif isinstance(instruction.expression, Invocation) and is_call_statement(instruction):
             execute = self._compile_c_call(instruction, instruction.expression)
@@ -161,6 +164,22 @@ class _Interpreter:
                 value = value[field]
             line += f" = {value_format(num_type)}" % tuple(_numbers_in(value))
         print(line)
+
+    def _compile_print(self, instruction: Instruction, line: Print) -> Callable[[], None]:
+        types = list(map(self.evaluator.type_of, line.children))
+        operands = [
+            self.evaluator.compile_as(value, num_type, instruction.loops, instruction.domain)
+            for value, num_type in zip(line.children, types, strict=True)
+        ]
+
+        def run() -> None:
+            words = [
+                value_format(num_type, is_precise=True) % tuple(_numbers_in(np.asarray(evaluate(), num_type.dtype)))
+                for evaluate, num_type in zip(operands, types, strict=True)
+            ]
+            print("".join(text + word for text, word in zip(line.texts, [*words, ""], strict=True)))
+
+        return run
 
     def _compile_c_call(self, instruction: Instruction, call: Invocation) -> Callable[[], None]:
         """Compile a call of a C function that is a whole statement."""
@@ -274,6 +293,8 @@ class ReferenceExecutable(Executable):
 
     def __init__(self, kernel: KernelIR) -> None:
         super().__init__(kernel)
+        if kernel.options.check_finite:
+            raise KernelgenError("check_finite is for the target 'c', not for 'reference'. Run the kernel there.")
         if _reads_unwritten_temporary(self.kernel.written):
             self._interpreted = redefine(self.kernel)
             self._note = "interpreted in the transformed order, since written order leaves a temporary unwritten"

@@ -55,7 +55,7 @@ def _code_version() -> str:
     return f"{config.VERSION}-{digest.hexdigest()}"
 
 
-def _private_folder(directory: Path) -> Path:
+def private_folder(directory: Path) -> Path:
     """Create and return this user's folder. It must be private, since entries are unpickled and loaded as code."""
     folder = directory / f"user-{os.getuid()}"
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -139,7 +139,7 @@ os.register_at_fork(after_in_child=_drop_parents_locks)
 
 def _path(directory: Path, key: tuple[object, ...]) -> Path:
     name = hashlib.sha256(repr((_code_version(), *key)).encode()).hexdigest()
-    return _private_folder(directory) / name[0] / name[1:]
+    return private_folder(directory) / name[0] / name[1:]
 
 
 def recall(key: tuple[object, ...]) -> object:

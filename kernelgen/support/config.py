@@ -46,6 +46,21 @@ def verifies_passes() -> bool:
     return _is_enabled("KERNELGEN_VERIFY")
 
 
+def debugs_everything() -> bool:
+    """Return whether the environment puts all that this process runs into the debug mode."""
+    return _is_enabled("KERNELGEN_DEBUG_INFO") and not is_reproducible.get()
+
+
+def checks_everything_finite() -> bool:
+    """Return whether the environment asks for `check_finite` in all that this process runs on the target c."""
+    return _is_enabled("KERNELGEN_CHECK_FINITE") and not is_reproducible.get()
+
+
+def debug_directory() -> Path:
+    """Return where the debug mode keeps sources and libraries. Nothing deletes them."""
+    return Path(os.environ.get("KERNELGEN_DEBUG_DIR") or platformdirs.user_cache_path("kernelgen") / "debug")
+
+
 def allow_depth(depth: int) -> None:
     """Raise Python's recursion limit for expressions of this depth. Passes need a dozen frames for each level."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * depth))

@@ -16,7 +16,9 @@ from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.numtype import DTYPE_NAMES, VECTOR_DTYPES, NumType, to_dtype
 from kernelgen.ir.user_tags import UserTags
 from kernelgen.support.config import MAX_NESTING
+from kernelgen.support.debug_files import given_text
 from kernelgen.syntax.expressions import INFIX, LINEAR, SWEEP, ExpressionParser, combine, list_node
+from kernelgen.syntax.prints import parse_print
 from kernelgen.syntax.tokens import Token, TokenKind, TokenStream, logical_lines
 
 _OPTIONS = (
@@ -176,6 +178,8 @@ class _StatementParser:
             self.add_statement(tokens, ParsedStatement(Values(()), marker, self.context, first.place))
         elif any(token.text == ":=" for token in line):
             self.rule(tokens)
+        elif first.text == "print" and tokens.peek(1).text == "(":
+            self.add_statement(tokens, ParsedStatement(Values(()), parse_print(tokens), self.context, first.place))
         else:
             self.assignment(tokens)
         tokens.expect("")
@@ -372,7 +376,8 @@ def parse_program(items: Iterable[str | ProgramItem]) -> ParsedProgram:
             else:
                 item.add_to(parser.program, parser.context, parser.chains)
         # Consecutive texts are joined, so that a statement can continue from one to the next.
-        for line in logical_lines("\n".join(texts), "instructions"):
+        text = "\n".join(texts)
+        for line in logical_lines(text, "instructions", given_text(text)):
             parser.statement(line)
     if parser.blocks:
         opener = parser.blocks[-1].opener

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kernelgen.errors import KernelgenError, Place
+from kernelgen.errors import KernelgenError, Place, Text
 from kernelgen.support.config import MAX_TEXT_LENGTH
 
 _TOKEN = re.compile(
@@ -15,6 +15,8 @@ _TOKEN = re.compile(
       # Letters directly after a number are part of it, so that `1d-3` is never read as `1d - 3`.
       | (?P<number>0[xX](?:[pP][-+][0-9]|[\w.])*
           |(?:[0-9][0-9_]*\.?|\.[0-9])[0-9_]*(?:[eEdDqQ][-+][0-9]+)?(?:(?!(?:if|else|and|or)\b)\w)*)
+      # A quote directly after a name is a prime, as in isl's `i'`.
+      | (?P<string>(?<![\w'])(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'))
       | (?P<name>[^\W\d]\w*)
       | (?P<symbol>\.\.\.|\*\*=|//=|<<=|>>=|:=|->|\*\*|//|<<|>>|&&|\|\||[-+*/%&|^<>=!]=|.)""",
     re.VERBOSE,
@@ -27,6 +29,7 @@ class TokenKind(enum.Enum):
 
     NUMBER = "number"
     NAME = "name"
+    STRING = "string"
     SYMBOL = "symbol"
     END = "end"
 
@@ -44,7 +47,7 @@ class Token(NamedTuple):
 
     @property
     def place(self) -> Place:
-        return Place(self.line.source, self.line.line, self.line.text, self.column)
+        return Place(self.line.source, self.line.line, self.line.text, self.column, within=self.line.within)
 
 
 def _match_bracket(closer: Token, open_brackets: list[Token]) -> None:
@@ -56,7 +59,7 @@ def _match_bracket(closer: Token, open_brackets: list[Token]) -> None:
         raise KernelgenError(f"{opener.text!r} is not closed before {closer.text!r}", opener.place)
 
 
-def logical_lines(text: str, source: str) -> Iterator[list[Token]]:
+def logical_lines(text: str, source: str, within: Text | None = None) -> Iterator[list[Token]]:
     """Yield the tokens of each statement. A backslash or an open bracket continues a line, and `;` ends one.
 
     `source` is what error messages call the text.
@@ -66,7 +69,7 @@ def logical_lines(text: str, source: str) -> Iterator[list[Token]]:
     tokens: list[Token] = []
     open_brackets: list[Token] = []
     for number, line in enumerate(text.splitlines(), 1):
-        start = Place(source, number, line)
+        start = Place(source, number, line, within=within)
         for match in _TOKEN.finditer(line):
             if match.lastgroup == "space":
                 continue

@@ -25,17 +25,21 @@ from kernelgen.codegen.nodes import (
     Prefetch,
     Program,
     Statement,
+    Stop,
     Trace,
     Value,
     Var,
     Verbatim,
     has_group_loops,
     names_used,
+    source_of,
+    statements_in,
     values_in,
 )
 from kernelgen.codegen.plain import SimdLoop
 from kernelgen.codegen.shared_bodies import BodyCall
 from kernelgen.codegen.streams import streams_in
+from kernelgen.errors import Place
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import multiply
 from kernelgen.ir.numtype import DTYPE_NAMES
@@ -59,6 +63,7 @@ from kernelgen.target.statements import Printer, Source, indented
 OUT_OF_MEMORY = 1
 # After the name of a size, the name of the parameter in which the caller passes it, before it is widened.
 GIVEN = "'given"
+_NOT_FINITE = "kg_not_finite"
 
 _INDEPENDENT = """/* `restrict` does not reach into an OpenMP region. */
 #ifdef __clang__
@@ -83,8 +88,8 @@ __asm__ __volatile__("sfence" ::: "memory");
 class Line(Verbatim):
     """A line of a printer's own C, to be put among the statements of a block."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text, (), (), 0)
+    def __init__(self, text: str, source: Place | None = None) -> None:
+        super().__init__(text, (), (), 0, source=source)
 
 
 def uses_threads(program: Program) -> bool:
@@ -201,17 +206,26 @@ class CPrinter(Printer):
         merged: list[Statement] = []
         for statement in body:
             if line := merged and complex_store(self, merged[-1], statement):
-                merged[-1] = Line(line)
+                merged[-1] = Line(line, source_of(statement))
             else:
                 merged.append(statement)
         return super().statements(merged)
 
     def verbatim(self, code: Verbatim) -> Iterator[str]:
+        if isinstance(code, Stop):
+            yield f"{self.reporter()}{self.filled(code.text, code.values)});"
+            yield from [f"goto {_NOT_FINITE};"] * code.is_last
+            return
         yield from [code.text] if isinstance(code, Line) else super().verbatim(code)
         if isinstance(code, Trace):
             self.add_definition("printf", "#include <stdio.h>")
             # The line must be out before a crash.
             yield "fflush(stdout);"
+
+    def reporter(self) -> str:
+        """Return the start of the call that takes a part of the message of `check_finite`, up to its format."""
+        self.add_definition("printf", "#include <stdio.h>")
+        return "fprintf(stderr, "
 
     def statement(self, statement: Statement) -> Iterator[str]:
         match statement:
@@ -343,6 +357,8 @@ class CPrinter(Printer):
             yield "}"
 
         yield from self.computation()
+        if any(isinstance(statement, Stop) for statement in statements_in(program.body)):
+            yield f"{_NOT_FINITE}:;"
         yield from frees
         yield f"return {result};"
 

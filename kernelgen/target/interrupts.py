@@ -47,6 +47,26 @@ _PARALLEL_STRIP_COST = 8 * FUEL
 # OpenMP has no way out of a loop, so after a stop each iteration that is left in the strip polls and does nothing.
 _SKIP_COST = 2
 
+# The function that returns the running thread's message of `check_finite`. The next part then starts a new one.
+TAKE_MESSAGE = "kg_take_message"
+_MESSAGE = f"""#include <stdarg.h>
+#include <stdio.h>
+static _Thread_local char kg_message[8192];
+static _Thread_local size_t kg_message_length;
+static void kg_add_to_message(const char *format, ...)
+{{
+  if (kg_message_length >= sizeof kg_message) return;
+  va_list values;
+  va_start(values, format);
+  kg_message_length += vsnprintf(kg_message + kg_message_length, sizeof kg_message - kg_message_length, format, values);
+  va_end(values);
+}}
+const char *{TAKE_MESSAGE}(void)
+{{
+  kg_message_length = 0;
+  return kg_message;
+}}"""
+
 
 def _one_strip(loop: For) -> For:
     """Return a loop with the bounds of its current strip. `_strip_loop` declares those."""
@@ -105,6 +125,11 @@ class InterruptiblePrinter(CPrinter):
         else:
             yield from self._sequential_loop(loop, self.planner.polling(loop, is_nested))
         self.loop_depth -= 1
+
+    def reporter(self) -> str:
+        """Keep the message for the Python function that raises the error."""
+        self.add_definition(TAKE_MESSAGE, _MESSAGE)
+        return "kg_add_to_message("
 
     # Polls and strips.
 

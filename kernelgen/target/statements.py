@@ -37,6 +37,7 @@ from kernelgen.codegen.nodes import (
     Var,
     Verbatim,
     placeholder,
+    source_of,
     statements_in,
 )
 from kernelgen.ir.data import Table
@@ -50,6 +51,7 @@ from kernelgen.target.fragments import ATOM, SUM, TERNARY, UNARY, Fragment, as_o
 from kernelgen.target.gcc_faults import OptimizationBarrier
 from kernelgen.target.indices import element_offset, index_expression
 from kernelgen.target.names import Names, field_name
+from kernelgen.target.source_lines import line_directive, with_pinned_lines
 from kernelgen.target.structs import define_struct
 from kernelgen.target.tables import table_definition
 
@@ -380,7 +382,12 @@ class Printer(ABC):
             if _declared_names(body) & _declared_names(last.body):
                 break
             body[-1:] = last.body
-        for statement in body:
+        is_debug = self.program.options.is_debug
+        for position, statement in enumerate(body):
+            # A statement that a pass has added mostly prepares the next one.
+            source = next(filter(None, map(source_of, body[position:])), None) if is_debug else None
+            if source and not source.is_label:
+                yield line_directive(source)
             yield from self.statement(statement)
 
     # The parts of a file and of its header.
@@ -400,7 +407,8 @@ class Printer(ABC):
         # Printing these can still add definitions.
         code = [*self.prelude(), *functions]
         sections = ["\n".join(head), *self.definitions.values(), *code]
-        return "\n\n".join(section for section in sections if section) + "\n"
+        text = "\n\n".join(section for section in sections if section) + "\n"
+        return with_pinned_lines(text, f"{self.program.name}.c") if self.program.options.is_debug else text
 
     def typedefs(self) -> list[str]:
         """Return the definitions of the struct types so far, which a header needs."""

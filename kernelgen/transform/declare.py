@@ -210,6 +210,8 @@ def set_options(kernel: KernelIR, /, *switches: Names | Options | Mapping[str, o
     vector_bytes    the width of `vec` on the CPU: 16, 32 or 64 (the machine's)
     style           on the CPU, "plain" keeps the schedule's loops and leaves vectors to the compiler ("tuned")
     build_options   more flags for the target's compiler
+    debug           keep the source and the library, with the user's lines for gdb and perf (False)
+    check_finite    on the CPU, run in written order and stop at the first NaN or infinity (False)
     write_code      print the generated code (False)
     trace_assignments  print a line for each assignment as it runs (False)
     trace_assignment_values  the same, with the value (False)

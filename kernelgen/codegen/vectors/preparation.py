@@ -28,6 +28,7 @@ from kernelgen.codegen.nodes import (
     Load,
     Op,
     Statement,
+    Trace,
     Value,
     Var,
     Verbatim,
@@ -70,6 +71,8 @@ def obstacle(loop: For) -> str | None:
     statements, values = list(statements_in(loop.body)), list(values_in(loop.body))
     if loop.step != 1:
         return "its domain has a stride"
+    if any(isinstance(statement, Trace) for statement in statements):
+        return "it prints"
     if any(isinstance(statement, Verbatim) for statement in statements) or any(
         isinstance(value, Op) and value.name.startswith(FOREIGN) for value in values
     ):

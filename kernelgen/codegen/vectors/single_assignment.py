@@ -40,6 +40,7 @@ from kernelgen.codegen.nodes import (
     names_used,
     own_values,
     rewrite_value,
+    source_of,
     statements_in,
     subvalues,
 )
@@ -170,7 +171,7 @@ class _Renamer:
                     values[target.name] = new = self.fresh(target)
                     if self.is_pure(value):
                         self.known[value] = new
-                    yield Let(new, value, is_constant=True)
+                    yield Let(new, value, is_constant=True, source=source_of(statement))
                 case CompoundStatement(inner):
                     declared = {each.target.name for each in inner if isinstance(each, Let)}
                     hidden = {name: values[name] for name in declared if name in values}

@@ -29,10 +29,12 @@ from kernelgen.codegen.nodes import (
     certain_values,
     condition,
     exit_test,
+    located,
     name_of,
     names_in,
     names_used,
     operands,
+    source_of,
     statements_in,
     values_in,
 )
@@ -105,7 +107,7 @@ class Vectorizer(MemoryVectorizer):
                 position, vectorised = position + merged[0], [merged[1]]
             else:
                 position, vectorised = position + 1, list(self.statement(body[position], masks))
-            written += self.with_pending_masks(vectorised)
+            written += located(self.with_pending_masks(vectorised), source_of(following[0]))
             self.pending_masks = outer
         self.paired, self.paired_with = around
         return tuple(written)

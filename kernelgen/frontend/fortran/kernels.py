@@ -140,6 +140,7 @@ def finished(lowering: Lowering, name: str, signature: Sequence[Symbol] = ()) ->
     )
     args = tuple(e.argument for e in passed if e.symbol in position or e.argument.name in touched | writer.parameters)
     kernel = KernelIR(name, args, temporaries, tuple(instructions), tuple(writer.assumptions.values()))
+    kernel = replace(kernel, loop_variables=writer.loop_variables)
     try:
         kernel = _with_guarded_overruns(infer_shapes(kernel)).with_roles()
         bounds = (first for array in kernel.arrays.values() for first in array.lower_bounds)

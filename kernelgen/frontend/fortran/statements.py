@@ -340,7 +340,9 @@ class Statements(Assignments):
         if isinstance(step, int) and step:
             return self.writer.loop(name, first, last, step)
         counter, nest = self.writer.loop(name, 0, add(self.trip_count(first, last, step), -1))
-        return add(first, multiply(step, counter)), nest
+        value = add(first, multiply(step, counter))
+        self.writer.loop_variables[nest.loops[-1]] = name, value
+        return value, nest
 
     def _values_to_write_out(self, loop: Do, first: Expr, last: Expr, step: Expr) -> range | None:
         """Return the values of a short loop over a table of integers, such as a stencil's offsets.

@@ -54,6 +54,8 @@ class Writer:
         # What holds of the parameters in every call, such as that an extent is not negative.
         self.facts = Region.everything()
         self.nest = Nest()
+        # What becomes the kernel's attribute of this name.
+        self.loop_variables: dict[str, tuple[str, Expr]] = {}
         self.place: Place | None = None
         self.tags: frozenset[str] = frozenset()
 
@@ -215,6 +217,7 @@ class Writer:
             bounds = p.Comparison(counter, ">=", 0), p.Comparison(multiply(abs(step), counter), "<=", span)
         affine = [bound for bound in bounds if not any(isinstance(node, Datum) for node in walk(bound))]
         domain = Region.intersection([nest.domain, *map(region_of, affine)]).simplified()
+        self.loop_variables[counter.name] = stem, value
         return value, Nest(nest.loops, domain, (*nest.predicates, *(b for b in bounds if b not in affine)))
 
     def endless_loop(self) -> Nest:

@@ -56,8 +56,15 @@ class HostEntryRecipe:
     def load(self) -> Entry:
         """Return a function of `(args, keywords)` that runs the program, or gives NotImplemented for other types."""
         support()
-        flags = [*compiler_flags(Options(fma=False), uses_threads=False), *_FLAGS]
-        if self.printed.longest_function > _LONGEST_OPTIMISED:
-            flags.append("-O1")
-        library = Compiler.find().load(_text("support.h") + self.printed.code, flags)
+        compiler, code, name = Compiler.find(), _text("support.h") + self.printed.code, self.printed.debug_name
+        library = compiler.load_for_debugging(code, self._flags(), name) if name else compiler.load(code, self._flags())
         return library.entry(FACTORY, (self.printed.objects, self.printed.captured))
+
+    def assembly(self) -> str:
+        """Return the listing of the program, without the function that only makes its entry."""
+        code = _text("support.h") + self.printed.code
+        return Compiler.find().assembly(code, self._flags(), lambda symbol: FACTORY not in symbol)
+
+    def _flags(self) -> list[str]:
+        flags = [*compiler_flags(Options(fma=False), uses_threads=False), *_FLAGS]
+        return [*flags, "-O1"] if self.printed.longest_function > _LONGEST_OPTIMISED else flags

@@ -8,6 +8,7 @@ from kernelgen.frontend.host.program import Arithmetic, Case, Elementwise, HostF
 from kernelgen.frontend.host.types import NEVER, NONE, Composite, Type, Union, is_constant
 from kernelgen.frontend.python.kinds import NumberKind, ObjectKind
 from kernelgen.target.host import arithmetic, arrays, sequences, tables
+from kernelgen.target.host.finite_checks import FiniteCheck
 from kernelgen.target.host.layouts import Layouts, Value
 from kernelgen.target.host.steps import Result, Step
 
@@ -88,6 +89,7 @@ def print_call(
     target: Value,
     is_borrowed: bool,
     names: Mapping[HostFunction, str],
+    check: FiniteCheck | None = None,
 ) -> list[str]:
     """Print a call that assigns to `target`, which gets a reference of its own unless it `is_borrowed`.
 
@@ -97,6 +99,8 @@ def print_call(
     for case in cases:
         step = new_step()
         result = _print_case(step, case, args, names)
+        if check:
+            check.print(step, case, args, result.value)
         is_number = isinstance(result.value.type, NumberKind)
         key = (*step.lines, result.value.text, step.layouts.name(result.value.type)) if is_number else len(groups)
         groups.setdefault(key, []).append((_condition(case, args), step, result))

@@ -14,15 +14,18 @@ from kernelgen.frontend.host.loops import LoopBody, loops_of
 from kernelgen.frontend.host.pipeline import PlannedProgram
 from kernelgen.frontend.host.program import VIEWS, HostFunction, Primitive
 from kernelgen.frontend.host.regions import Region
-from kernelgen.frontend.host.types import NEVER, Composite, is_constant
+from kernelgen.frontend.host.types import INT, NEVER, Composite, is_constant
 from kernelgen.frontend.python.graph import BasicBlock, GraphOp, OpKind, SourceLoop, spelling
-from kernelgen.frontend.python.kinds import ArrayKind
+from kernelgen.frontend.python.kinds import ArrayKind, NumberKind
 from kernelgen.frontend.python.liveness import live_out
+from kernelgen.ir.kernel import Options
 from kernelgen.target.comments import comment_text
 from kernelgen.target.host import large_loops, sequences
 from kernelgen.target.host.calls import print_call
+from kernelgen.target.host.finite_checks import FiniteCheck
 from kernelgen.target.host.layouts import Value
 from kernelgen.target.host.steps import File, Step
+from kernelgen.target.source_lines import line_directive
 from kernelgen.target.statements import indented
 
 # Makes the Python function that runs a region as a kernel. It gives None where the region cannot be one.
@@ -42,7 +45,10 @@ class FunctionPrinter:
         function: HostFunction,
         names: Mapping[HostFunction, str],
         runner: RegionRunner,
+        options: Options,
     ) -> None:
+        self._checks_finite = options.checks_finite and not function.is_library
+        self._shows_lines = options.is_debug and not function.is_library
         self.file, self.layouts, self.planned, self.function = file, file.layouts, planned, function
         self.names, self.runner, self.graph = names, runner, function.graph
         self._ops = {op.result: op for _, op in self.graph.all_ops() if op.result}
@@ -122,7 +128,8 @@ class FunctionPrinter:
         if op.kind is OpKind.CALL:
             new_step = functools.partial(self.step, op, block.loop)
             target = Value(self.function.type_of(name), self._variables[name])
-            yield from print_call(new_step, self.function.cases[op], args, target, name in self._borrowed, self.names)
+            cases, check = self.function.cases[op], self._finite_check(block, op) if self._checks_finite else None
+            yield from print_call(new_step, cases, args, target, name in self._borrowed, self.names, check)
         elif self.has_variable(name):
             yield f"{self._variables[name]} = {self._simple_value(op, args).text};"
             if op.kind is OpKind.COPY and name not in self._borrowed and op.args[0] in self.graph.dying[op]:
@@ -132,6 +139,22 @@ class FunctionPrinter:
             yield from self._counts("retain", [name])
         yield from self._counts("release", self.graph.dying[op])
         yield from self._counts("release", () if self.graph.uses.get(name) else [name])
+
+    def _finite_check(self, block: BasicBlock, op: GraphOp) -> FiniteCheck:
+        loops: dict[str, Value] = {}
+        for loop in reversed(list(block.loops())):
+            items = (
+                self.value(each.result)
+                for owner, each in self.graph.all_ops()
+                if owner.loop is loop and each.result and each is not op
+                if any(case.action is Primitive.LOOP_ITEM for case in self.function.cases.get(each, ()))
+            )
+            if (item := next(items, None)) and isinstance(item.type, NumberKind):
+                loops[loop.name] = item
+            else:
+                loops[f"the count of the loop in line {loop.place.line}"] = Value(INT, self.counter(loop))
+        names = [spelling(name) or f"operand {k}" for k, name in enumerate(op.args, 1)]
+        return FiniteCheck(self.graph.name, op.place, loops, names)
 
     def _simple_value(self, op: GraphOp, args: Sequence[Value]) -> Value:
         type_ = self.function.type_of(op.result or "")
@@ -212,10 +235,14 @@ class FunctionPrinter:
             if lines and op.place.line != shown:
                 shown = op.place.line
                 yield f"/* {comment_text(op.place.text.strip())} */"
+                if self._shows_lines:
+                    yield line_directive(op.place)
             yield from lines
         if not block.successors:
             return
         lines, condition = self._test(block, block.test) if block.test else ([], "")
+        if block.test and self._shows_lines:
+            yield line_directive(block.test.place)
         if condition:
             lines += [f"if ({condition}) {{", *indented(self.edge(block, block.successors[0])), "}"]
         yield from ["{", *indented([*lines, *self.edge(block, block.successors[-1])]), "}"]

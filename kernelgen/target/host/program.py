@@ -10,6 +10,7 @@ import numpy as np
 from kernelgen.errors import Place
 from kernelgen.frontend.host.pipeline import PlannedProgram
 from kernelgen.frontend.host.types import Composite
+from kernelgen.ir.kernel import Options
 from kernelgen.ir.numtype import DTYPE_NAMES
 from kernelgen.target.host.functions import FunctionPrinter, RegionRunner, identifier
 from kernelgen.target.host.layouts import Value, number_type
@@ -30,6 +31,8 @@ class PrintedProgram:
     captured: tuple[object, ...]
     # The number of lines in its longest function.
     longest_function: int
+    # In the debug mode, what its kept files are named after.
+    debug_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class _AddPlace:
             error.add_note(f"raised at {self.places[number]}")
 
 
-def print_program(planned: PlannedProgram, runner: RegionRunner) -> PrintedProgram:
+def print_program(planned: PlannedProgram, runner: RegionRunner, options: Options) -> PrintedProgram:
     file, entry = File(), planned.program.entry
     layouts = file.layouts
     places: list[Place] = []
@@ -52,7 +55,7 @@ def print_program(planned: PlannedProgram, runner: RegionRunner) -> PrintedProgr
         function: identifier(function.graph.name, k) + "function"
         for k, function in enumerate(planned.program.functions)
     }
-    printers = [FunctionPrinter(file, planned, function, names, runner) for function in names]
+    printers = [FunctionPrinter(file, planned, function, names, runner, options) for function in names]
     functions = [*(f"{printer.signature()};" for printer in printers), *(printer.definition() for printer in printers)]
 
     arguments = Composite(tuple(entry.parameters))
@@ -78,4 +81,5 @@ def print_program(planned: PlannedProgram, runner: RegionRunner) -> PrintedProgr
     places += file.places
     values = tuple(value for value, _ in layouts.captured_values)
     longest = max(text.count("\n") for text in functions)
-    return PrintedProgram("\n\n".join(sections) + "\n", tuple(layouts.objects), values, longest)
+    debug_name = entry.graph.name if options.is_debug else None
+    return PrintedProgram("\n\n".join(sections) + "\n", tuple(layouts.objects), values, longest, debug_name)

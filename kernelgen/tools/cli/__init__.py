@@ -45,7 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     emit.add_argument("--prefix", type=files.symbol_prefix, help="put this in front of each linker symbol")
     emit.add_argument("--print-flags", action="store_true", help="write nothing, and print the flags that results need")
     emit.add_argument("--depfile", type=Path, metavar="FILE", help="write a make rule with the Fortran files it read")
+    emit.add_argument("--debug", action="store_true", help="add #line, so that gdb and perf show your lines")
+    emit.add_argument("--check-finite", action="store_true", help="stop at the first NaN or infinity, in written order")
     emit.set_defaults(run=files.emit)
+
+    listing = command("assembly", "show the assembly or PTX of a file's kernels, with your lines", kernels)
+    listing.set_defaults(run=files.print_assembly)
 
     explain = command("explain", "show how a file's kernels run", kernels, cpu)
     explain.add_argument("--fortran", action="store_true", help="for a Fortran file, show what `emit --fortran` makes")

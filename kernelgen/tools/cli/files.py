@@ -12,11 +12,13 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from kernelgen.api import explanation
+from kernelgen.api.assembly import assembly
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.fortran.source import Reading
 from kernelgen.ir.kernel import STYLES
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import versions_for
+from kernelgen.target.source_lines import with_pinned_lines
 from kernelgen.tools.cli.source_file import SourceFile
 from kernelgen.tools.offline import outputs
 from kernelgen.tools.offline.exports import Export, ExportSettings
@@ -83,7 +85,8 @@ def kernel_options() -> argparse.ArgumentParser:
 
 def settings_of(options: argparse.Namespace) -> ExportSettings:
     dtypes, fixed, sizes = dict(options.dtype), dict(options.fix), dict(options.size)
-    return ExportSettings(options.target, dtypes, fixed, sizes, options.auto, style=options.style)
+    switches = tuple(name for name in ("debug", "check_finite") if getattr(options, name, False))
+    return ExportSettings(options.target, dtypes, fixed, sizes, options.auto, options.style, switches)
 
 
 def kernel_names(options: argparse.Namespace) -> list[str]:
@@ -136,7 +139,10 @@ def emit(options: argparse.Namespace) -> None:
         _print_flags(options)
         return
     build, source = build_options(options), source_of(options)
-    files = source.files(build)
+    files = {
+        name: with_pinned_lines(text, str((options.output / name).absolute()))
+        for name, text in source.files(build).items()
+    }
     if not options.check:
         outputs.write(options.output, files)
         if options.depfile:
@@ -148,6 +154,12 @@ def emit(options: argparse.Namespace) -> None:
         raise KernelgenError(
             "\n".join(f"{path}: error: it is {'stale' if path.exists() else 'missing'}" for path in stale)
         )
+
+
+def print_assembly(options: argparse.Namespace) -> None:
+    for export in source_of(options).exports():
+        with export.definition.blamed():
+            print(assembly(export.kernel, options.target))
 
 
 def explain(options: argparse.Namespace) -> None:

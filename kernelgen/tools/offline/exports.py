@@ -17,6 +17,7 @@ from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import ArrayArgument
 from kernelgen.tools.offline.examples import typical_example
 from kernelgen.tools.offline.loading import Definition, LocatedError
+from kernelgen.transform.declare import set_options
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ class ExportSettings:
     is_automatic: bool = False
     # It overrides each kernel's option of that name.
     style: str | None = None
+    # The options that are switched on for each kernel, such as "debug".
+    switches: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -180,6 +183,8 @@ def _function_exports(definition: Definition, function: JitFunction, tracker: _S
 
 def _styled(export: Export, settings: ExportSettings) -> Export:
     kernel = in_style(export.kernel, settings.target, settings.style)
+    if settings.switches:
+        kernel = replace(kernel, ir=set_options(kernel.ir, settings.switches))
     return replace(export, kernel=kernel, otherwise=export.otherwise and _styled(export.otherwise, settings))
 
 

@@ -293,6 +293,8 @@ def _build_kernel(writer: Writer, kernel_name: str, parameters: _Parameters) -> 
             for instruction in instructions
         ),
         tuple(Assumption(show(condition_of(region)), region) for region in writer.sizes.assumptions),
+        loop_variables=writer.loop_variables,
+        variable_names=writer.variable_names,
     ).with_roles()
 
 

@@ -283,6 +283,7 @@ class _LoopLowering:
             self.blocks.item = item_at(
                 writer, items, [difference(p.Variable(name), items.first) for name in self.names]
             )
+        self._name_loops(self.blocks.item)
         arrivals = lower_body(self.blocks, self.loop, Path((), {**self.entry.env, **state}), self.is_rerun)
         with writer.at(self.loop.place):
             for target, paths in arrivals.items():
@@ -292,6 +293,14 @@ class _LoopLowering:
                         self.carried.continue_with(path.env)
                     else:
                         self._exit_early(target, path.env)
+
+    def _name_loops(self, item: Value) -> None:
+        """Record the user's loop variable, or where that is no integer, what messages call the iteration's number."""
+        if isinstance(item, Number) and self.writer.sizes.is_index(item.expr):
+            self.writer.loop_variables[self.names[0]] = self.loop.name, item.expr
+        elif len(self.names) == 1:
+            count = difference(p.Variable(self.names[0]), self.items.first if self.items else 0)
+            self.writer.loop_variables[self.names[0]] = f"the count of the loop in line {self.loop.place.line}", count
 
     def _exit_early(self, target: BasicBlock, env: dict[str, Value]) -> None:
         """Emit a jump out of the loop. The loop variables that live values read are saved."""

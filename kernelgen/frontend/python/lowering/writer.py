@@ -127,6 +127,9 @@ class Writer:
         self.buffers: dict[str, LoweredVariable] = {}
         self.scalar_arguments: dict[str, NumType] = {}
         self.nests: list[Nest] = []
+        # What becomes the kernel's attributes of these names.
+        self.loop_variables: dict[str, tuple[str, Expr]] = {}
+        self.variable_names: dict[str, str] = {}
         # The loops whose trip count depends on data, each with its stop.
         self.open_loops: dict[str, Expr] = {}
         # Upper bounds of the extents that depend on data.
@@ -263,6 +266,7 @@ class Writer:
     ) -> p.Variable:
         """Declare a scalar. It is private to the iterations of `loops`, which are those of the scope by default."""
         name = self.fresh(stem or "t")
+        self.variable_names[name] = stem or "an intermediate value"
         self.buffers[name] = LoweredVariable(
             NumType(number_type.dtype),
             (),

@@ -1,0 +1,81 @@
+"""`check_finite` in a host program: a test of what each operation on floats gives, by the rules for kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelgen.errors import NonFiniteError, Place
+from kernelgen.frontend.host.program import Case, HostFunction, Primitive
+from kernelgen.frontend.host.types import NONE, Type
+from kernelgen.frontend.python.kinds import ArrayKind, NumberKind
+from kernelgen.ir.traces import non_finite_heading
+from kernelgen.target.host.layouts import Value
+from kernelgen.target.host.steps import Step
+
+
+def _holds_floats(type_: Type) -> bool:
+    return isinstance(type_, (NumberKind, ArrayKind)) and type_.type.kind in "fc"
+
+
+def _shown(value: np.ndarray, shape: tuple[int, ...], index: tuple[int, ...]) -> str:
+    """Return the element of an operand that lies under an element of the result, or else its shape."""
+    if value.ndim and value.shape != shape:
+        return f"an array of shape {value.shape}"
+    number = value[index if value.ndim else ()].item()
+    text = format(number, "" if value.dtype.kind in "biu" else ".15g")
+    return f"{text} at {list(index)}" if value.ndim else text
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """Takes an operation's result, the loops' values and the operands, and raises unless the result may pass."""
+
+    function: str
+    place: Place
+    loops: tuple[str, ...]
+    operands: tuple[str, ...]
+
+    def __call__(self, *values: object) -> None:
+        result, counters = np.asarray(values[0]), values[1 : 1 + len(self.loops)]
+        named = zip(self.operands, map(np.asarray, values[1 + len(self.loops) :]), strict=True)
+        # An operation in place has overwritten its operand.
+        operands = [(name, value) for name, value in named if not np.may_share_memory(value, result)]
+        is_bad = np.isinf(result)
+        for _, value in operands:
+            is_bad = is_bad & ~(np.isinf(value) if value.shape == result.shape else np.isinf(value).any())
+        is_bad = is_bad | np.isnan(result)
+        if not is_bad.any():
+            return
+        index = tuple(map(int, np.unravel_index(np.argmax(is_bad), result.shape)))
+        iteration = ", ".join(f"{name} = {value}" for name, value in zip(self.loops, counters, strict=True))
+        lines = [f"at {iteration}:" if iteration else "where:"]
+        lines += (f"  {name} is {_shown(value, result.shape, index)}" for name, value in operands)
+        lines.append(f"  the result is {_shown(result, result.shape, index)}")
+        raise NonFiniteError(non_finite_heading(self.function, self.place) + "\n".join(lines))
+
+
+@dataclass(frozen=True)
+class FiniteCheck:
+    """The check of one operation. `loops` has the variables of the loops around it, and `names` its arguments' names."""
+
+    function: str
+    place: Place
+    loops: Mapping[str, Value]
+    names: Sequence[str]
+
+    def print(self, step: Step, case: Case, args: Sequence[Value], result: Value) -> None:
+        is_users_function = isinstance(case.action, HostFunction) and not case.action.is_library
+        if isinstance(case.action, Primitive) or is_users_function or not _holds_floats(result.type):
+            return
+        named = zip(self.names, map(step.layouts.as_case, args, case.given), strict=True)
+        operands = [(name, value) for name, value in named if isinstance(value.type, (NumberKind, ArrayKind))]
+        if not operands:
+            # It only makes a value, as `float("nan")` does.
+            return
+        verdict = _Verdict(self.function, self.place, tuple(self.loops), tuple(name for name, _ in operands))
+        is_real = isinstance(result.type, NumberKind) and result.type.type.kind == "f"
+        with step.block(f"if ({f'!__builtin_isfinite({result.text})' if is_real else 'true'})"):
+            step.call_python(verdict, [result, *self.loops.values(), *(value for _, value in operands)], NONE)
