@@ -52,6 +52,7 @@ def pytest_collection_modifyitems(items):
 def private_caches(tmp_path_factory):
     os.environ["KERNELGEN_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["KERNELGEN_TUNING_DIR"] = str(tmp_path_factory.mktemp("tuning"))
+    os.environ["KERNELGEN_DEBUG_DIR"] = str(tmp_path_factory.mktemp("debug"))
     os.environ.pop("KERNELGEN_NO_CACHE", None)
 
 

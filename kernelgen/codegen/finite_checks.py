@@ -145,11 +145,10 @@ class _Report:
         temporary = self.kernel.temporary_variables.get(name)
         index = index[temporary.instance_axes if temporary else 0 :]
         is_total = self.instruction.accumulates and name == self.instruction.target
-        message.add_text(
-            f"the {self.instruction.accumulates}" if is_total else self.kernel.variable_names.get(name, name)
-        )
+        shown = f"the {self.instruction.accumulates}" if is_total else self.kernel.variable_names.get(name, name)
+        message.add_text(shown)
         for axis, position in enumerate(() if is_total else index):
-            message.add_text(", " if axis else "[")
+            message.add_text(", " if axis else " [" if " " in shown else "[")
             message.add_value(position)
         message.add_text("]" if index and not is_total else "")
 

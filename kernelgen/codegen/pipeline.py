@@ -208,14 +208,16 @@ def _inspectors(
     return device_inspectors(arranged, _cpu_statements(checked, scalar)[0], memory.with_all_extents)
 
 
-def _subroutines(called: Iterable[object]) -> tuple[Program, ...]:
+def _subroutines(called: Iterable[object], is_debug: bool) -> tuple[Program, ...]:
     """Generate the subroutines among the called functions, each after those that it calls.
 
     They are plain sequential code, so any machine will do.
     """
     programs: dict[str, Program] = {}
     for subroutine in sorted((function for function in called if isinstance(function, Subroutine)), key=repr):
-        program = generate(subroutine.kernel, subroutine.kernel.args, Machine(vector_bytes=16), Checking())
+        kernel = subroutine.kernel
+        kernel = replace(kernel, options=replace(kernel.options, debug=True)) if is_debug else kernel
+        program = generate(kernel, kernel.args, Machine(vector_bytes=16), Checking())
         programs |= {inner.name: inner for inner in program.subroutines}
         programs[repr(subroutine)] = replace(program, name=repr(subroutine), subroutines=())
     return tuple(programs.values())
@@ -296,7 +298,7 @@ def _assemble(
         unchecked=tuple(memory.unchecked),
         tables=tuple((memory.buffers[name], array.table) for name, array in tables if array.table and name in read),
         preambles=preamble_texts(memory.kernel, memory.target, memory.types.values(), memory.functions.values()),
-        subroutines=_subroutines(function.callable for function in memory.functions.values()),
+        subroutines=_subroutines((each.callable for each in memory.functions.values()), kernel.options.is_debug),
     )
 
 

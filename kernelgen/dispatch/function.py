@@ -7,6 +7,7 @@ import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -120,6 +121,13 @@ class JitFunction(Jitted):
     def _repr_html_(self) -> str | None:
         latest = self._version_for((), {}) if isinstance(self._latest, Restored) else self._latest
         return latest.kernel._repr_html_() if isinstance(latest, Version) else None
+
+    def checking_finite(self) -> JitFunction:
+        """Return the function as it would be with `check_finite=True`."""
+        declared, old = self._declaration, self._version_options
+        options = replace(old, options=replace(old.options, check_finite=True))
+        given = self.py_func, self._signatures, declared.dtypes, self._target, declared.inline
+        return JitFunction(*given, options, declared.options.uses_cache)
 
     def __reduce__(self) -> str | tuple[object, ...]:
         declared = self._declaration
@@ -368,7 +376,7 @@ class JitFunction(Jitted):
         return "\n".join([text, *version.notes_on_failures, *version.notes, *dict.fromkeys(loops)])
 
     def assembly(self, /, *args: object, **kwargs: object) -> str:
-        """Return the assembly that a call runs, or the PTX for the target "cuda", with the source's lines as comments."""
+        """Return the assembly that a call runs, or the PTX for CUDA, with the source's lines as comments."""
         return self._version_for(args, kwargs).assembly()
 
     def passes(self, /, *args: object, **kwargs: object) -> dict[str, str]:
@@ -435,7 +443,8 @@ def jit(
     operations on whole arrays too. `boundscheck=False` trusts the indices that come from data.
     `error_model="numpy"` gives infinities and NaNs where Python's arithmetic would raise.
     `cache=False` keeps the function's code out of the disk cache. A jitted callee keeps its own options.
-    `debug=True` keeps the code with your lines, for gdb and perf. `check_finite=True` stops at the first NaN or infinity.
+    `debug=True` keeps the code with your lines, for gdb and perf.
+    `check_finite=True` runs in written order, and stops at the first NaN or infinity.
     `nopython` and `nogil` are accepted for numba's sake; both always hold.
     """
     _check_choice("target", target, list(TARGETS))

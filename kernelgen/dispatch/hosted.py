@@ -51,10 +51,7 @@ class HostVersion:
         self.watched = Watched(lists_are_constant=False)
         callee = callee_of(function, function.declaration.options, self.watched)
         assert callee
-        self.planned = plan_program(callee, args, self.watched)
-        if options.checks_finite:
-            # Only the program's own loops run in written order, and know the loops around them.
-            self.planned = replace(self.planned, regions={}, parallel_loops={})
+        self.planned = plan_program(callee, args, self.watched, is_as_written=options.checks_finite)
         self._kernels: dict[SourceLoop, RegionKernel] = {}
 
         def runner(owner: HostFunction, region: Region) -> RegionKernel:

@@ -91,13 +91,15 @@ class Version:
         # The `in_order` versions that calls have fallen back on, and those of them that later calls should try first.
         self._fallbacks: list[Version] = []
         self.preferred_fallbacks: list[Version] = []
-        settings = replace(version_options.settings, defers_errors=not in_order)
+        self._checks_finite = version_options.options.checks_finite and target == "c"
+        settings = replace(version_options.settings, defers_errors=not in_order, is_eager=self._checks_finite)
         self._lower_with(settings)
         # The sizes to schedule for automatically, if any, and the largest sizes that this version takes.
         self.hints: dict[str, int] | None = None
         self.limits: dict[str, int] = {}
         self._may_become_hot = False
-        if not (in_order or version_options.schedule or target == "reference" or self.has_overlaps):
+        is_unscheduled = in_order or target == "reference" or self.has_overlaps or self._checks_finite
+        if not (is_unscheduled or version_options.schedule):
             self._choose_hints(settings)
         passed = self.lowered.passed
         # The positions of the inputs that the kernel writes.
@@ -150,7 +152,7 @@ class Version:
         has_updates = any(instruction.is_atomic for instruction in self.lowered.kernel.instructions)
         options = replace(self.version_options.options, reproducible=has_updates)
         written = Kernel(replace(self.lowered.kernel, options=options))
-        if options.checks_finite and self.target == "c" and not self.version_options.schedule:
+        if self._checks_finite and not self.version_options.schedule:
             return written
         if self.in_order:
             return with_array_schedules(written, self.lowered) if self.target == "c" else written

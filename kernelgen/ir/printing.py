@@ -44,6 +44,15 @@ def _tags(expr: Expr) -> str:
     return "".join(f"${tag}" for tag in sorted(e.tags_of(expr)))
 
 
+def _printed_items(texts: tuple[str, ...], values: tuple[Expr, ...]) -> list[str]:
+    """Return the items of a `print`, without the spaces that it puts between them."""
+    items = []
+    for k, text in enumerate(texts):
+        text = text[bool(k) : len(text) - (k < len(values))]
+        items += [repr(text)] * bool(text) + list(map(show, values[k : k + 1]))
+    return items
+
+
 def _show(expr: Expr) -> tuple[str, int]:
     """Return an expression's text, and the precedence of its outermost operator."""
     match expr:
@@ -78,11 +87,7 @@ def _show(expr: Expr) -> tuple[str, int]:
         case e.Marker(kind):
             return f"... {kind}", ATOM
         case e.Print(children=values, texts=texts):
-            words = [[repr(text.strip(" "))] if text.strip(" ") else [] for text in texts]
-            listed = words[0] + [
-                word for value, after in zip(values, words[1:], strict=True) for word in (show(value), *after)
-            ]
-            return f"print({', '.join(listed)})", ATOM
+            return f"print({', '.join(_printed_items(texts, values))})", ATOM
         case e.Code(text):
             return f"C({text.strip()!r})", ATOM
         case e.Checked(child, fails):

@@ -44,6 +44,8 @@ void kg_trial(int *ids)
   ids[omp_get_thread_num()] = omp_get_max_threads();
 }
 """
+# With DWARF 5, addr2line 2.40 and so perf take the first file of a `#line` for the compiled one.
+_DEBUG_FLAGS = ("-g", "-gdwarf-4")
 _HOMEBREW_LIBOMP = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")
 # Why an automatic or quick schedule has no threads, for `explain`.
 NO_OPENMP = "the C compiler has no OpenMP"
@@ -142,21 +144,21 @@ class Compiler:
     def load_for_debugging(self, code: str, flags: Sequence[str], name: str) -> Library:
         """Build a library with debug information, and load it from the folder that keeps it and its source."""
         is_unique = reads_users_files(code, flags)
-        key = digest(code, tuple(flags), self._toolchain(), is_unique and uuid.uuid4())
+        key = digest(with_pinned_lines(code, ""), tuple(flags), self._toolchain(), is_unique and uuid.uuid4())
         source = debug_folder() / f"{''.join(filter(str.isalnum, name))[:40]}-{key}.c"
         library = source.with_suffix(".so")
         if not (library.exists() and source.exists()):
             # The compiler gets a copy in a scratch folder, which this directive hides.
             code = with_pinned_lines(f"#line 2 {c_string(str(source))} /* this file */\n{code}", str(source))
             keep(source, code.encode())
-            keep(library, self._build_with_any_openmp(code, [*flags, "-g"]))
+            keep(library, self._build_with_any_openmp(code, [*flags, *_DEBUG_FLAGS]))
         return Library(library, may_unload=False)
 
     def assembly(self, code: str, flags: Sequence[str], is_wanted: Callable[[str], bool]) -> str:
         """Return the listing of those functions of some code whose symbols are wanted."""
         generated = "kernelgen-generated.c"
         code = with_pinned_lines(f'#line 2 "{generated}" /* this file */\n{code}', generated)
-        text = self._build_with_any_openmp(code, [*flags, "-g", "-S"]).decode(errors="replace")
+        text = self._build_with_any_openmp(code, [*flags, *_DEBUG_FLAGS, "-S"]).decode(errors="replace")
         return cpu_listing(text, generated, is_wanted)
 
     def load_for_others(self, code: str, flags: Sequence[str]) -> Library:

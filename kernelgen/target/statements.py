@@ -408,7 +408,9 @@ class Printer(ABC):
         code = [*self.prelude(), *functions]
         sections = ["\n".join(head), *self.definitions.values(), *code]
         text = "\n\n".join(section for section in sections if section) + "\n"
-        return with_pinned_lines(text, f"{self.program.name}.c") if self.program.options.is_debug else text
+        if not self.program.options.is_debug:
+            return text
+        return with_pinned_lines(text, f"{self.program.name}.c", copies_helpers=False)
 
     def typedefs(self) -> list[str]:
         """Return the definitions of the struct types so far, which a header needs."""

@@ -82,8 +82,13 @@ def _check_iterators(function: HostFunction) -> None:
             raise refusal("zip, enumerate and their like can be used only once, where they are made", op.place)
 
 
-def plan_program(callee: Callee, values: Sequence[object], watched: Watched) -> PlannedProgram:
-    """Return the program for a call that has these values for the function's parameters."""
+def plan_program(
+    callee: Callee, values: Sequence[object], watched: Watched, is_as_written: bool = False
+) -> PlannedProgram:
+    """Return the program for a call that has these values for the function's parameters.
+
+    One that `is_as_written` has no kernels, no threads and no fused operations.
+    """
     inference = Inference(watched)
     with timed("infer host types"):
         program = inference.program(callee, _argument_types(inference, callee, values))
@@ -94,6 +99,9 @@ def plan_program(callee: Callee, values: Sequence[object], watched: Watched) -> 
         for function in functions:
             find_last_uses(function.graph)
             _check_iterators(function)
+        if is_as_written:
+            return planned
+        for function in functions:
             for body in (LoopBody(function, loop) for loop in loops_of(function)):
                 around = body.loop.header.loops()
                 is_inner = any(loop in planned.regions or loop in planned.parallel_loops for loop in around)

@@ -100,7 +100,7 @@ def print_call(
         step = new_step()
         result = _print_case(step, case, args, names)
         if check:
-            check.print(step, case, args, result.value)
+            check.emit(step, case, args, result.value)
         is_number = isinstance(result.value.type, NumberKind)
         key = (*step.lines, result.value.text, step.layouts.name(result.value.type)) if is_number else len(groups)
         groups.setdefault(key, []).append((_condition(case, args), step, result))

@@ -59,14 +59,14 @@ class _Verdict:
 
 @dataclass(frozen=True)
 class FiniteCheck:
-    """The check of one operation. `loops` has the variables of the loops around it, and `names` its arguments' names."""
+    """The check of one operation. `loops` has the variables of the loops around it; `names` are its arguments'."""
 
     function: str
     place: Place
     loops: Mapping[str, Value]
     names: Sequence[str]
 
-    def print(self, step: Step, case: Case, args: Sequence[Value], result: Value) -> None:
+    def emit(self, step: Step, case: Case, args: Sequence[Value], result: Value) -> None:
         is_users_function = isinstance(case.action, HostFunction) and not case.action.is_library
         if isinstance(case.action, Primitive) or is_users_function or not _holds_floats(result.type):
             return

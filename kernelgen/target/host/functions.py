@@ -285,4 +285,5 @@ class FunctionPrinter:
             step.raise_if(is_deep, "RecursionError", "maximum recursion depth exceeded")
             lines += [*step.lines, "kg_pay(task, 1);"]
         lines += self.blocks(self.graph.blocks)
-        return "\n\n".join([*self.outlined, "\n".join([self.signature(), "{", *indented(lines), "}"])])
+        first = [line_directive(op.place) for op in self.graph.blocks[0].ops[:1] if self._shows_lines]
+        return "\n\n".join([*self.outlined, "\n".join([*first, self.signature(), "{", *indented(lines), "}"])])

@@ -162,6 +162,7 @@ def _function_exports(definition: Definition, function: JitFunction, tracker: _S
     """Yield an export for each signature of a jitted function."""
     if not function.declaration.signatures:
         raise KernelgenError('it needs a signature, as in @kg.jit("void(float64[:], int64)")')
+    function = function.checking_finite() if "check_finite" in tracker.settings.switches else function
     offered = {**tracker.sizes.offered(definition), **tracker.fixed.offered(definition)}
     requested = {name: value for name, value in offered.items() if isinstance(value, int)}
     for signature in function.declaration.signatures:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kernelgen.frontend.python.graph import BasicBlock, Graph, GraphOp, OpKind, spelling
+from kernelgen.frontend.python.graph import BasicBlock, Graph, GraphOp, OpKind, spelling, title
 from kernelgen.frontend.python.kinds import Kind, TupleKind
 from kernelgen.frontend.python.lowering import mixed, numbers, operands
 from kernelgen.frontend.python.lowering.calls import Calls
@@ -43,6 +44,15 @@ def _with_containers(value: Value, kind: Kind | None) -> Value:
     if not (isinstance(value, tuple) and isinstance(kind, TupleKind)):
         return value
     return packed(list(map(_with_containers, value, kind.items)), kind.container)
+
+
+def _copies_names(users: Sequence[GraphOp]) -> list[str]:
+    return [spelling(user.result or "") for user in users if user.kind is OpKind.COPY]
+
+
+def _computes_floats(op: GraphOp, value: Value) -> bool:
+    is_arithmetic = op.kind in (OpKind.CALL, OpKind.CONVERT) and op.detail is not operator.getitem
+    return is_arithmetic and isinstance(value, (Number, ArrayValue)) and value.type.kind in "fc"
 
 
 class Blocks:
@@ -127,8 +137,18 @@ class Blocks:
             return
         writer.env[name] = value
         size = sum(len(list(walk(expr))) for expr in exprs_of(value)) if op.kind is OpKind.CALL else 0
-        if len(users) > 1 or size > _MOST_LAZY_NODES:
+        if writer.settings.is_eager and _computes_floats(op, value):
+            self._evaluate_eagerly(op, spelling(name) or next(filter(None, _copies_names(users)), ""))
+        elif len(users) > 1 or size > _MOST_LAZY_NODES:
             self.paths.evaluate(name)
+
+    def _evaluate_eagerly(self, op: GraphOp, variable: str) -> None:
+        """Evaluate an operation's result, and record what messages call it. `variable` is the user's, if it has one."""
+        writer = self.writer
+        before = set(writer.buffers)
+        self.paths.evaluate(op.result or "")
+        for name in writer.buffers.keys() - before:
+            writer.variable_names[name] = variable or f"the result of {title(op.detail)}"
 
     def _value_of(self, op: GraphOp, args: list[Value]) -> Value:
         """Emit the effects of an operation, and return its result. That is UNDEFINED if it has none."""

@@ -63,6 +63,8 @@ class LoweringSettings:
     ordered_pranges: frozenset[Place] = frozenset()
     # The extents and integers among the inputs that are taken for constants, by the names of their parameters.
     pinned_sizes: frozenset[str] = frozenset()
+    # Whether each operation on floats gets an instruction of its own, at its own line, for `check_finite`.
+    is_eager: bool = False
 
 
 class NestKind(enum.StrEnum):
@@ -228,6 +230,7 @@ class Writer:
     def _element_loops(self, shape: Sequence[Expr], stem: str, layout: Layout) -> Iterator[tuple[Expr, ...]]:
         """Enter independent loops over the elements of an array, nested as `layout` says. Yield the index."""
         names = self.loop_names(stem, len(shape))
+        self.loop_variables |= {name: (f"index {axis}", p.Variable(name)) for axis, name in enumerate(names)}
         nesting = with_all_axes(layout, len(shape))
         loops = tuple(names[k] for k in nesting)
         if names:

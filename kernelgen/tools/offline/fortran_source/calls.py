@@ -119,7 +119,9 @@ class RegionCall:
         for position, guard in enumerate(self.guards):
             yield f"  {'if (kg_done) ' * bool(position)}kg_done = {guard}"
         branches = [(".not. kg_done", "call kg_decline(kg_done)")] if self.guards else []
-        branches += [(short, "kg_done = .false.")] if (short := is_short(self.region)) else []
+        # The Fortran would run a short call unchecked.
+        short = None if self.entry.routine.program.options.check_finite else is_short(self.region)
+        branches += [(short, "kg_done = .false.")] if short else []
         for position, (test, action) in enumerate(branches):
             yield from [f"  {'else ' * bool(position)}if ({test}) then", f"    {action}"]
         yield from ["  else", f"    {call}", "  end if"] if branches else [f"  {call}"]
