@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.codegen.checks import FAILS, failure_test, fault_code
@@ -79,6 +80,10 @@ def _reads(expr: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Expr
             yield from _reads(child, conditions)
 
 
+def _is_loop(node: Expr, instruction: Instruction) -> bool:
+    return isinstance(node, p.Variable) and node.name in instruction.loops
+
+
 def _real_parts(value: Value) -> list[Value]:
     if value.dtype.kind == "c":
         return [Op(part, (value,), value.dtype.type(0).real.dtype) for part in ("real", "imag")]
@@ -99,11 +104,15 @@ def _is_infinite(value: Value) -> Value:
     return _joined("or", (Op("==", pair, BOOL) for pair in pairs))
 
 
-def _is_copy(value: Value) -> bool:
-    """Return whether a value only takes a variable, an element or a constant, or chooses among those."""
-    if isinstance(value, Op) and value.name == "select":
-        return all(map(_is_copy, value.args[1:]))
-    return not isinstance(value, Op)
+def _is_computed(value: Value) -> Value:
+    """Return the condition that a value is more than a copy of a variable, an element or a constant."""
+    match value:
+        case Op("select", (test, first, second)):
+            one, other = _is_computed(first), _is_computed(second)
+            return one if one == other else Op("select", (test, one, other), BOOL)
+        case Op("cast", (operand,)) if isinstance(operand, Const) or np.can_cast(operand.dtype, value.dtype):
+            return _is_computed(operand)
+    return const(isinstance(value, Op), BOOL)
 
 
 def _users_loops(kernel: KernelIR, instruction: Instruction) -> Iterator[tuple[str, Expr]]:
@@ -128,7 +137,7 @@ class _Report:
         self.operands = [
             (node, memory.values.lower(node)[0], [memory.values.truth(each) for each in conditions])
             for node, conditions in reads
-            if not (conditions and (node, ()) in reads) and node not in map(p.Variable, instruction.loops)
+            if not (conditions and (node, ()) in reads) and not _is_loop(node, instruction)
         ]
 
     def has_infinite_operand(self) -> Value:
@@ -165,9 +174,9 @@ class _Report:
         instruction, heading = self.instruction, Message(self.memory)
         heading.add_text(non_finite_heading(self.kernel.name, instruction.place))
         loops = list(_users_loops(self.kernel, instruction))
-        for position, (name, value) in enumerate(loops):
+        for position, (name, counter) in enumerate(loops):
             heading.add_text(f"{', ' if position else 'at '}{name} = ")
-            heading.add_value(value)
+            heading.add_value(counter)
         heading.add_text(":\n" if loops else "where:\n")
         yield heading.statement(Stop)
         for node, value, tests in self.operands:
@@ -182,7 +191,9 @@ class _Report:
 
 def with_finite_check(statement: Statement, instruction: Instruction, memory: Memory) -> Statement:
     """Return an instruction's statement with a test of the value that it stores, if it computes a float."""
-    if not (isinstance(statement, Assign) and _real_parts(statement.value)) or _is_copy(statement.value):
+    if not (isinstance(statement, Assign) and _real_parts(statement.value)):
+        return statement
+    if (is_computed := _is_computed(statement.value)) == const(False, BOOL):
         return statement
     constants = (each for each in subvalues(statement.value) if isinstance(each, Const) and each.dtype.kind == "f")
     has_infinity = any(math.isinf(float(each.text)) for each in constants)
@@ -190,7 +201,7 @@ def with_finite_check(statement: Statement, instruction: Instruction, memory: Me
     is_new_infinity = _joined("and", [_is_infinite(result), Op("not", (report.has_infinite_operand(),), BOOL)])
     is_bad = _is_nan(result) if has_infinity else _joined("or", [_is_nan(result), is_new_infinity])
     # After another check has failed, the kernel runs on with zeros, and that check is the one to report.
-    is_first = _joined("and", [is_bad, failure_test(is_device=False, has_failed=False)])
+    is_first = _joined("and", [is_bad, is_computed, failure_test(is_device=False, has_failed=False)])
     fault = NonFiniteFault("a NaN or an infinity", instruction.place)
     test = If(Op(FAILS, (is_first, fault_code(fault)), BOOL), tuple(report.statements(result)))
     return CompoundStatement((Let(result, statement.value), test, replace(statement, value=result)))

@@ -18,7 +18,7 @@ from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.compat.targets import generate_code_v2
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument
-from kernelgen.ir.expr import Code, variables
+from kernelgen.ir.expr import variables
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.numtype import PYTHON_TYPES, NumType
 from kernelgen.legality.plan import completed
@@ -115,7 +115,7 @@ def _compare(result: _Array, expected: _Array) -> tuple[bool, str | None]:
 
 def _has_c_text(kernel: Kernel) -> bool:
     """Return whether a kernel holds C that the user wrote, which may compile for one target only."""
-    has_code = any(isinstance(instruction.expression, Code) for instruction in kernel.instructions)
+    has_code = any(instruction.is_c_text for instruction in kernel.instructions)
     return bool(kernel.preambles or kernel.preamble_generators or kernel.ir.has_c_functions or has_code)
 
 

@@ -91,7 +91,7 @@ def with_c_operands(
 def require_plain_arrays(kernel: KernelIR) -> None:
     """Refuse C text that would index an array from another start, or a temporary by a layout that it is not in."""
     for instruction in kernel.instructions:
-        if not isinstance(instruction.expression, Code) or isinstance(instruction.expression, Print):
+        if not instruction.is_c_text:
             continue
         if bounded := instruction.dependency_names() & kernel.arrays_with_bounds.keys():
             message = f"a CInstruction counts from 0, so it cannot use {min(bounded)!r}, which has lower bounds"

@@ -16,7 +16,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import AccessScope, rewrite_reads
 from kernelgen.analysis.tree import Order, tree_as_listed
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.expr import Code, Expr, access, expand_rules, is_access, map_children, parts, variables
+from kernelgen.ir.expr import Expr, access, expand_rules, is_access, map_children, parts, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.folds import has_folds
@@ -85,7 +85,7 @@ def _with_temporaries_expanded(kernel: KernelIR, loops: Mapping[str, tuple[str, 
         def edit(node: Expr, scope: AccessScope) -> Expr | None:
             if not (is_access(node) and (name := parts(node)[0]) in loops):
                 return None
-            if isinstance(instruction.expression, Code) or not set(loops[name]) <= set(scope.loops):
+            if instruction.is_c_text or not set(loops[name]) <= set(scope.loops):
                 raise KernelgenError(
                     f"{name!r} is new in each iteration of {', '.join(loops[name])}, where a reduction uses it, "
                     "so it cannot be used here too. Give it an index.",

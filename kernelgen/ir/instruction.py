@@ -185,9 +185,14 @@ class Instruction(Taggable):
         return tuple(part for part in passed if isinstance(part, SubArray))
 
     @property
+    def is_c_text(self) -> bool:
+        """Whether it is C of the user's. A `print` is lowered like that, but its operands are plain expressions."""
+        return isinstance(self.expression, Code) and not isinstance(self.expression, Print)
+
+    @property
     def indexed_by_c(self) -> frozenset[str]:
         """The names that the user's C sees, so that it depends on the layout of those that are arrays."""
-        if isinstance(self.expression, Code) and not isinstance(self.expression, Print):
+        if self.is_c_text:
             return self.dependency_names()
         return frozenset(parts(part.child)[0] for part in self.passed_to_c)
 

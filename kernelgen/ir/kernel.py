@@ -426,7 +426,7 @@ class KernelIR:
         if instruction.role is not Role.WRITTEN and owner.staged:
             return f"  the copy {'out of' if owner.role is Role.STORE else 'into'} {owner.staged}\n"
         written = self.written.id_to_insn.get(instruction.written_id, instruction)
-        if isinstance(written.expression, Code):
+        if isinstance(written.expression, Code) and written.is_c_text:
             return f"  {' '.join(written.expression.text.split())}\n"
         if written.place is None or written.place.is_label:
             return f"  {self.written.shown(replace(written, predicates=()))}\n"

@@ -17,7 +17,6 @@ from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, o
 from kernelgen.ir.embedding import inside_loops, renamed
 from kernelgen.ir.expr import (
     SWEPT,
-    Code,
     Expr,
     Invocation,
     Marker,
@@ -194,7 +193,7 @@ class _Call:
         passed: dict[str | None, str | None] = {name: parts(element_of(self.given[name]))[0] for name in arrays}
 
         def bind_arguments(instruction: Instruction) -> Instruction:
-            if isinstance(instruction.expression, Code) and (used := arrays & instruction.dependency_names()):
+            if instruction.is_c_text and (used := arrays & instruction.dependency_names()):
                 name = self.original[min(used)]
                 raise self.error(f"a CInstruction cannot use the array {name!r}, which a call passes")
 

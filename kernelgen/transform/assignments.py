@@ -17,7 +17,6 @@ from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_head
 from kernelgen.ir.affine import between, is_affine
 from kernelgen.ir.expr import (
     STORE,
-    Code,
     Expr,
     Invocation,
     Reduction,
@@ -231,7 +230,7 @@ def _without_variable(form: KernelIR, name: str) -> KernelIR:
 def _require_no_use_in_memory(kernel: KernelIR, name: str) -> None:
     """Raise if a copy, a call or C text uses the variable, since those cannot use a rule."""
     for user in kernel.instructions:
-        needs_memory = user.staged or isinstance(user.expression, Code) or has_any(user.expression, SubArray)
+        needs_memory = user.staged or user.is_c_text or has_any(user.expression, SubArray)
         if needs_memory and name in user.dependency_names():
             raise KernelgenError(f"{user.id!r} needs {name!r} in memory: it is a copy, a call or C text", user.place)
 

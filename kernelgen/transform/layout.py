@@ -16,7 +16,7 @@ from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, dense_strides
-from kernelgen.ir.expr import Code, Expr, access, rewrite_accesses, variables
+from kernelgen.ir.expr import Expr, access, rewrite_accesses, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
 from kernelgen.ir.lower_bounds import normal_bounds
@@ -60,7 +60,7 @@ def with_accesses(
 
 
 def is_used_by_c_text(kernel: KernelIR, name: str) -> bool:
-    return any(isinstance(i.expression, Code) and name in i.dependency_names() for i in kernel.instructions)
+    return any(i.is_c_text and name in i.dependency_names() for i in kernel.instructions)
 
 
 def _require_changeable_layout(kernel: KernelIR, name: str) -> ArrayVariable:

@@ -14,7 +14,6 @@ from kernelgen.analysis.types import infer_types, type_of
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import equal, is_affine
 from kernelgen.ir.expr import (
-    Code,
     Expr,
     Literal,
     Minus,
@@ -172,7 +171,7 @@ def _collected(form: KernelIR, name: str, axes: Sequence[int], types: Mapping[st
 
     def edited(i: Instruction) -> Instruction:
         if i not in writers:
-            if isinstance(i.expression, Code) and name in i.reads and form.arrays[name].shape:
+            if i.is_c_text and name in i.reads and form.arrays[name].shape:
                 raise KernelgenError(f"{i.id!r} needs {name!r} in memory, since it is C text", i.place)
             return i.map_expressions(lambda expr: rewrite(expr, restored))
         value, increments = expand_rules(i.expression), _increments(i)

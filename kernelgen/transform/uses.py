@@ -11,7 +11,6 @@ from kernelgen.errors import IllegalTransformError, KernelgenError
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import AddressSpace, Temporary, to_address_space
 from kernelgen.ir.expr import (
-    Code,
     Expr,
     RuleUse,
     expand_rules,
@@ -55,7 +54,7 @@ def find_uses(kernel: KernelIR, within: str | None, find: Finder, source: str | 
             uses.append(Use(instruction, scope, tuple(map(scope.resolve, coordinates)), node))
             return node
 
-        if not isinstance(instruction.expression, Code) and (source is None or instruction.staged != source):
+        if not instruction.is_c_text and (source is None or instruction.staged != source):
             rewrite_reads(instruction, kernel.integers, record)
     return uses
 

@@ -130,7 +130,7 @@ def test_assembly_has_the_users_line_above_its_instructions(tmp_path, capsys):
         kg.assembly(ratio(), "opencl")
 
 
-def test_print_keeps_text_as_text_and_prints_each_line_once(target, capfd):
+def test_print_keeps_text_as_text_and_prints_each_line_once(target, capfd, request):
     text = r"""
         y[i] = 2*x[i]
         if y[i] > 0
@@ -143,7 +143,10 @@ def test_print_keeps_text_as_text_and_prints_each_line_once(target, capfd):
     assert compiled(x=np.array([0.25, -1, 1.5])).tolist() == [0.5, -2, 3]
     ctypes.CDLL(None).fflush(None)
     start = '%s kg_operand0 ??/ */ "é" # ;'
-    assert sorted(capfd.readouterr().out.splitlines()) == [f"{start} 0 0.5 0 3", f"{start} 2 3 1 3", "end"]
+    # On the CPU, a CUDA launch runs once for each of two orders of its threads.
+    runs = 2 if target == "cuda" and not request.config.getoption("--gpu") else 1
+    expected = [f"{start} 0 0.5 0 3", f"{start} 2 3 1 3", "end"]
+    assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected * runs)
 
 
 @pytest.mark.parametrize(
@@ -181,6 +184,7 @@ def test_the_first_is_in_written_order_and_the_arguments_stay():
         ("y = sum(i, x[i])", np.float32([3e38, 3e38]), "x[1] is 3e+38\n  the sum would become inf"),
         ("y[i] = x[i]*x[i]", [1e200j], "x[0] is 0 + 1e+200j\n  y[0] would become -inf + 0j"),
         ("y[i] = 0 if isnan(x[i]) else x[i]", [np.nan], None),
+        ("y[i] = sqrt(x[i]) if x[i] > 0 else NAN", [-1.0, 4], None),
         ("y = min(i, x[i] + 1)", [np.inf, 2], None),
     ],
 )
@@ -223,7 +227,7 @@ def test_a_jitted_function_reports_its_own_line_and_loop_variable(monkeypatch):
 def test_a_host_program_checks_numbers_and_arrays():
     @kg.jit(check_finite=True)
     def table(x, big):
-        found = {}
+        found = {0: np.full(2, np.nan).copy()[0]}
         for k in range(3, 5):
             found[k] = big * big
             found[-k] = (x / (k - 4)).sum()

@@ -20,7 +20,6 @@ from kernelgen.codegen.placement.storage import unknown_shape
 from kernelgen.ir.affine import between, is_affine, region_of
 from kernelgen.ir.expr import (
     Checked,
-    Code,
     Datum,
     Expr,
     Minus,
@@ -147,7 +146,7 @@ class Flags:
     def with_tests(self, instruction: Instruction) -> Instruction:
         """Return an instruction with its unproven reads tested. Copies and the user's C are left alone."""
         is_reader = instruction.id in self.readers or not instruction.reads.isdisjoint(self.flags.keys() - {self.name})
-        if not is_reader or _is_copy(instruction) or isinstance(instruction.expression, Code):
+        if not is_reader or _is_copy(instruction) or instruction.is_c_text:
             return instruction
 
         def checked(expr: Expr) -> Expr:

@@ -19,6 +19,7 @@ from kernelgen.ir.expr import (
     Code,
     Expr,
     Invocation,
+    Print,
     Reduction,
     SubArray,
     TypeCast,
@@ -94,7 +95,7 @@ class KernelText:
                 # `min(i, x)` could be a reduction.
                 name = "minimum" if isinstance(node, p.Min) else "maximum"
                 return p.Call(p.Variable(name), tuple(map(self._spelled, children)))
-            case Code():
+            case Code() if not isinstance(node, Print):
                 raise KernelgenError("it has a CInstruction")
             case Reduction(operation) if node.combiner:
                 raise KernelgenError(f"it has the reduction {operation}")

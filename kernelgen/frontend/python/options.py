@@ -14,7 +14,7 @@ from kernelgen.frontend.python.kinds import ArrayKind, Kind, NumberKind, TupleKi
 from kernelgen.ir.kernel import Options
 
 # These only move numbers or look at shapes, so no compiler flag changes what they give.
-_WITHOUT_ARITHMETIC = {
+WITHOUT_ARITHMETIC = {
     operator.getitem, operator.setitem, len, iter, zip, enumerate, reversed,
     np.empty, np.empty_like, np.shape, np.size, np.transpose, np.reshape, np.ravel, np.copy,
     *(Member(name, is_method=False) for name in ("shape", "size", "T")),
@@ -31,7 +31,7 @@ def _holds_floats(kind: Kind | None) -> bool:
 
 def _must_be_exact(graph: Graph, op: GraphOp) -> bool:
     """Return whether `op` computes with floats on behalf of a function without `fastmath`."""
-    if op.kind is not OpKind.CALL or (isinstance(op.detail, Hashable) and op.detail in _WITHOUT_ARITHMETIC):
+    if op.kind is not OpKind.CALL or (isinstance(op.detail, Hashable) and op.detail in WITHOUT_ARITHMETIC):
         return False
     if isinstance(op.detail, Outlined):
         subroutine, _ = op.detail.subroutine([graph.types[name] for name in op.args])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +10,23 @@ import numpy as np
 from kernelgen.errors import NonFiniteError, Place
 from kernelgen.frontend.host.program import Case, HostFunction, Primitive
 from kernelgen.frontend.host.types import NONE, Type
+from kernelgen.frontend.python.graph import Member
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind
+from kernelgen.frontend.python.options import WITHOUT_ARITHMETIC
 from kernelgen.ir.traces import non_finite_heading
 from kernelgen.target.host.layouts import Value
 from kernelgen.target.host.steps import Step
+
+# These only copy numbers, or choose among them.
+_COPIES = {
+    *WITHOUT_ARITHMETIC, float, min, max, next, np.float64, np.full, np.full_like, np.array, np.asarray,
+    np.ascontiguousarray, np.asfortranarray, np.where, np.concatenate, np.stack, np.hstack, np.vstack, np.sort, np.take,
+    *(Member(name, is_method=True) for name in ("flatten", "get", "pop", "item")),
+}  # fmt: skip
+
+
+def is_copy(function: object) -> bool:
+    return isinstance(function, Hashable) and function in _COPIES
 
 
 def _holds_floats(type_: Type) -> bool:

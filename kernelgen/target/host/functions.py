@@ -22,7 +22,7 @@ from kernelgen.ir.kernel import Options
 from kernelgen.target.comments import comment_text
 from kernelgen.target.host import large_loops, sequences
 from kernelgen.target.host.calls import print_call
-from kernelgen.target.host.finite_checks import FiniteCheck
+from kernelgen.target.host.finite_checks import FiniteCheck, is_copy
 from kernelgen.target.host.layouts import Value
 from kernelgen.target.host.steps import File, Step
 from kernelgen.target.source_lines import line_directive
@@ -128,7 +128,7 @@ class FunctionPrinter:
         if op.kind is OpKind.CALL:
             new_step = functools.partial(self.step, op, block.loop)
             target = Value(self.function.type_of(name), self._variables[name])
-            cases, check = self.function.cases[op], self._finite_check(block, op) if self._checks_finite else None
+            cases, check = self.function.cases[op], self._finite_check(block, op)
             yield from print_call(new_step, cases, args, target, name in self._borrowed, self.names, check)
         elif self.has_variable(name):
             yield f"{self._variables[name]} = {self._simple_value(op, args).text};"
@@ -140,7 +140,9 @@ class FunctionPrinter:
         yield from self._counts("release", self.graph.dying[op])
         yield from self._counts("release", () if self.graph.uses.get(name) else [name])
 
-    def _finite_check(self, block: BasicBlock, op: GraphOp) -> FiniteCheck:
+    def _finite_check(self, block: BasicBlock, op: GraphOp) -> FiniteCheck | None:
+        if not self._checks_finite or is_copy(op.detail):
+            return None
         loops: dict[str, Value] = {}
         for loop in reversed(list(block.loops())):
             items = (
