@@ -184,7 +184,7 @@ def test_the_first_is_in_written_order_and_the_arguments_stay():
         ("y = sum(i, x[i])", np.float32([3e38, 3e38]), "x[1] is 3e+38\n  the sum would become inf"),
         ("y[i] = x[i]*x[i]", [1e200j], "x[0] is 0 + 1e+200j\n  y[0] would become -inf + 0j"),
         ("y[i] = 0 if isnan(x[i]) else x[i]", [np.nan], None),
-        ("y[i] = sqrt(x[i]) if x[i] > 0 else NAN", [-1.0, 4], None),
+        ("y[i] = sqrt(x[i]) if x[i] > 0 else x[i]", [np.nan, 4], None),
         ("y = min(i, x[i] + 1)", [np.inf, 2], None),
     ],
 )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelgen.errors import NonFiniteError, Place
-from kernelgen.frontend.host.program import Case, HostFunction, Primitive
+from kernelgen.frontend.host.program import Case, Elementwise, HostFunction, Primitive
 from kernelgen.frontend.host.types import NONE, Type
 from kernelgen.frontend.python.graph import Member
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind
@@ -21,6 +21,7 @@ from kernelgen.target.host.steps import Step
 _COPIES = {
     *WITHOUT_ARITHMETIC, float, min, max, next, np.float64, np.full, np.full_like, np.array, np.asarray,
     np.ascontiguousarray, np.asfortranarray, np.where, np.concatenate, np.stack, np.hstack, np.vstack, np.sort, np.take,
+    np.append, np.roll, np.flip, np.pad, np.tile, np.repeat, np.broadcast_to,
     *(Member(name, is_method=True) for name in ("flatten", "get", "pop", "item")),
 }  # fmt: skip
 
@@ -33,10 +34,10 @@ def _holds_floats(type_: Type) -> bool:
     return isinstance(type_, (NumberKind, ArrayKind)) and type_.type.kind in "fc"
 
 
-def _shown(value: np.ndarray, shape: tuple[int, ...], index: tuple[int, ...]) -> str:
-    """Return the element of an operand that lies under an element of the result, or else its shape."""
+def _shown(value: np.ndarray, shape: tuple[int, ...] | None, index: tuple[int, ...]) -> str:
+    """Return a number, or the element at `index` of an array of this `shape`. Any other array is only described."""
     if value.ndim and value.shape != shape:
-        return f"an array of shape {value.shape}"
+        return f"an array of shape {value.shape}{', with a NaN' * bool(np.isnan(value).any())}"
     number = value[index if value.ndim else ()].item()
     text = format(number, "" if value.dtype.kind in "biu" else ".15g")
     return f"{text} at {list(index)}" if value.ndim else text
@@ -50,22 +51,24 @@ class _Verdict:
     place: Place
     loops: tuple[str, ...]
     operands: tuple[str, ...]
+    # Whether each element of the result comes from the operands' elements at its own index.
+    is_elementwise: bool
 
     def __call__(self, *values: object) -> None:
         result, counters = np.asarray(values[0]), values[1 : 1 + len(self.loops)]
         named = zip(self.operands, map(np.asarray, values[1 + len(self.loops) :]), strict=True)
         # An operation in place has overwritten its operand.
         operands = [(name, value) for name, value in named if not np.may_share_memory(value, result)]
-        is_bad = np.isinf(result)
+        is_bad, shape = np.isinf(result), result.shape if self.is_elementwise else None
         for _, value in operands:
-            is_bad = is_bad & ~(np.isinf(value) if value.shape == result.shape else np.isinf(value).any())
+            is_bad = is_bad & ~(np.isinf(value) if value.shape == shape else np.isinf(value).any())
         is_bad = is_bad | np.isnan(result)
         if not is_bad.any():
             return
         index = tuple(map(int, np.unravel_index(np.argmax(is_bad), result.shape)))
         iteration = ", ".join(f"{name} = {value}" for name, value in zip(self.loops, counters, strict=True))
         lines = [f"at {iteration}:" if iteration else "where:"]
-        lines += (f"  {name} is {_shown(value, result.shape, index)}" for name, value in operands)
+        lines += (f"  {name} is {_shown(value, shape, index)}" for name, value in operands)
         lines.append(f"  the result is {_shown(result, result.shape, index)}")
         raise NonFiniteError(non_finite_heading(self.function, self.place) + "\n".join(lines))
 
@@ -88,7 +91,8 @@ class FiniteCheck:
         if not operands:
             # It only makes a value, as `float("nan")` does.
             return
-        verdict = _Verdict(self.function, self.place, tuple(self.loops), tuple(name for name, _ in operands))
+        names, is_elementwise = tuple(name for name, _ in operands), isinstance(case.action, Elementwise)
+        verdict = _Verdict(self.function, self.place, tuple(self.loops), names, is_elementwise)
         is_real = isinstance(result.type, NumberKind) and result.type.type.kind == "f"
         with step.block(f"if ({f'!__builtin_isfinite({result.text})' if is_real else 'true'})"):
             step.call_python(verdict, [result, *self.loops.values(), *(value for _, value in operands)], NONE)
