@@ -22,6 +22,7 @@ from kernelgen.codegen.check_hoisting import hoist_checks
 from kernelgen.codegen.checks import Checking, check_notes, guard_empty_arrays, number_checks, without_checks
 from kernelgen.codegen.device_inspectors import DeviceInspector, device_inspectors
 from kernelgen.codegen.device_loops import DeviceLoopGenerator, can_read_data_bounds
+from kernelgen.codegen.finite_checks import in_written_order
 from kernelgen.codegen.inspectors import add_inspectors
 from kernelgen.codegen.long_sums import block_long_sums, sum_accumulators
 from kernelgen.codegen.loops import LoopGenerator
@@ -56,7 +57,7 @@ from kernelgen.codegen.unroll import unroll
 from kernelgen.codegen.vectors.loops import vectorize
 from kernelgen.codegen.vectors.searches import skip_blocks_of_searches
 from kernelgen.codegen.verifier import verify
-from kernelgen.errors import IllegalTransformError, refusal_heading
+from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import AddressSpace, ArrayArgument, Scalar
 from kernelgen.ir.foreign import preamble_texts
 from kernelgen.ir.instruction import Role
@@ -207,14 +208,16 @@ def _inspectors(
     return device_inspectors(arranged, _cpu_statements(checked, scalar)[0], memory.with_all_extents)
 
 
-def _subroutines(called: Iterable[object]) -> tuple[Program, ...]:
+def _subroutines(called: Iterable[object], is_debug: bool) -> tuple[Program, ...]:
     """Generate the subroutines among the called functions, each after those that it calls.
 
     They are plain sequential code, so any machine will do.
     """
     programs: dict[str, Program] = {}
     for subroutine in sorted((function for function in called if isinstance(function, Subroutine)), key=repr):
-        program = generate(subroutine.kernel, subroutine.kernel.args, Machine(vector_bytes=16), Checking())
+        kernel = subroutine.kernel
+        kernel = replace(kernel, options=replace(kernel.options, debug=True)) if is_debug else kernel
+        program = generate(kernel, kernel.args, Machine(vector_bytes=16), Checking())
         programs |= {inner.name: inner for inner in program.subroutines}
         programs[repr(subroutine)] = replace(program, name=repr(subroutine), subroutines=())
     return tuple(programs.values())
@@ -223,6 +226,11 @@ def _subroutines(called: Iterable[object]) -> tuple[Program, ...]:
 def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: Machine, checking: Checking) -> Program:
     """Check a kernel's schedule, and lower it to a program. `args` are the arguments as the caller lays them out."""
     plan = legal_plan(kernel)
+    if kernel.options.check_finite and machine.is_device:
+        raise KernelgenError(f"check_finite is for the target 'c', not for {machine.target!r}. Run the kernel there.")
+    if checking.checks_finite:
+        kernel = in_written_order(kernel)
+        plan = legal_plan(kernel)
     with budget("code generation"):
         with timed("infer_types"):
             types = all_types(plan, {arg.name: arg.type for arg in args if arg.type})
@@ -290,7 +298,7 @@ def _assemble(
         unchecked=tuple(memory.unchecked),
         tables=tuple((memory.buffers[name], array.table) for name, array in tables if array.table and name in read),
         preambles=preamble_texts(memory.kernel, memory.target, memory.types.values(), memory.functions.values()),
-        subroutines=_subroutines(function.callable for function in memory.functions.values()),
+        subroutines=_subroutines((each.callable for each in memory.functions.values()), kernel.options.is_debug),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 import numpy as np
 
+from kernelgen.api.assembly import assembly
 from kernelgen.api.blame import blaming_steps, require_legal
 from kernelgen.api.compilation import compile as compile_kernel
 from kernelgen.api.kernel import Kernel
@@ -38,7 +39,7 @@ from kernelgen.frontend.python.races import check_races, lower_without_races, wi
 from kernelgen.ir.expr import variables
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.isl_ast import condition_of
-from kernelgen.ir.kernel import Options
+from kernelgen.ir.kernel import KernelIR, Options
 from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.c_entry import Returned
@@ -106,13 +107,15 @@ class Version:
         # The `in_order` versions that calls have fallen back on, and those of them that later calls should try first.
         self._fallbacks: list[Version] = []
         self.preferred_fallbacks: list[Version] = []
-        settings = replace(version_options.settings, defers_errors=not in_order)
+        self._checks_finite = version_options.options.checks_finite and target == "c"
+        settings = replace(version_options.settings, defers_errors=not in_order, is_eager=self._checks_finite)
         self._lower_with(settings)
         # The sizes to schedule for automatically, if any, and the largest sizes that this version takes.
         self.hints: dict[str, int] | None = None
         self.limits: dict[str, int] = {}
         self._may_become_hot = False
-        if not (in_order or version_options.schedule or target == "reference" or self.has_overlaps):
+        is_unscheduled = in_order or target == "reference" or self.has_overlaps or self._checks_finite
+        if not (is_unscheduled or version_options.schedule):
             self._choose_hints(settings)
         passed = self.lowered.passed
         # The positions of the inputs that the kernel writes.
@@ -165,6 +168,8 @@ class Version:
         has_updates = any(instruction.is_atomic for instruction in self.lowered.kernel.instructions)
         options = replace(self.version_options.options, reproducible=has_updates)
         written = Kernel(replace(self.lowered.kernel, options=options))
+        if self._checks_finite and not self.version_options.schedule:
+            return written
         if self.in_order:
             return with_array_schedules(written, self.lowered) if self.target == "c" else written
         if self.has_overlaps or (self.lowered.failures and self.version_options.schedule):
@@ -230,11 +235,21 @@ class Version:
     @functools.cached_property
     def compiled(self) -> Executable:
         if self.target == "c":
-            with blaming_steps(self.kernel):
-                return CFunction(self.kernel.ir, self.returned(self._may_become_hot), self.repeated_loops)
+            return self._c_function(self.kernel.ir)
         compiled = compile_kernel(self.kernel, self.target).executable
         compiled.restores_device_arrays = True
         return compiled
+
+    def _c_function(self, kernel: KernelIR) -> CFunction:
+        with blaming_steps(self.kernel):
+            return CFunction(kernel, self.returned(self._may_become_hot), self.repeated_loops)
+
+    def assembly(self) -> str:
+        if self.target != "c":
+            return assembly(self.kernel, self.target)
+        compiled = self._c_function(replace(self.kernel.ir, options=replace(self.kernel.options, debug=True)))
+        assert compiled.latest_types is not None
+        return compiled.assembly(compiled.latest_types)
 
     @property
     def notes_on_failures(self) -> list[str]:

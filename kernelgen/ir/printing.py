@@ -44,6 +44,15 @@ def _tags(expr: Expr) -> str:
     return "".join(f"${tag}" for tag in sorted(e.tags_of(expr)))
 
 
+def _printed_items(texts: tuple[str, ...], values: tuple[Expr, ...]) -> list[str]:
+    """Return the items of a `print`, without the spaces that it puts between them."""
+    items = []
+    for k, text in enumerate(texts):
+        text = text[bool(k) : len(text) - (k < len(values))]
+        items += [repr(text)] * bool(text) + list(map(show, values[k : k + 1]))
+    return items
+
+
 def _show(expr: Expr) -> tuple[str, int]:
     """Return an expression's text, and the precedence of its outermost operator."""
     match expr:
@@ -77,6 +86,8 @@ def _show(expr: Expr) -> tuple[str, int]:
             return f"[{_listed(tuple(map(p.Variable, e.SWEPT[: len(extents)])))}]: {show(child)}", CONDITIONAL
         case e.Marker(kind):
             return f"... {kind}", ATOM
+        case e.Print(children=values, texts=texts):
+            return f"print({', '.join(_printed_items(texts, values))})", ATOM
         case e.Code(text):
             return f"C({text.strip()!r})", ATOM
         case e.Checked(child, fails):

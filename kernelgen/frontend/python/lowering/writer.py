@@ -63,6 +63,8 @@ class LoweringSettings:
     ordered_pranges: frozenset[Place] = frozenset()
     # The extents and integers among the inputs that are taken for constants, by the names of their parameters.
     pinned_sizes: frozenset[str] = frozenset()
+    # Whether each operation on floats gets an instruction of its own, at its own line, for `check_finite`.
+    is_eager: bool = False
 
 
 class NestKind(enum.StrEnum):
@@ -127,6 +129,9 @@ class Writer:
         self.buffers: dict[str, LoweredVariable] = {}
         self.scalar_arguments: dict[str, NumType] = {}
         self.nests: list[Nest] = []
+        # What becomes the kernel's attributes of these names.
+        self.loop_variables: dict[str, tuple[str, Expr]] = {}
+        self.variable_names: dict[str, str] = {}
         # The loops whose trip count depends on data, each with its stop.
         self.open_loops: dict[str, Expr] = {}
         # Upper bounds of the extents that depend on data.
@@ -225,6 +230,7 @@ class Writer:
     def _element_loops(self, shape: Sequence[Expr], stem: str, layout: Layout) -> Iterator[tuple[Expr, ...]]:
         """Enter independent loops over the elements of an array, nested as `layout` says. Yield the index."""
         names = self.loop_names(stem, len(shape))
+        self.loop_variables |= {name: (f"index {axis}", p.Variable(name)) for axis, name in enumerate(names)}
         nesting = with_all_axes(layout, len(shape))
         loops = tuple(names[k] for k in nesting)
         if names:
@@ -263,6 +269,7 @@ class Writer:
     ) -> p.Variable:
         """Declare a scalar. It is private to the iterations of `loops`, which are those of the scope by default."""
         name = self.fresh(stem or "t")
+        self.variable_names[name] = stem or "an intermediate value"
         self.buffers[name] = LoweredVariable(
             NumType(number_type.dtype),
             (),
