@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelgen.errors import KernelgenError, Place
-from kernelgen.frontend.fortran.source import preprocessed
+from kernelgen.frontend.fortran.source import Reading, preprocessed
 
 _MARKER = re.compile(r"\s*[!cC*]\$loopy\s+(begin|end)\s*$", re.I)
 
@@ -27,7 +27,8 @@ def c_preprocess(
     """Run the preprocessor. Each of `defines` is what follows a `#define`, such as "TWICE(x) (2*(x))"."""
     parts = (re.match(r"\s*(\w+(?:\([^)]*\))?)[\s=]*(.*)", each, re.S) for each in defines or ())
     macros = [f"{found[1]}={found[2]}" for found in parts if found]
-    return preprocessed(source, filename or "Fortran", True, list(map(Path, include_paths or ())), macros)
+    reading = Reading(is_free=True, folders=tuple(map(Path, include_paths or ())), macros=tuple(macros))
+    return preprocessed(source, filename or "Fortran", reading)
 
 
 def _split(source: str, filename: str) -> tuple[str, str]:

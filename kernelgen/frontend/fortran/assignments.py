@@ -30,9 +30,9 @@ from kernelgen.ir.linear import FALSE, difference
 _MOST_WRITTEN_OUT = 4
 
 
-def _may_overlap(write: Index, other: Index, loops: frozenset[str]) -> bool:
-    """Return whether two references to an array may meet in different iterations of `loops`."""
-    pairs = [(mine, theirs, bool(mentioned(mine) & loops)) for mine, theirs in zip(write, other, strict=True)]
+def _may_overlap(write: Index, other: Index, varying: set[str]) -> bool:
+    """Return whether two references to an array may meet in different iterations, between which `varying` change."""
+    pairs = [(mine, theirs, bool(mentioned(mine) & varying)) for mine, theirs in zip(write, other, strict=True)]
     gaps = (difference(mine, theirs) for mine, theirs, is_swept in pairs if not is_swept)
     are_apart = any(isinstance(gap, int) and gap != 0 for gap in gaps)
     return not are_apart and any(is_swept and mine != theirs for mine, theirs, is_swept in pairs)
@@ -41,11 +41,13 @@ def _may_overlap(write: Index, other: Index, loops: frozenset[str]) -> bool:
 def has_overlap(instructions: Sequence[Instruction], targets: set[str], outer: Sequence[str]) -> bool:
     """Return whether the order of the loops inside `outer` matters to what is read from the arrays `targets`."""
     writes = [each for each in instructions if each.target in targets]
+    # A subscript such as `abs(keys(i))` is held in a temporary, which varies as the loops do.
+    computed = {each.target for each in instructions if each.loops[len(outer) :]}
     for instruction in instructions:
         exprs = (instruction.assignee, instruction.expression, *instruction.predicates)
         for other in (node for expr in exprs for node in walk(expr) if isinstance(node, p.Subscript)):
             for write in (each for each in writes if each.target == other.aggregate.name):
-                if _may_overlap(parts(write.assignee)[1], other.index, frozenset(write.loops[len(outer) :])):
+                if _may_overlap(parts(write.assignee)[1], other.index, computed.union(write.loops[len(outer) :])):
                     return True
     return False
 

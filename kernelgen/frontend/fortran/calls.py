@@ -14,12 +14,17 @@ from kernelgen.frontend.fortran.variables import Frame
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add, multiply
 
-_DEEPEST_CALL = 24
+_DEEPEST_CALL = 50
 Actuals = Mapping[str, Storage | Value]
 
 
 def _rank(actual: Storage | Value) -> int:
     return 0 if isinstance(actual, Cell) else len(actual.shape)
+
+
+def _require_pure(elemental: Scope) -> None:
+    if "impure" in elemental.prefixes:
+        raise OutsideSubset(f"it applies {elemental.name}, which is impure, to an array")
 
 
 class Lowering(Statements):
@@ -77,6 +82,7 @@ class Lowering(Statements):
         if "elemental" not in routine.prefixes or not arrays:
             self._inline(routine, actuals, call)
             return
+        _require_pure(routine)
         with self.writer.over(arrays[0].known_shape()) as index:
             self._inline(routine, {name: _element(each, index) for name, each in actuals.items()}, call)
 
@@ -92,7 +98,10 @@ class Lowering(Statements):
             copies = {name: self.copied(each, name) for name, each in zip(given, elements, strict=True)}
             return self._result(routine, copies, call)
 
-        return self.arithmetic.elementwise(on_elements, *map(self.value, given.values()))
+        operands = list(map(self.value, given.values()))
+        if any(each.shape for each in operands):
+            _require_pure(routine)
+        return self.arithmetic.elementwise(on_elements, *operands)
 
     def _given(self, call: Apply, routine: Scope) -> dict[str, Expression]:
         if (actuals := self._actuals(call, routine)) is None:
@@ -125,8 +134,10 @@ class Lowering(Statements):
         return self.loaded(result)
 
     def _inline(self, routine: Scope, actuals: Actuals, call: Apply) -> Storage | Value | None:
-        if routine in self.frames or routine is self.boundary.scope.routine or len(self.frames) > _DEEPEST_CALL * 8:
+        if routine in self.frames or routine is self.boundary.scope.routine:
             raise OutsideSubset(f"{routine.name} calls itself")
+        if len(self.frames) > _DEEPEST_CALL:
+            raise OutsideSubset(f"its calls and constructs nest more than {_DEEPEST_CALL} deep")
         if routine.obstacle:
             raise routine.obstacle
         directives = self.directives(routine) if routine.line is not routine.end else None

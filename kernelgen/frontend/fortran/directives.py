@@ -26,6 +26,8 @@ _ON_A_LOOP = {"do", "loop", "simd", "distribute", "taskloop"}
 # Directives that mean the same whoever runs them, or that only move data.
 _PASSIVE = {"declare", "threadprivate", "data", "update"}
 _REDUCTION = re.compile(r"\breduction\s*\([^:()]*:((?:[^()]|\([^()]*\))*)\)")
+_PRIVATE = re.compile(r"\b(?:first)?private\s*\(([^()]*)\)")
+_DEFAULT = re.compile(r"\bdefault\s*\(\s*(\w+)")
 
 
 def _name(directive: Directive) -> list[str]:
@@ -56,6 +58,19 @@ class Extent:
     @property
     def starts_threads(self) -> bool:
         return not _STARTS_THREADS.isdisjoint(self.name) and _PASSIVE.isdisjoint(self.name)
+
+    @property
+    def default_sharing(self) -> str:
+        """What its `default` clause says."""
+        return found[1] if (found := _DEFAULT.search(self.directive.text)) else "shared"
+
+    def discards(self, name: str) -> bool:
+        """Return whether it gives each thread a copy of a variable, and leaves the original as it was."""
+        text = self.directive.text
+        if name not in words_in(text):
+            return self.default_sharing.endswith("private")
+        is_copied_back = any(name in words_in(names) for names in re.findall(r"lastprivate\s*\(([^()]*)", text))
+        return not is_copied_back and any(name in words_in(names) for names in _PRIVATE.findall(text))
 
     def covers(self, row: int) -> bool:
         return self.start <= row <= self.end
@@ -114,6 +129,12 @@ class Directives:
     def teams_around(self, row: int) -> list[Extent]:
         """Return the constructs around a row that start threads, the outermost first."""
         return [each for each in self.extents if each.starts_threads and each.covers(row)]
+
+    def outermost_in(self, construct: Extent) -> list[Statement]:
+        """Return the statements that a construct governs, without those inside them."""
+        inside = [each for each in self.statements if construct.covers(each.line.start)]
+        nested = {each for parent in inside for body in parent.bodies for each in body}
+        return [each for each in inside if each not in nested]
 
     def on_loop(self, statement: Statement) -> list[Extent]:
         return [each for each in self.extents if each.loop is statement]

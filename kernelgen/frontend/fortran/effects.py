@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from kernelgen.frontend.fortran.elementals import ELEMENTALS
+from kernelgen.frontend.fortran.nodes import STANDARD_INTRINSICS
 from kernelgen.frontend.fortran.scopes import Scope, Symbol
 from kernelgen.frontend.fortran.syntax import (
     RETURN,
@@ -27,8 +29,11 @@ from kernelgen.frontend.fortran.syntax import (
     parts_of,
     statements_in,
 )
+from kernelgen.frontend.fortran.transformationals import TRANSFORMATIONALS
 
 Symbols = frozenset[Symbol]
+# These leave their arguments alone. Any other function whose source is not known may assign them.
+_INTRINSICS = {*STANDARD_INTRINSICS, *ELEMENTALS, *TRANSFORMATIONALS}
 
 
 def _known(scope: Scope, names: Iterable[str]) -> set[Symbol]:
@@ -103,8 +108,8 @@ class Effects:
 
     def _assigned_by_call(self, call: Apply, scope: Scope, is_statement: bool) -> Iterator[Symbol | None]:
         routines = scope.procedures(call.name)
-        # An undeclared function is an intrinsic, or else an external one that no kernel can call.
-        if not routines and (is_statement or scope.lookup(call.name)):
+        is_intrinsic = not is_statement and call.name in _INTRINSICS and not scope.lookup(call.name)
+        if not routines and not is_intrinsic:
             yield from (base_of(argument, scope) for argument in call.arguments)
         for routine in routines:
             assigned = self.assigned_by(routine)
@@ -164,7 +169,8 @@ class Effects:
             dummies = frozenset(
                 each for each in map(routine.declare, routine.dummies) if not (each.axes or each.has("value"))
             )
-            self._overwritten[routine] = set(dummies - self.live_before(routine.body, dummies, {RETURN: dummies}))
+            read = self.live_before(routine.body, dummies, {RETURN: dummies, "": dummies})
+            self._overwritten[routine] = set(dummies - read)
         return self._overwritten[routine]
 
     def _overwritten_by(self, statement: Statement) -> list[Expression]:

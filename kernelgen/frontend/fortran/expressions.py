@@ -238,8 +238,11 @@ class Expressions(Variables):
         """Evaluate something with the variable of an implied do, which is local to that."""
         scope = Scope(Unit.CONSTRUCT, "", self.scope, self.scope.source)
         self.frames[scope] = Frame({scope.declare(name): scalar(INTEGER, value)})
-        with self.in_scope(scope):
-            return compute()
+        try:
+            with self.in_scope(scope):
+                return compute()
+        finally:
+            del self.frames[scope]
 
     def _implied_elements(self, loop: ImpliedDo) -> Iterator[Value]:
         bounds = (loop.range.first, loop.range.last, loop.range.step)

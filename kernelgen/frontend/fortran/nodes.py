@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from fparser.common.readfortran import FortranStringReader
 from fparser.common.sourceinfo import FortranFormat
+from fparser.two.Fortran2003 import Intrinsic_Name
 from fparser.two.parser import ParserFactory
 
 from kernelgen.errors import KernelgenError
@@ -45,6 +46,7 @@ _OPERATIONS = (
     "Level_2_Expr", "Level_2_Unary_Expr", "Add_Operand", "Mult_Operand", "Level_4_Expr", "And_Operand", "Or_Operand",
     "Equiv_Operand", "Level_5_Expr",
 )  # fmt: skip
+STANDARD_INTRINSICS = frozenset(name.lower() for name in Intrinsic_Name.function_names)
 # fparser keeps its symbol tables in a global.
 _lock = ForkSafeLock()
 

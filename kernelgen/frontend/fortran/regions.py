@@ -97,6 +97,10 @@ def has_loops(statement: Statement) -> bool:
     return False
 
 
+def _holds(statement: Statement, *kinds: type[Statement]) -> bool:
+    return any(isinstance(each, kinds) for each in statements_in([statement]))
+
+
 def _is_worth_a_call(kernel: KernelIR) -> bool:
     total = 0.0
     for instruction in (each for each in kernel.instructions if each.all_loops):
@@ -147,13 +151,29 @@ class Partition:
     def reject(self, region: Region, reason: str) -> None:
         self._rejected[region.statements] = OutsideSubset(reason, region.place)
 
+    def _kept_original(self, construct: Extent) -> Symbol | None:
+        """Return a private scalar that a construct assigns, and whose original may be read behind it."""
+        inside = self.directives.outermost_in(construct)
+        counters = {each.scope.variable(each.name) for each in statements_in(inside) if isinstance(each, Do)}
+        needed = (self.effects.assigned(inside) - counters) & self.live_after.get(inside[-1], set()) if inside else ()
+        kept = (symbol for symbol in needed if not symbol.axes and construct.discards(symbol.name))
+        return min(kept, key=lambda symbol: symbol.name, default=None)
+
     # Lowering.
+
+    def _check_directives(self, run: Body) -> None:
+        """Refuse statements that would compute something else if their directives were ignored."""
+        rows = range(run[0].line.start, run[-1].end.end + 1)
+        if hidden := [each for each in self.directives.conditional_lines() if each.start in rows]:
+            raise OutsideSubset("it has a line that only OpenMP compiles", hidden[0].place)
+        for construct in self.directives.extents:
+            if (construct.start in rows or construct.loop in run) and (kept := self._kept_original(construct)):
+                reason = f"{kept.name} is private, and the value that it had before may be needed afterwards"
+                raise OutsideSubset(reason, construct.directive.place)
 
     def _lowered(self, run: Body, scratch: Symbols, joins_team: bool) -> Region:
         effects, scope = self.effects, run[0].scope
-        rows = range(run[0].line.start, run[-1].end.end)
-        if hidden := [each for each in self.directives.conditional_lines() if each.start in rows]:
-            raise OutsideSubset("it has a line that only OpenMP compiles", hidden[0].place)
+        self._check_directives(run)
         mentioned, assigned = effects.mentioned(run), frozenset(effects.assigned(run))
         arrays = {symbol for symbol in mentioned if symbol.axes}
         live_out = ((self.live_after[run[-1]] | self.escaping) - arrays) | (arrays - scratch)
@@ -207,32 +227,24 @@ class Partition:
     def _can_have_own_team(self, call: Statement, team: Extent) -> bool:
         """Return whether a call does the same in a parallel region without clauses as it does in `team`."""
         words = words_in(team.directive.text)
-        has_only_lists = words.isdisjoint(("default", "if", "num_threads", "proc_bind", "copyin")) and team.name == [
-            "parallel"
-        ]
+        if team.name != ["parallel"] or words & {"default", "if", "num_threads", "proc_bind", "copyin"}:
+            return False
         shares_all = all(symbol.axes and symbol.name not in words for symbol in self.effects.assigned([call]))
         is_plain = all(isinstance(each, (If, Call)) for each in statements_in([call])) and not call.line.label
         is_governed = any(each.covers(call.line.start) for each in self.directives.extents if each is not team)
-        return has_only_lists and shares_all and is_plain and not is_governed and call.line is call.end
+        return shares_all and is_plain and not is_governed and call.line is call.end
 
     def _dissolve(self, team: Extent) -> None:
         """Remove a parallel region if all its loops can go to kernels, which start threads of their own."""
-        inside = [each for each in self.directives.statements if team.covers(each.line.start)]
-        nested = {each for parent in inside for body in parent.bodies for each in body}
-        steps = list(self._steps(each for each in inside if each not in nested))
-        calls = [
-            each
-            for each in steps
-            if any(isinstance(s, Call) for s in statements_in([each])) and not isinstance(each, Loop)
-        ]
+        steps = list(self._steps(self.directives.outermost_in(team)))
+        calls = [each for each in steps if _holds(each, Call) and not isinstance(each, Loop)]
         regions = [self._region([each]) for each in steps if each not in calls]
         kernels = [each.kernel for each in regions if isinstance(each, Region)]
         directives = [each for each in self.directives.all if team.covers(each.start) and each.family in ("omp", "")]
-        if (
-            len(kernels) < len(regions)
-            or not any(map(_is_worth_a_call, kernels))
-            or not all(e.family for e in directives)
-        ):
+        has_conditional_lines = not all(each.family for each in directives)
+        if len(kernels) < len(regions) or not any(map(_is_worth_a_call, kernels)) or has_conditional_lines:
+            return
+        if any(self._kept_original(each) for each in self.directives.extents if team.covers(each.start)):
             return
         if all(self._can_have_own_team(call, team) for call in calls):
             self._dissolved.append(team)
@@ -251,16 +263,11 @@ class Partition:
         is_shared = any(each.name[0] == "do" for each in self.directives.on_loop(statement))
         if not is_shared or (team and team.name != ["parallel"]):
             return OutsideSubset("it runs inside a parallel region, and is no `omp do` loop", statement.line.place)
-        if (
-            team
-            and "default" in words_in(team.directive.text)
-            and "default(shared)" not in team.directive.text.replace(" ", "")
-        ):
+        if team and team.default_sharing != "shared":
             return OutsideSubset("its parallel region stays Fortran, and has a default clause", team.directive.place)
-        ends = (
-            each for each in self.directives.all if any(e.end == each.end for e in self.directives.on_loop(statement))
-        )
-        if team is None and any("nowait" in each.text for each in ends):
+        rows = {row for each in self.directives.on_loop(statement) for row in (each.start, each.end)}
+        clauses = (each.text for each in self.directives.all if each.start in rows or each.end in rows)
+        if team is None and any("nowait" in text for text in clauses):
             # Threads may be calling at different times, which the barriers of a kernel would turn into a deadlock.
             return OutsideSubset("it is a `nowait` loop of its caller's threads", statement.line.place)
         return self._region([statement], joins_team=True)
@@ -330,7 +337,7 @@ class Partition:
                 self._flush(run)
                 self._descend(statement)
                 continue
-            calls = any(isinstance(each, (Call, Other)) for each in statements_in([statement]))
+            calls = _holds(statement, Call, Other)
             if statement in self._outcome.team_calls or (not is_heavy and (is_in_team or calls or not run)):
                 self._flush(run)
                 continue

@@ -42,6 +42,8 @@ class Reading:
     folders: tuple[Path, ...] = ()
     # Each is NAME or NAME=VALUE.
     macros: tuple[str, ...] = ()
+    # Whether the preprocessor takes the branches that `#ifdef _OPENMP` guards.
+    has_openmp: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,20 +84,12 @@ def decoded(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="surrogateescape")
 
 
-def preprocessed(text: str, name: str, is_free: bool, folders: Sequence[Path], macros: Sequence[str]) -> str:
+def preprocessed(text: str, name: str, reading: Reading) -> str:
     """Run the Fortran compiler's preprocessor, whose rules and macros differ from C's."""
     compiler = shlex.split(os.environ.get("FC") or "gfortran")
-    flags = [*(f"-I{folder}" for folder in folders), *(f"-D{macro}" for macro in macros)]
-    command = [
-        *compiler,
-        "-E",
-        "-cpp",
-        "-ffree-form" if is_free else "-ffixed-form",
-        *flags,
-        "-x",
-        "f95-cpp-input",
-        "-",
-    ]
+    flags = ["-ffree-form" if reading.is_free else "-ffixed-form", *(["-fopenmp"] if reading.has_openmp else [])]
+    flags += [*(f"-I{folder}" for folder in reading.folders), *(f"-D{macro}" for macro in reading.macros)]
+    command = [*compiler, "-E", "-cpp", *flags, "-x", "f95-cpp-input", "-"]
     try:
         done = subprocess.run(command, input=text.encode(errors="surrogateescape"), capture_output=True)
     except OSError as error:
@@ -249,7 +243,7 @@ def read_source(text: str, name: str, reading: Reading) -> Source:
         is_free = suffix.lower() not in FIXED_SUFFIXES if suffix.lower() in SUFFIXES else not _looks_fixed(text)
     folders = (Path(name).parent, *reading.folders)
     if suffix.startswith(".F") or suffix == ".fpp" or re.search(r"^#", text, re.M):
-        text = preprocessed(text, name, is_free, folders, reading.macros)
+        text = preprocessed(text, name, replace(reading, is_free=is_free, folders=folders))
     assembler = _Assembler(source := Source(name, is_free, list(_rows(text, name, folders))))
     if is_free:
         assembler.read_free_form()

@@ -271,7 +271,7 @@ class StatementParser:
         reason = "it does input or output" if keyword in _TRANSFERS else f"the {keyword} statement is not supported"
         # Only an implied do or a specifier such as iostat= lets an output statement assign.
         only_reads = keyword in ("print", "write", "stop", "error stop") and not re.search(r"[^=<>/]=[^=]", text)
-        may_jump = any(self.jumps[key] for key in _jumps_in(node)) or (is_construct and bool(words & {"exit", "cycle"}))
+        may_jump = any(self.jumps[key] for key in _jumps_in(node)) or not words.isdisjoint(("exit", "cycle", "return"))
         end = self.line(node, last=True) if is_construct else line
         other = Other(line, end, self.scope, reason, words, may_jump=may_jump)
         return other if only_reads else replace(other, assigned=words)

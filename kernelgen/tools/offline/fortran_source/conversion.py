@@ -95,7 +95,8 @@ class Conversion:
 
     def __init__(self, path: Path, reading: Reading, names: Sequence[str], settings: ExportSettings) -> None:
         self.path, self.reading, self.settings = path, reading, settings
-        self.sources = read_files(path, reading)
+        # The directives stay in the emitted text, so the code that goes with them must stay too.
+        self.sources = read_files(path, replace(reading, has_openmp=True))
         routines, effects = list(self.sources.main.routines()), Effects()
         for name in set(names) - {routine.name for routine in routines}:
             raise LocatedError(path, None, unknown("routine", name, (routine.name for routine in routines)))
