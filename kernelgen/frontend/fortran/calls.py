@@ -15,7 +15,9 @@ from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add, multiply
 
 _DEEPEST_CALL = 50
-Actuals = Mapping[str, Storage | Value]
+# What a call passes for a dummy. A variable of a derived type goes as its symbol.
+Actual = Storage | Value | Symbol
+Actuals = Mapping[str, Actual]
 
 
 def _rank(actual: Storage | Value) -> int:
@@ -36,11 +38,13 @@ class Lowering(Statements):
         if actuals is None:
             return None
 
-        def is_absent(actual: Expression) -> bool:
+        def is_absent(name: str, actual: Expression) -> bool:
             symbol = base_of(actual, self.scope) if isinstance(actual, Name) else None
-            return symbol is not None and symbol.scope in self.frames and symbol in self.frames[symbol.scope].absent
+            if symbol is None or not (symbol.has("optional") and routine.declare(name).has("optional")):
+                return False
+            return not self.is_present(symbol)
 
-        actuals = {name: actual for name, actual in actuals.items() if not is_absent(actual)}
+        actuals = {name: actual for name, actual in actuals.items() if not is_absent(name, actual)}
         return actuals if all(n in actuals or routine.declare(n).has("optional") for n in routine.dummies) else None
 
     def _fits(self, call: Apply, routine: Scope) -> bool:
@@ -50,10 +54,10 @@ class Lowering(Statements):
             dummy = routine.declare(name)
             with self.dry_run():
                 given = self.designated(actual) if isinstance(actual, Name) else self.value(actual)
+            if _rank(given) != len(dummy.axes) and "elemental" not in routine.prefixes:
+                return False
             try:
-                if self.type_of(dummy) != given.type or (
-                    _rank(given) != len(dummy.axes) and "elemental" not in routine.prefixes
-                ):
+                if self.type_of(dummy) != given.type:
                     return False
             except OutsideSubset:
                 return False
@@ -93,10 +97,13 @@ class Lowering(Statements):
         if "elemental" not in routine.prefixes:
             return self._result(routine, self._evaluated(call, routine), call)
         given = self._given(call, routine)
+        structures = {
+            name: self._structure(given.pop(name)) for name in list(given) if routine.declare(name).is_derived
+        }
 
         def on_elements(*elements: Value) -> Value:
             copies = {name: self.copied(each, name) for name, each in zip(given, elements, strict=True)}
-            return self._result(routine, copies, call)
+            return self._result(routine, {**structures, **copies}, call)
 
         operands = list(map(self.value, given.values()))
         if any(each.shape for each in operands):
@@ -108,10 +115,20 @@ class Lowering(Statements):
             raise OutsideSubset(f"the arguments do not fit those of {routine.name}")
         return actuals
 
+    def _structure(self, actual: Expression) -> Symbol:
+        """Return the variable that is passed for a dummy of a derived type."""
+        symbol = self.symbol(actual.name) if isinstance(actual, Name) else None
+        if symbol is None or symbol.axes or not symbol.is_derived:
+            raise OutsideSubset("it passes an array, an element or an expression of a derived type")
+        return self.passed_for(symbol)
+
     def _evaluated(self, call: Apply, routine: Scope) -> Actuals:
         """Return what a call passes. An element that is passed to an array stands for the elements from there on."""
-        actuals: dict[str, Storage | Value] = {}
+        actuals: dict[str, Actual] = {}
         for name, actual in self._given(call, routine).items():
+            if routine.declare(name).is_derived:
+                actuals[name] = self._structure(actual)
+                continue
             rank = len(routine.declare(name).axes)
             passed = self.associated(actual)
             if rank and isinstance(actual, Apply) and isinstance(passed, View) and not passed.shape:
@@ -154,7 +171,13 @@ class Lowering(Statements):
                 return bool(axes), bool(axes) and axes[0].last is not None
 
             for name in sorted(actuals, key=order):
-                frame.storage[routine.declare(name)] = self._bound(routine.declare(name), actuals[name], call)
+                dummy, actual = routine.declare(name), actuals[name]
+                if not isinstance(actual, Symbol):
+                    frame.storage[dummy] = self._bound(dummy, actual, call)
+                elif dummy.has("value", "out", "pointer", "allocatable"):
+                    raise OutsideSubset(f"{call.name} copies or resets its argument {name}, which has a derived type")
+                else:
+                    frame.structures[dummy] = actual
             self.allocate_arrays(routine)
             self.run_leavable(routine.body, RETURN)
             return self.storage(routine.declare(routine.result)) if routine.result else None
@@ -204,7 +227,7 @@ class Lowering(Statements):
         return replace(actual, position=lambda index: actual.position((*index, *padding)), axes=actual.axes[:rank])
 
 
-def _element(actual: Storage | Value, index: Index) -> Storage | Value:
+def _element(actual: Actual, index: Index) -> Actual:
     if not isinstance(actual, View) or not actual.shape:
         return actual
     position = actual.position(index)

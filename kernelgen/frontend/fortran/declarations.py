@@ -26,12 +26,16 @@ from kernelgen.frontend.fortran.statement_parsing import StatementParser
 from kernelgen.frontend.fortran.syntax import (
     Apply,
     Assign,
+    Category,
     Constructor,
     Expression,
     Name,
+    Number,
     Opaque,
+    Operation,
     OutsideSubset,
     Triplet,
+    TypeSpec,
 )
 
 _UNITS = {
@@ -164,6 +168,17 @@ def _declare_type(scope: Scope, node: object) -> None:
         scope.access[definition.name] = "public" in access
 
 
+def _declare_enumerators(scope: Scope, node: object) -> None:
+    value: Expression = Number(Category.INTEGER, "0")
+    for statement in children(node)[1:-1]:
+        for entry in items(children(statement)[1]):
+            has_value = kind_of(entry) == "Enumerator"
+            symbol = scope.declare(word(children(entry)[0] if has_value else entry))
+            symbol.type, symbol.initial = TypeSpec("integer"), expression(children(entry)[2]) if has_value else value
+            symbol.attributes.add("parameter")
+            value = Operation("+", (Name(symbol.name), Number(Category.INTEGER, "1")))
+
+
 def _declare_attribute(scope: Scope, attribute: str, node: object) -> None:
     entities = children(node)[-1]
     if attribute == "save" and entities is None:
@@ -211,7 +226,9 @@ def _declare(scope: Scope, node: object) -> None:
             _declare_interface(scope, node)
         case "Derived_Type_Def":
             _declare_type(scope, node)
-        case "Procedure_Declaration_Stmt" | "Enum_Def":
+        case "Enum_Def":
+            _declare_enumerators(scope, node)
+        case "Procedure_Declaration_Stmt":
             for name in words_in(node) - {"procedure"} - scope.entities.keys():
                 if scope.lookup(name) is None:
                     scope.declare(name).attributes |= {"external", "bind"}
@@ -263,11 +280,26 @@ def _declare_header(scope: Scope, header: object) -> None:
         result.type = next((type_spec(each) for each in prefixes if kind_of(each) != "Prefix_Spec"), None)
 
 
-def _read_body(scope: Scope, part: object) -> None:
-    nodes = list(children(part))
-    while nodes and (kind_of(nodes[0]) == "Data_Stmt" or _declare_statement_function(scope, nodes[0])):
-        if kind_of(first := nodes.pop(0)) == "Data_Stmt":
-            _declare_data(scope, first)
+def _declare_parts(scope: Scope, parts: Sequence[object]) -> list[object]:
+    """Enter all declarations of a unit, and return its executable statements.
+
+    fparser starts an execution part at a statement function, and a specification part at the next declaration.
+    """
+    executable: list[object] = []
+    for part in parts:
+        if kind_of(part) == "Specification_Part":
+            _declare(scope, part)
+        for node in children(part) if kind_of(part) == "Execution_Part" else ():
+            if executable:
+                executable.append(node)
+            elif kind_of(node) == "Data_Stmt":
+                _declare_data(scope, node)
+            elif not _declare_statement_function(scope, node):
+                executable.append(node)
+    return executable
+
+
+def _read_body(scope: Scope, nodes: Sequence[object]) -> None:
     for data in (each for each in descendants(nodes) if kind_of(each) == "Data_Stmt"):
         _declare_data(scope, data)
     scope.body = StatementParser(scope, nodes, _declare).body(nodes, scope.end)
@@ -293,12 +325,11 @@ def _declare_units(parent: Scope, nodes: Sequence[object]) -> None:
         if kind_of(node) == "Submodule":
             scope.uses.append(Use(f"the parent of submodule {scope.name}", {}, is_only=False))
         parts = {kind_of(part): part for part in children(node)}
-        _declare(scope, parts.get("Specification_Part"))
         contained = children(parts.get("Module_Subprogram_Part") or parts.get("Internal_Subprogram_Part"))
         for entry in (each for part in children(node) if part not in contained for each in descendants(part)):
             if kind_of(entry) == "Entry_Stmt" and unit is not Unit.MODULE:
                 scope.obstacle = OutsideSubset("it has an entry statement", line_of(entry, scope.source).place)
-        _read_body(scope, parts.get("Execution_Part"))
+        _read_body(scope, _declare_parts(scope, children(node)))
         _declare_units(scope, contained)
 
 

@@ -66,6 +66,16 @@ def actuals_of(call: Apply, routine: Scope) -> dict[str, Expression] | None:
     return dict(zip(names, call.arguments, strict=True))
 
 
+def _seen_by_caller(symbols: Iterable[Symbol], call: Apply, scope: Scope, routine: Scope) -> Iterator[Symbol]:
+    """Yield those of a routine's variables that lie outside it, and for a dummy's component that of the argument."""
+    actuals = actuals_of(call, routine) or {}
+    for symbol in symbols:
+        if symbol.root.scope.routine is not routine:
+            yield symbol
+        elif symbol.parent and symbol.root.name in actuals and (actual := base_of(actuals[symbol.root.name], scope)):
+            yield from filter(None, [symbol.with_root(actual)])
+
+
 def _inner_scope(statement: Statement) -> Scope | None:
     return statement.inner if isinstance(statement, (Block, Concurrent)) else None
 
@@ -113,7 +123,7 @@ class Effects:
             yield from (base_of(argument, scope) for argument in call.arguments)
         for routine in routines:
             assigned = self.assigned_by(routine)
-            yield from (symbol for symbol in assigned if symbol.scope.routine is not routine)
+            yield from _seen_by_caller(assigned, call, scope, routine)
             for name, actual in (actuals_of(call, routine) or {}).items():
                 dummy = routine.declare(name)
                 if dummy in assigned and not dummy.has("value", "in"):
@@ -141,7 +151,7 @@ class Effects:
         return set(symbols)
 
     def mentioned_by(self, routine: Scope) -> set[Symbol]:
-        """Return the variables outside a routine that it, or one that it calls, may touch."""
+        """Return the components, and the variables outside a routine, that it, or one that it calls, may touch."""
         if routine not in self._mentioned:
             self._mentioned[routine] = set()
             bounds = (mentioned_in(*each) for each in _declared_in(routine))
@@ -156,8 +166,12 @@ class Effects:
             found |= _known(statement.scope, statement.words)
         if isinstance(statement, Do):
             found.update(filter(None, [statement.scope.variable(statement.name)]))
-        routines = (routine for call, scope in self._calls(statement) for routine in scope.procedures(call.name))
-        return found.union(*map(self.mentioned_by, routines))
+        return found.union(self._mentioned_by_calls(statement))
+
+    def _mentioned_by_calls(self, statement: Statement) -> Iterator[Symbol]:
+        for call, scope in self._calls(statement):
+            for routine in scope.procedures(call.name):
+                yield from _seen_by_caller(self.mentioned_by(routine), call, scope, routine)
 
     def mentioned(self, body: Iterable[Statement]) -> set[Symbol]:
         return set[Symbol]().union(*map(self.mentioned_here, statements_in(body)))
@@ -192,8 +206,7 @@ class Effects:
                 parts = expression.arguments if isinstance(statement, Call) and expression is statement.call else None
                 read = (each for each in parts or [expression] if not any(each is name for name in fresh))
                 found.update(*(mentioned_in(each, scope) for each in read))
-            routines = (routine for call, scope in self._calls(statement) for routine in scope.procedures(call.name))
-            self._reads[statement] = frozenset(found.union(*map(self.mentioned_by, routines)))
+            self._reads[statement] = frozenset(found.union(self._mentioned_by_calls(statement)))
         return self._reads[statement]
 
     def live_before(

@@ -28,6 +28,7 @@ from kernelgen.frontend.fortran.syntax import (
     Operation,
     OutsideSubset,
     Triplet,
+    TypeSpec,
 )
 from kernelgen.frontend.fortran.transformationals import TRANSFORMATIONALS, listed
 from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
@@ -231,6 +232,8 @@ class Expressions(Variables):
                 yield from self._implied_elements(item)
                 continue
             value = self.value(item)
+            if mentioned(*value.shape):
+                raise OutsideSubset("an array constructor holds an array whose size is not constant")
             extents = [max(0, int(folded(extent))) for extent in value.shape]
             yield from (value.element(index[::-1]) for index in np.ndindex(*extents[::-1]))
 
@@ -252,7 +255,32 @@ class Expressions(Variables):
         for counter in range(first, last + step // abs(step), step):
             yield from self._with_counter(loop.name, counter, lambda: list(self._elements(loop.items)))
 
+    def _generated(self, loop: ImpliedDo, declared: TypeSpec | None) -> Value | None:
+        """Return `[(x, i = a, b)]` as a function of the index, if `x` is one scalar and the length is not constant."""
+        bounds, scope = (loop.range.first, loop.range.last, loop.range.step), self.scope
+        first, last, step = (1 if each is None else self.index(each, None) for each in bounds)
+        if loop.items[1:] or isinstance(loop.items[0], ImpliedDo) or not mentioned(first, last, step):
+            return None
+
+        def item(counter: Expr) -> Value:
+            with self.in_scope(scope):
+                return self._with_counter(loop.name, counter, lambda: [self.value(loop.items[0])])[0]
+
+        with self.dry_run():
+            sample = item(first)
+        if sample.shape:
+            return None
+        type_ = self.resolved_type(declared) if declared else sample.type
+
+        def at(index: Index) -> Expr:
+            return self.arithmetic.convert(item(add(first, multiply(step, index[0]))), type_).expr
+
+        return Value(type_, at, (self.trip_count(first, last, step),))
+
     def _constructor(self, constructor: Constructor) -> Value:
+        match constructor.items:
+            case (ImpliedDo() as loop,) if generated := self._generated(loop, constructor.type):
+                return generated
         elements = []
         for element in self._elements(constructor.items):
             elements.append(element)
@@ -372,6 +400,6 @@ class Expressions(Variables):
     def _present(self, call: Apply) -> Value:
         (argument,) = _arguments(call, ["a"], 1)
         symbol = self.symbol(argument.name) if isinstance(argument, Name) else None
-        if symbol is None or symbol.scope not in self.frames:
-            raise OutsideSubset("it asks whether an optional argument is present")
-        return scalar(Type(Category.LOGICAL), FALSE if symbol in self.frames[symbol.scope].absent else TRUE)
+        if symbol is None or not symbol.has("optional"):
+            raise OutsideSubset("present is given something that is no optional argument")
+        return scalar(Type(Category.LOGICAL), TRUE if self.is_present(symbol) else FALSE)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.errors import Place
@@ -51,6 +51,8 @@ from kernelgen.polyhedra.region import Region as Points
 _LONGEST_RUN = 100
 # The Fortran compiler unrolls and inlines loops with so few iterations in all.
 _FEWEST_ITERATIONS = 256
+# There is a kernel for each combination of the optional arguments that a region asks for.
+_MOST_VARIANTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,12 @@ class Region:
     parallel_loops: frozenset[str]
     # The local arrays that have become its temporaries.
     scratch: Symbols
+    # Whether each optional argument is present in the calls that it serves. Others go to other regions.
+    presence: Mapping[Symbol, bool]
+    # The variables of modules that the call must `use`, with their local names.
+    imports: Mapping[Symbol, str]
+    # The regions of the same statements for the other answers of `present`.
+    variants: tuple[Region, ...] = ()
 
     @property
     def place(self) -> Place:
@@ -99,6 +107,12 @@ def has_loops(statement: Statement) -> bool:
 
 def _holds(statement: Statement, *kinds: type[Statement]) -> bool:
     return any(isinstance(each, kinds) for each in statements_in([statement]))
+
+
+def _names_parts(block: Block) -> bool:
+    """Return whether it is an `associate` with a name for something else than a whole variable."""
+    declared = block.inner.entities.values() if block.inner else ()
+    return any(isinstance(each, Symbol) and each.selector for each in declared)
 
 
 def _is_worth_a_call(kernel: KernelIR) -> bool:
@@ -171,7 +185,20 @@ class Partition:
                 reason = f"{kept.name} is private, and the value that it had before may be needed afterwards"
                 raise OutsideSubset(reason, construct.directive.place)
 
-    def _lowered(self, run: Body, scratch: Symbols, joins_team: bool) -> Region:
+    def _with_variants(self, run: Body, scratch: Symbols, joins_team: bool) -> Region:
+        regions, pending = list[Region](), [frozenset[Symbol]()]
+        while pending:
+            if len(regions) == _MOST_VARIANTS:
+                raise OutsideSubset("it asks for too many optional arguments whether they are present")
+            absent = pending.pop()
+            regions.append(region := self._lowered(run, scratch, joins_team, absent))
+            # Each question behind the last that was denied starts a branch of its own.
+            asked = list(region.presence)
+            start = max((asked.index(each) + 1 for each in absent), default=0)
+            pending += (absent | {each} for each in asked[start:])
+        return replace(regions[0], variants=tuple(regions[1:]))
+
+    def _lowered(self, run: Body, scratch: Symbols, joins_team: bool, absent: Symbols) -> Region:
         effects, scope = self.effects, run[0].scope
         self._check_directives(run)
         mentioned, assigned = effects.mentioned(run), frozenset(effects.assigned(run))
@@ -180,14 +207,24 @@ class Partition:
         # A variable that is only assigned on some paths must come back with its earlier value.
         live_in = effects.live_before(run, live_out & assigned, {})
         bounds = {each for array in arrays for axis in array.axes for each in mentioned_in(axis, array.scope)}
-        boundary = Boundary(
-            scope, True, assigned, live_in | (bounds - assigned), live_out, size_variables(run, mentioned), self.steady
-        )
+        sizes = size_variables(run, mentioned)
+        boundary = Boundary(scope, True, assigned, live_in | (bounds - assigned), live_out, sizes, self.steady, absent)
         lowering = Lowering(boundary, effects)
         lowering.run(run)
         kernel = finished(lowering, self.routine.name)
         parallel = frozenset(lowering.parallel_loops & kernel.all_inames())
-        return Region(self.routine, run, kernel, lowering.passed, tuple(lowering.guards), joins_team, parallel, scratch)
+        return Region(
+            self.routine,
+            run,
+            kernel,
+            lowering.passed,
+            tuple(lowering.guards),
+            joins_team,
+            parallel,
+            scratch,
+            lowering.presence,
+            lowering.imports,
+        )
 
     def _region(self, run: Sequence[Statement], joins_team: bool = False) -> Region | OutsideSubset:
         body = tuple(run)
@@ -197,7 +234,7 @@ class Partition:
         if key not in self._regions:
             try:
                 with budget("reading Fortran", OutsideSubset):
-                    self._regions[key] = self._lowered(*key)
+                    self._regions[key] = self._with_variants(*key)
             except OutsideSubset as error:
                 self._regions[key] = OutsideSubset(error.reason, error.place or body[0].line.place)
         if isinstance(self._regions[key], OutsideSubset) and key[1]:
@@ -278,7 +315,7 @@ class Partition:
         if isinstance(region, OutsideSubset):
             self._outcome.refusals.append(region)
         elif _is_worth_a_call(region.kernel):
-            self._outcome.regions.append(region)
+            self._outcome.regions += [region, *(each for each in region.variants if _is_worth_a_call(each.kernel))]
 
     def _flush(self, run: list[Region]) -> None:
         """Make one region of some statements, or else one of each."""
@@ -312,8 +349,10 @@ class Partition:
         if isinstance(statement, Loop):
             is_in_team = self.directives.teams_around(statement.line.start) or self.directives.on_loop(statement)
             return not is_in_team and self._only_repeats(statement)
-        is_associate = isinstance(statement, Block) and statement.inner and statement.line.text.lower().count("=>")
-        return isinstance(statement, (If, Block)) and is_construct and not is_associate and has_loops(statement)
+        if isinstance(statement, Block) and _names_parts(statement):
+            # Inside one kernel, a section is known to be part of its array.
+            return isinstance(self._region([statement]), OutsideSubset)
+        return isinstance(statement, (If, Block)) and is_construct and has_loops(statement)
 
     def _descend(self, statement: Statement) -> None:
         """Look for regions in a construct, where a `block` may stand."""

@@ -60,14 +60,58 @@ class Symbol:
     selector: Expression | None = None
     # For a path such as `grid%density`, the variable in front of the last `%`.
     parent: Symbol | None = None
+    # Those mentioned so far. They are kept, so that each mention gives the same object.
+    _components: dict[str, Symbol] = field(default_factory=dict, init=False)
 
     def has(self, *attributes: str) -> bool:
         return not self.attributes.isdisjoint(attributes)
 
+    def owners(self) -> Iterator[Symbol]:
+        """Yield the variable itself, and then those of which it is a component."""
+        symbol: Symbol | None = self
+        while symbol:
+            yield symbol
+            symbol = symbol.parent
+
+    @property
+    def root(self) -> Symbol:
+        """The variable with which its path starts."""
+        return [*self.owners()][-1]
+
+    @property
+    def is_derived(self) -> bool:
+        return bool(self.type and self.type.is_derived)
+
+    @property
+    def has_deferred_shape(self) -> bool:
+        """Whether its declaration says nothing of its bounds."""
+        return self.has("allocatable", "pointer") or self.selector is not None
+
+    def component(self, name: str) -> Symbol | Missing | None:
+        """Return a component of this variable, if it is a scalar of a derived type."""
+        if not (self.type and self.is_derived) or self.axes or self.has("parameter"):
+            return None
+        if name not in self._components:
+            definition = self.scope.lookup(self.type.name)
+            declared = definition.entities.get(name) if isinstance(definition, Scope) else None
+            if not isinstance(declared, Symbol):
+                return definition if isinstance(definition, Missing) else None
+            self._components[name] = replace(declared, name=f"{self.name}%{name}", parent=self, initial=None)
+        return self._components[name]
+
+    def with_root(self, root: Symbol) -> Symbol | None:
+        """Return the same component of another variable."""
+        if self.parent is None:
+            return root
+        owner = self.parent.with_root(root)
+        found = owner.component(self.name.rpartition("%")[2]) if owner else None
+        return found if isinstance(found, Symbol) else None
+
     @property
     def is_local(self) -> bool:
         """Whether its value ends with the routine or construct that declares it, and only its name reaches it."""
-        is_in_routine = self.scope.unit not in (Unit.MODULE, Unit.TYPE) and not self.scope.routine.saves_all
+        is_saved = self.scope.saves_all or self.scope.routine.saves_all
+        is_in_routine = self.scope.unit not in (Unit.MODULE, Unit.TYPE) and not is_saved
         outlives = self.has("save", "common", "target", "pointer", "namelist", "result") or self.initial is not None
         return is_in_routine and not outlives and (self.has("value") or not self.has("dummy"))
 
@@ -114,6 +158,8 @@ class Scope:
     line: Line | None = None
     end: Line | None = None
     entities: dict[str, Entity] = field(default_factory=dict)
+    # The associate names that stand for whole variables.
+    aliases: dict[str, Symbol] = field(default_factory=dict)
     uses: list[Use] = field(default_factory=list)
     # The type for each first letter that an `implicit` statement names. It is None after `implicit none`.
     implicit: dict[str, TypeSpec | None] = field(default_factory=dict)
@@ -174,14 +220,22 @@ class Scope:
         find = self.file.find_module
         if not (module := find(use.module) if find and use.module not in seen else None):
             return Missing(use.module, is_certain=name in use.renames)
-        return (
-            module._own(theirs, seen | {use.module}) if module.access.get(theirs, module.access.get("", True)) else None
-        )
+        return module._own(theirs, seen | {use.module}) if module.exports(theirs) else None
+
+    def exports(self, name: str) -> bool:
+        return self.access.get(name, self.access.get("", True))
+
+    def can_use(self, other: Scope) -> bool:
+        """Return whether another scope is a module that is compiled before this one."""
+        if other.unit is not Unit.MODULE:
+            return False
+        assert other.end and self.routine.line
+        return other.source is not self.source or other.end.start < self.routine.line.start
 
     def _own(self, name: str, seen: frozenset[str] = frozenset()) -> Entity | Missing | None:
         """Return what this scope declares or imports under a name."""
-        if name in self.entities:
-            return self.entities[name]
+        if own := self.entities.get(name) or self.aliases.get(name):
+            return own
         missing: Missing | None = None
         for use in self.uses:
             found = self._imported(use, name, seen)
@@ -200,15 +254,19 @@ class Scope:
     def _component(self, path: str) -> Entity | Missing | None:
         owner, _, name = path.rpartition("%")
         parent = self.lookup(owner)
-        if not (isinstance(parent, Symbol) and parent.type and parent.type.is_derived) or parent.axes:
-            return parent if isinstance(parent, Missing) else None
-        definition = parent.scope.lookup(parent.type.name)
-        component = definition.entities.get(name) if isinstance(definition, Scope) else None
-        if not isinstance(component, Symbol) or parent.has("parameter"):
-            return definition if isinstance(definition, Missing) else None
-        # It is kept, so that each mention gives the same object.
-        key = f"{parent.name}%{name} of {id(parent)}"
-        return component.scope.entities.setdefault(key, replace(component, name=path, parent=parent, initial=None))
+        if isinstance(parent, Symbol):
+            return parent.component(name)
+        return parent if isinstance(parent, Missing) else None
+
+    def alias_of(self, symbol: Symbol) -> str | None:
+        """Return an associate name that stands for a variable here."""
+        names = (name for scope in self.outwards() for name in scope.aliases)
+        return next((name for name in names if self.lookup(name) is symbol), None)
+
+    def name_of(self, symbol: Symbol) -> str | None:
+        """Return the name that a variable has here, which a `use` statement may have changed."""
+        renamed = (local for scope in self.outwards() for use in scope.uses for local in use.renames)
+        return next((name for name in (symbol.name, *renamed) if self.lookup(name) is symbol), None)
 
     def implicit_type(self, name: str) -> TypeSpec | None:
         for scope in self.outwards():

@@ -198,12 +198,20 @@ class StatementParser:
         is_left = any(isinstance(each, Leave) and each.target == key for each in statements_in([statement]))
         return Block(statement.line, statement.end, self.scope, key, (statement,)) if is_left else statement
 
+    def _associate(self, inner: Scope, name: str, selector: Expression) -> None:
+        variable = self.scope.variable(selector.name) if isinstance(selector, Name) else None
+        # A pointer may be given another target while the name keeps the old one.
+        if variable and not any(each.has("pointer") for each in variable.owners()):
+            inner.aliases[name] = variable
+        else:
+            inner.declare(name).selector = selector
+
     def _block(self, node: object) -> Block:
         header, *rest, closing = children(node)
         inner = self._construct_scope()
         for association in items(children(header)[1]) if kind_of(header) == "Associate_Stmt" else ():
             name, _, selector = children(association)
-            inner.declare(word(name)).selector = expression(selector)
+            self._associate(inner, word(name), expression(selector))
         if rest and kind_of(rest[0]) == "Specification_Part":
             self.declare(inner, rest.pop(0))
         body = self._inside(header, False, inner, rest, self.line(closing))

@@ -342,8 +342,6 @@ class Statements(Assignments):
         writer, cell = self.writer, self.target(Name(loop.name))
         if not isinstance(cell, Cell) or cell.type.category is not Category.INTEGER:
             raise OutsideSubset(f"the loop's variable {loop.name} is no integer variable of its own")
-        if self.symbol(loop.name) in self.effects.assigned(loop.body):
-            raise OutsideSubset(f"the loop may assign its own variable {loop.name}")
         first, last, step = self._range_of(loop.range, loop)
         final = add(
             first, multiply(step, writer.linear(writer.at_least_zero(self.trip_count(first, last, step)), None))
@@ -370,6 +368,9 @@ class Statements(Assignments):
             self.known.pop(cell, None)
         else:
             run()
+        # This comes last, since a statement outside the subset counts as assigning all that it names.
+        if self.symbol(loop.name) in self.effects.assigned(loop.body):
+            raise OutsideSubset(f"the loop may assign its own variable {loop.name}")
 
     def _while(self, loop: While) -> None:
         writer = self.writer

@@ -13,10 +13,23 @@ import pymbolic.primitives as p
 
 from kernelgen.frontend.fortran.arithmetic import Arithmetic
 from kernelgen.frontend.fortran.directives import is_threadprivate
-from kernelgen.frontend.fortran.effects import Effects, mentioned_in
+from kernelgen.frontend.fortran.effects import Effects, base_of, mentioned_in
 from kernelgen.frontend.fortran.folding import folded
 from kernelgen.frontend.fortran.scopes import Missing, Scope, Symbol, Unit
-from kernelgen.frontend.fortran.syntax import Category, Expression, Other, OutsideSubset, TypeSpec, statements_in
+from kernelgen.frontend.fortran.syntax import (
+    Apply,
+    Category,
+    Expression,
+    Name,
+    Number,
+    Operation,
+    Other,
+    OutsideSubset,
+    Triplet,
+    TypeSpec,
+    parts_of,
+    statements_in,
+)
 from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
 from kernelgen.frontend.fortran.writer import Nest, Writer, choices
 from kernelgen.ir.affine import region_of
@@ -47,6 +60,8 @@ class Boundary:
     sizes: frozenset[Symbol]
     # The scalars that have kept the values that they had when the arrays' bounds were set.
     steady: frozenset[Symbol]
+    # The optional arguments that the kernel is to do without.
+    absent: frozenset[Symbol] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,8 @@ class Frame:
 
     storage: dict[Symbol, Storage | Value] = field(default_factory=dict)
     absent: set[Symbol] = field(default_factory=set)
+    # For each dummy of a derived type, the variable that is passed.
+    structures: dict[Symbol, Symbol] = field(default_factory=dict)
 
 
 class Variables(abc.ABC):
@@ -87,6 +104,10 @@ class Variables(abc.ABC):
         self.outputs: list[tuple[Cell, View]] = []
         # Fortran conditions that must hold, in this order, for the host to call the kernel.
         self.guards: dict[str, None] = {}
+        # Whether each optional argument is present, as far as the kernel depends on that.
+        self.presence: dict[Symbol, bool] = {}
+        # The variables of modules that only inlined routines can name, with the names under which the call uses them.
+        self.imports: dict[Symbol, str] = {}
         self._derived: dict[Expr, p.Variable] = {}
 
     @abc.abstractmethod
@@ -151,9 +172,8 @@ class Variables(abc.ABC):
         if symbol.has("parameter") or symbol.initial is None:
             return symbol.has("parameter")
         routine = symbol.scope.routine
-        if routine.unit is Unit.MODULE or symbol.has(
-            "common", "target", "pointer", "namelist", *_UNSUPPORTED_ATTRIBUTES
-        ):
+        has_other_names = symbol.has("common", "target", "pointer", "namelist", *_UNSUPPORTED_ATTRIBUTES)
+        if routine.unit is Unit.MODULE or has_other_names:
             return False
         users = (routine, *routine.routines())
         hidden = (each.text for each in routine.source.directives if not each.family)
@@ -256,28 +276,42 @@ class Variables(abc.ABC):
         self.passed[name] = Passed(Scalar(name, INDEX), Type(Category.INTEGER, 8), actual)
         return self.writer.parameter(name)
 
+    def is_present(self, dummy: Symbol) -> bool:
+        if frame := self.frames.get(dummy.scope):
+            return dummy not in frame.absent
+        if not self.boundary.is_hosted or self.boundary.scope.name_of(dummy) != dummy.name:
+            raise OutsideSubset(f"it asks whether the argument {dummy.name} is present")
+        self._needs_intrinsic("present")
+        return self.presence.setdefault(dummy, dummy not in self.boundary.absent)
+
+    def _imported(self, symbol: Symbol) -> str:
+        """Return a name for a variable that a callee knows, and the statements around the kernel do not."""
+        module, here = symbol.scope, self.boundary.scope
+        if module.unit is Unit.MODULE and not self.boundary.is_hosted and not symbol.has("common"):
+            return symbol.name
+        if not (self.boundary.is_hosted and here.can_use(module) and module.exports(symbol.name)):
+            raise OutsideSubset(f"it uses {symbol.name}, a variable of {module.name or 'a block'} that is hidden here")
+        return self.imports.setdefault(symbol, f"kg_used{len(self.imports) + 1}")
+
     def _host_name(self, symbol: Symbol) -> str:
         """Return how the code around the kernel names a variable, and record what it must test before it does."""
-        if symbol.has(*_UNSUPPORTED_ATTRIBUTES) or (
-            symbol.has("pointer") and not symbol.axes and symbol.type and not symbol.type.is_derived
-        ):
+        if symbol.has(*_UNSUPPORTED_ATTRIBUTES) or (symbol.has("pointer") and not (symbol.axes or symbol.is_derived)):
             attribute = min(symbol.attributes & {"pointer", *_UNSUPPORTED_ATTRIBUTES})
             raise OutsideSubset(f"{symbol.name} is declared {attribute}")
-        if is_threadprivate(symbol.name, symbol.scope, symbol.has("common")):
-            raise OutsideSubset(f"{symbol.name} may be threadprivate")
-        scope, name = self.boundary.scope, symbol.name
+        scope, root = self.boundary.scope, symbol.root
+        if is_threadprivate(root.name, root.scope, root.has("common")):
+            raise OutsideSubset(f"{root.name} may be threadprivate")
+        is_read_only = root.has("protected") and root.scope not in scope.outwards() and self.boundary.is_hosted
+        if is_read_only and symbol in self.boundary.assigned:
+            raise OutsideSubset(f"a routine that it calls assigns {root.name}, which is protected")
+        if alias := scope.alias_of(symbol):
+            return alias
         if symbol.parent:
-            name = f"{self._host_name(symbol.parent)}%{name.rpartition('%')[2]}"
+            name = f"{self._host_name(symbol.parent)}%{symbol.name.rpartition('%')[2]}"
         else:
-            renamed = (local for each in scope.outwards() for use in each.uses for local in use.renames)
-            visible = next((each for each in (name, *renamed) if scope.lookup(each) is symbol), None)
-            if visible is None and (
-                self.boundary.is_hosted or symbol.scope.unit is not Unit.MODULE or symbol.has("common")
-            ):
-                raise OutsideSubset(f"a routine that it calls uses the variable {name}, which cannot be named here")
-            name = visible or name
+            name = scope.name_of(symbol) or self._imported(symbol)
         for attribute, intrinsic in (("optional", "present"), ("allocatable", "allocated"), ("pointer", "associated")):
-            if symbol.has(attribute):
+            if symbol.has(attribute) and not (attribute == "optional" and self.presence.get(symbol)):
                 self._guard(intrinsic, name)
         return name
 
@@ -285,15 +319,11 @@ class Variables(abc.ABC):
         """Return an argument's declared bounds, if they are functions of the kernel's parameters."""
         boundary = self.boundary
         used = set[Symbol]().union(*(mentioned_in(axis, symbol.scope) for axis in symbol.axes))
-        if symbol.has("allocatable", "pointer") or not used.isdisjoint(boundary.assigned - {s for s in used if s.axes}):
+        if symbol.has_deferred_shape or not used.isdisjoint(boundary.assigned - {s for s in used if s.axes}):
             return None
-        if boundary.is_hosted and any(
-            each.has("dummy")
-            and not each.axes
-            and each not in boundary.steady
-            and each.scope is symbol.scope is boundary.scope.routine
-            for each in used
-        ):
+        own_scalars = {each for each in used if each.has("dummy") and not each.axes and each.scope is symbol.scope}
+        if boundary.is_hosted and symbol.scope is boundary.scope.routine and not own_scalars <= boundary.steady:
+            # The routine assigns a dummy that a bound uses, so the array itself must be asked.
             return None
         try:
             with self.writer.attempt() as steps, self.writer.inside(Nest()):
@@ -318,8 +348,7 @@ class Variables(abc.ABC):
             actuals = {each: p.Variable(self.passed[each].actual) for each in mentioned(bound)}
             self._guard(intrinsic, f"{name}, {axis}", f" == {show(substitute(bound, actuals))}")
 
-    def _array_argument(self, symbol: Symbol) -> View:
-        type_, actual = self.type_of(symbol), self._host_name(symbol)
+    def _array_argument(self, symbol: Symbol, type_: Type, actual: str) -> View:
         name, axes = self.writer.fresh_name(symbol.name.replace("%", "_")), range(len(symbol.axes))
         is_explicit = symbol.is_assumed_size or symbol.axes[0].last is not None
         if not (is_explicit or symbol.has("allocatable", "contiguous")):
@@ -327,7 +356,7 @@ class Variables(abc.ABC):
         declared = self._declared_bounds(symbol, actual)
         if declared:
             lower = declared[0]
-        elif not symbol.has("allocatable", "pointer") and all(axis.first is None for axis in symbol.axes):
+        elif not symbol.has_deferred_shape and all(axis.first is None for axis in symbol.axes):
             lower = (1,) * len(axes)
         else:
             lower = tuple(self._size(f"{name}_lbound{k + 1}", f"lbound({actual}, {k + 1}, 8)", "lbound") for k in axes)
@@ -348,10 +377,8 @@ class Variables(abc.ABC):
         name = self.writer.fresh_name(symbol.name.replace("%", "_"))
         if symbol in boundary.assigned and symbol in boundary.live_out:
             self.passed[name] = Passed(ArrayArgument(name, type_.stored, ()), type_, actual, symbol)
-            cell, view = (
-                self.cell(f"{name}_now" if type_.category is not Category.INTEGER else name, type_),
-                View(type_, name, (), ()),
-            )
+            cell = self.cell(name if type_.category is Category.INTEGER else f"{name}_now", type_)
+            view = View(type_, name, (), ())
             self.outputs.append((cell, view))
             if symbol in boundary.live_in:
                 self.initial[cell] = view.load(())
@@ -366,8 +393,28 @@ class Variables(abc.ABC):
         self.initial[cell] = variable
         return cell
 
+    def _associated_array(self, symbol: Symbol) -> View:
+        """Return an argument for a section or a pointer array that has been given a name outside the statements."""
+        selector, outside = symbol.selector, symbol.scope.parent
+        assert selector and outside
+        whole, rank = base_of(selector, outside), 0
+        if whole and isinstance(selector, Apply):
+            single = [each for each in selector.arguments if not isinstance(each, Triplet)]
+            are_plain = all(isinstance(part, (Name, Number, Operation)) for e in single for part in parts_of(e))
+            if are_plain and not any(used.axes for each in single for used in mentioned_in(each, outside)):
+                rank = len(selector.arguments) - len(single)
+        elif whole:
+            rank = len(whole.axes)
+        if not (whole and rank and self.boundary.scope.name_of(symbol)):
+            raise OutsideSubset(f"the associate name {symbol.name} stands for neither a variable nor a section")
+        # Its bounds are asked for at the call, as those of an allocatable array are.
+        array = replace(symbol, axes=(Triplet(None, None),) * rank)
+        return self._array_argument(array, self.type_of(whole), symbol.name)
+
     def _outer_storage(self, symbol: Symbol) -> Storage | Value:
         boundary = self.boundary
+        if symbol.selector and not symbol.has("local", "local_init"):
+            return self._associated_array(symbol)
         if self._is_constant(symbol):
             return self._constant(symbol)
         is_own = symbol.scope.routine is boundary.scope.routine
@@ -376,18 +423,25 @@ class Variables(abc.ABC):
             with self.writer.inside(Nest()):
                 return self.new_storage(symbol)
         if symbol.axes:
-            return self._array_argument(symbol)
+            return self._array_argument(symbol, self.type_of(symbol), self._host_name(symbol))
         is_private = is_inside or (boundary.is_hosted and symbol in boundary.assigned)
         if is_private and symbol not in boundary.live_in | (boundary.live_out & boundary.assigned):
             return self.new_storage(symbol)
         return self._scalar_argument(symbol)
 
+    def passed_for(self, symbol: Symbol) -> Symbol:
+        """Return the caller's variable for an inlined dummy of a derived type or its component, and else `symbol`."""
+        frame = self.frames.get(symbol.root.scope)
+        actual = frame.structures.get(symbol.root) if frame else None
+        return (actual and symbol.with_root(actual)) or symbol
+
     def storage(self, symbol: Symbol) -> Storage | Value:
         """Return where a variable lives, or the value of one that never changes."""
+        symbol = self.passed_for(symbol)
         frame = self.frames.get(symbol.scope)
-        if symbol.parent and any(each.scope in self.frames for each in _parents(symbol)):
-            raise OutsideSubset(f"{symbol.name} is part of a variable of a derived type in a routine that it calls")
-        if frame and symbol in frame.absent:
+        if symbol.parent and symbol.root.scope in self.frames:
+            raise OutsideSubset(f"{symbol.name} is part of a local variable of a derived type")
+        if symbol.root in (frame.absent if frame else self.boundary.absent):
             raise OutsideSubset(f"it may use the optional argument {symbol.name}, which is not passed")
         if frame and symbol in frame.storage:
             return frame.storage[symbol]
@@ -403,15 +457,17 @@ class Variables(abc.ABC):
         finally:
             self._being_placed.remove(symbol)
 
+    def _placed(self, symbols: set[Symbol]) -> Iterator[Storage | Value | None]:
+        for symbol in map(self.passed_for, symbols):
+            yield (self.frames[symbol.scope].storage if symbol.scope in self.frames else self._outer).get(symbol)
+
     def cells_of(self, symbols: set[Symbol]) -> set[Cell]:
         """Return the cells that some variables have so far."""
-        found = (self.frames[s.scope].storage.get(s) if s.scope in self.frames else self._outer.get(s) for s in symbols)
-        return {each for each in found if isinstance(each, Cell)}
+        return {each for each in self._placed(symbols) if isinstance(each, Cell)}
 
     def names_of(self, symbols: set[Symbol]) -> frozenset[str]:
         """Return the kernel's variables that hold some of Fortran's."""
-        found = (self.frames[s.scope].storage.get(s) if s.scope in self.frames else self._outer.get(s) for s in symbols)
-        return frozenset(each.name for each in found if isinstance(each, (Cell, View)))
+        return frozenset(each.name for each in self._placed(symbols) if isinstance(each, (Cell, View)))
 
     # Scalars.
 
@@ -434,11 +490,6 @@ class Variables(abc.ABC):
             self.known.pop(cell, None)
         else:
             self.known[cell] = expr
-
-
-def _parents(symbol: Symbol) -> Iterator[Symbol]:
-    while symbol.parent:
-        yield (symbol := symbol.parent)
 
 
 def _is_polynomial(expr: Expr) -> bool:

@@ -104,6 +104,16 @@ class RegionCall:
         actual = self.region.passed[parameter.name].actual
         return f"logical({actual}, 1)" if isinstance(parameter, Var) and self._is_logical(parameter) else actual
 
+    def _guarded_call(self) -> Iterator[str]:
+        call = f"call kg_run({', '.join([*map(self._actual, self.entry.parameters), 'kg_done'])})"
+        if not self.guards:
+            yield call
+            return
+        # Fortran's `.and.` may evaluate both sides, so each guard has a statement of its own.
+        yield f"kg_done = {self.guards[0]}"
+        yield from (f"if (kg_done) kg_done = {guard}" for guard in self.guards[1:])
+        yield from ["if (kg_done) then", f"  {call}", "else", "  call kg_decline(kg_done)", "end if"]
+
     def opening(self) -> Iterator[str]:
         """Yield the Fortran in front of the region's statements."""
         parameters = self.entry.parameters
@@ -111,17 +121,13 @@ class RegionCall:
         yield f"! kernelgen: {self.entry.name} replaces the statements below, unless it declines."
         # OpenMP takes a `block` right behind a directive for the whole of that directive's construct.
         yield from ["continue"] * self.region.joins_team
-        yield from ["block", "  interface", *(f"    {line}" for line in interfaces), "  end interface"]
+        yield "block"
+        yield from (f"  use {s.scope.name}, only: {name} => {s.name}" for s, name in self.region.imports.items())
+        yield from ["  interface", *(f"    {line}" for line in interfaces), "  end interface"]
         yield "  logical(1) :: kg_done"
-        call = f"call kg_run({', '.join([*map(self._actual, parameters), 'kg_done'])})"
-        # Fortran's `.and.` may evaluate both sides, so each guard has a statement of its own.
-        for position, guard in enumerate(self.guards):
-            yield f"  {'if (kg_done) ' * bool(position)}kg_done = {guard}"
-        lines = (
-            ["if (kg_done) then", f"  {call}", "else", "  call kg_decline(kg_done)", "end if"]
-            if self.guards
-            else [call]
-        )
+        lines = list(self._guarded_call())
+        if tests := [f"{'' if holds else '.not. '}present({s.name})" for s, holds in self.region.presence.items()]:
+            lines = [f"kg_done = {' .and. '.join(tests)}", "if (kg_done) then", *(f"  {e}" for e in lines), "end if"]
         yield from (f"  {line}" for line in lines)
         yield "  if (.not. kg_done) then"
 

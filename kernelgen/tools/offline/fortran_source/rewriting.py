@@ -59,7 +59,7 @@ class Rewriting:
     def insert_before(self, line: Line, directives: Iterable[Directive], statements: Iterable[str]) -> None:
         """Put statements in front of one and its directives. Its label moves to the front of them."""
         rows = self._printed(statements, line)
-        if line.label:
+        if line.label and line not in self._unlabelled:
             rows[:0] = self._statement("continue", line.place.column, line.label)
             self._unlabelled.add(line)
         if line.label or self._shares_rows(line):
