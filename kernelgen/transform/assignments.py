@@ -40,6 +40,7 @@ from kernelgen.ir.expr import (
 )
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
+from kernelgen.ir.linear import add, difference
 from kernelgen.ir.match import select
 from kernelgen.ir.numtype import INDEX, WEAK_INT, NumType
 from kernelgen.ir.reindex import substitute_everywhere
@@ -99,9 +100,7 @@ class _Flow:
     def _dependence(self, write: Ref, read: Ref) -> Region:
         """Return the map iteration of `write` -> iterations of `read` that use its value. Raise if it misses one."""
         definition, reader = write.instruction, read.instruction
-        indexing = {
-            index.name for index in write.index if isinstance(index, p.Variable) and index.name in definition.loops
-        }
+        indexing = _offsets(write.index).keys() & definition.loops
         if len(indexing) < len(write.index) or not definition.writes_in_full or definition.accumulates:
             raise KernelgenError(
                 f"{self.name!r} must be assigned in full, at indices that are distinct loops", definition.place
@@ -175,6 +174,16 @@ def _body(definition: Instruction, formals: Mapping[str, Expr]) -> Expr:
     return as_index(substitute(detached(definition.expression), formals))
 
 
+def _offsets(index: Sequence[Expr]) -> dict[str, int]:
+    """Return the variable and the constant of each subscript such as `i` or Fortran's `i - 1`."""
+    offsets = {}
+    for subscript in index:
+        for name in variables(subscript):
+            if isinstance(offset := difference(subscript, p.Variable(name)), int):
+                offsets[name] = offset
+    return offsets
+
+
 def _may_be_weak_integer(kernel: KernelIR, definition: Instruction) -> bool:
     """Return whether the assigned value may be a Python integer.
 
@@ -240,12 +249,12 @@ def _rule_for(
     written: KernelIR, definition: Instruction, name: str, extra: Sequence[str], dtype: NumType | None
 ) -> RuleUse:
     """Return a use of a new rule that computes an assignment's value. It lacks the arguments for the indices."""
-    indexing = [parts(index)[0] for index in parts(definition.assignee)[1]]
-    loops = [*indexing, *extra]
+    offsets = _offsets(parts(definition.assignee)[1])
+    loops = [*offsets, *extra]
     if len(set(loops).intersection(definition.loops)) < len(loops):
         raise KernelgenError(f"extra_arguments must be other loops of {definition.id!r}, as it was written")
     formals = {loop: p.Variable(formal_name(name, loop)) for loop in loops}
-    body = _body(definition, formals)
+    body = _body(definition, {loop: add(formal, -offsets.get(loop, 0)) for loop, formal in formals.items()})
     if stored := dtype or _argument_type(written, definition):
         body = TypeCast(stored, body)
     elif _may_be_weak_integer(written, definition):

@@ -142,8 +142,16 @@ class Lowering(Statements):
         if whole.axes != tuple(range(len(element.position(())))):
             raise OutsideSubset(f"an element of the section {actual.name} is passed as an array")
         start = element.position(())
-        shifted = replace(whole, position=lambda index: tuple(map(add, start, index)))
-        return replace(shifted, shape=(*whole.shape[:-1], None))
+        if start[1:]:
+            self.sequences.add(whole.name)
+
+        def position(index: Index) -> Index:
+            shifted = tuple(map(add, start, index))
+            if not all(map(self.writer.is_checked_at_entry, shifted[:-1])):
+                raise OutsideSubset(f"an element of {actual.name} is passed as an array, which may leave its column")
+            return shifted
+
+        return replace(whole, position=position, shape=(*whole.shape[:-1], None))
 
     def _result(self, routine: Scope, actuals: Actuals, call: Apply) -> Value:
         result = self._inline(routine, actuals, call)
@@ -212,7 +220,7 @@ class Lowering(Statements):
                 return actual.position((add(*(multiply(k, *leading[:axis]) for axis, k in enumerate(index))),))
 
             return replace(actual, position=flattened, axes=actual.axes if rank == 1 else (None,) * rank)
-        # An index that runs past the end of an axis fails the kernel's bounds check, so no element is mistaken.
+        # An index that runs past the end of an axis fails the check at the kernel's entry, so no element is mistaken.
         is_whole = actual.shape[-1] is not None
         if (
             rank > len(actual.shape)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kernelgen.frontend.fortran.elementals import ELEMENTALS
-from kernelgen.frontend.fortran.nodes import STANDARD_INTRINSICS
+from kernelgen.frontend.fortran.nodes import STANDARD_INTRINSICS, words_in
 from kernelgen.frontend.fortran.scopes import Scope, Symbol
 from kernelgen.frontend.fortran.syntax import (
     RETURN,
@@ -55,6 +55,9 @@ def mentioned_in(expression: Expression, scope: Scope) -> set[Symbol]:
             found |= _known(scope, part.words)
         elif symbol := base_of(part, scope):
             found.add(symbol)
+            found.update(index for owner in symbol.owners() for index in owner.indices)
+        elif isinstance(part, (Name, Apply)) and "%" in part.name:
+            found |= _known(scope, words_in(part.name))
     return found
 
 
@@ -187,7 +190,7 @@ class Effects:
             self._overwritten[routine] = set(dummies - read)
         return self._overwritten[routine]
 
-    def _overwritten_by(self, statement: Statement) -> list[Expression]:
+    def _overwritten_by(self, statement: Statement) -> list[Name]:
         """Return the names to which a simple statement gives a whole new value."""
         if isinstance(statement, Assign):
             return [statement.target] if isinstance(statement.target, Name) else []
@@ -200,7 +203,8 @@ class Effects:
     def _read_by(self, statement: Statement) -> Symbols:
         """Return the variables whose earlier values a statement itself may need."""
         if statement not in self._reads:
-            fresh = self._overwritten_by(statement)
+            # A name such as `blocks(k)%size` reads its subscripts, even where it is assigned.
+            fresh = [each for each in self._overwritten_by(statement) if "(" not in each.name]
             found = _known(statement.scope, statement.words) if isinstance(statement, Other) else set()
             for expression, scope in _own_expressions(statement):
                 parts = expression.arguments if isinstance(statement, Call) and expression is statement.call else None

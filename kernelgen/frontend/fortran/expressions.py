@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pymbolic.primitives as p
 
+from kernelgen.frontend.fortran.arguments import Arguments
 from kernelgen.frontend.fortran.arithmetic import require
 from kernelgen.frontend.fortran.effects import base_of
 from kernelgen.frontend.fortran.elementals import ELEMENTALS, complex_of
@@ -32,11 +33,14 @@ from kernelgen.frontend.fortran.syntax import (
 )
 from kernelgen.frontend.fortran.transformationals import TRANSFORMATIONALS, listed
 from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
-from kernelgen.frontend.fortran.variables import Frame, Variables
+from kernelgen.frontend.fortran.variables import Frame
 from kernelgen.ir.expr import Expr, mentioned, rewrite, walk
 from kernelgen.ir.linear import FALSE, TRUE, add, compare, difference, multiply, simplify
 
 _LONGEST_CONSTRUCTOR, _LONGEST_VARIABLE_CONSTRUCTOR = 100_000, 64
+# For each kind, its decimal precision and exponent range.
+_REAL_KINDS = {4: (6, 37), 8: (15, 307), 10: (18, 4931), 16: (33, 4931)}
+_INTEGER_KINDS = {1: 2, 2: 4, 4: 9, 8: 18, 16: 38}
 _OF_A_TYPE: dict[str, Callable[[Type], object]] = {
     "huge": lambda t: (np.finfo if t.is_floating else np.iinfo)(t.stored.dtype).max,
     "tiny": lambda t: np.finfo(t.stored.dtype).tiny,
@@ -46,11 +50,12 @@ _COUNTS_OF_A_TYPE: dict[str, Callable[[Type], int]] = {
     "kind": lambda t: t.kind,
     "bit_size": lambda t: 8 * t.kind,
     "precision": lambda t: {4: 6, 8: 15}.get(t.kind, 0),
+    "radix": lambda _: 2,
+    "range": lambda t: _REAL_KINDS[t.kind][1] if t.is_floating else _INTEGER_KINDS[t.kind],
+    "minexponent": lambda t: {4: -125, 8: -1021}.get(t.kind, 0),
+    "maxexponent": lambda t: {4: 128, 8: 1024}.get(t.kind, 0),
     "digits": lambda t: {4: 24, 8: 53}[t.kind] if t.is_floating else 8 * t.kind - 1,
 }
-# For each kind, its decimal precision and exponent range.
-_REAL_KINDS = {4: (6, 37), 8: (15, 307), 10: (18, 4931), 16: (33, 4931)}
-_INTEGER_KINDS = {1: 2, 2: 4, 4: 9, 8: 18, 16: 38}
 # No module is expected to give these another meaning for numbers, so they are used even where one was not found.
 _UNIVERSAL = {
     "abs", "min", "max", "sqrt", "exp", "log", "sin", "cos", "real", "dble", "int", "mod", "sign", "kind",
@@ -67,7 +72,7 @@ def _arguments(call: Apply, keywords: Sequence[str], least: int) -> list[Express
     return [given.get(keyword) for keyword in keywords[: max(map(keywords.index, names), default=-1) + 1]]
 
 
-class Expressions(Variables):
+class Expressions(Arguments):
     # The values of the `select case` constructs around the present statement.
     selectors: tuple[Value, ...] = ()
 
@@ -249,7 +254,10 @@ class Expressions(Variables):
 
     def _implied_elements(self, loop: ImpliedDo) -> Iterator[Value]:
         bounds = (loop.range.first, loop.range.last, loop.range.step)
-        first, last, step = (1 if each is None else int(folded(self.index(each))) for each in bounds)
+        limits = [1 if each is None else self.index(each) for each in bounds]
+        if mentioned(*limits):
+            raise OutsideSubset("an implied do of varying length must be alone in its constructor, with one scalar")
+        first, last, step = (int(folded(each)) for each in limits)
         if not abs(step) > 0 or (last - first) // step > _LONGEST_CONSTRUCTOR:
             raise OutsideSubset("an implied do is too long")
         for counter in range(first, last + step // abs(step), step):

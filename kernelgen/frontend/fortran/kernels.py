@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -14,7 +14,7 @@ from kernelgen.analysis.contract import make_contract, used_names
 from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.fortran.calls import Lowering
-from kernelgen.frontend.fortran.effects import mentioned_in
+from kernelgen.frontend.fortran.effects import base_of, mentioned_in
 from kernelgen.frontend.fortran.scopes import Symbol
 from kernelgen.frontend.fortran.syntax import (
     Apply,
@@ -28,7 +28,7 @@ from kernelgen.frontend.fortran.syntax import (
 from kernelgen.frontend.fortran.values import Cell, View
 from kernelgen.frontend.fortran.writer import COUNT, Nest
 from kernelgen.ir.affine import is_affine
-from kernelgen.ir.expr import Expr, TypeCast, rewrite, variables
+from kernelgen.ir.expr import Expr, TypeCast, parts, rewrite, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.verifier import verified
@@ -40,12 +40,9 @@ def size_variables(body: Sequence[Statement], symbols: Iterable[Symbol]) -> froz
     found = [mentioned_in(axis, symbol.scope) for symbol in symbols for axis in symbol.axes]
     for statement in statements_in(body):
         parts = (part for each in expressions_of(statement) for part in parts_of(each))
-        sizes = (
-            part
-            for part in parts
-            if isinstance(part, Triplet) or (isinstance(part, Apply) and statement.scope.variable(part.name))
-        )
-        found += (mentioned_in(part, statement.scope) for part in sizes)
+        for part in parts:
+            if isinstance(part, Triplet) or (isinstance(part, Apply) and base_of(part, statement.scope)):
+                found.append(mentioned_in(part, statement.scope))
     return frozenset[Symbol]().union(*found)
 
 
@@ -60,7 +57,7 @@ def _needed(instructions: Sequence[Instruction], outputs: set[str]) -> list[Inst
     return [each for each in instructions if each.target in needed]
 
 
-def _with_guarded_overruns(kernel: KernelIR) -> KernelIR:
+def _with_guarded_overruns(kernel: KernelIR, exempt: Container[str]) -> KernelIR:
     """Leave an index to a run-time check if only a condition on data keeps it in bounds.
 
     An example is `if (has_left(i)) y(i) = x(i - 1)`, in a loop over all of `x`.
@@ -75,6 +72,8 @@ def _with_guarded_overruns(kernel: KernelIR) -> KernelIR:
 
     opaque: dict[Expr, set[int]] = defaultdict(set)
     for overrun in overruns(kernel, shapes):
+        if parts(overrun.ref.expr)[0] in exempt:
+            continue
         if overrun.ref.scope.conditions and sizes(overrun.ref.cells) <= sizes(overrun.cells):
             opaque[overrun.ref.expr].add(overrun.axis)
 
@@ -87,7 +86,7 @@ def _with_guarded_overruns(kernel: KernelIR) -> KernelIR:
         )
 
     edited = (each.map_expressions(lambda expr: rewrite(expr, checked)) for each in kernel.instructions)
-    return _with_guarded_overruns(kernel.with_instructions(edited)) if opaque else kernel
+    return _with_guarded_overruns(kernel.with_instructions(edited), exempt) if opaque else kernel
 
 
 def _last_iteration(instruction: Instruction) -> Region:
@@ -141,17 +140,12 @@ def finished(lowering: Lowering, name: str, signature: Sequence[Symbol] = ()) ->
     args = tuple(e.argument for e in passed if e.symbol in position or e.argument.name in touched | writer.parameters)
     kernel = KernelIR(name, args, temporaries, tuple(instructions), tuple(writer.assumptions.values()))
     try:
-        kernel = _with_guarded_overruns(infer_shapes(kernel)).with_roles()
+        kernel = _with_guarded_overruns(infer_shapes(kernel), lowering.sequences).with_roles()
         bounds = (first for array in kernel.arrays.values() for first in array.lower_bounds)
-        used = (
-            used_names(kernel)
-            | variables(*bounds)
-            | touched
-            | {each.argument.name for each in passed if each.symbol in position}
-        )
-        kernel = verified(
-            replace(kernel, args=tuple(arg for arg in kernel.args if arg.name in used)), "the Fortran front end"
-        )
+        required = {each.argument.name for each in passed if each.symbol in position}
+        used = used_names(kernel) | variables(*bounds) | touched | required
+        kernel = replace(kernel, args=tuple(arg for arg in kernel.args if arg.name in used))
+        kernel = verified(kernel, "the Fortran front end")
         make_contract(kernel)
     except KernelgenError as error:
         raise OutsideSubset(str(error).removeprefix(f"kernel {name!r}").strip(": ")) from error

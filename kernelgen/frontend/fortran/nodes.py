@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from fparser.common.readfortran import FortranStringReader
 from fparser.common.sourceinfo import FortranFormat
-from fparser.two.Fortran2003 import Intrinsic_Name
+from fparser.two.Fortran2003 import Intrinsic_Function_Reference, Intrinsic_Name
 from fparser.two.parser import ParserFactory
+from fparser.two.utils import Base, InternalSyntaxError
 
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.fortran.source import Line, Source
@@ -40,6 +41,17 @@ _INDEX_TYPE = re.compile(r"integer\s*(\([^:]*\))?\s*::")
 _SIGNED_OPERAND = re.compile(
     r"(?<=[\w).])(\s*(?:\*\*|[-+*/])\s*)([-+]\s*(?>(?:[\d.]+[ed][-+])?[\w.%]+(?:\([^()]*\))?))(?!\s*(\*\*|\())"
 )
+# Other spellings that fparser lacks, each with one that means the same to a kernel.
+_RESPELT = {
+    r"^implicit\s*none\s*\(\s*external\s*\)$": "",
+    r"^implicit\s*none\s*\(.*\)$": "implicit none",
+    r"^type\s*\(\s*\*\s*\)": "class(*)",
+    r"^((?:write|read)\s*\([^()]*\))\s*,": r"\1",
+    r"(?<=[(,])\s*%(val|ref|loc)\s*\(": r"passed_by_\1(",
+    r"(?<![\w.])([\d.]*\d\.?)q([-+]?\d+)": r"\1e\2_16",
+}
+# What may stand in front of a `%`: a name, or an element such as `blocks(i+1,2)`.
+_OWNER = re.compile(r"\w+(\([\w+\-,]+\))?")
 _RELATIONS = {".eq.": "==", ".ne.": "/=", ".lt.": "<", ".le.": "<=", ".gt.": ">", ".ge.": ">="}
 _LITERALS = {"Int": Category.INTEGER, "Real": Category.REAL, "Logical": Category.LOGICAL}
 _OPERATIONS = (
@@ -97,7 +109,8 @@ def construct_name(node: object) -> str:
 
 def _for_parser(line: Line) -> str:
     """Return a statement as fparser can read it. What is left out cannot matter to a kernel, or is read elsewhere."""
-    code = _STRING.sub("'x'", line.text).lower().replace("\t", " ")
+    # The string of ones is also a valid rest of a constant such as z'ff'.
+    code = _STRING.sub("'1'", line.text).lower().replace("\t", " ")
     if line.label and _FORMAT.match(code):
         return ""
     if len(code) > _LONGEST_STATEMENT:
@@ -109,11 +122,31 @@ def _for_parser(line: Line) -> str:
     if re.match(r"include\s*'", code):
         # With a name that no file has, fparser does not look for it again.
         return "include '?'"
+    for pattern, replacement in _RESPELT.items():
+        code = re.sub(pattern, replacement, code)
     if _CONCURRENT.match(code):
         code = _INDEX_TYPE.sub("", LOCALITY.sub("", code))
     if "=" in code and not code.startswith("data"):
         code = _SIGNED_OPERAND.sub(r"\1(\2)", code)
     return f"{line.label or ''} {code}"
+
+
+def _intrinsic_if_it_fits(text: str, parent_cls: object) -> object:
+    try:
+        return Intrinsic_Function_Reference(text, parent_cls=parent_cls)
+    except InternalSyntaxError:
+        return None
+
+
+def _new_parser() -> Callable[[FortranStringReader], object]:
+    """Return a parser that leaves the arguments of intrinsics uncounted. An array `index(i)` may have such a name."""
+    parser: Callable[[FortranStringReader], object] = ParserFactory().create(std="f2008")
+    # Each new parser has new lists of rules.
+    for rules in Base.subclasses.values():
+        rules[:] = [
+            _intrinsic_if_it_fits if rule.__name__ == "Intrinsic_Function_Reference" else rule for rule in rules
+        ]
+    return parser
 
 
 def parse_tree(source: Source) -> Sequence[object]:
@@ -126,7 +159,7 @@ def parse_tree(source: Source) -> Sequence[object]:
     reader.exit_on_error = False
     try:
         with _lock:
-            units = children(ParserFactory().create(std="f2008")(reader))
+            units = children(_new_parser()(reader))
     # On bad input, fparser raises errors of all kinds.
     except (Exception, SystemExit) as error:
         line = source.lines[max(min(reader.linecount, len(source.lines)), 1) - 1]
@@ -197,8 +230,8 @@ def expression(node: object) -> Expression:
             return triplet(parts)
         case "Part_Ref" | "Intrinsic_Function_Reference" | "Structure_Constructor" | "Function_Reference":
             return application(word(parts[0]).replace(" ", ""), parts[1])
-        case "Data_Ref" if all(kind_of(part) == "Name" for part in parts[:-1]):
-            path, last = "".join(f"{word(part)}%" for part in parts[:-1]), expression(parts[-1])
+        case "Data_Ref" if all(_OWNER.fullmatch(word(part).replace(" ", "")) for part in parts[:-1]):
+            path, last = "".join(f"{word(part)}%" for part in parts[:-1]).replace(" ", ""), expression(parts[-1])
             if isinstance(last, Apply):
                 return Apply(path + last.name, last.arguments, last.keywords)
             return Name(path + word(parts[-1]))
@@ -211,5 +244,9 @@ def expression(node: object) -> Expression:
         case "Ac_Implied_Do":
             name, bounds = children(parts[1])
             return ImpliedDo(tuple(map(expression, items(parts[0]))), word(name), triplet(children(bounds)))
-    reasons = {"Char_Literal_Constant": "it uses text", "Data_Ref": "it uses an array of a derived type"}
+    reasons = {
+        "Char_Literal_Constant": "it uses text",
+        "Data_Ref": "it uses a component of a section, or of an element with an involved subscript",
+        **dict.fromkeys(("Binary_Constant", "Octal_Constant", "Hex_Constant"), "it uses a constant such as z'ff'"),
+    }
     return Opaque(reasons.get(kind, f"the expression {word(node)[:60]} is not supported"), words_in(node))

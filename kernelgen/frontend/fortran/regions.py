@@ -27,6 +27,7 @@ from kernelgen.frontend.fortran.syntax import (
     Call,
     Concurrent,
     Do,
+    Expression,
     If,
     Loop,
     Name,
@@ -94,13 +95,21 @@ class Outcome:
     team_calls: list[Statement] = field(default_factory=list)
 
 
+def _is_array(part: Expression, scope: Scope) -> bool:
+    """Return whether a part of an expression is a range, or the name of a whole array or of a section."""
+    symbol = base_of(part, scope) if isinstance(part, Name) else None
+    if symbol and symbol.selector and symbol.scope.parent:
+        return any(_is_array(each, symbol.scope.parent) for each in parts_of(symbol.selector))
+    return isinstance(part, Triplet) or bool(symbol and symbol.axes)
+
+
 def has_loops(statement: Statement) -> bool:
     """Return whether a statement is or holds a loop, or an assignment that works on arrays."""
     for each in statements_in([statement]):
         parts = [part for expression in expressions_of(each) for part in parts_of(expression)]
-        arrays = (base_of(part, each.scope) for part in parts if isinstance(part, Name))
-        is_on_arrays = any(isinstance(part, Triplet) for part in parts) or any(s and s.axes for s in arrays)
-        if isinstance(each, (Loop, Where)) or (isinstance(each, Assign) and is_on_arrays):
+        if isinstance(each, (Loop, Where)) or (
+            isinstance(each, Assign) and any(_is_array(e, each.scope) for e in parts)
+        ):
             return True
     return False
 
@@ -159,19 +168,26 @@ class Partition:
 
     def _has_fixed_size(self, array: Symbol) -> bool:
         used = (symbol for axis in array.axes for symbol in mentioned_in(axis, array.scope))
-        is_steady = all(each in self.steady or each.has("parameter") or each.axes for each in used)
+        is_steady = all(each in self.steady or each.has("parameter") or each.keeps_its_shape for each in used)
         return is_steady and not array.has("allocatable", "dummy") and array.scope is self.routine
 
     def reject(self, region: Region, reason: str) -> None:
         self._rejected[region.statements] = OutsideSubset(reason, region.place)
 
     def _kept_original(self, construct: Extent) -> Symbol | None:
-        """Return a private scalar that a construct assigns, and whose original may be read behind it."""
+        """Return a private variable that a construct assigns, and whose original may be read behind it."""
         inside = self.directives.outermost_in(construct)
         counters = {each.scope.variable(each.name) for each in statements_in(inside) if isinstance(each, Do)}
         needed = (self.effects.assigned(inside) - counters) & self.live_after.get(inside[-1], set()) if inside else ()
-        kept = (symbol for symbol in needed if not symbol.axes and construct.discards(symbol.name))
+        private = (symbol for symbol in needed if construct.discards(symbol.name))
+        # An array counts as live wherever a later statement names it, even as another private copy.
+        kept = (symbol for symbol in private if not symbol.axes or self._is_used_as_original(symbol))
         return min(kept, key=lambda symbol: symbol.name, default=None)
+
+    def _is_used_as_original(self, symbol: Symbol) -> bool:
+        copies = [each for each in self.directives.extents if each.discards(symbol.name)]
+        outside = (s for s in self.directives.statements if not any(each.covers(s.line.start) for each in copies))
+        return symbol in self.escaping or any(symbol in self.effects.mentioned_here(each) for each in outside)
 
     # Lowering.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -58,10 +59,13 @@ class Symbol:
     initial: Expression | None = None
     # For a name that a construct introduces, what it stands for or takes its type from.
     selector: Expression | None = None
-    # For a path such as `grid%density`, the variable in front of the last `%`.
+    # For a path such as `grid%density`, the variable in front of the last `%`. For an element, its array.
     parent: Symbol | None = None
+    # For an element of a derived type, such as `blocks(k+1)`, the text of each subscript, and the variables in those.
+    subscripts: tuple[str, ...] = ()
+    indices: tuple[Symbol, ...] = ()
     # Those mentioned so far. They are kept, so that each mention gives the same object.
-    _components: dict[str, Symbol] = field(default_factory=dict, init=False)
+    _components: dict[object, Symbol] = field(default_factory=dict, init=False)
 
     def has(self, *attributes: str) -> bool:
         return not self.attributes.isdisjoint(attributes)
@@ -87,6 +91,12 @@ class Symbol:
         """Whether its declaration says nothing of its bounds."""
         return self.has("allocatable", "pointer") or self.selector is not None
 
+    @property
+    def keeps_its_shape(self) -> bool:
+        """Whether it is an array whose bounds cannot change while a routine runs."""
+        is_read_only = self.root.has("in") and not any(each.has("pointer") for each in self.owners())
+        return bool(self.axes) and (is_read_only or not self.has_deferred_shape)
+
     def component(self, name: str) -> Symbol | Missing | None:
         """Return a component of this variable, if it is a scalar of a derived type."""
         if not (self.type and self.is_derived) or self.axes or self.has("parameter"):
@@ -99,11 +109,17 @@ class Symbol:
             self._components[name] = replace(declared, name=f"{self.name}%{name}", parent=self, initial=None)
         return self._components[name]
 
+    def element(self, subscripts: str, indices: tuple[Symbol, ...]) -> Symbol:
+        """Return an element of this array. `indices` are the variables in the text `subscripts`."""
+        name, listed = f"{self.name}({subscripts})", tuple(subscripts.split(","))
+        new = Symbol(name, self.scope, self.type, parent=self, subscripts=listed, indices=indices)
+        return self._components.setdefault((subscripts, indices), new)
+
     def with_root(self, root: Symbol) -> Symbol | None:
         """Return the same component of another variable."""
         if self.parent is None:
             return root
-        owner = self.parent.with_root(root)
+        owner = None if self.subscripts else self.parent.with_root(root)
         found = owner.component(self.name.rpartition("%")[2]) if owner else None
         return found if isinstance(found, Symbol) else None
 
@@ -247,9 +263,20 @@ class Scope:
 
     def lookup(self, name: str) -> Entity | Missing | None:
         """Return what a name means here, or None if nothing declares it. External routines are not looked at."""
+        if name.endswith(")"):
+            return self._element(name)
         if "%" in name:
             return self._component(name)
         return next((found for s in self.outwards() if s.unit is not Unit.FILE and (found := s._own(name))), None)
+
+    def _element(self, text: str) -> Symbol | Missing | None:
+        stem, _, subscripts = text.removesuffix(")").rpartition("(")
+        array = self.lookup(stem)
+        if not (isinstance(array, Symbol) and array.is_derived and array.axes) or array.has("parameter"):
+            return array if isinstance(array, Missing) else None
+        variables = [self.variable(name) for name in re.findall(r"\b[a-z]\w*", subscripts)]
+        indices = tuple(each for each in variables if each and not each.axes and not each.selector)
+        return array.element(subscripts, indices) if len(indices) == len(variables) else None
 
     def _component(self, path: str) -> Entity | Missing | None:
         owner, _, name = path.rpartition("%")

@@ -200,8 +200,8 @@ class StatementParser:
 
     def _associate(self, inner: Scope, name: str, selector: Expression) -> None:
         variable = self.scope.variable(selector.name) if isinstance(selector, Name) else None
-        # A pointer may be given another target while the name keeps the old one.
-        if variable and not any(each.has("pointer") for each in variable.owners()):
+        # A pointer or a subscript may change while the name keeps its meaning.
+        if variable and not any(each.has("pointer") or each.subscripts for each in variable.owners()):
             inner.aliases[name] = variable
         else:
             inner.declare(name).selector = selector

@@ -33,7 +33,7 @@ class Category(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Name:
-    """A name, or a path of components such as `grid%density`."""
+    """A name, or a path of components such as `grid%density` or `blocks(k)%density`."""
 
     name: str
 

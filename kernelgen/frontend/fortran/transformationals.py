@@ -147,7 +147,7 @@ def _location(
     dim, mask = _sorted_arguments(dim, mask)
     writer = arithmetic.writer
     if not array.shape or (dim and len(array.shape) > 1):
-        raise OutsideSubset("minloc and maxloc are supported for vectors, and without dim")
+        raise OutsideSubset("minloc and maxloc take dim only for a vector")
     best = writer.captured("best", array.type.computed, literal(0, array.type))
     found = [writer.captured("location", INTEGER.computed, 0) for _ in array.shape]
     with writer.over(array.shape) as index, writer.inside(writer.where(writer.test(mask.at(index) if mask else TRUE))):
@@ -216,6 +216,8 @@ def _spread(arithmetic: Arithmetic, source: Value, dim: Value, ncopies: Value) -
 
 
 def _cshift(arithmetic: Arithmetic, array: Value, shift: Value, dim: Value | None = None) -> Value:
+    if shift.shape:
+        raise OutsideSubset("cshift is supported for one shift, and not for an array of them")
     axis, offset = _axis(array, dim or scalar(INTEGER, 1)), arithmetic.writer.linear(shift.expr, None)
 
     def at(index: Index) -> Expr:

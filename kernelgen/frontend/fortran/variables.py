@@ -12,36 +12,27 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.frontend.fortran.arithmetic import Arithmetic
-from kernelgen.frontend.fortran.directives import is_threadprivate
-from kernelgen.frontend.fortran.effects import Effects, base_of, mentioned_in
+from kernelgen.frontend.fortran.effects import Effects
 from kernelgen.frontend.fortran.folding import folded
 from kernelgen.frontend.fortran.scopes import Missing, Scope, Symbol, Unit
 from kernelgen.frontend.fortran.syntax import (
-    Apply,
     Category,
     Expression,
-    Name,
-    Number,
-    Operation,
     Other,
     OutsideSubset,
-    Triplet,
     TypeSpec,
-    parts_of,
     statements_in,
 )
 from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
 from kernelgen.frontend.fortran.writer import Nest, Writer, choices
-from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayArgument, Scalar, Table
 from kernelgen.ir.expr import Expr, Minus, Negative, mentioned, substitute, walk
 from kernelgen.ir.linear import add, difference, from_terms, terms
 from kernelgen.ir.lower_bounds import normal_bounds
-from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import show
 
 _MOST_CHOICES, _LARGEST_TABLE = 4, 100_000
-_UNSUPPORTED_ATTRIBUTES = ("equivalence", "volatile", "asynchronous", "codimension", "external")
+UNSUPPORTED_ATTRIBUTES = ("equivalence", "volatile", "asynchronous", "codimension", "external")
 
 
 @dataclass(frozen=True)
@@ -102,12 +93,8 @@ class Variables(abc.ABC):
         self.passed: dict[str, Passed] = {}
         # Each cell that the caller needs afterwards, with the argument that takes it.
         self.outputs: list[tuple[Cell, View]] = []
-        # Fortran conditions that must hold, in this order, for the host to call the kernel.
-        self.guards: dict[str, None] = {}
-        # Whether each optional argument is present, as far as the kernel depends on that.
-        self.presence: dict[Symbol, bool] = {}
-        # The variables of modules that only inlined routines can name, with the names under which the call uses them.
-        self.imports: dict[Symbol, str] = {}
+        # The arrays in which a subscript may rightly run on into the next column, so that no check may stop it.
+        self.sequences: set[str] = set()
         self._derived: dict[Expr, p.Variable] = {}
 
     @abc.abstractmethod
@@ -165,14 +152,18 @@ class Variables(abc.ABC):
         if symbol := self.scope.variable(name):
             return symbol
         found = self.scope.lookup(name)
-        raise found.error(name) if isinstance(found, Missing) else OutsideSubset(f"{name} is no declared variable")
+        if isinstance(found, Missing):
+            raise found.error(name)
+        if "%" in name:
+            raise OutsideSubset(f"{name} is no component of one variable whose type is known")
+        raise OutsideSubset(f"{name} is no declared variable")
 
     def _is_constant(self, symbol: Symbol) -> bool:
         """Return whether a symbol is a named constant, or a routine's variable that keeps its initial value."""
         if symbol.has("parameter") or symbol.initial is None:
             return symbol.has("parameter")
         routine = symbol.scope.routine
-        has_other_names = symbol.has("common", "target", "pointer", "namelist", *_UNSUPPORTED_ATTRIBUTES)
+        has_other_names = symbol.has("common", "target", "pointer", "namelist", *UNSUPPORTED_ATTRIBUTES)
         if routine.unit is Unit.MODULE or has_other_names:
             return False
         users = (routine, *routine.routines())
@@ -219,7 +210,7 @@ class Variables(abc.ABC):
         """Replace each product of sizes in a bound by a parameter, if there is a host to compute that."""
 
         def as_parameter(term: Expr) -> Expr:
-            is_product = isinstance(term, p.Product) and _is_polynomial(term)
+            is_product = isinstance(term, p.Product) and is_polynomial(term)
             if not (self.boundary.is_hosted and is_product and self.writer.is_size(term)):
                 return term
             if term not in self._derived:
@@ -242,7 +233,7 @@ class Variables(abc.ABC):
     def new_storage(self, symbol: Symbol) -> Storage:
         """Return a temporary for a local variable."""
         type_ = self.type_of(symbol)
-        if attributes := symbol.attributes & {"pointer", "allocatable", *_UNSUPPORTED_ATTRIBUTES}:
+        if attributes := symbol.attributes & {"pointer", "allocatable", *UNSUPPORTED_ATTRIBUTES}:
             raise OutsideSubset(f"the local variable {symbol.name} is declared {min(attributes)}")
         if not symbol.axes:
             return self.cell(symbol.name, type_)
@@ -259,175 +250,15 @@ class Variables(abc.ABC):
             self.writer.temporary(f"{stem}_value" if type_.category is Category.INTEGER else stem, type_.computed),
         )
 
-    # The kernel's arguments.
+    # Storage.
 
-    def _needs_intrinsic(self, *names: str) -> None:
-        for name in names if self.boundary.is_hosted else ():
-            if isinstance(self.boundary.scope.lookup(name), (Symbol, Scope)):
-                raise OutsideSubset(f"its call would need the intrinsic {name}, which a declaration hides")
-
-    def _guard(self, intrinsic: str, name: str, rest: str = "") -> None:
-        self._needs_intrinsic(intrinsic)
-        self.guards[f"{intrinsic}({name}){rest}"] = None
-
-    def _size(self, stem: str, actual: str, intrinsic: str) -> p.Variable:
-        self._needs_intrinsic(intrinsic)
-        name = self.writer.fresh_name(stem)
-        self.passed[name] = Passed(Scalar(name, INDEX), Type(Category.INTEGER, 8), actual)
-        return self.writer.parameter(name)
-
-    def is_present(self, dummy: Symbol) -> bool:
-        if frame := self.frames.get(dummy.scope):
-            return dummy not in frame.absent
-        if not self.boundary.is_hosted or self.boundary.scope.name_of(dummy) != dummy.name:
-            raise OutsideSubset(f"it asks whether the argument {dummy.name} is present")
-        self._needs_intrinsic("present")
-        return self.presence.setdefault(dummy, dummy not in self.boundary.absent)
-
-    def _imported(self, symbol: Symbol) -> str:
-        """Return a name for a variable that a callee knows, and the statements around the kernel do not."""
-        module, here = symbol.scope, self.boundary.scope
-        if module.unit is Unit.MODULE and not self.boundary.is_hosted and not symbol.has("common"):
-            return symbol.name
-        if not (self.boundary.is_hosted and here.can_use(module) and module.exports(symbol.name)):
-            raise OutsideSubset(f"it uses {symbol.name}, a variable of {module.name or 'a block'} that is hidden here")
-        return self.imports.setdefault(symbol, f"kg_used{len(self.imports) + 1}")
-
-    def _host_name(self, symbol: Symbol) -> str:
-        """Return how the code around the kernel names a variable, and record what it must test before it does."""
-        if symbol.has(*_UNSUPPORTED_ATTRIBUTES) or (symbol.has("pointer") and not (symbol.axes or symbol.is_derived)):
-            attribute = min(symbol.attributes & {"pointer", *_UNSUPPORTED_ATTRIBUTES})
-            raise OutsideSubset(f"{symbol.name} is declared {attribute}")
-        scope, root = self.boundary.scope, symbol.root
-        if is_threadprivate(root.name, root.scope, root.has("common")):
-            raise OutsideSubset(f"{root.name} may be threadprivate")
-        is_read_only = root.has("protected") and root.scope not in scope.outwards() and self.boundary.is_hosted
-        if is_read_only and symbol in self.boundary.assigned:
-            raise OutsideSubset(f"a routine that it calls assigns {root.name}, which is protected")
-        if alias := scope.alias_of(symbol):
-            return alias
-        if symbol.parent:
-            name = f"{self._host_name(symbol.parent)}%{symbol.name.rpartition('%')[2]}"
-        else:
-            name = scope.name_of(symbol) or self._imported(symbol)
-        for attribute, intrinsic in (("optional", "present"), ("allocatable", "allocated"), ("pointer", "associated")):
-            if symbol.has(attribute) and not (attribute == "optional" and self.presence.get(symbol)):
-                self._guard(intrinsic, name)
-        return name
-
-    def _declared_bounds(self, symbol: Symbol, name: str) -> tuple[Index, tuple[Expr | None, ...]] | None:
-        """Return an argument's declared bounds, if they are functions of the kernel's parameters."""
-        boundary = self.boundary
-        used = set[Symbol]().union(*(mentioned_in(axis, symbol.scope) for axis in symbol.axes))
-        if symbol.has_deferred_shape or not used.isdisjoint(boundary.assigned - {s for s in used if s.axes}):
-            return None
-        own_scalars = {each for each in used if each.has("dummy") and not each.axes and each.scope is symbol.scope}
-        if boundary.is_hosted and symbol.scope is boundary.scope.routine and not own_scalars <= boundary.steady:
-            # The routine assigns a dummy that a bound uses, so the array itself must be asked.
-            return None
-        try:
-            with self.writer.attempt() as steps, self.writer.inside(Nest()):
-                lower, extents = self.bounds(symbol)
-        except OutsideSubset:
-            return None
-        if steps or not all(each is None or self.writer.is_size(each) for each in (*lower, *extents)):
-            return None
-        if boundary.is_hosted and not all(
-            each in boundary.steady or each.has("parameter") or each.axes for each in used
-        ):
-            # The bounds were set earlier, from values that may have changed since.
-            for axis, (first, extent) in enumerate(zip(lower, extents, strict=True), 1):
-                self._guard_bound("size", name, axis, extent)
-                self._guard_bound("lbound", name, axis, first)
-        return lower, extents
-
-    def _guard_bound(self, intrinsic: str, name: str, axis: int, bound: Expr | None) -> None:
-        if bound is not None and not isinstance(bound, int):
-            if not _is_polynomial(bound):
-                raise OutsideSubset(f"the bounds of {name} may have changed, and are too involved to test")
-            actuals = {each: p.Variable(self.passed[each].actual) for each in mentioned(bound)}
-            self._guard(intrinsic, f"{name}, {axis}", f" == {show(substitute(bound, actuals))}")
-
-    def _array_argument(self, symbol: Symbol, type_: Type, actual: str) -> View:
-        name, axes = self.writer.fresh_name(symbol.name.replace("%", "_")), range(len(symbol.axes))
-        is_explicit = symbol.is_assumed_size or symbol.axes[0].last is not None
-        if not (is_explicit or symbol.has("allocatable", "contiguous")):
-            self._guard("is_contiguous", actual)
-        declared = self._declared_bounds(symbol, actual)
-        if declared:
-            lower = declared[0]
-        elif not symbol.has_deferred_shape and all(axis.first is None for axis in symbol.axes):
-            lower = (1,) * len(axes)
-        else:
-            lower = tuple(self._size(f"{name}_lbound{k + 1}", f"lbound({actual}, {k + 1}, 8)", "lbound") for k in axes)
-        extents = list(declared[1] if declared else [None] * len(axes))
-        # In old code, a last extent of 1 stands for `*`.
-        is_open = symbol.is_assumed_size or (symbol.has("dummy") and extents[-1] == 1)
-        for k in (k for k in axes[: -1 if symbol.is_assumed_size else None] if extents[k] is None):
-            extents[k] = size = self._size(f"{name}_size{k + 1}", f"size({actual}, {k + 1}, 8)", "size")
-            self.writer.facts &= region_of(p.Comparison(size, ">=", 0))
-        shape = (*extents[:-1], None if is_open else extents[-1])
-        slack = (*(0,) * (len(axes) - 1), None) if is_open else ()
-        argument = ArrayArgument(name, type_.stored, shape, "F", lower_bounds=normal_bounds(*lower), slack=slack)
-        self.passed[name] = Passed(argument, type_, actual, symbol)
-        return View(type_, name, tuple(extents), lower, axes=tuple(axes))
-
-    def _scalar_argument(self, symbol: Symbol) -> Storage | Value:
-        boundary, type_, actual = self.boundary, self.type_of(symbol), self._host_name(symbol)
-        name = self.writer.fresh_name(symbol.name.replace("%", "_"))
-        if symbol in boundary.assigned and symbol in boundary.live_out:
-            self.passed[name] = Passed(ArrayArgument(name, type_.stored, ()), type_, actual, symbol)
-            cell = self.cell(name if type_.category is Category.INTEGER else f"{name}_now", type_)
-            view = View(type_, name, (), ())
-            self.outputs.append((cell, view))
-            if symbol in boundary.live_in:
-                self.initial[cell] = view.load(())
-            return cell
-        is_size = type_.category is Category.INTEGER and (type_.kind < 8 or symbol in boundary.sizes)
-        argument = Scalar(name, replace(INDEX, dtype=type_.stored.dtype) if is_size else type_.computed)
-        self.passed[name] = Passed(argument, type_, actual, symbol)
-        variable = self.writer.parameter(name) if is_size else p.Variable(name)
-        if symbol not in boundary.assigned:
-            return scalar(type_, variable)
-        cell = self.cell(f"{name}_now", type_)
-        self.initial[cell] = variable
-        return cell
-
-    def _associated_array(self, symbol: Symbol) -> View:
-        """Return an argument for a section or a pointer array that has been given a name outside the statements."""
-        selector, outside = symbol.selector, symbol.scope.parent
-        assert selector and outside
-        whole, rank = base_of(selector, outside), 0
-        if whole and isinstance(selector, Apply):
-            single = [each for each in selector.arguments if not isinstance(each, Triplet)]
-            are_plain = all(isinstance(part, (Name, Number, Operation)) for e in single for part in parts_of(e))
-            if are_plain and not any(used.axes for each in single for used in mentioned_in(each, outside)):
-                rank = len(selector.arguments) - len(single)
-        elif whole:
-            rank = len(whole.axes)
-        if not (whole and rank and self.boundary.scope.name_of(symbol)):
-            raise OutsideSubset(f"the associate name {symbol.name} stands for neither a variable nor a section")
-        # Its bounds are asked for at the call, as those of an allocatable array are.
-        array = replace(symbol, axes=(Triplet(None, None),) * rank)
-        return self._array_argument(array, self.type_of(whole), symbol.name)
-
+    @abc.abstractmethod
     def _outer_storage(self, symbol: Symbol) -> Storage | Value:
-        boundary = self.boundary
-        if symbol.selector and not symbol.has("local", "local_init"):
-            return self._associated_array(symbol)
-        if self._is_constant(symbol):
-            return self._constant(symbol)
-        is_own = symbol.scope.routine is boundary.scope.routine
-        is_inside = is_own and symbol.is_local and not symbol.has("dummy") and not symbol.parent
-        if symbol.axes and is_inside and symbol not in boundary.live_out:
-            with self.writer.inside(Nest()):
-                return self.new_storage(symbol)
-        if symbol.axes:
-            return self._array_argument(symbol, self.type_of(symbol), self._host_name(symbol))
-        is_private = is_inside or (boundary.is_hosted and symbol in boundary.assigned)
-        if is_private and symbol not in boundary.live_in | (boundary.live_out & boundary.assigned):
-            return self.new_storage(symbol)
-        return self._scalar_argument(symbol)
+        """Place a variable that belongs to no inlined call or construct."""
+
+    @abc.abstractmethod
+    def _size(self, stem: str, actual: str, intrinsic: str) -> p.Variable:
+        """Return a new parameter whose value the host computes, by the Fortran `actual` that uses `intrinsic`."""
 
     def passed_for(self, symbol: Symbol) -> Symbol:
         """Return the caller's variable for an inlined dummy of a derived type or its component, and else `symbol`."""
@@ -492,6 +323,6 @@ class Variables(abc.ABC):
             self.known[cell] = expr
 
 
-def _is_polynomial(expr: Expr) -> bool:
+def is_polynomial(expr: Expr) -> bool:
     """Return whether an integer expression is spelt the same in Fortran."""
     return all(isinstance(node, (int, p.Variable, p.Sum, p.Product, Minus, Negative)) for node in walk(expr))

@@ -67,6 +67,11 @@ class Writer:
     def is_size(self, expr: Expr) -> bool:
         return self.is_index(expr) and mentioned(expr) <= self.parameters
 
+    def is_checked_at_entry(self, index: Expr) -> bool:
+        """Return whether the sizes alone say which values a subscript takes here."""
+        has_data_bounds = any(isinstance(node, Datum) for test in self.nest.predicates for node in walk(test))
+        return self.is_index(index) and is_affine(index, self.integers) and not (has_data_bounds and mentioned(index))
+
     def knows(self, left: Expr, relation: str, right: Expr) -> bool:
         """Return whether a comparison is sure to hold here."""
         test = p.Comparison(left, relation, right)

@@ -171,6 +171,22 @@ def test_refusals(body, reason):
     assert reason in error_of(kg.parse_fortran, f"subroutine s(y)\n{body}\nend")
 
 
+def test_a_local_array_can_become_a_rule():
+    kernel = kg.parse_fortran("""
+subroutine s(n, x, y)
+  real(8) :: x(n), y(2:n), squares(n)
+  do i = 1, n
+    squares(i) = i*x(i)**2
+  end do
+  do i = 2, n
+    y(i) = squares(i) - squares(i - 1)
+  end do
+end""")
+    kernel, x = kg.assignment_to_subst(kernel, "squares"), np.arange(7.0)
+    assert not kernel.temporary_variables
+    assert_same(kg.compile(kernel)(x=x), np.diff(np.arange(1, 8) * x**2))
+
+
 def test_transforms_in_comments():
     source = (
         HEAT.replace("      v(i,j) =", "!$loopy begin tagged: update\n      v(i,j) =")

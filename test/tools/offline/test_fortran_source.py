@@ -252,6 +252,139 @@ end
 """
 
 
+PITFALLS = """subroutine permute(n, x, keys)
+  real(8) :: x(n)
+  integer :: keys(n)
+  x(abs(keys)) = x
+end
+subroutine keeps_original(n, x, t)
+  real(8) :: x(n), t
+  !$omp parallel do private(t)
+  do i = 1, n
+    t = 2*x(i)
+    x(i) = t + 1
+  end do
+end
+subroutine interleaved(n, x)
+  real(8) :: x(n), t, third, half
+  third(t) = t/3
+  real(8) :: c
+  half(t) = t/2
+  dimension index(2)
+  data seed /7./, mask /z'f'/
+  index = int(advance(seed)) + mask
+  do i = 1, n
+    c = third(x(i))
+    x(i) = c + half(x(i)) + seed + index(2)
+  end do
+#ifdef _OPENMP
+  x(1) = 0
+#endif
+end
+subroutine rows(m, a)
+  real(8) :: a(m, m)
+  do j = 1, m
+    call double(m, a(j, 1), m)
+  end do
+end
+subroutine double(n, x, step)
+  real(8) :: x(*)
+  integer :: step
+  do i = 1, n*step, step
+    x(i) = 2*x(i)
+  end do
+end
+subroutine numbered(n, x)
+  real(8) :: x(n)
+  calls = 0
+  call add_count(x)
+  x = x + 1
+contains
+  impure elemental subroutine add_count(y)
+    real(8), intent(inout) :: y
+    calls = calls + 1
+    y = y + calls
+  end subroutine
+end
+"""
+PITFALLS_DRIVER = """real(8) :: x(400), t = 5
+x = [(k, k = 1, 400)]
+call permute(400, x, [(k - 401, k = 1, 400)])
+call keeps_original(400, x, t)
+call interleaved(400, x)
+call rows(20, x)
+call numbered(400, x)
+print '(es20.12)', x(::21), t
+end
+function advance(seed)
+  seed = 3*seed
+  advance = 1
+end"""
+
+
+def test_statements_that_mean_more_than_they_seem_to(tmp_path):
+    flags = ["-fopenmp", "-fallow-invalid-boz"]
+    notes = assert_same_program(tmp_path, PITFALLS, PITFALLS_DRIVER, name="pitfalls.F90", flags=flags)
+    assert "keeps_original stays Fortran: t is private" in notes
+    assert "rows stays Fortran: an element of a is passed as an array, which may leave its column" in notes
+    emitted_text = (tmp_path / "out" / "pitfalls.F90").read_text()
+    assert "pitfalls_permute_line4 replaces" in emitted_text and "pitfalls_interleaved_line22 replaces" in emitted_text
+
+
+STRUCTURES = """module physics
+  real(8) :: gravity = 9.75
+  type tile
+    integer :: visits = 0
+    real(8), allocatable :: u(:)
+  end type
+  enum, bind(c)
+    enumerator :: dry = 3, wet
+  end enum
+contains
+  subroutine push(t, i)
+    type(tile) :: t
+    t%visits = t%visits + 1
+    t%u(i) = t%u(i) + gravity*t%visits + wet
+  end subroutine
+end module
+module steps
+  use physics, only: tile, push
+contains
+  subroutine step(t, tiles, weights, shift)
+    type(tile) :: t, tiles(:)
+    real(8), optional :: weights(:), shift
+    associate (u => t%u, n => size(t%u), tail => t%u(2:))
+      do i = 1, n
+        call push(t, i)
+      end do
+      print *, t%visits
+      tail = tail + [(2*i, i = 2, n)]
+      do k = 1, 2
+        do i = 1, n
+          if (present(weights)) tiles(k)%u(i) = tiles(k)%u(i)*weights(i)
+          if (present(shift)) tiles(k)%u(i) = tiles(k)%u(i) + u(i) - shift
+        end do
+      end do
+    end associate
+  end subroutine
+end module
+"""
+STRUCTURES_DRIVER = """use steps
+type(tile) :: t, tiles(2)
+real(8) :: w(301)
+w = [(k, k = 1, 301)]
+t%u = w; tiles = t
+call step(t, tiles); call step(t, tiles, w); call step(t, tiles, shift=2d0); call step(t, tiles, w, 3d0)
+print *, t%u(::60), tiles(1)%u(::60), tiles(2)%u(::60)
+end"""
+
+
+def test_derived_types_associate_names_and_optional_arguments(tmp_path):
+    assert_same_program(tmp_path, STRUCTURES, STRUCTURES_DRIVER, options="", flags=["-std=f2018"])
+    # Two loops, and the last one for the three combinations of arguments in which it does anything.
+    assert (tmp_path / "out" / "kernels.f90").read_text().count("call kg_run") == 5
+
+
 def test_a_bad_index_stops_the_program_at_its_line(tmp_path):
     (tmp_path / "gather.f90").write_text(GATHER)
     emitted(tmp_path, "gather.f90")
