@@ -14,12 +14,19 @@ from kernelgen.frontend.fortran.variables import Frame
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add, multiply
 
-_DEEPEST_CALL = 24
-Actuals = Mapping[str, Storage | Value]
+_DEEPEST_CALL = 50
+# What a call passes for a dummy. A variable of a derived type goes as its symbol.
+Actual = Storage | Value | Symbol
+Actuals = Mapping[str, Actual]
 
 
 def _rank(actual: Storage | Value) -> int:
     return 0 if isinstance(actual, Cell) else len(actual.shape)
+
+
+def _require_pure(elemental: Scope) -> None:
+    if "impure" in elemental.prefixes:
+        raise OutsideSubset(f"it applies {elemental.name}, which is impure, to an array")
 
 
 class Lowering(Statements):
@@ -31,11 +38,13 @@ class Lowering(Statements):
         if actuals is None:
             return None
 
-        def is_absent(actual: Expression) -> bool:
+        def is_absent(name: str, actual: Expression) -> bool:
             symbol = base_of(actual, self.scope) if isinstance(actual, Name) else None
-            return symbol is not None and symbol.scope in self.frames and symbol in self.frames[symbol.scope].absent
+            if symbol is None or not (symbol.has("optional") and routine.declare(name).has("optional")):
+                return False
+            return not self.is_present(symbol)
 
-        actuals = {name: actual for name, actual in actuals.items() if not is_absent(actual)}
+        actuals = {name: actual for name, actual in actuals.items() if not is_absent(name, actual)}
         return actuals if all(n in actuals or routine.declare(n).has("optional") for n in routine.dummies) else None
 
     def _fits(self, call: Apply, routine: Scope) -> bool:
@@ -45,10 +54,10 @@ class Lowering(Statements):
             dummy = routine.declare(name)
             with self.dry_run():
                 given = self.designated(actual) if isinstance(actual, Name) else self.value(actual)
+            if _rank(given) != len(dummy.axes) and "elemental" not in routine.prefixes:
+                return False
             try:
-                if self.type_of(dummy) != given.type or (
-                    _rank(given) != len(dummy.axes) and "elemental" not in routine.prefixes
-                ):
+                if self.type_of(dummy) != given.type:
                     return False
             except OutsideSubset:
                 return False
@@ -77,6 +86,7 @@ class Lowering(Statements):
         if "elemental" not in routine.prefixes or not arrays:
             self._inline(routine, actuals, call)
             return
+        _require_pure(routine)
         with self.writer.over(arrays[0].known_shape()) as index:
             self._inline(routine, {name: _element(each, index) for name, each in actuals.items()}, call)
 
@@ -87,22 +97,38 @@ class Lowering(Statements):
         if "elemental" not in routine.prefixes:
             return self._result(routine, self._evaluated(call, routine), call)
         given = self._given(call, routine)
+        structures = {
+            name: self._structure(given.pop(name)) for name in list(given) if routine.declare(name).is_derived
+        }
 
         def on_elements(*elements: Value) -> Value:
             copies = {name: self.copied(each, name) for name, each in zip(given, elements, strict=True)}
-            return self._result(routine, copies, call)
+            return self._result(routine, {**structures, **copies}, call)
 
-        return self.arithmetic.elementwise(on_elements, *map(self.value, given.values()))
+        operands = list(map(self.value, given.values()))
+        if any(each.shape for each in operands):
+            _require_pure(routine)
+        return self.arithmetic.elementwise(on_elements, *operands)
 
     def _given(self, call: Apply, routine: Scope) -> dict[str, Expression]:
         if (actuals := self._actuals(call, routine)) is None:
             raise OutsideSubset(f"the arguments do not fit those of {routine.name}")
         return actuals
 
+    def _structure(self, actual: Expression) -> Symbol:
+        """Return the variable that is passed for a dummy of a derived type."""
+        symbol = self.symbol(actual.name) if isinstance(actual, Name) else None
+        if symbol is None or symbol.axes or not symbol.is_derived:
+            raise OutsideSubset("it passes an array, an element or an expression of a derived type")
+        return self.passed_for(symbol)
+
     def _evaluated(self, call: Apply, routine: Scope) -> Actuals:
         """Return what a call passes. An element that is passed to an array stands for the elements from there on."""
-        actuals: dict[str, Storage | Value] = {}
+        actuals: dict[str, Actual] = {}
         for name, actual in self._given(call, routine).items():
+            if routine.declare(name).is_derived:
+                actuals[name] = self._structure(actual)
+                continue
             rank = len(routine.declare(name).axes)
             passed = self.associated(actual)
             if rank and isinstance(actual, Apply) and isinstance(passed, View) and not passed.shape:
@@ -116,8 +142,16 @@ class Lowering(Statements):
         if whole.axes != tuple(range(len(element.position(())))):
             raise OutsideSubset(f"an element of the section {actual.name} is passed as an array")
         start = element.position(())
-        shifted = replace(whole, position=lambda index: tuple(map(add, start, index)))
-        return replace(shifted, shape=(*whole.shape[:-1], None))
+        if start[1:]:
+            self.sequences.add(whole.name)
+
+        def position(index: Index) -> Index:
+            shifted = tuple(map(add, start, index))
+            if not all(map(self.writer.is_checked_at_entry, shifted[:-1])):
+                raise OutsideSubset(f"an element of {actual.name} is passed as an array, which may leave its column")
+            return shifted
+
+        return replace(whole, position=position, shape=(*whole.shape[:-1], None))
 
     def _result(self, routine: Scope, actuals: Actuals, call: Apply) -> Value:
         result = self._inline(routine, actuals, call)
@@ -125,8 +159,10 @@ class Lowering(Statements):
         return self.loaded(result)
 
     def _inline(self, routine: Scope, actuals: Actuals, call: Apply) -> Storage | Value | None:
-        if routine in self.frames or routine is self.boundary.scope.routine or len(self.frames) > _DEEPEST_CALL * 8:
+        if routine in self.frames or routine is self.boundary.scope.routine:
             raise OutsideSubset(f"{routine.name} calls itself")
+        if len(self.frames) > _DEEPEST_CALL:
+            raise OutsideSubset(f"its calls and constructs nest more than {_DEEPEST_CALL} deep")
         if routine.obstacle:
             raise routine.obstacle
         directives = self.directives(routine) if routine.line is not routine.end else None
@@ -143,7 +179,13 @@ class Lowering(Statements):
                 return bool(axes), bool(axes) and axes[0].last is not None
 
             for name in sorted(actuals, key=order):
-                frame.storage[routine.declare(name)] = self._bound(routine.declare(name), actuals[name], call)
+                dummy, actual = routine.declare(name), actuals[name]
+                if not isinstance(actual, Symbol):
+                    frame.storage[dummy] = self._bound(dummy, actual, call)
+                elif dummy.has("value", "out", "pointer", "allocatable"):
+                    raise OutsideSubset(f"{call.name} copies or resets its argument {name}, which has a derived type")
+                else:
+                    frame.structures[dummy] = actual
             self.allocate_arrays(routine)
             self.run_leavable(routine.body, RETURN)
             return self.storage(routine.declare(routine.result)) if routine.result else None
@@ -178,7 +220,7 @@ class Lowering(Statements):
                 return actual.position((add(*(multiply(k, *leading[:axis]) for axis, k in enumerate(index))),))
 
             return replace(actual, position=flattened, axes=actual.axes if rank == 1 else (None,) * rank)
-        # An index that runs past the end of an axis fails the kernel's bounds check, so no element is mistaken.
+        # An index that runs past the end of an axis fails the check at the kernel's entry, so no element is mistaken.
         is_whole = actual.shape[-1] is not None
         if (
             rank > len(actual.shape)
@@ -193,7 +235,7 @@ class Lowering(Statements):
         return replace(actual, position=lambda index: actual.position((*index, *padding)), axes=actual.axes[:rank])
 
 
-def _element(actual: Storage | Value, index: Index) -> Storage | Value:
+def _element(actual: Actual, index: Index) -> Actual:
     if not isinstance(actual, View) or not actual.shape:
         return actual
     position = actual.position(index)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from kernelgen.frontend.fortran.elementals import ELEMENTALS
+from kernelgen.frontend.fortran.nodes import STANDARD_INTRINSICS, words_in
 from kernelgen.frontend.fortran.scopes import Scope, Symbol
 from kernelgen.frontend.fortran.syntax import (
     RETURN,
@@ -27,8 +29,11 @@ from kernelgen.frontend.fortran.syntax import (
     parts_of,
     statements_in,
 )
+from kernelgen.frontend.fortran.transformationals import TRANSFORMATIONALS
 
 Symbols = frozenset[Symbol]
+# These leave their arguments alone. Any other function whose source is not known may assign them.
+_INTRINSICS = {*STANDARD_INTRINSICS, *ELEMENTALS, *TRANSFORMATIONALS}
 
 
 def _known(scope: Scope, names: Iterable[str]) -> set[Symbol]:
@@ -50,6 +55,9 @@ def mentioned_in(expression: Expression, scope: Scope) -> set[Symbol]:
             found |= _known(scope, part.words)
         elif symbol := base_of(part, scope):
             found.add(symbol)
+            found.update(index for owner in symbol.owners() for index in owner.indices)
+        elif isinstance(part, (Name, Apply)) and "%" in part.name:
+            found |= _known(scope, words_in(part.name))
     return found
 
 
@@ -59,6 +67,16 @@ def actuals_of(call: Apply, routine: Scope) -> dict[str, Expression] | None:
     if len(set(names)) < len(call.arguments) or not set(names) <= set(routine.dummies):
         return None
     return dict(zip(names, call.arguments, strict=True))
+
+
+def _seen_by_caller(symbols: Iterable[Symbol], call: Apply, scope: Scope, routine: Scope) -> Iterator[Symbol]:
+    """Yield those of a routine's variables that lie outside it, and for a dummy's component that of the argument."""
+    actuals = actuals_of(call, routine) or {}
+    for symbol in symbols:
+        if symbol.root.scope.routine is not routine:
+            yield symbol
+        elif symbol.parent and symbol.root.name in actuals and (actual := base_of(actuals[symbol.root.name], scope)):
+            yield from filter(None, [symbol.with_root(actual)])
 
 
 def _inner_scope(statement: Statement) -> Scope | None:
@@ -103,12 +121,12 @@ class Effects:
 
     def _assigned_by_call(self, call: Apply, scope: Scope, is_statement: bool) -> Iterator[Symbol | None]:
         routines = scope.procedures(call.name)
-        # An undeclared function is an intrinsic, or else an external one that no kernel can call.
-        if not routines and (is_statement or scope.lookup(call.name)):
+        is_intrinsic = not is_statement and call.name in _INTRINSICS and not scope.lookup(call.name)
+        if not routines and not is_intrinsic:
             yield from (base_of(argument, scope) for argument in call.arguments)
         for routine in routines:
             assigned = self.assigned_by(routine)
-            yield from (symbol for symbol in assigned if symbol.scope.routine is not routine)
+            yield from _seen_by_caller(assigned, call, scope, routine)
             for name, actual in (actuals_of(call, routine) or {}).items():
                 dummy = routine.declare(name)
                 if dummy in assigned and not dummy.has("value", "in"):
@@ -136,7 +154,7 @@ class Effects:
         return set(symbols)
 
     def mentioned_by(self, routine: Scope) -> set[Symbol]:
-        """Return the variables outside a routine that it, or one that it calls, may touch."""
+        """Return the components, and the variables outside a routine, that it, or one that it calls, may touch."""
         if routine not in self._mentioned:
             self._mentioned[routine] = set()
             bounds = (mentioned_in(*each) for each in _declared_in(routine))
@@ -151,8 +169,12 @@ class Effects:
             found |= _known(statement.scope, statement.words)
         if isinstance(statement, Do):
             found.update(filter(None, [statement.scope.variable(statement.name)]))
-        routines = (routine for call, scope in self._calls(statement) for routine in scope.procedures(call.name))
-        return found.union(*map(self.mentioned_by, routines))
+        return found.union(self._mentioned_by_calls(statement))
+
+    def _mentioned_by_calls(self, statement: Statement) -> Iterator[Symbol]:
+        for call, scope in self._calls(statement):
+            for routine in scope.procedures(call.name):
+                yield from _seen_by_caller(self.mentioned_by(routine), call, scope, routine)
 
     def mentioned(self, body: Iterable[Statement]) -> set[Symbol]:
         return set[Symbol]().union(*map(self.mentioned_here, statements_in(body)))
@@ -164,10 +186,11 @@ class Effects:
             dummies = frozenset(
                 each for each in map(routine.declare, routine.dummies) if not (each.axes or each.has("value"))
             )
-            self._overwritten[routine] = set(dummies - self.live_before(routine.body, dummies, {RETURN: dummies}))
+            read = self.live_before(routine.body, dummies, {RETURN: dummies, "": dummies})
+            self._overwritten[routine] = set(dummies - read)
         return self._overwritten[routine]
 
-    def _overwritten_by(self, statement: Statement) -> list[Expression]:
+    def _overwritten_by(self, statement: Statement) -> list[Name]:
         """Return the names to which a simple statement gives a whole new value."""
         if isinstance(statement, Assign):
             return [statement.target] if isinstance(statement.target, Name) else []
@@ -180,14 +203,14 @@ class Effects:
     def _read_by(self, statement: Statement) -> Symbols:
         """Return the variables whose earlier values a statement itself may need."""
         if statement not in self._reads:
-            fresh = self._overwritten_by(statement)
+            # A name such as `blocks(k)%size` reads its subscripts, even where it is assigned.
+            fresh = [each for each in self._overwritten_by(statement) if "(" not in each.name]
             found = _known(statement.scope, statement.words) if isinstance(statement, Other) else set()
             for expression, scope in _own_expressions(statement):
                 parts = expression.arguments if isinstance(statement, Call) and expression is statement.call else None
                 read = (each for each in parts or [expression] if not any(each is name for name in fresh))
                 found.update(*(mentioned_in(each, scope) for each in read))
-            routines = (routine for call, scope in self._calls(statement) for routine in scope.procedures(call.name))
-            self._reads[statement] = frozenset(found.union(*map(self.mentioned_by, routines)))
+            self._reads[statement] = frozenset(found.union(self._mentioned_by_calls(statement)))
         return self._reads[statement]
 
     def live_before(

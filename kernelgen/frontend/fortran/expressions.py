@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pymbolic.primitives as p
 
+from kernelgen.frontend.fortran.arguments import Arguments
 from kernelgen.frontend.fortran.arithmetic import require
 from kernelgen.frontend.fortran.effects import base_of
 from kernelgen.frontend.fortran.elementals import ELEMENTALS, complex_of
@@ -28,14 +29,18 @@ from kernelgen.frontend.fortran.syntax import (
     Operation,
     OutsideSubset,
     Triplet,
+    TypeSpec,
 )
 from kernelgen.frontend.fortran.transformationals import TRANSFORMATIONALS, listed
 from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
-from kernelgen.frontend.fortran.variables import Frame, Variables
+from kernelgen.frontend.fortran.variables import Frame
 from kernelgen.ir.expr import Expr, mentioned, rewrite, walk
 from kernelgen.ir.linear import FALSE, TRUE, add, compare, difference, multiply, simplify
 
 _LONGEST_CONSTRUCTOR, _LONGEST_VARIABLE_CONSTRUCTOR = 100_000, 64
+# For each kind, its decimal precision and exponent range.
+_REAL_KINDS = {4: (6, 37), 8: (15, 307), 10: (18, 4931), 16: (33, 4931)}
+_INTEGER_KINDS = {1: 2, 2: 4, 4: 9, 8: 18, 16: 38}
 _OF_A_TYPE: dict[str, Callable[[Type], object]] = {
     "huge": lambda t: (np.finfo if t.is_floating else np.iinfo)(t.stored.dtype).max,
     "tiny": lambda t: np.finfo(t.stored.dtype).tiny,
@@ -45,11 +50,12 @@ _COUNTS_OF_A_TYPE: dict[str, Callable[[Type], int]] = {
     "kind": lambda t: t.kind,
     "bit_size": lambda t: 8 * t.kind,
     "precision": lambda t: {4: 6, 8: 15}.get(t.kind, 0),
+    "radix": lambda _: 2,
+    "range": lambda t: _REAL_KINDS[t.kind][1] if t.is_floating else _INTEGER_KINDS[t.kind],
+    "minexponent": lambda t: {4: -125, 8: -1021}.get(t.kind, 0),
+    "maxexponent": lambda t: {4: 128, 8: 1024}.get(t.kind, 0),
     "digits": lambda t: {4: 24, 8: 53}[t.kind] if t.is_floating else 8 * t.kind - 1,
 }
-# For each kind, its decimal precision and exponent range.
-_REAL_KINDS = {4: (6, 37), 8: (15, 307), 10: (18, 4931), 16: (33, 4931)}
-_INTEGER_KINDS = {1: 2, 2: 4, 4: 9, 8: 18, 16: 38}
 # No module is expected to give these another meaning for numbers, so they are used even where one was not found.
 _UNIVERSAL = {
     "abs", "min", "max", "sqrt", "exp", "log", "sin", "cos", "real", "dble", "int", "mod", "sign", "kind",
@@ -66,7 +72,7 @@ def _arguments(call: Apply, keywords: Sequence[str], least: int) -> list[Express
     return [given.get(keyword) for keyword in keywords[: max(map(keywords.index, names), default=-1) + 1]]
 
 
-class Expressions(Variables):
+class Expressions(Arguments):
     # The values of the `select case` constructs around the present statement.
     selectors: tuple[Value, ...] = ()
 
@@ -231,6 +237,8 @@ class Expressions(Variables):
                 yield from self._implied_elements(item)
                 continue
             value = self.value(item)
+            if mentioned(*value.shape):
+                raise OutsideSubset("an array constructor holds an array whose size is not constant")
             extents = [max(0, int(folded(extent))) for extent in value.shape]
             yield from (value.element(index[::-1]) for index in np.ndindex(*extents[::-1]))
 
@@ -238,18 +246,49 @@ class Expressions(Variables):
         """Evaluate something with the variable of an implied do, which is local to that."""
         scope = Scope(Unit.CONSTRUCT, "", self.scope, self.scope.source)
         self.frames[scope] = Frame({scope.declare(name): scalar(INTEGER, value)})
-        with self.in_scope(scope):
-            return compute()
+        try:
+            with self.in_scope(scope):
+                return compute()
+        finally:
+            del self.frames[scope]
 
     def _implied_elements(self, loop: ImpliedDo) -> Iterator[Value]:
         bounds = (loop.range.first, loop.range.last, loop.range.step)
-        first, last, step = (1 if each is None else int(folded(self.index(each))) for each in bounds)
+        limits = [1 if each is None else self.index(each) for each in bounds]
+        if mentioned(*limits):
+            raise OutsideSubset("an implied do of varying length must be alone in its constructor, with one scalar")
+        first, last, step = (int(folded(each)) for each in limits)
         if not abs(step) > 0 or (last - first) // step > _LONGEST_CONSTRUCTOR:
             raise OutsideSubset("an implied do is too long")
         for counter in range(first, last + step // abs(step), step):
             yield from self._with_counter(loop.name, counter, lambda: list(self._elements(loop.items)))
 
+    def _generated(self, loop: ImpliedDo, declared: TypeSpec | None) -> Value | None:
+        """Return `[(x, i = a, b)]` as a function of the index, if `x` is one scalar and the length is not constant."""
+        bounds, scope = (loop.range.first, loop.range.last, loop.range.step), self.scope
+        first, last, step = (1 if each is None else self.index(each, None) for each in bounds)
+        if loop.items[1:] or isinstance(loop.items[0], ImpliedDo) or not mentioned(first, last, step):
+            return None
+
+        def item(counter: Expr) -> Value:
+            with self.in_scope(scope):
+                return self._with_counter(loop.name, counter, lambda: [self.value(loop.items[0])])[0]
+
+        with self.dry_run():
+            sample = item(first)
+        if sample.shape:
+            return None
+        type_ = self.resolved_type(declared) if declared else sample.type
+
+        def at(index: Index) -> Expr:
+            return self.arithmetic.convert(item(add(first, multiply(step, index[0]))), type_).expr
+
+        return Value(type_, at, (self.trip_count(first, last, step),))
+
     def _constructor(self, constructor: Constructor) -> Value:
+        match constructor.items:
+            case (ImpliedDo() as loop,) if generated := self._generated(loop, constructor.type):
+                return generated
         elements = []
         for element in self._elements(constructor.items):
             elements.append(element)
@@ -369,6 +408,6 @@ class Expressions(Variables):
     def _present(self, call: Apply) -> Value:
         (argument,) = _arguments(call, ["a"], 1)
         symbol = self.symbol(argument.name) if isinstance(argument, Name) else None
-        if symbol is None or symbol.scope not in self.frames:
-            raise OutsideSubset("it asks whether an optional argument is present")
-        return scalar(Type(Category.LOGICAL), FALSE if symbol in self.frames[symbol.scope].absent else TRUE)
+        if symbol is None or not symbol.has("optional"):
+            raise OutsideSubset("present is given something that is no optional argument")
+        return scalar(Type(Category.LOGICAL), TRUE if self.is_present(symbol) else FALSE)

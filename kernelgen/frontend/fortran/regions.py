@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.errors import Place
@@ -27,6 +27,7 @@ from kernelgen.frontend.fortran.syntax import (
     Call,
     Concurrent,
     Do,
+    Expression,
     If,
     Loop,
     Name,
@@ -51,6 +52,8 @@ from kernelgen.polyhedra.region import Region as Points
 _LONGEST_RUN = 100
 # The Fortran compiler unrolls and inlines loops with so few iterations in all.
 _FEWEST_ITERATIONS = 256
+# There is a kernel for each combination of the optional arguments that a region asks for.
+_MOST_VARIANTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,12 @@ class Region:
     parallel_loops: frozenset[str]
     # The local arrays that have become its temporaries.
     scratch: Symbols
+    # Whether each optional argument is present in the calls that it serves. Others go to other regions.
+    presence: Mapping[Symbol, bool]
+    # The variables of modules that the call must `use`, with their local names.
+    imports: Mapping[Symbol, str]
+    # The regions of the same statements for the other answers of `present`.
+    variants: tuple[Region, ...] = ()
 
     @property
     def place(self) -> Place:
@@ -86,15 +95,33 @@ class Outcome:
     team_calls: list[Statement] = field(default_factory=list)
 
 
+def _is_array(part: Expression, scope: Scope) -> bool:
+    """Return whether a part of an expression is a range, or the name of a whole array or of a section."""
+    symbol = base_of(part, scope) if isinstance(part, Name) else None
+    if symbol and symbol.selector and symbol.scope.parent:
+        return any(_is_array(each, symbol.scope.parent) for each in parts_of(symbol.selector))
+    return isinstance(part, Triplet) or bool(symbol and symbol.axes)
+
+
 def has_loops(statement: Statement) -> bool:
     """Return whether a statement is or holds a loop, or an assignment that works on arrays."""
     for each in statements_in([statement]):
         parts = [part for expression in expressions_of(each) for part in parts_of(expression)]
-        arrays = (base_of(part, each.scope) for part in parts if isinstance(part, Name))
-        is_on_arrays = any(isinstance(part, Triplet) for part in parts) or any(s and s.axes for s in arrays)
-        if isinstance(each, (Loop, Where)) or (isinstance(each, Assign) and is_on_arrays):
+        if isinstance(each, (Loop, Where)) or (
+            isinstance(each, Assign) and any(_is_array(e, each.scope) for e in parts)
+        ):
             return True
     return False
+
+
+def _holds(statement: Statement, *kinds: type[Statement]) -> bool:
+    return any(isinstance(each, kinds) for each in statements_in([statement]))
+
+
+def _names_parts(block: Block) -> bool:
+    """Return whether it is an `associate` with a name for something else than a whole variable."""
+    declared = block.inner.entities.values() if block.inner else ()
+    return any(isinstance(each, Symbol) and each.selector for each in declared)
 
 
 def _is_worth_a_call(kernel: KernelIR) -> bool:
@@ -141,33 +168,79 @@ class Partition:
 
     def _has_fixed_size(self, array: Symbol) -> bool:
         used = (symbol for axis in array.axes for symbol in mentioned_in(axis, array.scope))
-        is_steady = all(each in self.steady or each.has("parameter") or each.axes for each in used)
+        is_steady = all(each in self.steady or each.has("parameter") or each.keeps_its_shape for each in used)
         return is_steady and not array.has("allocatable", "dummy") and array.scope is self.routine
 
     def reject(self, region: Region, reason: str) -> None:
         self._rejected[region.statements] = OutsideSubset(reason, region.place)
 
+    def _kept_original(self, construct: Extent) -> Symbol | None:
+        """Return a private variable that a construct assigns, and whose original may be read behind it."""
+        inside = self.directives.outermost_in(construct)
+        counters = {each.scope.variable(each.name) for each in statements_in(inside) if isinstance(each, Do)}
+        needed = (self.effects.assigned(inside) - counters) & self.live_after.get(inside[-1], set()) if inside else ()
+        private = (symbol for symbol in needed if construct.discards(symbol.name))
+        # An array counts as live wherever a later statement names it, even as another private copy.
+        kept = (symbol for symbol in private if not symbol.axes or self._is_used_as_original(symbol))
+        return min(kept, key=lambda symbol: symbol.name, default=None)
+
+    def _is_used_as_original(self, symbol: Symbol) -> bool:
+        copies = [each for each in self.directives.extents if each.discards(symbol.name)]
+        outside = (s for s in self.directives.statements if not any(each.covers(s.line.start) for each in copies))
+        return symbol in self.escaping or any(symbol in self.effects.mentioned_here(each) for each in outside)
+
     # Lowering.
 
-    def _lowered(self, run: Body, scratch: Symbols, joins_team: bool) -> Region:
-        effects, scope = self.effects, run[0].scope
-        rows = range(run[0].line.start, run[-1].end.end)
+    def _check_directives(self, run: Body) -> None:
+        """Refuse statements that would compute something else if their directives were ignored."""
+        rows = range(run[0].line.start, run[-1].end.end + 1)
         if hidden := [each for each in self.directives.conditional_lines() if each.start in rows]:
             raise OutsideSubset("it has a line that only OpenMP compiles", hidden[0].place)
+        for construct in self.directives.extents:
+            if (construct.start in rows or construct.loop in run) and (kept := self._kept_original(construct)):
+                reason = f"{kept.name} is private, and the value that it had before may be needed afterwards"
+                raise OutsideSubset(reason, construct.directive.place)
+
+    def _with_variants(self, run: Body, scratch: Symbols, joins_team: bool) -> Region:
+        regions, pending = list[Region](), [frozenset[Symbol]()]
+        while pending:
+            if len(regions) == _MOST_VARIANTS:
+                raise OutsideSubset("it asks for too many optional arguments whether they are present")
+            absent = pending.pop()
+            regions.append(region := self._lowered(run, scratch, joins_team, absent))
+            # Each question behind the last that was denied starts a branch of its own.
+            asked = list(region.presence)
+            start = max((asked.index(each) + 1 for each in absent), default=0)
+            pending += (absent | {each} for each in asked[start:])
+        return replace(regions[0], variants=tuple(regions[1:]))
+
+    def _lowered(self, run: Body, scratch: Symbols, joins_team: bool, absent: Symbols) -> Region:
+        effects, scope = self.effects, run[0].scope
+        self._check_directives(run)
         mentioned, assigned = effects.mentioned(run), frozenset(effects.assigned(run))
         arrays = {symbol for symbol in mentioned if symbol.axes}
         live_out = ((self.live_after[run[-1]] | self.escaping) - arrays) | (arrays - scratch)
         # A variable that is only assigned on some paths must come back with its earlier value.
         live_in = effects.live_before(run, live_out & assigned, {})
         bounds = {each for array in arrays for axis in array.axes for each in mentioned_in(axis, array.scope)}
-        boundary = Boundary(
-            scope, True, assigned, live_in | (bounds - assigned), live_out, size_variables(run, mentioned), self.steady
-        )
+        sizes = size_variables(run, mentioned)
+        boundary = Boundary(scope, True, assigned, live_in | (bounds - assigned), live_out, sizes, self.steady, absent)
         lowering = Lowering(boundary, effects)
         lowering.run(run)
         kernel = finished(lowering, self.routine.name)
         parallel = frozenset(lowering.parallel_loops & kernel.all_inames())
-        return Region(self.routine, run, kernel, lowering.passed, tuple(lowering.guards), joins_team, parallel, scratch)
+        return Region(
+            self.routine,
+            run,
+            kernel,
+            lowering.passed,
+            tuple(lowering.guards),
+            joins_team,
+            parallel,
+            scratch,
+            lowering.presence,
+            lowering.imports,
+        )
 
     def _region(self, run: Sequence[Statement], joins_team: bool = False) -> Region | OutsideSubset:
         body = tuple(run)
@@ -177,7 +250,7 @@ class Partition:
         if key not in self._regions:
             try:
                 with budget("reading Fortran", OutsideSubset):
-                    self._regions[key] = self._lowered(*key)
+                    self._regions[key] = self._with_variants(*key)
             except OutsideSubset as error:
                 self._regions[key] = OutsideSubset(error.reason, error.place or body[0].line.place)
         if isinstance(self._regions[key], OutsideSubset) and key[1]:
@@ -207,32 +280,24 @@ class Partition:
     def _can_have_own_team(self, call: Statement, team: Extent) -> bool:
         """Return whether a call does the same in a parallel region without clauses as it does in `team`."""
         words = words_in(team.directive.text)
-        has_only_lists = words.isdisjoint(("default", "if", "num_threads", "proc_bind", "copyin")) and team.name == [
-            "parallel"
-        ]
+        if team.name != ["parallel"] or words & {"default", "if", "num_threads", "proc_bind", "copyin"}:
+            return False
         shares_all = all(symbol.axes and symbol.name not in words for symbol in self.effects.assigned([call]))
         is_plain = all(isinstance(each, (If, Call)) for each in statements_in([call])) and not call.line.label
         is_governed = any(each.covers(call.line.start) for each in self.directives.extents if each is not team)
-        return has_only_lists and shares_all and is_plain and not is_governed and call.line is call.end
+        return shares_all and is_plain and not is_governed and call.line is call.end
 
     def _dissolve(self, team: Extent) -> None:
         """Remove a parallel region if all its loops can go to kernels, which start threads of their own."""
-        inside = [each for each in self.directives.statements if team.covers(each.line.start)]
-        nested = {each for parent in inside for body in parent.bodies for each in body}
-        steps = list(self._steps(each for each in inside if each not in nested))
-        calls = [
-            each
-            for each in steps
-            if any(isinstance(s, Call) for s in statements_in([each])) and not isinstance(each, Loop)
-        ]
+        steps = list(self._steps(self.directives.outermost_in(team)))
+        calls = [each for each in steps if _holds(each, Call) and not isinstance(each, Loop)]
         regions = [self._region([each]) for each in steps if each not in calls]
         kernels = [each.kernel for each in regions if isinstance(each, Region)]
         directives = [each for each in self.directives.all if team.covers(each.start) and each.family in ("omp", "")]
-        if (
-            len(kernels) < len(regions)
-            or not any(map(_is_worth_a_call, kernels))
-            or not all(e.family for e in directives)
-        ):
+        has_conditional_lines = not all(each.family for each in directives)
+        if len(kernels) < len(regions) or not any(map(_is_worth_a_call, kernels)) or has_conditional_lines:
+            return
+        if any(self._kept_original(each) for each in self.directives.extents if team.covers(each.start)):
             return
         if all(self._can_have_own_team(call, team) for call in calls):
             self._dissolved.append(team)
@@ -251,16 +316,11 @@ class Partition:
         is_shared = any(each.name[0] == "do" for each in self.directives.on_loop(statement))
         if not is_shared or (team and team.name != ["parallel"]):
             return OutsideSubset("it runs inside a parallel region, and is no `omp do` loop", statement.line.place)
-        if (
-            team
-            and "default" in words_in(team.directive.text)
-            and "default(shared)" not in team.directive.text.replace(" ", "")
-        ):
+        if team and team.default_sharing != "shared":
             return OutsideSubset("its parallel region stays Fortran, and has a default clause", team.directive.place)
-        ends = (
-            each for each in self.directives.all if any(e.end == each.end for e in self.directives.on_loop(statement))
-        )
-        if team is None and any("nowait" in each.text for each in ends):
+        rows = {row for each in self.directives.on_loop(statement) for row in (each.start, each.end)}
+        clauses = (each.text for each in self.directives.all if each.start in rows or each.end in rows)
+        if team is None and any("nowait" in text for text in clauses):
             # Threads may be calling at different times, which the barriers of a kernel would turn into a deadlock.
             return OutsideSubset("it is a `nowait` loop of its caller's threads", statement.line.place)
         return self._region([statement], joins_team=True)
@@ -271,7 +331,7 @@ class Partition:
         if isinstance(region, OutsideSubset):
             self._outcome.refusals.append(region)
         elif _is_worth_a_call(region.kernel):
-            self._outcome.regions.append(region)
+            self._outcome.regions += [region, *(each for each in region.variants if _is_worth_a_call(each.kernel))]
 
     def _flush(self, run: list[Region]) -> None:
         """Make one region of some statements, or else one of each."""
@@ -305,8 +365,10 @@ class Partition:
         if isinstance(statement, Loop):
             is_in_team = self.directives.teams_around(statement.line.start) or self.directives.on_loop(statement)
             return not is_in_team and self._only_repeats(statement)
-        is_associate = isinstance(statement, Block) and statement.inner and statement.line.text.lower().count("=>")
-        return isinstance(statement, (If, Block)) and is_construct and not is_associate and has_loops(statement)
+        if isinstance(statement, Block) and _names_parts(statement):
+            # Inside one kernel, a section is known to be part of its array.
+            return isinstance(self._region([statement]), OutsideSubset)
+        return isinstance(statement, (If, Block)) and is_construct and has_loops(statement)
 
     def _descend(self, statement: Statement) -> None:
         """Look for regions in a construct, where a `block` may stand."""
@@ -330,7 +392,7 @@ class Partition:
                 self._flush(run)
                 self._descend(statement)
                 continue
-            calls = any(isinstance(each, (Call, Other)) for each in statements_in([statement]))
+            calls = _holds(statement, Call, Other)
             if statement in self._outcome.team_calls or (not is_heavy and (is_in_team or calls or not run)):
                 self._flush(run)
                 continue

@@ -198,12 +198,20 @@ class StatementParser:
         is_left = any(isinstance(each, Leave) and each.target == key for each in statements_in([statement]))
         return Block(statement.line, statement.end, self.scope, key, (statement,)) if is_left else statement
 
+    def _associate(self, inner: Scope, name: str, selector: Expression) -> None:
+        variable = self.scope.variable(selector.name) if isinstance(selector, Name) else None
+        # A pointer or a subscript may change while the name keeps its meaning.
+        if variable and not any(each.has("pointer") or each.subscripts for each in variable.owners()):
+            inner.aliases[name] = variable
+        else:
+            inner.declare(name).selector = selector
+
     def _block(self, node: object) -> Block:
         header, *rest, closing = children(node)
         inner = self._construct_scope()
         for association in items(children(header)[1]) if kind_of(header) == "Associate_Stmt" else ():
             name, _, selector = children(association)
-            inner.declare(word(name)).selector = expression(selector)
+            self._associate(inner, word(name), expression(selector))
         if rest and kind_of(rest[0]) == "Specification_Part":
             self.declare(inner, rest.pop(0))
         body = self._inside(header, False, inner, rest, self.line(closing))
@@ -271,7 +279,7 @@ class StatementParser:
         reason = "it does input or output" if keyword in _TRANSFERS else f"the {keyword} statement is not supported"
         # Only an implied do or a specifier such as iostat= lets an output statement assign.
         only_reads = keyword in ("print", "write", "stop", "error stop") and not re.search(r"[^=<>/]=[^=]", text)
-        may_jump = any(self.jumps[key] for key in _jumps_in(node)) or (is_construct and bool(words & {"exit", "cycle"}))
+        may_jump = any(self.jumps[key] for key in _jumps_in(node)) or not words.isdisjoint(("exit", "cycle", "return"))
         end = self.line(node, last=True) if is_construct else line
         other = Other(line, end, self.scope, reason, words, may_jump=may_jump)
         return other if only_reads else replace(other, assigned=words)

@@ -12,23 +12,27 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.frontend.fortran.arithmetic import Arithmetic
-from kernelgen.frontend.fortran.directives import is_threadprivate
-from kernelgen.frontend.fortran.effects import Effects, mentioned_in
+from kernelgen.frontend.fortran.effects import Effects
 from kernelgen.frontend.fortran.folding import folded
 from kernelgen.frontend.fortran.scopes import Missing, Scope, Symbol, Unit
-from kernelgen.frontend.fortran.syntax import Category, Expression, Other, OutsideSubset, TypeSpec, statements_in
+from kernelgen.frontend.fortran.syntax import (
+    Category,
+    Expression,
+    Other,
+    OutsideSubset,
+    TypeSpec,
+    statements_in,
+)
 from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
 from kernelgen.frontend.fortran.writer import Nest, Writer, choices
-from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayArgument, Scalar, Table
 from kernelgen.ir.expr import Expr, Minus, Negative, mentioned, substitute, walk
 from kernelgen.ir.linear import add, difference, from_terms, terms
 from kernelgen.ir.lower_bounds import normal_bounds
-from kernelgen.ir.numtype import INDEX
 from kernelgen.ir.printing import show
 
 _MOST_CHOICES, _LARGEST_TABLE = 4, 100_000
-_UNSUPPORTED_ATTRIBUTES = ("equivalence", "volatile", "asynchronous", "codimension", "external")
+UNSUPPORTED_ATTRIBUTES = ("equivalence", "volatile", "asynchronous", "codimension", "external")
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Boundary:
     sizes: frozenset[Symbol]
     # The scalars that have kept the values that they had when the arrays' bounds were set.
     steady: frozenset[Symbol]
+    # The optional arguments that the kernel is to do without.
+    absent: frozenset[Symbol] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,8 @@ class Frame:
 
     storage: dict[Symbol, Storage | Value] = field(default_factory=dict)
     absent: set[Symbol] = field(default_factory=set)
+    # For each dummy of a derived type, the variable that is passed.
+    structures: dict[Symbol, Symbol] = field(default_factory=dict)
 
 
 class Variables(abc.ABC):
@@ -85,8 +93,8 @@ class Variables(abc.ABC):
         self.passed: dict[str, Passed] = {}
         # Each cell that the caller needs afterwards, with the argument that takes it.
         self.outputs: list[tuple[Cell, View]] = []
-        # Fortran conditions that must hold, in this order, for the host to call the kernel.
-        self.guards: dict[str, None] = {}
+        # The arrays in which a subscript may rightly run on into the next column, so that no check may stop it.
+        self.sequences: set[str] = set()
         self._derived: dict[Expr, p.Variable] = {}
 
     @abc.abstractmethod
@@ -144,16 +152,19 @@ class Variables(abc.ABC):
         if symbol := self.scope.variable(name):
             return symbol
         found = self.scope.lookup(name)
-        raise found.error(name) if isinstance(found, Missing) else OutsideSubset(f"{name} is no declared variable")
+        if isinstance(found, Missing):
+            raise found.error(name)
+        if "%" in name:
+            raise OutsideSubset(f"{name} is no component of one variable whose type is known")
+        raise OutsideSubset(f"{name} is no declared variable")
 
     def _is_constant(self, symbol: Symbol) -> bool:
         """Return whether a symbol is a named constant, or a routine's variable that keeps its initial value."""
         if symbol.has("parameter") or symbol.initial is None:
             return symbol.has("parameter")
         routine = symbol.scope.routine
-        if routine.unit is Unit.MODULE or symbol.has(
-            "common", "target", "pointer", "namelist", *_UNSUPPORTED_ATTRIBUTES
-        ):
+        has_other_names = symbol.has("common", "target", "pointer", "namelist", *UNSUPPORTED_ATTRIBUTES)
+        if routine.unit is Unit.MODULE or has_other_names:
             return False
         users = (routine, *routine.routines())
         hidden = (each.text for each in routine.source.directives if not each.family)
@@ -222,7 +233,7 @@ class Variables(abc.ABC):
     def new_storage(self, symbol: Symbol) -> Storage:
         """Return a temporary for a local variable."""
         type_ = self.type_of(symbol)
-        if attributes := symbol.attributes & {"pointer", "allocatable", *_UNSUPPORTED_ATTRIBUTES}:
+        if attributes := symbol.attributes & {"pointer", "allocatable", *UNSUPPORTED_ATTRIBUTES}:
             raise OutsideSubset(f"the local variable {symbol.name} is declared {min(attributes)}")
         if not symbol.axes:
             return self.cell(symbol.name, type_)
@@ -239,155 +250,29 @@ class Variables(abc.ABC):
             self.writer.temporary(f"{stem}_value" if type_.category is Category.INTEGER else stem, type_.computed),
         )
 
-    # The kernel's arguments.
+    # Storage.
 
-    def _needs_intrinsic(self, *names: str) -> None:
-        for name in names if self.boundary.is_hosted else ():
-            if isinstance(self.boundary.scope.lookup(name), (Symbol, Scope)):
-                raise OutsideSubset(f"its call would need the intrinsic {name}, which a declaration hides")
-
-    def _guard(self, intrinsic: str, name: str, rest: str = "") -> None:
-        self._needs_intrinsic(intrinsic)
-        self.guards[f"{intrinsic}({name}){rest}"] = None
-
-    def _size(self, stem: str, actual: str, intrinsic: str) -> p.Variable:
-        self._needs_intrinsic(intrinsic)
-        name = self.writer.fresh_name(stem)
-        self.passed[name] = Passed(Scalar(name, INDEX), Type(Category.INTEGER, 8), actual)
-        return self.writer.parameter(name)
-
-    def _host_name(self, symbol: Symbol) -> str:
-        """Return how the code around the kernel names a variable, and record what it must test before it does."""
-        if symbol.has(*_UNSUPPORTED_ATTRIBUTES) or (
-            symbol.has("pointer") and not symbol.axes and symbol.type and not symbol.type.is_derived
-        ):
-            attribute = min(symbol.attributes & {"pointer", *_UNSUPPORTED_ATTRIBUTES})
-            raise OutsideSubset(f"{symbol.name} is declared {attribute}")
-        if is_threadprivate(symbol.name, symbol.scope, symbol.has("common")):
-            raise OutsideSubset(f"{symbol.name} may be threadprivate")
-        scope, name = self.boundary.scope, symbol.name
-        if symbol.parent:
-            name = f"{self._host_name(symbol.parent)}%{name.rpartition('%')[2]}"
-        else:
-            renamed = (local for each in scope.outwards() for use in each.uses for local in use.renames)
-            visible = next((each for each in (name, *renamed) if scope.lookup(each) is symbol), None)
-            if visible is None and (
-                self.boundary.is_hosted or symbol.scope.unit is not Unit.MODULE or symbol.has("common")
-            ):
-                raise OutsideSubset(f"a routine that it calls uses the variable {name}, which cannot be named here")
-            name = visible or name
-        for attribute, intrinsic in (("optional", "present"), ("allocatable", "allocated"), ("pointer", "associated")):
-            if symbol.has(attribute):
-                self._guard(intrinsic, name)
-        return name
-
-    def _declared_bounds(self, symbol: Symbol, name: str) -> tuple[Index, tuple[Expr | None, ...]] | None:
-        """Return an argument's declared bounds, if they are functions of the kernel's parameters."""
-        boundary = self.boundary
-        used = set[Symbol]().union(*(mentioned_in(axis, symbol.scope) for axis in symbol.axes))
-        if symbol.has("allocatable", "pointer") or not used.isdisjoint(boundary.assigned - {s for s in used if s.axes}):
-            return None
-        if boundary.is_hosted and any(
-            each.has("dummy")
-            and not each.axes
-            and each not in boundary.steady
-            and each.scope is symbol.scope is boundary.scope.routine
-            for each in used
-        ):
-            return None
-        try:
-            with self.writer.attempt() as steps, self.writer.inside(Nest()):
-                lower, extents = self.bounds(symbol)
-        except OutsideSubset:
-            return None
-        if steps or not all(each is None or self.writer.is_size(each) for each in (*lower, *extents)):
-            return None
-        if boundary.is_hosted and not all(
-            each in boundary.steady or each.has("parameter") or each.axes for each in used
-        ):
-            # The bounds were set earlier, from values that may have changed since.
-            for axis, (first, extent) in enumerate(zip(lower, extents, strict=True), 1):
-                self._guard_bound("size", name, axis, extent)
-                self._guard_bound("lbound", name, axis, first)
-        return lower, extents
-
-    def _guard_bound(self, intrinsic: str, name: str, axis: int, bound: Expr | None) -> None:
-        if bound is not None and not isinstance(bound, int):
-            if not is_polynomial(bound):
-                raise OutsideSubset(f"the bounds of {name} may have changed, and are too involved to test")
-            actuals = {each: p.Variable(self.passed[each].actual) for each in mentioned(bound)}
-            self._guard(intrinsic, f"{name}, {axis}", f" == {show(substitute(bound, actuals))}")
-
-    def _array_argument(self, symbol: Symbol) -> View:
-        type_, actual = self.type_of(symbol), self._host_name(symbol)
-        name, axes = self.writer.fresh_name(symbol.name.replace("%", "_")), range(len(symbol.axes))
-        is_explicit = symbol.is_assumed_size or symbol.axes[0].last is not None
-        if not (is_explicit or symbol.has("allocatable", "contiguous")):
-            self._guard("is_contiguous", actual)
-        declared = self._declared_bounds(symbol, actual)
-        if declared:
-            lower = declared[0]
-        elif not symbol.has("allocatable", "pointer") and all(axis.first is None for axis in symbol.axes):
-            lower = (1,) * len(axes)
-        else:
-            lower = tuple(self._size(f"{name}_lbound{k + 1}", f"lbound({actual}, {k + 1}, 8)", "lbound") for k in axes)
-        extents = list(declared[1] if declared else [None] * len(axes))
-        # In old code, a last extent of 1 stands for `*`.
-        is_open = symbol.is_assumed_size or (symbol.has("dummy") and extents[-1] == 1)
-        for k in (k for k in axes[: -1 if symbol.is_assumed_size else None] if extents[k] is None):
-            extents[k] = size = self._size(f"{name}_size{k + 1}", f"size({actual}, {k + 1}, 8)", "size")
-            self.writer.facts &= region_of(p.Comparison(size, ">=", 0))
-        shape = (*extents[:-1], None if is_open else extents[-1])
-        slack = (*(0,) * (len(axes) - 1), None) if is_open else ()
-        argument = ArrayArgument(name, type_.stored, shape, "F", lower_bounds=normal_bounds(*lower), slack=slack)
-        self.passed[name] = Passed(argument, type_, actual, symbol)
-        return View(type_, name, tuple(extents), lower, axes=tuple(axes))
-
-    def _scalar_argument(self, symbol: Symbol) -> Storage | Value:
-        boundary, type_, actual = self.boundary, self.type_of(symbol), self._host_name(symbol)
-        name = self.writer.fresh_name(symbol.name.replace("%", "_"))
-        if symbol in boundary.assigned and symbol in boundary.live_out:
-            self.passed[name] = Passed(ArrayArgument(name, type_.stored, ()), type_, actual, symbol)
-            cell, view = (
-                self.cell(f"{name}_now" if type_.category is not Category.INTEGER else name, type_),
-                View(type_, name, (), ()),
-            )
-            self.outputs.append((cell, view))
-            if symbol in boundary.live_in:
-                self.initial[cell] = view.load(())
-            return cell
-        is_size = type_.category is Category.INTEGER and (type_.kind < 8 or symbol in boundary.sizes)
-        argument = Scalar(name, replace(INDEX, dtype=type_.stored.dtype) if is_size else type_.computed)
-        self.passed[name] = Passed(argument, type_, actual, symbol)
-        variable = self.writer.parameter(name) if is_size else p.Variable(name)
-        if symbol not in boundary.assigned:
-            return scalar(type_, variable)
-        cell = self.cell(f"{name}_now", type_)
-        self.initial[cell] = variable
-        return cell
-
+    @abc.abstractmethod
     def _outer_storage(self, symbol: Symbol) -> Storage | Value:
-        boundary = self.boundary
-        if self._is_constant(symbol):
-            return self._constant(symbol)
-        is_own = symbol.scope.routine is boundary.scope.routine
-        is_inside = is_own and symbol.is_local and not symbol.has("dummy") and not symbol.parent
-        if symbol.axes and is_inside and symbol not in boundary.live_out:
-            with self.writer.inside(Nest()):
-                return self.new_storage(symbol)
-        if symbol.axes:
-            return self._array_argument(symbol)
-        is_private = is_inside or (boundary.is_hosted and symbol in boundary.assigned)
-        if is_private and symbol not in boundary.live_in | (boundary.live_out & boundary.assigned):
-            return self.new_storage(symbol)
-        return self._scalar_argument(symbol)
+        """Place a variable that belongs to no inlined call or construct."""
+
+    @abc.abstractmethod
+    def _size(self, stem: str, actual: str, intrinsic: str) -> p.Variable:
+        """Return a new parameter whose value the host computes, by the Fortran `actual` that uses `intrinsic`."""
+
+    def passed_for(self, symbol: Symbol) -> Symbol:
+        """Return the caller's variable for an inlined dummy of a derived type or its component, and else `symbol`."""
+        frame = self.frames.get(symbol.root.scope)
+        actual = frame.structures.get(symbol.root) if frame else None
+        return (actual and symbol.with_root(actual)) or symbol
 
     def storage(self, symbol: Symbol) -> Storage | Value:
         """Return where a variable lives, or the value of one that never changes."""
+        symbol = self.passed_for(symbol)
         frame = self.frames.get(symbol.scope)
-        if symbol.parent and any(each.scope in self.frames for each in _parents(symbol)):
-            raise OutsideSubset(f"{symbol.name} is part of a variable of a derived type in a routine that it calls")
-        if frame and symbol in frame.absent:
+        if symbol.parent and symbol.root.scope in self.frames:
+            raise OutsideSubset(f"{symbol.name} is part of a local variable of a derived type")
+        if symbol.root in (frame.absent if frame else self.boundary.absent):
             raise OutsideSubset(f"it may use the optional argument {symbol.name}, which is not passed")
         if frame and symbol in frame.storage:
             return frame.storage[symbol]
@@ -403,15 +288,17 @@ class Variables(abc.ABC):
         finally:
             self._being_placed.remove(symbol)
 
+    def _placed(self, symbols: set[Symbol]) -> Iterator[Storage | Value | None]:
+        for symbol in map(self.passed_for, symbols):
+            yield (self.frames[symbol.scope].storage if symbol.scope in self.frames else self._outer).get(symbol)
+
     def cells_of(self, symbols: set[Symbol]) -> set[Cell]:
         """Return the cells that some variables have so far."""
-        found = (self.frames[s.scope].storage.get(s) if s.scope in self.frames else self._outer.get(s) for s in symbols)
-        return {each for each in found if isinstance(each, Cell)}
+        return {each for each in self._placed(symbols) if isinstance(each, Cell)}
 
     def names_of(self, symbols: set[Symbol]) -> frozenset[str]:
         """Return the kernel's variables that hold some of Fortran's."""
-        found = (self.frames[s.scope].storage.get(s) if s.scope in self.frames else self._outer.get(s) for s in symbols)
-        return frozenset(each.name for each in found if isinstance(each, (Cell, View)))
+        return frozenset(each.name for each in self._placed(symbols) if isinstance(each, (Cell, View)))
 
     # Scalars.
 
@@ -434,11 +321,6 @@ class Variables(abc.ABC):
             self.known.pop(cell, None)
         else:
             self.known[cell] = expr
-
-
-def _parents(symbol: Symbol) -> Iterator[Symbol]:
-    while symbol.parent:
-        yield (symbol := symbol.parent)
 
 
 def is_polynomial(expr: Expr) -> bool:

@@ -105,6 +105,19 @@ class RegionCall:
         actual = self.region.passed[parameter.name].actual
         return f"logical({actual}, 1)" if isinstance(parameter, Var) and self._is_logical(parameter) else actual
 
+    def _guarded_call(self) -> Iterator[str]:
+        call = f"call kg_run({', '.join([*map(self._actual, self.entry.parameters), 'kg_done'])})"
+        # Fortran's `.and.` may evaluate both sides, so each guard has a statement of its own.
+        for position, guard in enumerate(self.guards):
+            yield f"{'if (kg_done) ' * bool(position)}kg_done = {guard}"
+        branches = [(".not. kg_done", "call kg_decline(kg_done)")] if self.guards else []
+        # The Fortran would run a short call unchecked.
+        short = None if self.entry.routine.program.options.check_finite else is_short(self.region)
+        branches += [(short, "kg_done = .false.")] if short else []
+        for position, (test, action) in enumerate(branches):
+            yield from [f"{'else ' * bool(position)}if ({test}) then", f"  {action}"]
+        yield from ["else", f"  {call}", "end if"] if branches else [call]
+
     def opening(self) -> Iterator[str]:
         """Yield the Fortran in front of the region's statements."""
         parameters = self.entry.parameters
@@ -112,19 +125,14 @@ class RegionCall:
         yield f"! kernelgen: {self.entry.name} replaces the statements below, unless it declines."
         # OpenMP takes a `block` right behind a directive for the whole of that directive's construct.
         yield from ["continue"] * self.region.joins_team
-        yield from ["block", "  interface", *(f"    {line}" for line in interfaces), "  end interface"]
+        yield "block"
+        yield from (f"  use {s.scope.name}, only: {name} => {s.name}" for s, name in self.region.imports.items())
+        yield from ["  interface", *(f"    {line}" for line in interfaces), "  end interface"]
         yield "  logical(1) :: kg_done"
-        call = f"call kg_run({', '.join([*map(self._actual, parameters), 'kg_done'])})"
-        # Fortran's `.and.` may evaluate both sides, so each guard has a statement of its own.
-        for position, guard in enumerate(self.guards):
-            yield f"  {'if (kg_done) ' * bool(position)}kg_done = {guard}"
-        branches = [(".not. kg_done", "call kg_decline(kg_done)")] if self.guards else []
-        # The Fortran would run a short call unchecked.
-        short = None if self.entry.routine.program.options.check_finite else is_short(self.region)
-        branches += [(short, "kg_done = .false.")] if short else []
-        for position, (test, action) in enumerate(branches):
-            yield from [f"  {'else ' * bool(position)}if ({test}) then", f"    {action}"]
-        yield from ["  else", f"    {call}", "  end if"] if branches else [f"  {call}"]
+        lines = list(self._guarded_call())
+        if tests := [f"{'' if holds else '.not. '}present({s.name})" for s, holds in self.region.presence.items()]:
+            lines = [f"kg_done = {' .and. '.join(tests)}", "if (kg_done) then", *(f"  {e}" for e in lines), "end if"]
+        yield from (f"  {line}" for line in lines)
         yield "  if (.not. kg_done) then"
 
     def closing(self) -> list[str]:
