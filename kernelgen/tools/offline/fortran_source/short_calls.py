@@ -18,6 +18,8 @@ from kernelgen.polyhedra.region import Region as Points
 
 # In nodes of expressions. The least is about 200 iterations of `y(i) = y(i) + a*x(i)`.
 _LEAST_WORK, _FUNCTION = 3000, 30
+# A reduction in vectors must clear its lanes and combine them, so it pays only with more work.
+_LEAST_WORK_WITH_REDUCTIONS = 12_000
 
 
 def _iterations(instruction: Instruction) -> Expr | None:
@@ -56,4 +58,5 @@ def is_short(region: Region) -> str | None:
         return None
     # In floats, so that nothing overflows.
     sizes = {name: p.Variable(f"dble({region.passed[name].actual})") for name in mentioned(total)}
-    return f"{show(substitute(total, sizes))} < {_LEAST_WORK}"
+    reduces = any(isinstance(node, Reduction) for each in region.kernel.instructions for node in walk(each.expression))
+    return f"{show(substitute(total, sizes))} < {_LEAST_WORK_WITH_REDUCTIONS if reduces else _LEAST_WORK}"
