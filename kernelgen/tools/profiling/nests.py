@@ -25,8 +25,8 @@ class TimedNest:
     has_vectors: bool = False
     # Whether it did start threads. A run decides that from its sizes and its data.
     ran_on_threads: bool = False
-    # The timer of the `while` loop directly around it, which counts that loop's steps.
-    while_timer: Timer | None = None
+    # If it is directly inside a `while` loop, that loop's steps in each run.
+    steps: tuple[int, ...] = ()
 
 
 def _outer_loops(kernel: KernelIR, ids: frozenset[str], around: Iterable[str]) -> frozenset[str]:
@@ -70,16 +70,20 @@ def timed_nests(kernel: KernelIR, timers: Mapping[Timer, TimedCode], runs: Seque
             any(code.has_threads for code in codes),
             any(code.has_vectors for code in codes),
             any(reading.threaded for reading in readings),
-            _while_timer(members, runs),
+            _steps(members, runs),
         )
         if any(reading.entries for reading in readings):
             nests.append(nest)
     return nests
 
 
-def _while_timer(members: Sequence[Timer], runs: Sequence[Run]) -> Timer | None:
+def _steps(members: Sequence[Timer], runs: Sequence[Run]) -> tuple[int, ...]:
+    """Return, for each run, at most how many steps of the `while` loop around some timers have entered them."""
     parent, *others = {timer.parent for timer in members}
-    return parent if parent and not others and any(run.readings[parent].steps for run in runs) else None
+    if not parent or others or not any(run.readings[parent].steps for run in runs):
+        return ()
+    entries = (sum(run.readings[timer].entries for timer in members) for run in runs)
+    return tuple(int(min(run.readings[parent].steps, count)) for run, count in zip(runs, entries, strict=True))
 
 
 def _served_by_copies(kernel: KernelIR, ids: frozenset[str]) -> frozenset[str]:

@@ -77,12 +77,12 @@ class KernelRuns:
         arrays = set(kernel.arg_dict).union(*others)
         # How often the counted work was done at each set of sizes: once in a run, or in each step of a while loop.
         repeats: Counter[tuple[tuple[str, int], ...]] = Counter()
-        while_timer = nest.while_timer if len(nest.outer_loops) == 1 else None
-        for run in self.runs:
-            repeats[tuple(run.sizes.items())] += int(run.readings[while_timer].steps) if while_timer else 1
+        steps = nest.steps if len(nest.outer_loops) == 1 else ()
+        for position, run in enumerate(self.runs):
+            repeats[tuple(run.sizes.items())] += steps[position] if steps else 1
         count = functools.partial(self._counter.work, ids=nest.ids, outer_loops=nest.outer_loops, arrays=arrays)
         works = (
-            count({**kernel.fixed_parameters, **dict(sizes)}, is_one_step=bool(while_timer)) * times
+            count({**kernel.fixed_parameters, **dict(sizes)}, is_one_step=bool(steps)) * times
             for sizes, times in repeats.items()
         )
         return functools.reduce(operator.add, works)
