@@ -20,8 +20,7 @@ from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.workbench import Choices
 from kernelgen.dispatch.automatic import schedule_automatically
 from kernelgen.dispatch.version import Version
-from kernelgen.errors import KernelgenError
-from kernelgen.frontend.python.lowering.writer import NestKind
+from kernelgen.errors import KernelgenError, Place
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.budget import budget
@@ -30,13 +29,23 @@ from kernelgen.tools.profiling.nests import TimedNest
 from kernelgen.tools.profiling.timers import features_of
 
 THREADS, VECTORS = "threads", "vectors"
-_COUNTED_LOOP = re.compile(r"\s*for\s+(\w+)\s+in\b")
+_RENAMED = re.compile(r"\b(\w+?)(?:_\d+|_now)+\b")
 # The words for a change, and a function that returns the scheduled kernel with it.
 Change = tuple[str, Callable[[], Kernel]]
 
 
 def _with_fastmath(kernel: Kernel) -> Kernel:
     return Kernel(replace(kernel.ir, options=replace(kernel.options, fastmath=True, fma=True)))
+
+
+def _in_users_names(text: str, lines: Collection[Place]) -> str:
+    """Undo the renaming by which a front end has made `i_0` of a second loop over `i`, as far as `lines` show it."""
+    words = {word.lower() for place in lines for word in re.findall(r"\w+", place.text)}
+
+    def original(name: re.Match[str]) -> str:
+        return name[1] if name[1].lower() in words and name[0].lower() not in words else name[0]
+
+    return _RENAMED.sub(original, text)
 
 
 class Adviser:
@@ -55,7 +64,7 @@ class Adviser:
     def _survey(self) -> Survey:
         return Survey(self._written.ir, self._sizes)
 
-    def causes_and_changes(self, nest: TimedNest) -> tuple[list[str], list[str]]:
+    def causes_and_changes(self, nest: TimedNest, lines: Collection[Place]) -> tuple[list[str], list[str]]:
         """Return why a nest lacks threads or vectors, and the changes that give it some."""
         causes = list(self._declined_threads(nest))
         missing = [name for name, has in ((THREADS, nest.has_threads), (VECTORS, nest.has_vectors)) if not has]
@@ -87,16 +96,9 @@ class Adviser:
             causes.append("it has no schedule" if self._is_unscheduled() else "its schedule does not ask for them")
         elif not causes:
             causes.append(f"no dependence is in the way, but the scheduler chose no {' or '.join(missing)} here")
-        return [*map(self._in_users_names, dict.fromkeys(causes))], [*map(self._in_users_names, changes)]
-
-    def _in_users_names(self, text: str) -> str:
-        """Undo the renaming by which a function's second loop over `i` has become `i_0`."""
-        names = {}
-        for nest in self._version.lowered.nests if self._version else ():
-            header = _COUNTED_LOOP.match(nest.place.text)
-            if header and nest.kind in (NestKind.FOR, NestKind.PRANGE):
-                names |= {loop: header[1] for loop in nest.loops if re.fullmatch(rf"{header[1]}_\d+", loop)}
-        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
+        # A change to a kernel must name its loops as transforms know them.
+        changes = [_in_users_names(each, lines) for each in changes] if self._version else changes
+        return list(dict.fromkeys(_in_users_names(each, lines) for each in causes)), changes
 
     def _is_unscheduled(self) -> bool:
         return not self._version and not self._kernel.iname_tags and not self._kernel.decisions
@@ -172,10 +174,10 @@ class Adviser:
         first = self._way_to_automatic_schedule()
         if first:
             yield first, lambda: self._scheduled(written)
-        also = f", and {first}" if first else ""
+        also = f", and {first}" if first else "" if version else ", before kg.auto_schedule"
         if conflicts and not written.options.fastmath:
             how = "give jit fastmath=True" if version else "use kg.set_options(knl, fastmath=True)"
-            yield f"{how}, which lets sums round differently{also}", lambda: self._scheduled(_with_fastmath(written))
+            yield f"if sums may round differently, {how}{also}", lambda: self._scheduled(_with_fastmath(written))
         for loop, (one, other) in conflicts.items():
             if self._depends_on_data(one, other):
                 how = f'use kg.assume_independent(knl, "{loop}", "{one.name}")'

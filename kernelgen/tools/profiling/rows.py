@@ -53,7 +53,7 @@ class KernelRuns:
         for nest in timed_nests(executable.kernel, executable.timers, self.runs):
             row = self._row(nest, list(dict.fromkeys(self._decisions(nest))))
             if nest.seconds >= _LEAST_ADVISED * total_seconds:
-                causes, changes = adviser.causes_and_changes(nest)
+                causes, changes = adviser.causes_and_changes(nest, row.lines)
                 row = replace(row, causes=tuple(causes), changes=tuple(changes))
             rows.append(row)
         return rows
