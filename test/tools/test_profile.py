@@ -160,6 +160,19 @@ def test_the_steps_of_a_while_loop_are_counted_as_it_runs():
     assert [nest.work.operations for nest in report.nests[-2:]] == [3 * 9, 3 * 4]
 
 
+def test_an_early_exit_is_named_as_the_cause():
+    @kg.jit
+    def find(a):
+        for i in range(len(a)):
+            if a[i] > 2:
+                return i
+        return -1
+
+    report = kg.profile(find, np.arange(5.0))
+    assert report.result == 3
+    assert "may end its loop" in report.nests[0].causes[0]
+
+
 def test_errors():
     a = np.ones(3)
     with pytest.raises(IndexError):

@@ -95,7 +95,9 @@ class Adviser:
         elif changes and not causes:
             causes.append("it has no schedule" if self._is_unscheduled() else "its schedule does not ask for them")
         elif not causes:
-            causes.append(f"no dependence is in the way, but the scheduler chose no {' or '.join(missing)} here")
+            causes.append(
+                f"the scheduler chose no {' or '.join(missing)} here, though its iterations may run in any order"
+            )
         # A change to a kernel must name its loops as transforms know them.
         changes = [_in_users_names(each, lines) for each in changes] if self._version else changes
         return list(dict.fromkeys(_in_users_names(each, lines) for each in causes)), changes
@@ -135,6 +137,8 @@ class Adviser:
     def _conflict_text(self, ids: tuple[str, ...], loop: str, first: Ref, second: Ref) -> str:
         survey = self._survey
         write, other = (first, second) if first.is_write else (second, first)
+        if any(each.is_exit and each.loops[-1:] == (loop,) for each in map(survey.instruction, ids)):
+            return "an iteration may end its loop, so the later ones must wait for it"
         if write.instruction.id in updates_over(survey, ids, loop) and other.index == write.index:
             return f"each iteration of {loop} updates {survey.shown(write)}, in the written order"
         if self._depends_on_data(write, other):
