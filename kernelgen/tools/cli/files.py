@@ -21,9 +21,10 @@ from kernelgen.target.source_lines import with_pinned_lines
 from kernelgen.tools.cli import values
 from kernelgen.tools.cli.source_file import SourceFile
 from kernelgen.tools.offline import outputs
+from kernelgen.tools.offline.c_files import native_note
 from kernelgen.tools.offline.exports import Export, ExportSettings
 from kernelgen.tools.offline.options import BuildOptions, FortranModule
-from kernelgen.tools.offline.sources import native_note, required_flags, scheduling_for
+from kernelgen.tools.offline.sources import required_flags, scheduling_for
 
 _SOURCE_SUFFIXES = {".c", ".h", ".cc", ".cpp", ".hpp", ".cl", ".cu", ".f", ".f90", ".o", ".so", ".py"}
 

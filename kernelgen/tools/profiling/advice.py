@@ -161,6 +161,8 @@ class Adviser:
         version = self._version
         if version and version.in_order:
             return "this call ran in written order, after a check had failed or to spare a copy of its arrays"
+        if version and version.version_options.options.checks_finite:
+            return "check_finite runs it in written order; profile it without that option"
         if version and version.has_overlaps:
             return "its arguments overlap, so it is not scheduled automatically; pass arrays that do not"
         if version and version.hints is None and not version.version_options.schedule:
