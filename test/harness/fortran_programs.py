@@ -3,6 +3,7 @@
 import contextlib
 import io
 import subprocess
+from unittest import mock
 
 from support import command, require_tool
 
@@ -26,9 +27,16 @@ def original_output(folder, name, driver, flags=()):
     return run(folder / "original", "./a.out").stdout
 
 
-def emitted(folder, name, options="--auto"):
-    """Emit a file into the folder `out`, and return the notes."""
-    with contextlib.redirect_stderr(io.StringIO()) as notes:
+def emitted(folder, name, options="--auto", always_calls=True):
+    """Emit a file into the folder `out`, and return the notes.
+
+    Tests have small sizes, at which the Fortran would run in the place of the C. `always_calls` prevents that.
+    """
+    no_short_calls = mock.patch("kernelgen.tools.offline.fortran_source.calls.is_short", return_value=None)
+    with (
+        contextlib.redirect_stderr(io.StringIO()) as notes,
+        no_short_calls if always_calls else contextlib.nullcontext(),
+    ):
         command(f"emit {folder / name} --fortran -o {folder / 'out'} {options}")
     return notes.getvalue()
 

@@ -51,7 +51,7 @@ _PLAIN_OPTIONS = """#ifdef __clang__
 #endif"""
 _NATIVE_NOTE = (
     "It is tuned for the machine that emitted it, and a build with {flag} may not run on another CPU. "
-    "For other machines, name their CPUs with --cpu."
+    "For other machines, give `emit` and `flags` their CPUs with --cpu."
 )
 
 

@@ -104,7 +104,7 @@ print *, f%values(::50), i, search(f%values, 99d0), search(x, 1d9), x(::50), cou
 def test_modern_fortran(tmp_path):
     notes = assert_same_program(tmp_path, MODERN, MODERN_DRIVER + "end", flags=["-std=f2018"])
     assert "kernels.f90:46: note: a loop of report stays Fortran: it does input or output" in notes
-    assert "of 5 routines with loops, 4 have all in C, and 1 some" in notes
+    assert "routines with loops: 4 converted, 1 converted in part, 0 left" in notes
 
 
 def test_calls_that_a_kernel_cannot_take_run_as_fortran(tmp_path):
@@ -150,7 +150,7 @@ end"""
 def test_fortran_77_as_it_was_saved(tmp_path):
     source = OLD.replace("\n", "\r\n").encode("latin-1")
     notes = assert_same_program(tmp_path, source, OLD_DRIVER, name="old.f", flags=["-std=legacy"])
-    assert "2 have all in C" in notes
+    assert "loops: 2 converted," in notes
     assert b"Gr\xf6\xdfe" in (tmp_path / "out" / "old.f").read_bytes()
 
 
@@ -239,7 +239,7 @@ def test_teams_do_the_work_once(tmp_path):
     notes = assert_same_program(tmp_path, TEAMS, TEAMS_DRIVER, flags=["-fopenmp"])
     assert "increment stays Fortran: it is a `nowait` loop" in notes
     assert "a loop of mixed stays Fortran: it has a line that only OpenMP compiles" in notes
-    assert "of 4 routines with loops, 2 have all in C, and 1 some" in notes
+    assert "routines with loops: 2 converted, 1 converted in part, 1 left" in notes
 
 
 GATHER = """subroutine gather(n, keys, x, y)
@@ -391,10 +391,13 @@ real(8) :: x(n), y(n)
 y = y + x
 print *, y(1)
 end"""
-    # The arrays overlap, which the C would report if it were called.
-    driver = "real(8) :: x(4000) = 1; call s(30, x(2), x); end"
-    assert_same_program(tmp_path, source, driver, options="")
-    assert_same_program(tmp_path, source, driver.replace("30", "3000"), options="", declines="overlaps")
+    (tmp_path / "short.f90").write_text(source)
+    emitted(tmp_path, "short.f90", always_calls=False)
+    for n, calls_c in [(30, False), (3000, True)]:
+        # The arrays overlap, which the C reports if it is called.
+        done = run(built(tmp_path, "short.f90", f"real(8) :: x(4000) = 1; call s({n}, x(2), x); end"), "./a.out")
+        assert float(done.stdout) == 2
+        assert ("overlaps" in done.stderr) == calls_c
 
 
 def test_a_bad_index_stops_the_program_at_its_line(tmp_path):

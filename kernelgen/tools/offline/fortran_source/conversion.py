@@ -223,4 +223,5 @@ class Conversion:
         with_loops = [each for each in self.outcomes.values() if each.regions or each.refusals]
         whole = sum(not each.refusals for each in with_loops)
         partly = sum(bool(each.refusals and each.regions) for each in with_loops)
-        yield f"{self.path}: note: of {len(with_loops)} routines with loops, {whole} have all in C, and {partly} some"
+        left = len(with_loops) - whole - partly
+        yield f"{self.path}: note: routines with loops: {whole} converted, {partly} converted in part, {left} left"
