@@ -20,13 +20,12 @@ from kernelgen.autoschedule.pipelines import shorten_pipelines
 from kernelgen.autoschedule.workbench import Ambition, Budget, Choices, OverBudget, Workbench
 from kernelgen.codegen.pipeline import arrange
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.expr import Reduction, variables, walk
+from kernelgen.ir.expr import variables
 from kernelgen.ir.instruction import Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
 from kernelgen.legality.tagged import span_of
 from kernelgen.polyhedra.budget import budget as isl_budget
-from kernelgen.polyhedra.region import Region
 from kernelgen.runtime import host
 from kernelgen.runtime.c_compiler import NO_OPENMP, can_use_threads
 from kernelgen.runtime.dry_run import check_code_generation
@@ -130,8 +129,7 @@ def typical_sizes(kernel: KernelIR) -> dict[str, int]:
     """Return a value for each parameter, for use where the caller expects none."""
     sizes = dict.fromkeys(sorted(kernel.parameters), _TYPICAL_LENGTH)
     for instruction in (each for each in kernel.instructions if len(each.all_loops) > 1):
-        reductions = (node for node in walk(instruction.expression) if isinstance(node, Reduction))
-        domain = Region.intersection([instruction.domain, *(node.domain for node in reductions)])
+        domain = instruction.full_domain
         depth = sum(span_of(domain, loop) is None for loop in instruction.all_loops)
         for name in domain.names & sizes.keys():
             sizes[name] = min(sizes[name], _TYPICAL_SIZE if depth > 1 else _TYPICAL_COUNT)

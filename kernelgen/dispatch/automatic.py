@@ -22,7 +22,6 @@ from kernelgen.ir.instruction import ENDLESS, Instruction
 from kernelgen.ir.kernel import KernelIR, Options
 from kernelgen.ir.primitives import is_term_product
 from kernelgen.legality.tagged import span_of
-from kernelgen.polyhedra.region import Region
 from kernelgen.runtime import host
 from kernelgen.runtime.c_compiler import can_use_threads
 from kernelgen.support.cache import cached
@@ -64,8 +63,7 @@ def _loop_sizes(kernel: KernelIR, little_work: int = LITTLE_WORK) -> tuple[set[s
     operations: Counter[tuple[str, ...]] = Counter()
     has_exits = {loop for i in kernel.instructions if i.is_exit for loop in i.loops[-1:]}
     for instruction in kernel.instructions:
-        reductions = [node for node in walk(instruction.expression) if isinstance(node, Reduction)]
-        domain = Region.intersection([instruction.domain, *(reduction.domain for reduction in reductions)])
+        domain = instruction.full_domain
         loops = set(instruction.all_loops)
         # The loops that a constraint relates to a parameter or to another loop.
         bounded: set[str] = set()

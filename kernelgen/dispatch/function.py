@@ -214,8 +214,7 @@ class JitFunction(Jitted):
 
     def _slot(self, args: Sequence[object]) -> Slot | None:
         """Return the place in the disk cache for a call. There is none with a schedule, which may do anything."""
-        may_be_stored = self._may_be_hosted(args) and not self._version_options.options.names_files
-        return Slot.find(self, args, self._version_options) if may_be_stored else None
+        return Slot.find(self, args, self._version_options) if self._may_be_hosted(args) else None
 
     def _restore(self, args: Sequence[object]) -> list[Shortcut]:
         """Load the stored versions that may take a call, and return their shortcuts."""

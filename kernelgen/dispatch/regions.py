@@ -109,8 +109,7 @@ class RegionKernel(Jitted):
             return None
 
     def _slot(self, args: tuple[object, ...]) -> Slot | None:
-        options = self._kernels.options
-        return None if options.options.names_files else Slot.find(self, args, options)
+        return Slot.find(self, args, self._kernels.options)
 
     def _publish(self) -> None:
         self._shortcuts = [*self._kernels.shortcuts, *(each.shortcut for each in self._restored.values())]

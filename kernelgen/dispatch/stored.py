@@ -30,6 +30,7 @@ from kernelgen.dispatch.fingerprint import (
     library_object,
 )
 from kernelgen.dispatch.shortcuts import Shortcut
+from kernelgen.dispatch.version import VersionOptions
 from kernelgen.errors import ToolchainError
 from kernelgen.frontend.python.markers import Jitted
 from kernelgen.frontend.python.watching import Watched
@@ -180,9 +181,9 @@ class Slot:
         self._key = "versions", self._fingerprint.digest, options, sys.version, *machine
 
     @staticmethod
-    def find(function: Jitted, args: Sequence[object], options: object) -> Slot | None:
+    def find(function: Jitted, args: Sequence[object], options: VersionOptions) -> Slot | None:
         """Return the slot for a call, or None if its versions cannot be stored."""
-        if config.cache_directory() is None:
+        if options.options.names_files or config.cache_directory() is None:
             return None
         try:
             with config.timed("fingerprint"):

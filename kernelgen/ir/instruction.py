@@ -232,6 +232,12 @@ class Instruction(Taggable):
         inner = (n for node in walk(self.expression) if isinstance(node, Reduction) for n in node.loops)
         return tuple(dict.fromkeys((*self.loops, *inner)))
 
+    @property
+    def full_domain(self) -> Region:
+        """The points of `all_loops`: its own domain, within those of its reductions."""
+        inner = (node.domain for node in walk(self.expression) if isinstance(node, Reduction))
+        return Region.intersection([self.domain, *inner])
+
     def map_expressions(self, function: Callable[[Expr], Expr]) -> Instruction:
         """Apply a function to both sides and the predicates. Return the same object if none of them changes."""
         old = (self.assignee, self.expression, *self.predicates)

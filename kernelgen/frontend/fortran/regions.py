@@ -42,11 +42,9 @@ from kernelgen.frontend.fortran.syntax import (
     statements_in,
 )
 from kernelgen.frontend.fortran.variables import Boundary, Passed
-from kernelgen.ir.expr import Reduction, walk
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.tagged import span_of
 from kernelgen.polyhedra.budget import budget
-from kernelgen.polyhedra.region import Region as Points
 
 # Nests are joined up to this many instructions.
 _LONGEST_RUN = 100
@@ -127,8 +125,7 @@ def _names_parts(block: Block) -> bool:
 def _is_worth_a_call(kernel: KernelIR) -> bool:
     total = 0.0
     for instruction in (each for each in kernel.instructions if each.all_loops):
-        reductions = (node.domain for node in walk(instruction.expression) if isinstance(node, Reduction))
-        domain = Points.intersection([instruction.domain, *reductions])
+        domain = instruction.full_domain
         total = max(total, math.prod(span_of(domain, loop) or math.inf for loop in instruction.all_loops))
     return total > _FEWEST_ITERATIONS and any(array.shape for array in kernel.arrays.values())
 

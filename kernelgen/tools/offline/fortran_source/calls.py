@@ -6,7 +6,6 @@ so if its arrays overlap, for example. The first time, it says so on standard er
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from kernelgen.codegen.checks import IndexFault
 from kernelgen.codegen.nodes import Buffer, Var
 from kernelgen.frontend.fortran.regions import Region
 from kernelgen.frontend.fortran.syntax import Category
+from kernelgen.ir.traces import c_string
 from kernelgen.target.c import OUT_OF_MEMORY
 from kernelgen.tools.offline.entries import Entry, c_function
 from kernelgen.tools.offline.fortran import FortranNames, declaration
@@ -40,7 +40,7 @@ _UNGUARDED = "an array is absent, has gaps or has other bounds, or a fixed size 
 
 
 def _c_string(text: str) -> str:
-    return json.dumps(text.encode("ascii", "replace").decode()).replace("??", "?\\077")
+    return c_string(text.encode("ascii", "replace").decode())
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from pytools import UniqueNameGenerator
 
@@ -35,6 +36,8 @@ from kernelgen.tools.offline.layout import c_file
 from kernelgen.tools.offline.loading import Definition, LocatedError
 from kernelgen.tools.offline.options import BuildOptions, FortranModule
 from kernelgen.tools.offline.sources import banner_for, files_for
+
+Result = TypeVar("Result")
 
 _LONGEST_STEM, _LAST_COLUMN = 20, 72
 _THREAD_THRESHOLD, _LONGEST_BORDER = 2000, 2**13
@@ -161,18 +164,19 @@ class Conversion:
             for d, e in zip(definitions, exports, strict=True)
         ]
 
-    def _reject(self, rejected: _Rejected) -> None:
-        partition = self.partitions[rejected.region.routine]
-        partition.reject(rejected.region, rejected.reason)
-        self.outcomes[rejected.region.routine] = partition.outcome()
+    def _without_rejected(self, attempt: Callable[[], Result]) -> Result:
+        """Repeat an attempt, each time with one more region left as Fortran, until it rejects none."""
+        while True:
+            try:
+                return attempt()
+            except _Rejected as rejected:
+                partition = self.partitions[rejected.region.routine]
+                partition.reject(rejected.region, rejected.reason)
+                self.outcomes[rejected.region.routine] = partition.outcome()
 
     def exports(self) -> list[Export]:
         """Return the regions' kernels for the present CPU."""
-        while True:
-            try:
-                return self._exports()
-            except _Rejected as rejected:
-                self._reject(rejected)
+        return self._without_rejected(self._exports)
 
     def _call(self, region: Region, entry: Entry) -> RegionCall:
         fixed = {}
@@ -205,12 +209,8 @@ class Conversion:
                 "--team, --workspace and --fortran-interfaces change how routines are called, and with --fortran the "
                 "callers of a Fortran file stay as they are. A team shares the loops that have `!$omp do`."
             )
-        while True:
-            try:
-                files, entries = files_for(self.path, self._exports, replace(options, fortran=FortranModule.NONE))
-                break
-            except _Rejected as rejected:
-                self._reject(rejected)
+        c_only = replace(options, fortran=FortranModule.NONE)
+        files, entries = self._without_rejected(lambda: files_for(self.path, self._exports, c_only))
         calls = list(map(self._call, self.regions, entries))
         functions = (function for call in calls for function in call.c_functions())
         files[f"{self.path.stem}.c"] += "\n" + c_file("#include <stdbool.h>", C_SUPPORT, *functions)

@@ -14,7 +14,6 @@ from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.linear import add, difference, multiply
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.budget import budget
-from kernelgen.polyhedra.region import Region as Points
 
 # In nodes of expressions. The least is about 200 iterations of `y(i) = y(i) + a*x(i)`.
 _LEAST_WORK, _FUNCTION = 3000, 30
@@ -24,11 +23,7 @@ _LEAST_WORK_WITH_REDUCTIONS = 12_000
 
 def _iterations(instruction: Instruction) -> Expr | None:
     """Return the size of the box around an instruction's iterations, if that is a polynomial in the sizes."""
-    reductions = [node for node in walk(instruction.expression) if isinstance(node, Reduction)]
-    domain, loops = (
-        Points.intersection([instruction.domain, *(each.domain for each in reductions)]),
-        instruction.all_loops,
-    )
+    domain, loops = instruction.full_domain, instruction.all_loops
     if data_in(*instruction.predicates) or any(is_endless_in(domain, loop) for loop in loops):
         return None
     ranges = {loop: domain.hull().shadow(set(loops) - {loop}) for loop in loops}
