@@ -23,7 +23,6 @@ from kernelgen.legality.verdict import legal_plan
 from kernelgen.polyhedra.budget import budget
 from kernelgen.support.signatures import checked
 
-# What a loop becomes, by the kind of its tag.
 _ON_THE_CPU = {"g": "threads", "l": "inner loop", "vec": "SIMD", "simd": "SIMD", "unr": "unrolled", "ilp": "unrolled"}
 _ON_A_DEVICE = {"g": "groups", "l": "lanes", "unr": "unrolled", "ilp": "unrolled"}
 # The comments on the steps that the check takes on trust.
@@ -50,6 +49,11 @@ def kernel_of(shown: Kernel | CompiledKernel | JittedFunction, function: str) ->
         return shown.kernel
     require_kernel(shown, function)
     return shown
+
+
+def meanings_of_tags(target: str) -> Mapping[str, str]:
+    """Return what a loop becomes on a target, by the kind of its tag."""
+    return _ON_A_DEVICE if target in ("opencl", "cuda") else _ON_THE_CPU
 
 
 def _tag_text(tag: Tag, meanings: Mapping[str, str]) -> str:
@@ -96,7 +100,7 @@ def _schedule_lines(kernel: KernelIR, target: str, types: Mapping[str, NumType] 
             types = infer_types(plan.kernel, infer_types(kernel.written, types))
         plan, storage = arrange(plan, machine, types)
     yield "loops, checked against the written order:"
-    yield from _tree_lines(plan.kernel, plan.tree, _ON_A_DEVICE if machine.is_device else _ON_THE_CPU, "  ")
+    yield from _tree_lines(plan.kernel, plan.tree, meanings_of_tags(target), "  ")
     if storage:
         yield "temporaries:"
         yield from (_storage_text(each, machine.is_device) for each in storage.values())

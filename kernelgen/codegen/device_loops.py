@@ -197,6 +197,7 @@ class DeviceLoopGenerator(LoopGenerator):
             tuple(group_counts.get(Tag(TagKind.GROUP, axis), 1) for axis in range(3)),
             tuple(self.lanes.get(Tag(TagKind.LANE, axis), 1) for axis in range(3)),
             (*self._declarations(launch), *body),
+            frozenset(instruction.written_id for instruction in instructions_in([launch])),
         )
         inspections = (self.inspectors[loop].launch(f"{call.name}'test") for loop in groups if loop in self.inspectors)
         return guarded(all_of(guards), [*inspections, call])

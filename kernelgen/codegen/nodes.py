@@ -269,6 +269,8 @@ class DeviceCall:
     groups: tuple[Expr, ...]
     lanes: tuple[int, ...]
     body: tuple[Statement, ...]
+    # For profiles, the ids of the written instructions whose work it does.
+    sources: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
 
 Statement: TypeAlias = (

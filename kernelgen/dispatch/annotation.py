@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from kernelgen.api.explanation import meanings_of_tags
 from kernelgen.api.kernel import Kernel
 from kernelgen.dispatch.hosted import HostVersion
 from kernelgen.dispatch.version import Version
@@ -14,9 +15,6 @@ from kernelgen.errors import Place
 from kernelgen.frontend.python.lowering.writer import Nest, NestKind
 from kernelgen.frontend.python.source import FunctionSource
 from kernelgen.ir.expr import variables
-
-# How a loop runs, by the kind of its tag.
-_EXECUTION = {"g": "threads", "l": "lanes", "vec": "SIMD", "unr": "unrolled", "ilp": "unrolled"}
 
 
 class Annotation(str):
@@ -54,7 +52,7 @@ def _describe_nest(version: Version, nest: Nest, loops: Sequence[str]) -> str:
     subject = f"{nest.kind} loops" if len(loops) > 1 else f"{nest.kind} loop"
     if not loops:
         return f"{subject}: removed, with nothing to do"
-    words = _EXECUTION | ({"g": "groups"} if version.target in ("opencl", "cuda") else {})
+    words = meanings_of_tags(version.target)
     execution = ", ".join(f"{loop} {words.get(version.kernel.ir.tag(loop).kind, 'sequential')}" for loop in loops)
     is_bounded_by_data = nest.kind is NestKind.WHILE or not version.lowered.open_loops.isdisjoint(nest.loops)
     bounds = "bounded by data" if is_bounded_by_data else "affine"

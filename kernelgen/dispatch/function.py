@@ -15,10 +15,7 @@ import numpy as np
 from kernelgen.api.explanation import explain
 from kernelgen.api.kernel import Kernel
 from kernelgen.dispatch.annotation import Annotation, annotate
-from kernelgen.dispatch.arguments import (
-    device_of,
-    flattened,
-)
+from kernelgen.dispatch.arguments import device_of, flattened
 from kernelgen.dispatch.declared import declared_dtype, signatures_from
 from kernelgen.dispatch.fast_path import binder, fast_path
 from kernelgen.dispatch.hosted import HostVersion
@@ -51,6 +48,9 @@ from kernelgen.support.forks import ForkSafeLock
 from kernelgen.support.progress import showing_progress
 from kernelgen.support.signatures import checked
 
+_ConstructorArguments = tuple[
+    types.FunctionType, Sequence[Signature], Mapping[str, np.dtype], str | None, str | None, VersionOptions, bool
+]
 _NO_KEYWORDS: dict[str, object] = {}
 # Sizes of 1, strides and overlaps each call for a kernel of their own. Past this many, one host program takes the rest.
 _MOST_VERSIONS = 12
@@ -122,25 +122,18 @@ class JitFunction(Jitted):
         latest = self._version_for((), {}) if isinstance(self._latest, Restored) else self._latest
         return latest.kernel._repr_html_() if isinstance(latest, Version) else None
 
+    def _constructor_arguments(self, options: VersionOptions) -> _ConstructorArguments:
+        declared = self._declaration
+        given = self.py_func, self._signatures, declared.dtypes, self._target, declared.inline
+        return *given, options, declared.options.uses_cache
+
     def checking_finite(self) -> JitFunction:
         """Return the function as it would be with `check_finite=True`."""
-        declared, old = self._declaration, self._version_options
-        options = replace(old, options=replace(old.options, check_finite=True))
-        given = self.py_func, self._signatures, declared.dtypes, self._target, declared.inline
-        return JitFunction(*given, options, declared.options.uses_cache)
+        old = self._version_options
+        return JitFunction(*self._constructor_arguments(replace(old, options=replace(old.options, check_finite=True))))
 
     def __reduce__(self) -> str | tuple[object, ...]:
-        declared = self._declaration
-        arguments = (
-            self.py_func,
-            self._signatures,
-            declared.dtypes,
-            self._target,
-            declared.inline,
-            self._version_options,
-            declared.options.uses_cache,
-        )
-        return reduce_jitted(self, arguments)
+        return reduce_jitted(self, self._constructor_arguments(self._version_options))
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction | types.MethodType:
         return self if instance is None else types.MethodType(self, instance)
@@ -190,20 +183,15 @@ class JitFunction(Jitted):
     @contextmanager
     def prepared(
         self, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> Iterator[tuple[Version | HostVersion, Callable[[], object]]]:
-        """Yield the version that a call runs, and a function that makes the call without a shortcut."""
+    ) -> Iterator[tuple[PreparedCall | HostVersion, tuple[object, ...], Callable[[object], object]]]:
+        """Yield what runs a call without a shortcut, the parameters' values, and the conversion of its result."""
         copies = PlainCopies()
         values = copies.of(self.bind_arguments(args, kwargs))
         with self._lock:
             self._renew()
             chosen = self._program_for(values) or self._choose(values, schedule_version)
-        if isinstance(chosen, PreparedCall):
-            version: Version | HostVersion = chosen.version
-            run: Callable[[], object] = chosen.run
-        else:
-            version, run = chosen, functools.partial(chosen.entry, values, _NO_KEYWORDS)
         try:
-            yield version, lambda: copies.original(run())
+            yield chosen, values, copies.original
         finally:
             copies.write_back()
 

@@ -24,7 +24,7 @@ from kernelgen.ir.kernel import Options
 from kernelgen.runtime.executable import Entry
 from kernelgen.runtime.host_programs.loading import HostEntryRecipe
 from kernelgen.support.config import cache_bypassed, timed
-from kernelgen.target.host.program import print_program
+from kernelgen.target.host.program import NewPrinter, PrintedProgram, print_program
 from kernelgen.target.host.tables import is_table_operation
 
 
@@ -48,10 +48,11 @@ class HostVersion:
         options: Options,
     ) -> None:
         self.reason, self._options = reason, options
+        self.is_as_written = options.checks_finite
         self.watched = Watched(lists_are_constant=False)
         callee = callee_of(function, function.declaration.options, self.watched)
         assert callee
-        self.planned = plan_program(callee, args, self.watched, is_as_written=options.checks_finite)
+        self.planned = plan_program(callee, args, self.watched, self.is_as_written)
         self._kernels: dict[SourceLoop, RegionKernel] = {}
 
         def runner(owner: HostFunction, region: Region) -> RegionKernel:
@@ -60,6 +61,10 @@ class HostVersion:
         self._runner = runner
         with timed("print host program"):
             self.printed = print_program(self.planned, runner, options)
+
+    def printed_by(self, new_printer: NewPrinter) -> PrintedProgram:
+        """Print the program again, with the same kernels for its regions."""
+        return print_program(self.planned, self._runner, self._options, new_printer)
 
     def assembly(self) -> str:
         printed = print_program(self.planned, self._runner, replace(self._options, debug=True))
@@ -88,9 +93,16 @@ class HostVersion:
         """Yield how each loop runs, and each call that is not compiled code."""
         for loop in loops_of(function):
             notes = function.notes.get(loop) or ["runs in order"]
-            if loop in self._kernels:
-                notes = [self._kernels[loop].describe(), f"otherwise it {notes[0]}", *notes[1:]]
+            if description := self.description_of_kernel(loop):
+                notes = [description, f"otherwise it {notes[0]}", *notes[1:]]
             yield loop.place, f"{'for' if loop.is_counted else 'while'} loop: {'; '.join(notes)}"
+        yield from self.remarks_on_calls(function)
+
+    def description_of_kernel(self, loop: SourceLoop) -> str | None:
+        """Return whether and how a loop has run as a kernel, or None if it is no region."""
+        return self._kernels[loop].describe() if loop in self._kernels else None
+
+    def remarks_on_calls(self, function: HostFunction) -> Iterator[tuple[Place, str]]:
         for op, cases in function.cases.items():
             for case in cases:
                 if remark := _remark_on_call(op, case):

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 import numpy as np
 from pytools import UniqueNameGenerator
 
-from kernelgen.errors import KernelgenError, unknown
+from kernelgen.errors import KernelgenError, Place, unknown
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary
 from kernelgen.ir.domain import Domain
 from kernelgen.ir.expr import SWEPT, Code, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
@@ -163,6 +163,8 @@ class KernelIR:
     # value, and each temporary's name there.
     loop_variables: Mapping[str, tuple[str, Expr]] = field(default_factory=dict, metadata={"is_incidental": True})
     variable_names: Mapping[str, str] = field(default_factory=dict, metadata={"is_incidental": True})
+    # For profiles, the line of each loop's header in the user's text, if it has one.
+    loop_places: Mapping[str, Place] = field(default_factory=dict, metadata={"is_incidental": True})
     # The written kernel, whose order of execution defines the result. None if that is this kernel itself.
     meaning: KernelIR | None = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -72,28 +72,29 @@ class _DeviceCode:
     arrays_to_align: frozenset[str]
 
 
-class LaunchTimes(list[float]):
-    """The seconds of a call's launches, with its sizes and types."""
+@dataclass(frozen=True)
+class ReadyLaunches:
+    """The launches of a call whose arrays are on the device. `written` has the arrays that they may change."""
 
-    binding: Binding | None = None
+    kernel: KernelIR
+    binding: Binding
+    launches: Launches
+    values: Mapping[str, object]
+    written: Sequence[DeviceArray]
+
+    def run(self, after_each: Callable[[DeviceCall], None] | None = None) -> None:
+        self.launches.run(dict(self.values), after_each)
+
+    def timed_run(self) -> float:
+        self.launches.device.finish()
+        start = time.perf_counter()
+        self.run()
+        self.launches.device.finish()
+        return time.perf_counter() - start
 
 
-# While a call is timed, the list to which the calls of this thread append the time of their launches.
-_launch_times: ContextVar[LaunchTimes | None] = ContextVar("launch_times", default=None)
-
-
-@contextmanager
-def _timed_on(device: Device) -> Iterator[None]:
-    """Measure the device's work in the block, if `_launch_times` asks for that."""
-    times = _launch_times.get()
-    if times is None:
-        yield
-        return
-    device.finish()
-    start = time.perf_counter()
-    yield
-    device.finish()
-    times.append(time.perf_counter() - start)
+# While calls are timed, the function that runs their launches in this thread.
+_launch_timer: ContextVar[Callable[[ReadyLaunches], None] | None] = ContextVar("launch_timer", default=None)
 
 
 def _stride_name(array: str, axis: int) -> str:
@@ -147,15 +148,18 @@ def require_groups_fit(name: str, functions: Sequence[DeviceFunction], limits: D
             )
 
 
+def are_launches_timed() -> bool:
+    return _launch_timer.get() is not None
+
+
 @contextmanager
-def timing_launches() -> Iterator[LaunchTimes]:
-    """Yield a list that gets the seconds of the launches in a `with` block."""
-    times = LaunchTimes()
-    token = _launch_times.set(times)
+def timing_launches(timer: Callable[[ReadyLaunches], None]) -> Iterator[None]:
+    """Let `timer` run the launches of the calls in a `with` block."""
+    token = _launch_timer.set(timer)
     try:
-        yield times
+        yield
     finally:
-        _launch_times.reset(token)
+        _launch_timer.reset(token)
 
 
 class DeviceExecutable(Executable):
@@ -206,7 +210,8 @@ class DeviceExecutable(Executable):
 
     def timed_run(self, values: Mapping[str, object]) -> float:
         """Run one call, and return the seconds that its launches took, without the copies to the device and back."""
-        with timing_launches() as times:
+        times: list[float] = []
+        with timing_launches(lambda ready: times.append(ready.timed_run())):
             self.run_by_name(values)
         return sum(times)
 
@@ -306,8 +311,6 @@ class DeviceExecutable(Executable):
         on_device = dict(resident)
         on_host = {n: host_array(self.kernel.arrays[n], v) for n, v in arrays.items() if n not in on_device}
         binding = self.binder.bind({**on_device, **on_host}, scalars)
-        if (times := _launch_times.get()) is not None:
-            times.binding = binding
         self.binder.check_host_arrays(on_host)
         # If any array is on the device, new outputs stay there, as arrays of its library.
         like = next((array.owner for array in on_device.values()), None)
@@ -337,8 +340,13 @@ class DeviceExecutable(Executable):
         ordered = (on_device[arg.name] for arg in self.contract.arrays)
         layouts = tuple(Layout(array.strides, array.offset, array.address % ALIGNMENT == 0) for array in ordered)
         launches = self._cached_launches(device, binding, layouts)
-        with self._restored_on_failure(launches, resident), _timed_on(device):
-            launches.run({**scalars, **{name: array.memory for name, array in on_device.items()}})
+        values = {**scalars, **{name: array.memory for name, array in on_device.items()}}
+        with self._restored_on_failure(launches, resident):
+            if timer := _launch_timer.get():
+                written = [on_device[name] for name in self.contract.outputs]
+                timer(ReadyLaunches(self.kernel, binding, launches, values, written))
+            else:
+                launches.run(values)
 
         for name, fetched in downloads.items():
             device.download(on_device[name], fetched)

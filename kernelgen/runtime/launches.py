@@ -92,6 +92,7 @@ def _interpret(
 
 
 class _Launch(NamedTuple):
+    call: DeviceCall
     launcher: Launcher
     groups: Sequence[int]
     # The function's arguments: the sizes and the tables, and None for those that each call gives.
@@ -144,9 +145,10 @@ class Launches:
         for call, needed_groups in _interpret(self.program.body, known, fetch):
             function, launcher, groups = self.choose(call, needed_groups)
             slots = [(k, argument.name) for k, argument in enumerate(function.arguments) if argument.name not in known]
-            yield _Launch(launcher, groups, [known.get(argument.name) for argument in function.arguments], slots)
+            arguments = [known.get(argument.name) for argument in function.arguments]
+            yield _Launch(call, launcher, groups, arguments, slots)
 
-    def run(self, values: dict[str, object]) -> object:
+    def run(self, values: dict[str, object], after_each: Callable[[DeviceCall], None] | None = None) -> object:
         """Enqueue the launches, and return the last event. With run-time checks, wait, and raise if one has failed.
 
         `values` has each array's memory and the scalars that are not sizes. The temporaries are added to it.
@@ -163,11 +165,13 @@ class Launches:
             values[name] = array.memory
 
         launches = self._launches(temporaries) if self.recorded is None else self.recorded
-        for launcher, groups, template, slots in launches:
+        for call, launcher, groups, template, slots in launches:
             arguments = template.copy()
             for position, name in slots:
                 arguments[position] = values[name]
             event = launcher(groups, arguments)
+            if after_each:
+                after_each(call)
 
         if checks:
             device.download(temporaries[STATUS], status)

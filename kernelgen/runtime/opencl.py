@@ -15,7 +15,7 @@ from kernelgen.ir.data import Scalar
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.runtime import opencl_ordering
 from kernelgen.runtime.binding import Number, scalar_value
-from kernelgen.runtime.device import DeviceExecutable, Outcome
+from kernelgen.runtime.device import DeviceExecutable, Outcome, are_launches_timed
 from kernelgen.runtime.device_api import DeviceArray, DeviceLimits
 from kernelgen.runtime.launches import Launches
 from kernelgen.runtime.opencl_device import OpenCLDevice, default_queue, device_for, pyopencl
@@ -205,7 +205,7 @@ class OpenCLExecutable(DeviceExecutable):
         with device.entered(), allocating_with(allocator):
             if wait_for:
                 opencl_ordering.wait_for(device, wait_for)
-            if resident and (replayed := self._replay(device, {**arrays, **scalars})):
+            if resident and not are_launches_timed() and (replayed := self._replay(device, {**arrays, **scalars})):
                 return replayed[1]
             return self._check_and_run(device, resident, arrays, scalars)
 

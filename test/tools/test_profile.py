@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pyopencl.array
 import pytest
 from support import error_of
 
@@ -11,7 +12,7 @@ import kernelgen as kg
 from kernelgen.tools.cli import main
 from kernelgen.tools.counts.work import Work
 from kernelgen.tools.pictures import limits, roofline
-from kernelgen.tools.profiling import advice, rows, runs
+from kernelgen.tools.profiling import advice, host_rows, rows, runs
 
 LARGE = 1_500_001
 
@@ -127,8 +128,66 @@ def test_a_host_program_runs_once_and_its_kernels_have_rows():
     a, seen = np.zeros(4_000_001), {"0": 0}
     report = kg.profile(rounds, a, seen)
     assert (seen, a.min(), a.max()) == ({"0": 1, "1": 1}, 2, 2)
-    assert [nest.work.operations for nest in report.nests] == [2 * len(a)]
+    assert [nest.work.operations for nest in report.nests if nest.work.operations] == [2 * len(a)]
     assert "str is called in Python" in str(report)
+
+
+def depth(n):
+    return 1 + depth(n // 2) if n else 0
+
+
+def mixed_work(a, out):
+    kept = []
+    for x in a:
+        if x > 0.5:
+            kept.append(x)
+    for i in range(len(out)):
+        out[i] = depth(i)
+    return len(kept)
+
+
+@pytest.mark.parametrize("n", [0, 1, 37])
+def test_each_nest_of_a_host_program_has_a_row(monkeypatch, n):
+    monkeypatch.setattr(host_rows, "_FEWEST_SAMPLES", 0)
+    monkeypatch.setattr(host_rows, "_LEAST_SHARE", 0)
+    a, out, expected = np.linspace(0, 1, n), np.zeros(n), np.zeros(n)
+    report = kg.profile(kg.jit(mixed_work), a, out)
+    assert report.result == mixed_work(a, expected)
+    np.testing.assert_array_equal(out, expected)
+    recursion, keeping, filling = report.nests
+    assert "recursive function depth" in recursion.title
+    assert texts(keeping) == ["for x in a:", "if x > 0.5:", "kept.append(x)"]
+    assert "does not run over a range" in keeping.causes[0]
+    assert not keeping.changes
+    assert filling.changes == (f"for threads: write kg.prange in place of range in line {filling.lines[0].line}",)
+
+
+def test_samples_go_to_the_nest_that_runs():
+    @kg.jit
+    def spin(flag, wait):
+        seen = [0]
+        for i in range(0):
+            seen.append(i)
+        while flag[0]:
+            seen[0] += len(str(wait))
+            flag[0] -= 1
+        return seen[0]
+
+    (nest,) = kg.profile(spin, np.array([2_000_000]), 7).nests
+    assert texts(nest)[0] == "while flag[0]:"
+    assert "is a while loop" in nest.causes[0]
+
+
+def test_a_read_of_what_the_nest_has_written_moves_no_bytes():
+    chain = kg.make_kernel("{[i]: 0<=i<n}", "b[i] = 2*a[i]\nc[i] = b[i] + 1", seq_dependencies=True)
+    ahead = kg.make_kernel("{[i]: 0<=i<n}", "b[i] = 2*a[i]\nc[i] = b[i+1]", seq_dependencies=True)
+    assert kg.profile(chain, a=np.ones(5)).nests[0].work.bytes == 3 * 5 * 8
+    assert kg.profile(ahead, a=np.ones(5), b=np.ones(6)).nests[0].work.bytes == 4 * 5 * 8
+
+
+def test_a_print_is_named_as_the_cause():
+    (nest,) = kg.profile(kg.make_kernel("{[i]: 0<=i<n}", "print(x[i])"), x=np.ones(1)).nests
+    assert "it prints" in nest.causes[0]
 
 
 def test_work_that_data_decides_is_not_counted():
@@ -188,6 +247,26 @@ def test_every_target_gives_its_result_and_its_counts(target):
         assert [nest.work for nest in report.nests] == [Work(15, 160)]
 
 
+def test_each_launch_of_a_device_has_a_row_and_the_effect_of_one_call(target):
+    if target in ("opencl", "cuda"):
+        two = kg.make_kernel("{[i,j]: 0<=i,j<n}", "a[i] = a[i] + 1\nb[j] = 2*a[n-1-j]", seq_dependencies=True)
+        compiled, a = kg.compile(kg.split_iname(two, "i", 4, outer_tag="g.0", inner_tag="l.0"), target), np.arange(7.0)
+        report = kg.profile(compiled, a=a)
+        np.testing.assert_array_equal((a, report.result.b), (np.arange(1, 8), 2 * np.arange(7, 0, -1)))
+        first, second = report.nests
+        assert (texts(first), first.threads, first.changes) == (["a[i] = a[i] + 1"], True, ())
+        assert (texts(second), second.threads) == (["b[j] = 2*a[n-1-j]"], False)
+        assert "auto_schedule" in second.changes[0]
+
+
+def test_a_call_with_opencl_arrays_is_timed_even_if_it_could_be_replayed():
+    compiled = kg.compile(kg.make_kernel("{[i]: 0<=i<n}", "a[i] = a[i] + 1"), "opencl")
+    a = pyopencl.array.to_device(compiled.executable.own_queue, np.zeros(7))
+    compiled(a=a)
+    assert [nest.work.operations for nest in kg.profile(compiled, a=a).nests] == [7]
+    assert a.get().tolist() == [2] * 7
+
+
 FILE = """import kernelgen as kg
 gather = kg.make_kernel('{[i]: 0<=i<n}', 'y[i] = x[k[i]]')
 heat = kg.make_kernel('{[i]: 0<=i<n}', 'y[i] = 2*x[i]')
@@ -215,7 +294,19 @@ def test_profile_command(capsys):
     Path("k.f90").write_text(FORTRAN)
     Path("inputs.py").write_text("import numpy as np\ndef data():\n    return {'n': 9, 'a': np.ones(9)}\n")
     main(["profile", "k.f90", "--args", "inputs.py:data"])
-    assert re.search(r"n=9.* 5 +a\(i\) = 2\*a\(i\)", capsys.readouterr().out, re.S)
+    assert re.search(r"n=9.* 4 +do i = 1, n\n +5 +a\(i\) = 2\*a\(i\)", capsys.readouterr().out, re.S)
+
+
+def test_profile_of_the_loops_of_a_routine_that_is_no_kernel(capsys):
+    body = "real(8) :: a(n), s\n  print *, n\n  s = 0\n  do i = 1, n\n    s = s + a(i)\n  end do\n  print *, s\n"
+    Path("k.f90").write_text(f"subroutine total(n, a)\n  integer :: n, i\n  {body}end subroutine\n")
+    main(["profile", "k.f90", "--fortran", "--auto", "--size", "n=1e6"])
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "6 do i = 1, n 7 s = s + a(i)" in printed
+    assert "!$omp parallel do, with a reduction clause for s" in printed
+    Path("inputs.py").write_text("import numpy as np\ndef data():\n    return {'N': 9, 'a': np.ones(9), 's': 0.0}\n")
+    main(["profile", "k.f90", "--fortran", "--args", "inputs.py:data"])
+    assert "n=9" in capsys.readouterr().out
 
 
 def test_bench_goes_on_after_a_kernel_that_cannot_run(capsys):

@@ -139,7 +139,7 @@ def finished(lowering: Lowering, name: str, signature: Sequence[Symbol] = ()) ->
     )
     args = tuple(e.argument for e in passed if e.symbol in position or e.argument.name in touched | writer.parameters)
     kernel = KernelIR(name, args, temporaries, tuple(instructions), tuple(writer.assumptions.values()))
-    kernel = replace(kernel, loop_variables=writer.loop_variables)
+    kernel = replace(kernel, loop_variables=writer.loop_variables, loop_places=writer.loop_places)
     try:
         kernel = _with_guarded_overruns(infer_shapes(kernel), lowering.sequences).with_roles()
         bounds = (first for array in kernel.arrays.values() for first in array.lower_bounds)

@@ -54,8 +54,9 @@ class Writer:
         # What holds of the parameters in every call, such as that an extent is not negative.
         self.facts = Region.everything()
         self.nest = Nest()
-        # What becomes the kernel's attribute of this name.
+        # What becomes the kernel's attributes of these names.
         self.loop_variables: dict[str, tuple[str, Expr]] = {}
+        self.loop_places: dict[str, Place] = {}
         self.place: Place | None = None
         self.tags: frozenset[str] = frozenset()
 
@@ -204,6 +205,8 @@ class Writer:
         if len(self.nest.loops) == _MOST_LOOPS:
             raise OutsideSubset(f"its loops nest more than {_MOST_LOOPS} deep")
         self.integers.add(name := self.fresh_name(stem))
+        if self.place:
+            self.loop_places[name] = self.place
         return p.Variable(name), replace(self.nest, loops=(*self.nest.loops, name))
 
     def loop(self, stem: str, first: Expr, last: Expr, step: int = 1) -> tuple[Expr, Nest]:

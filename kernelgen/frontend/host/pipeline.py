@@ -83,11 +83,16 @@ def _check_iterators(function: HostFunction) -> None:
 
 
 def plan_program(
-    callee: Callee, values: Sequence[object], watched: Watched, is_as_written: bool = False
+    callee: Callee,
+    values: Sequence[object],
+    watched: Watched,
+    is_as_written: bool = False,
+    takes_range_for_prange: bool = False,
 ) -> PlannedProgram:
     """Return the program for a call that has these values for the function's parameters.
 
-    One that `is_as_written` has no kernels, no threads and no fused operations.
+    One that `is_as_written` has no kernels, no threads and no fused operations. `takes_range_for_prange` is for
+    a profile, which tries what `prange` would do.
     """
     inference = Inference(watched)
     with timed("infer host types"):
@@ -107,7 +112,8 @@ def plan_program(
                 is_inner = any(loop in planned.regions or loop in planned.parallel_loops for loop in around)
                 if not is_inner and (region := find_region(body)):
                     planned.regions[body.loop] = region
-                is_prange = body.iterable and body.origin(body.iterable).detail is prange
+                source = body.iterable and body.origin(body.iterable).detail
+                is_prange = source is prange or (takes_range_for_prange and source is range)
                 if is_prange and (plan := plan_parallel_loop(program, body, summaries())):
                     planned.parallel_loops[body.loop] = plan
         # Last, since the analyses above follow single operations.

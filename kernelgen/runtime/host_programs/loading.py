@@ -55,9 +55,14 @@ class HostEntryRecipe:
 
     def load(self) -> Entry:
         """Return a function of `(args, keywords)` that runs the program, or gives NotImplemented for other types."""
+        return self.entry_of(self.library())
+
+    def library(self) -> Library:
         support()
         compiler, code, name = Compiler.find(), _text("support.h") + self.printed.code, self.printed.debug_name
-        library = compiler.load_for_debugging(code, self._flags(), name) if name else compiler.load(code, self._flags())
+        return compiler.load_for_debugging(code, self._flags(), name) if name else compiler.load(code, self._flags())
+
+    def entry_of(self, library: Library) -> Entry:
         return library.entry(FACTORY, (self.printed.objects, self.printed.captured))
 
     def assembly(self) -> str:

@@ -276,16 +276,21 @@ class FunctionPrinter:
         qualifier = "static inline" if function.is_library or function.callee.inline == "always" else "static"
         return f"{qualifier} {self.layouts.name(function.result)} {self.names[function]}({listed})"
 
+    def prologue(self) -> list[str]:
+        """Print what runs before the first block."""
+        if self.function.is_library or not self.function.is_recursive:
+            return []
+        step = self.step(self.graph.blocks[0].ops[0])
+        is_deep = "(const char *)__builtin_frame_address(0) < task->stack_limit"
+        step.raise_if(is_deep, "RecursionError", "maximum recursion depth exceeded")
+        return [*step.lines, "kg_pay(task, 1);"]
+
     def definition(self) -> str:
         lines = [
             f"{self.layouts.name(self.function.result)} result;",
             *self.declarations(self._ops, self._loop_numbers),
+            *self.prologue(),
+            *self.blocks(self.graph.blocks),
         ]
-        if self.function.is_recursive and not self.function.is_library:
-            step = self.step(self.graph.blocks[0].ops[0])
-            is_deep = "(const char *)__builtin_frame_address(0) < task->stack_limit"
-            step.raise_if(is_deep, "RecursionError", "maximum recursion depth exceeded")
-            lines += [*step.lines, "kg_pay(task, 1);"]
-        lines += self.blocks(self.graph.blocks)
         first = [line_directive(op.place) for op in self.graph.blocks[0].ops[:1] if self._shows_lines]
         return "\n\n".join([*self.outlined, "\n".join([*first, self.signature(), "{", *indented(lines), "}"])])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from kernelgen.target.host.functions import FunctionPrinter, RegionRunner, ident
 from kernelgen.target.host.layouts import Value, number_type
 from kernelgen.target.host.steps import File
 
+NewPrinter = Callable[..., FunctionPrinter]
 FACTORY = "kg_make_entry"
 # The types of arrays' elements, which a packed struct or a buffer may leave at any address.
 _ELEMENTS = "\n".join(
@@ -46,7 +47,9 @@ class _AddPlace:
             error.add_note(f"raised at {self.places[number]}")
 
 
-def print_program(planned: PlannedProgram, runner: RegionRunner, options: Options) -> PrintedProgram:
+def print_program(
+    planned: PlannedProgram, runner: RegionRunner, options: Options, new_printer: NewPrinter = FunctionPrinter
+) -> PrintedProgram:
     file, entry = File(), planned.program.entry
     layouts = file.layouts
     places: list[Place] = []
@@ -55,7 +58,7 @@ def print_program(planned: PlannedProgram, runner: RegionRunner, options: Option
         function: identifier(function.graph.name, k) + "function"
         for k, function in enumerate(planned.program.functions)
     }
-    printers = [FunctionPrinter(file, planned, function, names, runner, options) for function in names]
+    printers = [new_printer(file, planned, function, names, runner, options) for function in names]
     functions = [*(f"{printer.signature()};" for printer in printers), *(printer.definition() for printer in printers)]
 
     arguments = Composite(tuple(entry.parameters))

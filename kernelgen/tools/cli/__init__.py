@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
 
     calls = argparse.ArgumentParser(add_help=False)
     calls.add_argument("--args", metavar="[FILE:]FUNCTION", help="a Python function that returns the arguments")
+    calls.add_argument("--fortran", action="store_true", help="for a Fortran file, run what `emit --fortran` makes")
     timing = command("bench", "time a file's kernels, beside this machine's limits", kernels, calls)
     timing.add_argument("--plot", type=Path, metavar="FILE", help="for the roofline; by default NAME-roofline.png")
     timing.add_argument("--no-plot", action="store_true")

@@ -24,6 +24,7 @@ from kernelgen.frontend.python.lowering.sizes import derived_value
 from kernelgen.ir.data import Scalar
 from kernelgen.ir.formulas import formula
 from kernelgen.tools.cli.files import settings_of, source_of
+from kernelgen.tools.cli.source_file import SourceFile
 from kernelgen.tools.offline.exports import Export, exports_of
 from kernelgen.tools.offline.loading import Definition, LocatedError, Module, load
 
@@ -40,6 +41,9 @@ class Example:
     name: str
     subject: Kernel | JitFunction
     arguments: GivenArguments
+
+
+_ExampleMaker = tuple[Definition, Callable[[], Example]]
 
 
 def _random_arguments(kernel: Kernel, sizes: Mapping[str, int]) -> Values:
@@ -114,10 +118,29 @@ def _argument_maker(module: Module, text: str) -> Callable[[], object]:
     raise LocatedError(owner.path, None, unknown("function", name, functions))
 
 
-def _example_makers(
-    options: argparse.Namespace, keeps_functions: bool
-) -> Iterator[tuple[Definition, Callable[[], Example]]]:
+def _region_example_makers(source: SourceFile, options: argparse.Namespace) -> Iterator[_ExampleMaker]:
+    """Yield a maker for each kernel that replaces loops of a Fortran file. It takes from `--args` what it has."""
+    make_arguments = options.args and _argument_maker(Module(source.path, {}, ()), options.args)
+
+    def example_for(export: Export) -> Example:
+        if not make_arguments:
+            return _random_example(export, keeps_functions=False)
+        if not isinstance(given := make_arguments(), Mapping):
+            raise KernelgenError(f"with --fortran, {options.args} must return a dict of the variables by their names")
+        taken = {name.lower(): value for name, value in given.items() if name.lower() in export.kernel.arg_dict}
+        call = ExampleCall(compile_kernel(export.kernel, "reference"), taken)
+        return Example(export.kernel.name, export.kernel, {**call.arrays, **call.scalars})
+
+    for export in source.exports():
+        region = export.definition
+        yield Definition(region.variable, region.value, region.path, region.line), partial(example_for, export)
+
+
+def _example_makers(options: argparse.Namespace, keeps_functions: bool) -> Iterator[_ExampleMaker]:
     source, settings = source_of(options), settings_of(options)
+    if source.replaces_loops:
+        yield from _region_example_makers(source, options)
+        return
     module = source.module()
     if not (source.names or options.args):
         for note in module.left_out():

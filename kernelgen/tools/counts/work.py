@@ -57,6 +57,14 @@ def _real_operations(name: str, type_: NumType | None) -> int:
     return 1 if type_.kind == "f" else 2 if name in ("add", "sum") else 6
 
 
+def _comes_first(write: Ref, read: Ref, outer_loops: Collection[str]) -> bool:
+    """Return whether a write, which is listed before a read, is sure to reach their common elements first."""
+    if write.instruction is read.instruction or write.scope.conditions:
+        return False
+    shared_loops = set(write.scope.loops).intersection(read.scope.loops).difference(outer_loops)
+    return write.index == read.index or not shared_loops
+
+
 class WorkCounter:
     """Counts parts of a kernel's written form, given the types of its arguments."""
 
@@ -75,7 +83,8 @@ class WorkCounter:
         """Return the work of the instructions `ids`, by default of all.
 
         Each element of `arrays`, by default of the arguments, counts once if it is read and once if it is written.
-        It counts anew in each iteration of `outer_loops`. With `is_one_step`, only their iteration 0 counts.
+        A read of what an earlier one of the instructions has written does not count, since a cache holds that.
+        An element counts anew in each iteration of `outer_loops`. With `is_one_step`, only their iteration 0 counts.
         """
         kernel = self.kernel
         instructions = [each for each in kernel.instructions if ids is None or each.id in ids]
@@ -124,11 +133,19 @@ class WorkCounter:
         if any(ref.is_indirect for ref in refs):
             return None
         footprints: dict[tuple[str, bool, tuple[str, ...]], list[Region]] = defaultdict(list)
+        writes: dict[tuple[str, tuple[str, ...]], list[tuple[Ref, Region]]] = defaultdict(list)
         for ref in refs:
             axes = [element(axis) for axis in range(len(ref.index))]
             kept = [loop for loop in ref.scope.loops if loop in outer_loops]
             touched = ref.scope.domain & equal(zip(axes, ref.index, strict=True))
-            footprints[ref.name, ref.is_write, (*kept, *axes)].append(touched.without(set(ref.scope.loops) - set(kept)))
+            footprint, names = touched.without(set(ref.scope.loops) - set(kept)), (*kept, *axes)
+            if ref.is_write:
+                writes[ref.name, names].append((ref, footprint))
+            else:
+                for write, written in writes[ref.name, names]:
+                    if _comes_first(write, ref, outer_loops):
+                        footprint -= written
+            footprints[ref.name, ref.is_write, names].append(footprint)
         counts = (
             Count.of(self.kernel, Region.union(parts).simplified(), names) * self._types[name].dtype.itemsize
             for (name, _, names), parts in footprints.items()

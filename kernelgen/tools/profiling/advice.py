@@ -9,6 +9,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from kernelgen.analysis.accesses import Ref
 from kernelgen.api.emitted_program import emitted_program
@@ -21,6 +22,8 @@ from kernelgen.autoschedule.workbench import Choices
 from kernelgen.dispatch.automatic import schedule_automatically
 from kernelgen.dispatch.version import Version
 from kernelgen.errors import KernelgenError, Place
+from kernelgen.frontend.fortran.source import SUFFIXES
+from kernelgen.ir.expr import Code, Print
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.budget import budget
@@ -29,7 +32,7 @@ from kernelgen.tools.profiling.nests import TimedNest
 from kernelgen.tools.profiling.timers import features_of
 
 THREADS, VECTORS = "threads", "vectors"
-_RENAMED = re.compile(r"\b(\w+?)(?:_\d+|_now)+\b")
+_RENAMED = re.compile(r"\b(\w+?)(?:_\d+|_now|_memory)+\b")
 # The words for a change, and a function that returns the scheduled kernel with it.
 Change = tuple[str, Callable[[], Kernel]]
 
@@ -52,9 +55,9 @@ class Adviser:
     """Advises on the nests of a scheduled and typed kernel. `version` is given if that is a jitted function's."""
 
     def __init__(
-        self, kernel: Kernel, sizes: Mapping[str, int], notes: Collection[str], version: Version | None
+        self, kernel: Kernel, target: str, sizes: Mapping[str, int], notes: Collection[str], version: Version | None
     ) -> None:
-        self._kernel, self._notes, self._version = kernel, notes, version
+        self._kernel, self._target, self._notes, self._version = kernel, target, notes, version
         self._written = Kernel(replace(kernel.ir.written, options=kernel.options))
         self._sizes = {name: size for name, size in sizes.items() if name in self._written.ir.parameters}
         # By the words for each change that was tried, the written instructions that have each feature after it.
@@ -66,8 +69,11 @@ class Adviser:
 
     def causes_and_changes(self, nest: TimedNest, lines: Collection[Place]) -> tuple[list[str], list[str]]:
         """Return why a nest lacks threads or vectors, and the changes that give it some."""
-        causes = list(self._declined_threads(nest))
-        missing = [name for name, has in ((THREADS, nest.has_threads), (VECTORS, nest.has_vectors)) if not has]
+        # A device's lanes are its vectors, and a launch always has the threads that it asks for.
+        is_device = self._target != "c"
+        causes = [] if is_device else list(self._declined_threads(nest))
+        features = {THREADS: nest.has_threads, VECTORS: nest.has_vectors or is_device}
+        missing = [name for name, has in features.items() if not has]
         with budget("profile"):
             ids = tuple(key for key in self._survey.position if key in nest.ids)
             loops = self._loops(ids, nest) if missing else {}
@@ -79,6 +85,7 @@ class Adviser:
             relevant = list(loops) if THREADS in missing else list(loops)[-1:]
             conflicts = {loop: pair for loop, pair in conflicts.items() if loop in relevant}
             causes += (self._conflict_text(ids, loop, *pair) for loop, pair in conflicts.items())
+            causes += self._effects(ids)
         causes += self._remarks(nest, missing)
 
         changes = []
@@ -104,6 +111,11 @@ class Adviser:
 
     def _is_unscheduled(self) -> bool:
         return not self._version and not self._kernel.iname_tags and not self._kernel.decisions
+
+    @property
+    def _is_fortran(self) -> bool:
+        places = self._written.ir.loop_places.values()
+        return any(Path(place.source).suffix.lower() in SUFFIXES for place in places)
 
     # Causes.
 
@@ -146,6 +158,13 @@ class Adviser:
         verb = "writes" if other.is_write else "reads"
         return f"one iteration of {loop} writes {survey.shown(write)}, which another {verb} as {survey.shown(other)}"
 
+    def _effects(self, ids: tuple[str, ...]) -> Iterator[str]:
+        for expression in (self._survey.instruction(key).expression for key in ids):
+            if isinstance(expression, Print):
+                yield "it prints, and the scheduler keeps its lines in order"
+            elif isinstance(expression, Code):
+                yield "it has C text, whose effects the scheduler cannot see"
+
     def _remarks(self, nest: TimedNest, missing: Collection[str]) -> Iterator[str]:
         """Yield what the scheduler and the code generator have said against threads or vectors for a nest."""
         loops = {loop for each in self._kernel.instructions if each.written_id in nest.ids for loop in each.all_loops}
@@ -183,6 +202,10 @@ class Adviser:
         also = f", and {first}" if first else "" if version else ", before kg.auto_schedule"
         if conflicts and not written.options.fastmath:
             how = "give jit fastmath=True" if version else "use kg.set_options(knl, fastmath=True)"
+            if self._is_fortran:
+                updates = (one.name for one, other in conflicts.values() if one.index == other.index)
+                names = ", ".join(dict.fromkeys(updates))
+                how = f"give its loop the directive !$omp parallel do, with a reduction clause for {names}"
             yield f"if sums may round differently, {how}{also}", lambda: self._scheduled(_with_fastmath(written))
         for loop, (one, other) in conflicts.items():
             if self._depends_on_data(one, other):
@@ -203,26 +226,30 @@ class Adviser:
 
     def _scheduled(self, written: Kernel) -> Kernel:
         if self._version:
-            return schedule_automatically(written, self._version.lowered, "c", self._version.hints or self._sizes, None)
-        return scheduled(written, "c", self._sizes, Choices())
+            return schedule_automatically(
+                written, self._version.lowered, self._target, self._version.hints or self._sizes, None
+            )
+        return scheduled(written, self._target, self._sizes, Choices())
 
     def _scheduled_as_independent(self, loop: str, array: str) -> Kernel:
         threads = Threads(requested=frozenset([loop] if self._version else []))
-        return scheduled(assume_independent(self._written, loop, array), "c", self._sizes, Choices(), threads=threads)
+        return scheduled(
+            assume_independent(self._written, loop, array), self._target, self._sizes, Choices(), threads=threads
+        )
 
     def _outcome(self, words: str, attempt: Callable[[], Kernel]) -> Mapping[str, frozenset[str]]:
         if words not in self._outcomes:
             try:
-                self._outcomes[words] = _features(attempt().ir)
+                self._outcomes[words] = _features(attempt().ir, self._target)
             except KernelgenError:
                 # A change that is refused frees nothing.
                 self._outcomes[words] = {}
         return self._outcomes[words]
 
 
-def _features(kernel: KernelIR) -> dict[str, frozenset[str]]:
+def _features(kernel: KernelIR, target: str) -> dict[str, frozenset[str]]:
     """Return the written instructions that have threads in a kernel's code, and those that have vectors."""
-    if not any(tag.kind is TagKind.GROUP or tag.is_vector for tag in kernel.iname_tags.values()):
+    if not any(tag.kind in (TagKind.GROUP, TagKind.LANE) or tag.is_vector for tag in kernel.iname_tags.values()):
         return {}
-    with_threads, with_vectors = features_of(emitted_program(kernel, "c"))
+    with_threads, with_vectors = features_of(emitted_program(kernel, target))
     return {THREADS: with_threads, VECTORS: with_vectors}

@@ -61,7 +61,7 @@ def timed_nests(kernel: KernelIR, timers: Mapping[Timer, TimedCode], runs: Seque
 
     nests = []
     for ids, members in groups:
-        readings = [run.readings[timer] for run in runs for timer in members]
+        readings = [run.readings[timer] for run in runs for timer in members if timer in run.readings]
         codes = [timers[timer] for timer in members]
         nest = TimedNest(
             ids,
@@ -80,7 +80,7 @@ def timed_nests(kernel: KernelIR, timers: Mapping[Timer, TimedCode], runs: Seque
 def _steps(members: Sequence[Timer], runs: Sequence[Run]) -> tuple[int, ...]:
     """Return, for each run, at most how many steps of the `while` loop around some timers have entered them."""
     parent, *others = {timer.parent for timer in members}
-    if not parent or others or not any(run.readings[parent].steps for run in runs):
+    if not parent or parent == OUTSIDE or others or not any(run.readings[parent].steps for run in runs):
         return ()
     entries = (sum(run.readings[timer].entries for timer in members) for run in runs)
     return tuple(int(min(run.readings[parent].steps, count)) for run, count in zip(runs, entries, strict=True))

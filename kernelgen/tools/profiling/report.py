@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelgen.errors import Place
@@ -38,6 +38,13 @@ class NestProfile:
     def remarks(self) -> list[tuple[str, str]]:
         kinds = {"note": self.notes, "why": self.causes, "try": self.changes}
         return [(kind, text) for kind, texts in kinds.items() for text in texts]
+
+
+def in_order_of_text(places: Sequence[Place]) -> tuple[Place, ...]:
+    """Return one place for each line, sorted within each file. The files keep the order of their first places."""
+    sources = list(dict.fromkeys(place.source for place in places))
+    lines = {(sources.index(place.source), place.line, place.text): place for place in places}
+    return tuple(lines[key] for key in sorted(lines))
 
 
 def _duration(seconds: float) -> str:
@@ -103,10 +110,13 @@ class Profile:
         at_most = "<" if work.is_upper_bound else ""
         for count in (work.operations, work.bytes):
             cells.append("?" if count is None else at_most + _figure(count / row.seconds / 1e9) if count else "0")
-        limit, fraction = self.limits.share(work, row.seconds)
-        cells.append("?" if work.operations is None or work.bytes is None else f"{at_most}{fraction:.0%} {limit}")
+        if work.operations is None or work.bytes is None:
+            cells.append("?")
+        else:
+            limit, fraction = self.limits.share(work, row.seconds)
+            cells.append(f"{at_most}{fraction:.0%} {limit}")
         features = ["threads" if row.threads else "1 thread", *["vectors"] * row.vectors]
-        return [*cells, ", ".join(features) if self.target == "c" else "the device"]
+        return [*cells, ", ".join(features)]
 
     def __str__(self) -> str:
         def aligned(cells: list[str] | tuple[str, ...]) -> str:

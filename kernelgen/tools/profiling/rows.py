@@ -6,17 +6,20 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 
 from kernelgen.api.kernel import Kernel
 from kernelgen.dispatch.version import Version
 from kernelgen.errors import Place
 from kernelgen.ir.expr import variables
+from kernelgen.runtime.device import timing_launches
 from kernelgen.runtime.executable import Executable
 from kernelgen.tools.counts.work import Work, WorkCounter
 from kernelgen.tools.profiling.advice import Adviser
+from kernelgen.tools.profiling.launches import LaunchTimers
 from kernelgen.tools.profiling.nests import TimedNest, timed_nests
-from kernelgen.tools.profiling.report import NestProfile
+from kernelgen.tools.profiling.report import NestProfile, in_order_of_text
 from kernelgen.tools.profiling.runs import Run, TimedExecutable
 
 # A nest with less than this share of the time gets no advice.
@@ -29,8 +32,16 @@ class KernelRuns:
 
     kernel: Kernel
     executable: Executable
+    timed: TimedExecutable | LaunchTimers
     version: Version | None = None
-    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def runs(self) -> list[Run]:
+        return self.timed.runs
+
+    def timing(self) -> AbstractContextManager[None]:
+        """Return a context in which the executable's calls add to `runs`."""
+        return timing_launches(self.timed) if isinstance(self.timed, LaunchTimers) else nullcontext()
 
     @property
     def seconds(self) -> float:
@@ -41,16 +52,13 @@ class KernelRuns:
         return WorkCounter(self.executable.kernel, self.runs[0].types)
 
     def rows(self, total_seconds: float) -> list[NestProfile]:
-        """Return a row for each nest, as part of a call that took `total_seconds`. A device's kernel is one nest."""
+        """Return a row for each nest, as part of a call that took `total_seconds`."""
         executable = self.executable
-        if not isinstance(executable, TimedExecutable):
-            whole = TimedNest(frozenset(self._counter.kernel.id_to_insn), self.seconds)
-            return [self._row(whole, ["on a device, all launches are timed together, without copies to it and back"])]
         longest = max(self.runs, key=lambda run: run.seconds)
         typed = replace(self.kernel, ir=executable.kernel).with_types(longest.types)
-        adviser = Adviser(typed, longest.sizes, executable.notes, self.version)
+        adviser = Adviser(typed, executable.target, longest.sizes, self.timed.notes, self.version)
         rows = []
-        for nest in timed_nests(executable.kernel, executable.timers, self.runs):
+        for nest in timed_nests(executable.kernel, self.timed.timers, self.runs):
             row = self._row(nest, list(dict.fromkeys(self._decisions(nest))))
             if nest.seconds >= _LEAST_ADVISED * total_seconds:
                 causes, changes = adviser.causes_and_changes(nest, row.lines)
@@ -88,15 +96,13 @@ class KernelRuns:
         return functools.reduce(operator.add, works)
 
     def _lines(self, nest: TimedNest) -> tuple[Place, ...]:
-        """Return the lines of a nest's instructions, and in a function those of its loops' headers."""
+        """Return the lines of a nest's instructions, and those of its loops' headers where a front end has any."""
         instructions = [each for each in self._counter.kernel.instructions if each.id in nest.ids]
-        places = [each.place for each in instructions if each.place]
-        if self.version:
-            loops = {loop for each in instructions for loop in each.all_loops} - nest.outer_loops
-            places = [*(each.place for each in self.version.lowered.nests if loops.intersection(each.loops)), *places]
-        sources = list(dict.fromkeys(place.source for place in places))
-        lines = {(sources.index(place.source), place.line, place.text): place for place in places}
-        return tuple(lines[key] for key in sorted(lines))
+        loops = {loop for each in instructions for loop in each.all_loops} - nest.outer_loops
+        # A scheduled kernel may have come from the cache, with the places of another function's headers.
+        written = self.version.lowered.kernel if self.version else self.kernel.ir.written
+        headers = (place for loop, place in written.loop_places.items() if loop in loops)
+        return in_order_of_text([*headers, *(each.place for each in instructions if each.place)])
 
     def _decisions(self, nest: TimedNest) -> Iterator[str]:
         """Yield how the scheduler has fused, tiled or reordered a nest."""

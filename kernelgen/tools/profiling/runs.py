@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from kernelgen.ir.numtype import NumType
 from kernelgen.runtime.binding import Binding, Number
 from kernelgen.runtime.c import CExecutable, CSource
 from kernelgen.runtime.c_function import CFunction
-from kernelgen.runtime.device import timing_launches
 from kernelgen.runtime.executable import Entry
 from kernelgen.tools.profiling.timers import OUTSIDE, READ_TIMERS, TimedCode, Timer, TimingPrinter
 
@@ -40,21 +38,16 @@ class Reading:
 
 @dataclass
 class Run:
-    """One run of a kernel. It has `readings` only on the CPU."""
+    """One run of a kernel. A timer whose code was not entered may have no reading."""
 
     seconds: float
     sizes: Mapping[str, int]
     types: Mapping[str, NumType]
-    readings: Mapping[Timer, Reading] = field(default_factory=dict)
+    readings: Mapping[Timer, Reading]
 
 
-@contextmanager
-def timed_on_device(runs: list[Run]) -> Iterator[None]:
-    """Add a run for the launches in a `with` block, if it calls a kernel on a device."""
-    with timing_launches() as times:
-        yield
-    if times.binding:
-        runs.append(Run(sum(times), times.binding.sizes, times.binding.types))
+def has_run_enough(runs: Sequence[Run]) -> bool:
+    return len(runs) >= _MOST_RUNS or sum(run.seconds for run in runs) > _SECONDS
 
 
 def _too_finely_divided(readings: Mapping[Timer, Reading]) -> set[Timer]:
@@ -133,7 +126,7 @@ class TimedExecutable(CExecutable):
             if crowded := _too_finely_divided(runs[-1].readings):
                 self._undivided |= crowded
                 self._libraries, self._entries, runs = {}, {}, []
-            elif len(runs) >= _MOST_RUNS or sum(run.seconds for run in runs) > _SECONDS:
+            elif has_run_enough(runs):
                 break
             for name, before in saved.items():
                 arrays[name][...] = before

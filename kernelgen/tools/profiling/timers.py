@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from kernelgen.codegen.nodes import (
+    DeviceCall,
     For,
     Program,
     Statement,
@@ -118,10 +119,16 @@ def _has_vectors(loop: For) -> bool:
     return is_marked or any(value.lanes > 1 for value in values_in([loop]))
 
 
+def has_several_threads(launch: DeviceCall) -> bool:
+    return any(count != 1 for count in (*launch.groups, *launch.lanes))
+
+
 def features_of(program: Program) -> tuple[frozenset[str], frozenset[str]]:
     """Return the ids of the written instructions that a program runs on threads, and of those in loops with vectors."""
     loops = [each for each in statements_in(program.body) if isinstance(each, For)]
-    threaded = (_sources(loop) for loop in loops if loop.tag.kind is TagKind.GROUP)
+    launches = [each for each in statements_in(program.body) if isinstance(each, DeviceCall)]
+    threaded = [_sources(loop) for loop in loops if loop.tag.kind is TagKind.GROUP]
+    threaded += (launch.sources for launch in launches if has_several_threads(launch))
     vectorised = (_sources(loop) for loop in loops if not _holds_several_nests(loop) and _has_vectors(loop))
     return frozenset[str]().union(*threaded), frozenset[str]().union(*vectorised)
 

@@ -295,6 +295,7 @@ def _build_kernel(writer: Writer, kernel_name: str, parameters: _Parameters) -> 
         tuple(Assumption(show(condition_of(region)), region) for region in writer.sizes.assumptions),
         loop_variables=writer.loop_variables,
         variable_names=writer.variable_names,
+        loop_places={loop: nest.place for nest in writer.nests for loop in nest.loops},
     ).with_roles()
 
 
