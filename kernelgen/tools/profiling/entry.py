@@ -92,8 +92,10 @@ def _report(
     in_kernels = sum(each.seconds for each in kernels)
     nests = [row for each in kernels for row in each.rows(in_kernels + sum(row.seconds for row in host))]
     rest = list(host[-1:])
-    if kernels:
+    if kernels and target == "c":
         rest.append(NestProfile((), max(0.0, in_kernels - sum(row.seconds for row in nests)), title=_OUTSIDE_NESTS))
+    elif in_tests := sum(each.seconds_outside_nests for each in kernels):
+        rest.append(NestProfile((), in_tests, title="the launches that test index arrays"))
     if host:
         nests = sorted([*nests, *host[:-1]], key=lambda row: [(place.source, place.line) for place in row.lines[:1]])
     limits = measured_limits(target, {row.work.dtype for row in nests if row.work and row.work.operations is not None})
@@ -109,6 +111,7 @@ def _profile_host_program(name: str, version: HostVersion, values: tuple[object,
         seconds = time.perf_counter() - start
     nests, rest = host_rows.rows(sampled, seconds - profiler.seconds_outside_host)
     notes = [f"it is a host program, because {version.reason}"]
+    notes += ["work is counted only in the nests that run as kernels"] * bool(nests)
     return _report(name, result, list(profiler.kernels.values()), notes, [*nests, rest])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from kernelgen.dispatch.hosted import HostVersion
@@ -22,6 +23,10 @@ _REST = "the rest of the host program"
 def _as_notes(remarks: Iterable[tuple[Place, str]]) -> tuple[str, ...]:
     ordered = sorted(remarks, key=lambda remark: (remark[0].source, remark[0].line))
     return tuple(dict.fromkeys(f"line {place.line}, `{place.text.strip()}`: {text}" for place, text in ordered))
+
+
+def _loops_in(lines: Sequence[str]) -> str:
+    return f"each loop in lines {', '.join(lines)}" if len(lines) > 1 else f"the loop in line {lines[0]}"
 
 
 class HostRows:
@@ -62,28 +67,29 @@ class HostRows:
             threads=has_threads,
             causes=tuple(causes),
             changes=tuple(changes),
-            notes=("it is part of the host program, whose work is not counted", *_as_notes(calls)),
+            notes=_as_notes(calls),
         )
 
     def _causes_and_changes(self, loops: Sequence[SourceLoop]) -> tuple[list[str], list[str]]:
         """Return why the loops of a nest run in order, from the outermost up to one that `prange` would free."""
         if not self._with_pranges:
             return ["check_finite runs it in written order; profile it without that option"], []
-        causes = []
+        # The loops' lines, by their cause.
+        lines: dict[str, list[str]] = defaultdict(list)
+        changes = []
         for loop in loops:
-            subject = f"the loop in line {loop.place.line}"
+            line = str(loop.place.line)
             if description := self._version.description_of_kernel(loop):
-                causes.append(f"{subject} {description}")
+                lines[description].append(line)
             trial = self._trial_of(loop, self._with_pranges)
             if trial is None:
                 kind = "does not run over a range" if loop.is_counted else "is a while loop"
-                causes.append(f"{subject} {kind}, so it runs in order")
-            elif trial:
-                causes.append(f"{subject} {trial}")
-            else:
-                causes.append(f"{subject} runs in order, as a range loop of a host program does")
-                return causes, [f"for threads: write kg.prange in place of range in line {loop.place.line}"]
-        return causes, []
+                trial = f"{kind}, so it runs in order"
+            lines[trial or "runs in order, as a range loop of a host program does"].append(line)
+            if not trial:
+                changes.append(f"for threads: write kg.prange in place of range in line {line}")
+                break
+        return [f"{_loops_in(its_lines)} {cause}" for cause, its_lines in lines.items()], changes
 
     def _trial_of(self, loop: SourceLoop, trial: PlannedProgram) -> str | None:
         """Return why a loop runs in order even as a `prange`, "" if it has threads, and None if it can be none."""

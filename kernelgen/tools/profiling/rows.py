@@ -21,6 +21,7 @@ from kernelgen.tools.profiling.launches import LaunchTimers
 from kernelgen.tools.profiling.nests import TimedNest, timed_nests
 from kernelgen.tools.profiling.report import NestProfile, in_order_of_text
 from kernelgen.tools.profiling.runs import Run, TimedExecutable
+from kernelgen.tools.profiling.timers import OUTSIDE
 
 # A nest with less than this share of the time gets no advice.
 _LEAST_ADVISED = 0.01
@@ -46,6 +47,10 @@ class KernelRuns:
     @property
     def seconds(self) -> float:
         return sum(run.seconds for run in self.runs)
+
+    @property
+    def seconds_outside_nests(self) -> float:
+        return sum(run.readings[OUTSIDE].seconds for run in self.runs if OUTSIDE in run.readings)
 
     @functools.cached_property
     def _counter(self) -> WorkCounter:
