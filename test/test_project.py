@@ -2,6 +2,9 @@
 
 import doctest
 import inspect
+import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -19,14 +22,39 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
 
 # test/real_loopy runs the page that needs loopy.
 WITH_EXAMPLES = [page for page in PAGES if ">>>" in page.read_text() and page.name != "loopy-libraries.md"]
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+# A fenced block: the file's name if the text in front says to save it, its language, and its text.
+BLOCK = re.compile(r"(?:Save this as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_manuals_examples(page):
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     # A closing fence would count as expected output.
     examples = doctest.DocTestParser().get_doctest(page.read_text().replace("```", ""), {}, page.name, str(page), 0)
-    assert doctest.DocTestRunner(optionflags=flags).run(examples).failed == 0
+    assert doctest.DocTestRunner(optionflags=LOOSELY).run(examples).failed == 0
+
+
+@pytest.mark.parametrize("page", ["emission.md", "fortran.md"])
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the commands name CPUs of x86-64")
+@pytest.mark.slow
+def test_the_manuals_commands(page, tmp_path):
+    """Save a page's files and run its `sh` blocks. A `text` block is a part of what the last of those printed."""
+    for tool in ("cc", "gfortran", "cmake"):
+        require_tool(tool)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    printed = ""
+    for name, language, text in BLOCK.findall((ROOT / "doc" / page).read_text()):
+        if name:
+            (tmp_path / name).write_text(text)
+        elif language == "sh":
+            done = subprocess.run(["sh", "-ec", text], cwd=tmp_path, env=environment, capture_output=True, text=True)
+            printed = done.stderr + done.stdout
+            assert done.returncode == 0, text + printed
+        elif language == "text":
+            assert doctest.OutputChecker().check_output(f"...{text.strip()}...", printed, LOOSELY), printed
+        else:
+            assert language == "pycon", f"nothing runs this block:\n{text}"
 
 
 def test_the_manual_covers_the_public_names():
