@@ -13,6 +13,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.indices import affine_equivalent
 from kernelgen.analysis.offsets import Offset, offset_form
+from kernelgen.errors import Place
 from kernelgen.ir.affine import between, equal, is_affine, try_region
 from kernelgen.ir.expr import (
     SWEPT,
@@ -196,6 +197,11 @@ class Ref:
     @property
     def expr(self) -> Expr:
         return access(self.name, self.index)
+
+    @property
+    def place(self) -> Place | None:
+        """Return where the variable's name stands in the user's statement, for an error."""
+        return self.instruction.place and self.instruction.place.at(self.name)
 
     @property
     def is_indirect(self) -> bool:

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.witness import sizes_text, values_text
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.affine import region_of
+from kernelgen.ir.affine import is_affine, region_of
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, substitute
 from kernelgen.ir.kernel import KernelIR
@@ -50,7 +50,6 @@ class Overrun:
             bound = f"but the extent is {evaluated(self.extent)}"
         else:
             bound = f"above the upper bound {evaluated(add(self.extent, first, -1))}"
-        place = self.ref.instruction.place
         shown = {name: value for name, value in point.items() if "'" not in name}
         subject = f"At ({values_text(loops, point)}) the" if loops else "The"
         return kind(
@@ -58,19 +57,30 @@ class Overrun:
             f"{self.ref.name!r}. {subject} index "
             f"{kernel.shown_index(name, self.axis, self.ref.index[self.axis])} is {value}, "
             f"{bound}{sizes_text(kernel, shown)}.",
-            place.at(self.ref.name) if place else None,
+            self.ref.place,
         )
 
 
+def affine_shapes(kernel: KernelIR) -> dict[str, tuple[Expr | None, ...]]:
+    """Return the shape of each array, with None for each extent that is not affine in the parameters."""
+    return {
+        name: tuple(e if e is not None and is_affine(e, kernel.parameters) else None for e in array.shape or ())
+        for name, array in kernel.arrays.items()
+    }
+
+
 def overruns(kernel: KernelIR, shapes: Mapping[str, tuple[Expr | None, ...]]) -> Iterator[Overrun]:
-    """Yield the accesses that leave their array for some parameters. Extents must be affine or None."""
+    """Yield the accesses that leave their array for some parameters. Extents must be affine or None.
+
+    An array that `shapes` lacks is not checked.
+    """
     for name, refs in refs_by_variable(kernel).items():
         array = kernel.arrays[name]
         # A temporary's storage follows its accesses, so only a declared shape can be left.
         if array.is_vouched_for or (isinstance(array, Temporary) and (array.shape_is_inferred or array.instance_axes)):
             continue
         for ref in {ref.cells: ref for ref in refs}.values():
-            for axis, extent in enumerate(shapes[name]):
+            for axis, extent in enumerate(shapes.get(name, ())):
                 if ref.is_known[axis] and extent is not None:
                     index = p.Variable(element(axis))
                     outside = p.LogicalOr((p.Comparison(index, "<", 0), p.Comparison(index, ">=", extent)))

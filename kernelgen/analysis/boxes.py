@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import pymbolic.primitives as p
 
 from kernelgen.errors import UnprovenLimit
-from kernelgen.ir.affine import equal
+from kernelgen.ir.affine import bound_from, equal
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.isl_ast import greatest, least
-from kernelgen.ir.linear import add, difference, from_terms, simplify
+from kernelgen.ir.linear import add, difference
 from kernelgen.polyhedra.region import Region, parse_region
 
 _OFFSET = "'offset"
@@ -37,16 +37,7 @@ class Unbounded(UnprovenLimit):
 
 def _lower_bounds(region: Region, name: str) -> list[Expr]:
     """Return candidates for a window's base: 0 and the lower bounds on `name`, fewest variables first."""
-    bounds = []
-    for constraint in region.constraints:
-        if constraint.bounds(name, 1):
-            coefficient = constraint.coefficients[name]
-            sign = -1 if coefficient > 0 else 1
-            rest: dict[Expr, int] = {
-                p.Variable(other): sign * c for other, c in constraint.coefficients.items() if other != name
-            }
-            numerator = from_terms({**rest, 1: sign * constraint.constant + abs(coefficient) - 1})
-            bounds.append(simplify(p.FloorDiv(numerator, abs(coefficient))))
+    bounds = [bound_from(constraint, name, 1) for constraint in region.constraints if constraint.bounds(name, 1)]
     return sorted(dict.fromkeys([0, *bounds]), key=lambda bound: len(variables(bound)))
 
 

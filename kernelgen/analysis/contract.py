@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import element, refs_by_variable
-from kernelgen.analysis.bounds import overruns
+from kernelgen.analysis.bounds import affine_shapes, overruns
 from kernelgen.analysis.conflicts import conflict_region, precedes
 from kernelgen.analysis.flattened import sized_indices
 from kernelgen.analysis.index_overflow import index_overflows
 from kernelgen.analysis.liveness import liveness_as_listed
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import Order, order_as_listed
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.ir.affine import between, equal, is_affine
 from kernelgen.ir.data import ArrayArgument, Scalar
-from kernelgen.ir.expr import Expr, Reduction, variables, walk
+from kernelgen.ir.expr import Expr, reductions_in, variables
 from kernelgen.ir.isl_ast import condition_of
 from kernelgen.ir.kernel import KernelIR, Requirement
 from kernelgen.ir.linear import add, difference, from_terms, simplify, terms
@@ -144,15 +144,8 @@ def _hazards(kernel: KernelIR) -> Iterator[tuple[Region, Region, _ErrorMaker]]:
     Each entry is (the sizes at which it fails, the sizes at which it runs at all, a function that makes its error).
     """
 
-    def sizes(region: Region) -> Region:
-        return region.without(region.names - kernel.parameters)
-
-    shapes = {
-        name: tuple(e if e is not None and is_affine(e, kernel.parameters) else None for e in array.shape or ())
-        for name, array in kernel.arrays.items()
-    }
-    for overrun in overruns(kernel, shapes):
-        yield sizes(overrun.cells), sizes(overrun.ref.cells), overrun.error
+    for overrun in overruns(kernel, affine_shapes(kernel)):
+        yield overrun.cells.onto(kernel.parameters), overrun.ref.cells.onto(kernel.parameters), overrun.error
     liveness_of = liveness_as_listed(kernel)
     for name, temporary in kernel.temporary_variables.items():
         if temporary.table or temporary.is_vouched_for:
@@ -160,7 +153,7 @@ def _hazards(kernel: KernelIR) -> Iterator[tuple[Region, Region, _ErrorMaker]]:
         liveness = liveness_of(name)
         if not liveness.open_reads:
             for read in liveness.unwritten:
-                yield sizes(read.cells), Region.everything(), read.error
+                yield read.cells.onto(kernel.parameters), Region.everything(), read.error
 
 
 def _is_overwritten(kernel: KernelIR, array: ArrayArgument) -> bool:
@@ -181,7 +174,7 @@ def used_names(kernel: KernelIR) -> set[str]:
     """Return the names that a kernel reads, or that its domains, assumptions and shapes mention."""
     used = set(kernel.assumed.names)
     for instruction in kernel.instructions:
-        reductions = (node.domain for node in walk(instruction.expression) if isinstance(node, Reduction))
+        reductions = (node.domain for node in reductions_in(instruction.expression))
         used.update(instruction.reads, instruction.domain.names, *(domain.names for domain in reductions))
     used |= variables(*(bound for array in kernel.arrays.values() for bound in array.lower_bounds))
     return used | variables(
@@ -281,5 +274,5 @@ def reads_precede_writes(kernel: KernelIR, order: Order, output: str, other: str
 def may_share_memory(kernel: KernelIR, output: str, other: str) -> bool:
     """Return whether passing one array as both `output` and `other` leaves the result unchanged."""
     written = kernel.written
-    order = Order(tree_as_listed(written.instructions))
+    order = order_as_listed(written)
     return other not in written.written_variables and reads_precede_writes(written, order, output, other)

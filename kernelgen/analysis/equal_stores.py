@@ -49,7 +49,7 @@ def _deciding_loops(kernel: KernelIR, store: Ref, refs: Sequence[Ref]) -> set[st
         if name == store.name or (writers := _private_writers(kernel, name, store, inside)) is None:
             return None
         for writer in writers:
-            names |= names_in(writer.assignee, writer.expression, *writer.predicates)
+            names |= names_in(*writer.expressions)
             names |= writer.domain.given(store.scope.domain).names
     return names.intersection(store.scope.loops)
 

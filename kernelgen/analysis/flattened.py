@@ -11,7 +11,7 @@ from itertools import pairwise, product
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
-from kernelgen.ir.affine import equal, is_affine, region_of
+from kernelgen.ir.affine import equal, extremes_of, is_affine, region_of
 from kernelgen.ir.expr import Expr, map_children, mentioned, substitute, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify, terms
@@ -179,5 +179,5 @@ def reach(ref: Ref, axis: int, sizes: Mapping[str, int]) -> tuple[int, int]:
         return 0 if isinstance(node, (p.FloorDiv, p.Remainder)) and node.denominator == 0 else node
 
     index = sized(substitute(spelled_out(ref, axis), sizes))
-    low, high = (ref.scope.domain & equal([*sizes.items(), ("'index", index)])).extremes("'index")
+    low, high = extremes_of(index, ref.scope.domain & equal(sizes.items()))
     return (0, -1) if low is None or high is None else (low, high)

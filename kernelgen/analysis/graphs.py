@@ -43,6 +43,13 @@ def stable_order(
     return list(compute_topological_order(graph_of(nodes, (*required, *acyclic)), key=position.__getitem__))
 
 
+def declared_edges(instructions: Sequence[Instruction]) -> list[tuple[str, str]]:
+    """Return the edges of `depends_on` that agree with the given order."""
+    rank = {instruction.id: k for k, instruction in enumerate(instructions)}
+    edges = ((source, instruction.id) for instruction in instructions for source in sorted(instruction.depends_on))
+    return [(source, sink) for source, sink in edges if source in rank and rank[source] < rank[sink]]
+
+
 def conflict_edges(instructions: Iterable[Instruction]) -> Iterator[tuple[str, str]]:
     """Yield edges that keep two instructions in the given order wherever one writes what the other uses.
 

@@ -25,11 +25,11 @@ class IndexOverflow:
 
     def error(self, kernel: KernelIR, sizes: Region) -> ArgumentError:
         names = sorted(self.wrap.sizes.names)
-        point, place = (self.wrap.sizes & sizes).sample(names), self.ref.instruction.place
+        point = (self.wrap.sizes & sizes).sample(names)
         return ArgumentError(
             f"kernel {kernel.name!r}: for {values_text(names, point)}, the value {show(self.wrap.value)} in the index "
             f"of {show(kernel.declared(self.ref.expr))} overflows {self.wrap.dtype}. Use a wider type.",
-            place.at(self.ref.name) if place else None,
+            self.ref.place,
         )
 
 

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 import pymbolic.primitives as p
 
-from kernelgen.ir.affine import is_affine, try_region
+from kernelgen.ir.affine import bound_from, is_affine, try_region
 from kernelgen.ir.expr import Expr, children_of, rewrite, substitute, variables, walk
-from kernelgen.ir.linear import Terms, add, difference, from_terms, multiply, simplify, terms
+from kernelgen.ir.linear import add, difference, multiply, simplify, terms
 from kernelgen.polyhedra.region import Region
 
 # Sorted factors -> coefficient.
@@ -140,15 +140,7 @@ class _Eliminator:
     def end_of(self, depth: int, direction: int) -> Expr:
         """Return the last value of loop number `depth` if `direction` is 1, and its first if it is -1."""
         loop, hull = self.loops[depth], self.outer_domain(depth + 1)
-        ends = []
-        for constraint in hull.constraints:
-            if constraint.bounds(loop, -direction):
-                scale = constraint.coefficients[loop]
-                others: Terms = {p.Variable(name): c for name, c in constraint.coefficients.items() if name != loop}
-                rest = multiply(-1 if scale > 0 else 1, from_terms({**others, 1: constraint.constant}))
-                # Round towards the inside of the loop.
-                rounding = abs(scale) - 1 if direction < 0 else 0
-                ends.append(simplify(p.FloorDiv(add(rest, rounding), abs(scale))))
+        ends = [bound_from(each, loop, -direction) for each in hull.constraints if each.bounds(loop, -direction)]
         if not ends:
             raise _NoBound
         self.is_exact &= hull <= self.domain.without(self.loops[depth + 1 :])

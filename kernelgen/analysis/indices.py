@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import Order, order_as_listed
 from kernelgen.analysis.wrapping import Wrap, integer_type, without_casts, wraps_of
-from kernelgen.ir.affine import is_affine, try_region
+from kernelgen.ir.affine import holds_on, is_affine
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, TypeCast, expand_rules, is_access, map_children, parts, substitute, variables
 from kernelgen.ir.instruction import Instruction
@@ -20,18 +19,17 @@ from kernelgen.polyhedra.region import Region
 
 
 @remembered(16)
-def _affine_temporaries(written: KernelIR) -> tuple[Mapping[str, tuple[Instruction, Expr]], Order]:
+def _affine_temporaries(written: KernelIR) -> Mapping[str, tuple[Instruction, Expr]]:
     """Find the scalar temporaries whose only assignment is affine, such as `<>base = 3*e`.
 
-    Return {name: (assignment, value)} and the written order. Each value is cast to its temporary's type, so that it
-    wraps where the temporary does.
+    Return {name: (assignment, value)}. Each value is cast to its temporary's type, so that it wraps where the
+    temporary does.
     """
-    order = Order(tree_as_listed(written.instructions))
-    write_counts = Counter(name for instruction in written.instructions for name in instruction.targets)
+    order = order_as_listed(written)
     definitions: dict[str, tuple[Instruction, Expr]] = {}
     for instruction in written.instructions:
         temporary = written.temporary_variables.get(instruction.target)
-        if not temporary or write_counts[temporary.name] != 1:
+        if not temporary or len(written.writers(temporary.name)) != 1:
             continue
         if not (isinstance(instruction.assignee, p.Variable) and instruction.writes_in_full):
             continue
@@ -47,7 +45,7 @@ def _affine_temporaries(written: KernelIR) -> tuple[Mapping[str, tuple[Instructi
         value_type = temporary.type or integer_type(value)
         if value_type and value_type.kind in "iu":
             definitions[temporary.name] = instruction, TypeCast(INDEX if value_type.weak else value_type, value)
-    return definitions, order
+    return definitions
 
 
 def _dominates(writer: Instruction, reader: Instruction, order: Order) -> bool:
@@ -58,13 +56,12 @@ def _dominates(writer: Instruction, reader: Instruction, order: Order) -> bool:
 
 def _value_of_temporary(temporary: Temporary, instruction: Instruction, kernel: KernelIR) -> Expr | None:
     """Return the affine value that a temporary has where an instruction reads it, if that is known."""
-    definitions, order = _affine_temporaries(kernel.written)
-    definition = definitions.get(temporary.alias_of or temporary.name)
+    definition = _affine_temporaries(kernel.written).get(temporary.alias_of or temporary.name)
     reader = kernel.written.id_to_insn.get(instruction.written_id)
     if not (definition and reader):
         return None
     writer, value = definition
-    if _dominates(writer, reader, order) and instruction.origin.keys() >= set(writer.loops):
+    if _dominates(writer, reader, order_as_listed(kernel.written)) and instruction.origin.keys() >= set(writer.loops):
         return substitute(value, instruction.origin)
     return None
 
@@ -75,7 +72,7 @@ def _remainder_as_conditional(node: p.Remainder, domain: Region, kernel: KernelI
     wraps_at_most_once = p.LogicalAnd(
         (p.Comparison(multiply(-1, period), "<=", value), p.Comparison(value, "<", multiply(2, period)))
     )
-    if not domain & kernel.assumed <= (try_region(wraps_at_most_once, kernel.integers) or Region.nothing()):
+    if not holds_on(wraps_at_most_once, domain & kernel.assumed, kernel.integers):
         return node
     if not (result_type := integer_type(node)):
         return node

@@ -13,7 +13,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, conflict_region, precedes, same
 from kernelgen.analysis.flattened import unflattened
-from kernelgen.analysis.tree import LoopNode, Order, tree_as_listed
+from kernelgen.analysis.tree import LoopNode, Order, order_as_listed
 from kernelgen.analysis.witness import element_text, sizes_text, values_text
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between, is_affine, try_region
@@ -51,12 +51,11 @@ class UnwrittenRead:
         loops = self.ref.scope.loops
         point = (self.cells & (sizes or Region.everything())).sample(loops)
         when = f"at ({values_text(loops, point)}) " if loops else ""
-        place = self.ref.instruction.place
         return kind(
             f"kernel {kernel.name!r} reads a temporary before it is written\n  {kernel.shown(self.ref.instruction)}\n"
             f"{when}this reads {element_text(kernel, self.ref, point)}, which nothing has written"
             f"{sizes_text(kernel, point)}.",
-            place.at(self.ref.name) if place else None,
+            self.ref.place,
         )
 
 
@@ -124,7 +123,7 @@ class Liveness:
                 cells = (cells & self._inside_shape(read)).without([element(k) for k in range(len(read.index))])
             for write in writes:
                 covered = self._covered_by(write, read, 0)
-                cells -= covered.without(covered.names - self.kernel.integers) if is_unknown else covered
+                cells -= covered.onto(self.kernel.integers) if is_unknown else covered
                 if cells.is_empty:
                     break
             if not cells.is_empty:
@@ -320,7 +319,7 @@ class Liveness:
     @functools.cached_property
     def _usable_sizes(self) -> Region:
         """Return the sizes at which no read is unwritten. Calls are refused for the others."""
-        refused = (read.cells.without(read.cells.names - self.kernel.parameters) for read in self.unwritten)
+        refused = (read.cells.onto(self.kernel.parameters) for read in self.unwritten)
         return self.kernel.assumed - Region.union(refused)
 
     def webs(self, may_split: bool) -> list[Web]:
@@ -362,5 +361,5 @@ def liveness_as_listed(kernel: KernelIR) -> Callable[[str], Liveness]:
 
     Its results are shared, since many passes and all steps of a schedule ask about the same written kernel.
     """
-    order = Order(tree_as_listed(kernel.instructions))
+    order = order_as_listed(kernel)
     return functools.cache(lambda name: Liveness(kernel, order, refs_by_variable(kernel).get(name, [])))

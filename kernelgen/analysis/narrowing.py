@@ -141,10 +141,9 @@ def _exponent_limit(value: Expr, tests: tuple[Expr, ...]) -> Iterator[Narrowing]
 def _narrow_conversions(instruction: Instruction, weak: set[str], types: Mapping[str, NumType]) -> Iterator[Narrowing]:
     """Yield a check for each Python integer that an instruction converts to an integer type other than int64."""
     conversions = [(instruction.expression, types[instruction.target])] if instruction.target else []
-    for expr in (instruction.assignee, instruction.expression, *instruction.predicates):
-        for node in walk(expr):
-            if isinstance(node, _CONVERTING):
-                conversions += _conversions(node, types)
+    for node in instruction.nodes():
+        if isinstance(node, _CONVERTING):
+            conversions += _conversions(node, types)
     for value, target in conversions:
         if target.kind not in "iu" or target.dtype == np.int64 or type_of(value, types) != WEAK_INT:
             continue

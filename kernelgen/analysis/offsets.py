@@ -5,13 +5,12 @@ While that integer keeps its value, such an index tells iterations apart as an a
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import order_as_listed
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, InBounds, is_access, parts, rewrite, substitute, variables, walk
@@ -29,18 +28,18 @@ class Offset(NamedTuple):
 
 
 @remembered(16)
-def _constants(written: KernelIR) -> tuple[Mapping[str, Instruction], Order]:
+def _constants(written: KernelIR) -> Mapping[str, Instruction]:
     """Return the assignment of each 64-bit scalar of a Python function that gets one value in each iteration."""
-    counts = Counter(name for instruction in written.instructions for name in instruction.targets)
     found = {}
     for instruction in written.instructions:
         temporary = written.temporary_variables.get(instruction.target)
-        if not (temporary and temporary.is_vouched_for and temporary.dtype == "int64" and counts[temporary.name] == 1):
+        if not (temporary and temporary.is_vouched_for and temporary.dtype == "int64"):
             continue
         is_private = parts(instruction.assignee)[1] == tuple(map(p.Variable, instruction.loops))
-        if is_private and not (temporary.shape or instruction.accumulates):
+        is_only_writer = len(written.writers(temporary.name)) == 1
+        if is_private and is_only_writer and not (temporary.shape or instruction.accumulates):
             found[temporary.name] = instruction
-    return found, Order(tree_as_listed(written.instructions))
+    return found
 
 
 def offset_form(index: Expr, instruction: Instruction, kernel: KernelIR) -> Offset | None:
@@ -48,7 +47,7 @@ def offset_form(index: Expr, instruction: Instruction, kernel: KernelIR) -> Offs
 
     An index check that does not count from the end is looked through: if it fails, the run's results are dropped.
     """
-    constants, order = _constants(kernel.written)
+    constants, order = _constants(kernel.written), order_as_listed(kernel.written)
     if not constants or instruction.written_id not in order.rank:
         return None
     bases: dict[str, tuple[Expr, ...]] = {}

@@ -11,8 +11,8 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import is_affine
-from kernelgen.ir.data import ArrayArgument, ArrayVariable, Temporary
-from kernelgen.ir.expr import Expr, walk
+from kernelgen.ir.data import ArrayArgument, ArrayVariable
+from kernelgen.ir.expr import Expr, has_any
 from kernelgen.ir.isl_ast import greatest
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, terms
@@ -53,7 +53,7 @@ def _extent(kernel: KernelIR, refs: Sequence[Ref], axis: int) -> tuple[Expr | No
     if indices.is_empty:
         return 0, None
     extent = add(greatest(indices, name, None if ordinary.is_empty else ordinary), 1)
-    if any(isinstance(node, (p.Min, p.Max, p.If, p.FloorDiv)) for node in walk(extent)):
+    if has_any(extent, (p.Min, p.Max, p.If, p.FloorDiv)):
         return extent, None
     if all(isinstance(ref.index[axis], int) for ref in direct.values()):
         return extent, None
@@ -71,16 +71,14 @@ def _is_declared_open(array: ArrayVariable, axis: int) -> bool:
 def _with_shape(kernel: KernelIR, array: A) -> A:
     """Check that an array's accesses and layout agree on its rank, and infer its missing extents."""
     refs = refs_by_variable(kernel).get(array.name, [])
-    has_instances = isinstance(array, Temporary) and array.instance_axes
-    if array.shape is not None and (array.shape_is_inferred or has_instances):
+    if array.shape is not None and (array.shape_is_inferred or array.instance_axes):
         return array
     rank = len(array.shape) if array.shape is not None else len(refs[0].index) if refs else 0
     for ref in refs:
         if len(ref.index) != rank:
-            place = ref.instruction.place
             raise KernelgenError(
                 f"{array.name!r} has {rank} axes, but {show(kernel.declared(ref.expr))} gives {len(ref.index)} indices",
-                place.at(array.name) if place else None,
+                ref.place,
             )
     for layout in (array.order, array.strides):
         if isinstance(layout, tuple) and len(layout) != rank:

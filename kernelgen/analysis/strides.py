@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 
-from kernelgen.ir.data import ArrayVariable, Temporary
+from kernelgen.ir.data import ArrayVariable
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.linear import step_along
 
@@ -27,8 +27,7 @@ class Stride(enum.IntEnum):
 
 def index_in_memory_order(array: ArrayVariable, index: Sequence[Expr]) -> Sequence[Expr]:
     """Return an index with the fastest axis last. Instance axes are left out, since they are laid out to suit."""
-    if isinstance(array, Temporary):
-        index = index[array.instance_axes :]
+    index = index[array.instance_axes :]
     if len(array.shape or ()) != len(index):
         return index
     return [index[axis] for axis in array.axis_order(len(index))]

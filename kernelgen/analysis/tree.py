@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from kernelgen.analysis.graphs import components, graph_of, stable_order
 from kernelgen.ir.instruction import Instruction, is_endless_in
+from kernelgen.ir.kernel import KernelIR, remembered
 
 Edge: TypeAlias = tuple[str, str]
 
@@ -135,6 +136,12 @@ def tree_as_listed(instructions: Iterable[Instruction], depth: int = 0) -> tuple
         key if isinstance(key, Instruction) else LoopNode(key[0], tree_as_listed(run, depth + 1))
         for key, run in groupby(instructions, lambda instruction: _loop_at(instruction, depth))
     )
+
+
+@remembered(16)
+def order_as_listed(kernel: KernelIR) -> Order:
+    """Return the place of each of a kernel's instructions in its `tree_as_listed`."""
+    return Order(tree_as_listed(kernel.instructions))
 
 
 def flatten(nodes: Iterable[Node]) -> list[Instruction]:

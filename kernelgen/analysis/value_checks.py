@@ -159,7 +159,7 @@ class _Checker:
 
     def checked(self) -> Instruction:
         old = new = self.instruction
-        if any(has_any(expr, _CHECKED_NODES) for expr in (old.assignee, old.expression, *old.predicates)):
+        if any(has_any(expr, _CHECKED_NODES) for expr in old.expressions):
             new = rewrite_reads(old, self.kernel.integers, self.visit)
         if old.target and not old.update:
             target = type_of(functools.reduce(p.Lookup, old.fields, old.assignee), self.types)
@@ -168,8 +168,7 @@ class _Checker:
                 and (value := self.check_conversion(old.expression, new.expression, target)) is not new.expression
             ):
                 new = replace(new, expression=value)
-        is_same = (new.assignee, new.expression, new.predicates) == (old.assignee, old.expression, old.predicates)
-        return old if is_same else new
+        return old if new.expressions == old.expressions else new
 
 
 def with_value_checks(instruction: Instruction, kernel: KernelIR, types: Mapping[str, NumType]) -> Instruction:

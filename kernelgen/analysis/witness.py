@@ -19,10 +19,8 @@ def values_text(names: Iterable[str], point: Mapping[str, int], prefix: str = ""
 
 def element_text(kernel: KernelIR, ref: Ref, point: Mapping[str, int]) -> str:
     """Return text such as `a[1,0]`, with the user's name and indices, and without instance axes."""
-    temporary = kernel.temporary_variables.get(ref.name)
-    hidden = temporary.instance_axes if temporary else 0
-    name = (temporary and temporary.alias_of) or ref.name
-    array = kernel.arrays.get(ref.name)
+    name, array = kernel.written_name(ref.name), kernel.arrays.get(ref.name)
+    hidden = array.instance_axes if array else 0
 
     def position(axis: int) -> str:
         if element(axis) not in point:

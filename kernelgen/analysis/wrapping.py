@@ -78,7 +78,7 @@ def wraps_of(expr: Expr, domain: Region, kernel: KernelIR) -> list[Wrap] | None:
         iterations = domain & region_of(outside)
         if (iterations & kernel.assumed).is_empty:
             continue
-        sizes = iterations.without(iterations.names - kernel.parameters)
+        sizes = iterations.onto(kernel.parameters)
         small = Region.intersection(between(-limit, name, limit) for name in sizes.names)
         if node_type.kind == "u" or node_type.dtype.itemsize < 4 or not (sizes & small).is_empty:
             return None

@@ -19,7 +19,7 @@ from kernelgen.analysis.conflicts import (
     precedes,
     same,
 )
-from kernelgen.ir.affine import equal, region_of
+from kernelgen.ir.affine import extremes_of, region_of
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference
@@ -49,7 +49,7 @@ class Dependence:
 
 def least_distance(pairs: Region, start: Expr, end: Expr) -> int | None:
     """Return the least `end - start` over some pairs of iterations, or None if there is no lower bound."""
-    return (pairs & equal([("'gap", difference(end, start))])).extremes("'gap")[0]
+    return extremes_of(difference(end, start), pairs)[0]
 
 
 def _may_swap(first: Ref, second: Ref) -> bool:

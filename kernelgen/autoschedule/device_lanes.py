@@ -11,9 +11,9 @@ from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.loops import heaviest
 from kernelgen.autoschedule.survey import Survey, is_indexed_by
 from kernelgen.autoschedule.workbench import Workbench
+from kernelgen.codegen.placement.device import HARDWARE_AXES
 from kernelgen.codegen.shuffles import WARP
 
-HARDWARE_AXES = 3
 _FEWEST_ITERATIONS = 4
 # Combining the lanes' partial sums takes several barriers, so a shorter sum is not worth sharing.
 _SHORTEST_SHARED_SUM = 4 * WARP

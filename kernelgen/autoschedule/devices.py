@@ -9,7 +9,6 @@ from kernelgen.autoschedule import device_tiles, sums, triangles, unproven
 from kernelgen.autoschedule.contractions import Contraction, can_tile, contractions_in
 from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.device_lanes import (
-    HARDWARE_AXES,
     assign_inner_lanes,
     by_coalescing,
     can_map_to_grid,
@@ -23,6 +22,7 @@ from kernelgen.autoschedule.loops import heaviest
 from kernelgen.autoschedule.survey import Survey
 from kernelgen.autoschedule.wavefronts import wavefront_skew
 from kernelgen.autoschedule.workbench import Ambition, Workbench
+from kernelgen.codegen.placement.device import HARDWARE_AXES
 from kernelgen.codegen.shuffles import WARP
 from kernelgen.ir.instruction import is_endless_in
 

@@ -44,7 +44,7 @@ def _cost(costs: CostModel, expr: Expr) -> float:
 
 def _definition(bench: Workbench, name: str) -> Instruction | None:
     """Return the only instruction that writes a temporary, if it is simple enough to be inlined."""
-    writers = [instruction for instruction in bench.kernel.instructions if name in instruction.targets]
+    writers = bench.kernel.writers(name)
     if len(writers) != 1:
         return None
     (definition,) = writers

@@ -18,9 +18,10 @@ from kernelgen.autoschedule import simd
 from kernelgen.autoschedule.costs import CostModel
 from kernelgen.autoschedule.loops import is_math_call
 from kernelgen.autoschedule.workbench import Budget, Choices, Workbench
+from kernelgen.codegen.placement.device import HARDWARE_AXES
 from kernelgen.frontend.python.lowering.function import Lowered
 from kernelgen.frontend.python.lowering.writer import Nest, NestKind
-from kernelgen.ir.expr import Expr, Reduction, variables, walk
+from kernelgen.ir.expr import Expr, reductions_in, variables, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import SEQUENTIAL
@@ -28,7 +29,6 @@ from kernelgen.legality.tagged import span_of
 from kernelgen.runtime.c_compiler import NO_OPENMP, can_use_threads
 
 _LANES = 64
-_HARDWARE_AXES = 3
 _SHORTEST_VECTOR_LOOP = 16
 _TYPICAL_LENGTH, _CHUNK = 256, 64
 
@@ -55,7 +55,7 @@ def _schedule_reduction(kernel: Kernel, lowered: Lowered, nest: Nest) -> Kernel:
     """
     loop = nest.loops[-1]
     instruction, *others = _instructions_in(kernel.ir, loop)
-    reductions = [node for node in walk(instruction.expression) if isinstance(node, Reduction)]
+    reductions = reductions_in(instruction.expression)
     if others or len(reductions) != 1 or not lowered.open_loops.isdisjoint(instruction.all_loops[-2:]):
         return kernel
     (reduction,) = reductions
@@ -149,7 +149,7 @@ def with_parallel_loops(kernel: Kernel, lowered: Lowered, is_device: bool, takes
         elif nest.is_unordered_reduction:
             kernel = _map_to_grid(kernel, nest.loops[-1:])
         else:
-            kernel = _map_to_grid(kernel, _perfect_parallel_nest(kernel.ir, lowered, nest)[-_HARDWARE_AXES:])
+            kernel = _map_to_grid(kernel, _perfect_parallel_nest(kernel.ir, lowered, nest)[-HARDWARE_AXES:])
     return kernel
 
 

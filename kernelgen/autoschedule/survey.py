@@ -14,9 +14,8 @@ from kernelgen.analysis.flattened import as_axes
 from kernelgen.analysis.strides import Stride, index_in_memory_order, step_in_last_axis
 from kernelgen.autoschedule.dependences import DependenceGraph, Ids, Loops
 from kernelgen.codegen.work import UNKNOWN_TRIPS
-from kernelgen.ir.affine import equal, is_affine
-from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, Reduction, access, parts, variables, walk
+from kernelgen.ir.affine import equal, extremes_of, is_affine
+from kernelgen.ir.expr import Expr, Reduction, access, parts, reductions_in, variables, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import difference, step_along
@@ -63,7 +62,7 @@ class Survey:
         return [ref for key in ids for ref in self.refs(key) if not ref.is_write and self.memory_index(ref)]
 
     def reductions(self, key: str) -> list[Reduction]:
-        return [node for node in walk(self.instruction(key).expression) if isinstance(node, Reduction)]
+        return reductions_in(self.instruction(key).expression)
 
     def _loops(self, key: str) -> Loops:
         """Return an instruction's loops, outermost first. Those of its reductions count if they form one nest."""
@@ -183,7 +182,7 @@ class Survey:
         """Return a reference as the user would write it, without the instance axes of a temporary."""
         array = self.kernel.arrays[ref.name]
         _, index = parts(self.kernel.declared(access(ref.name, ref.index)))
-        return show(access(ref.name, index[array.instance_axes :] if isinstance(array, Temporary) else index))
+        return show(access(ref.name, index[array.instance_axes :]))
 
     def _memory_index(self, ref: Ref) -> Sequence[Expr]:
         """Return a reference's index with the fastest axis last. It is empty for a scalar.
@@ -220,6 +219,5 @@ class Survey:
 def _window_length(domain: Region, loop: str, outer: Loops) -> int | None:
     """Return the most values that `loop` spans in one iteration of `outer`, or None if that is unbounded."""
     twin = domain.shadow(domain.names - {loop, *outer})
-    gap = twin & twin.renamed({loop: "'twin"}) & equal([("'gap", difference(p.Variable("'twin"), p.Variable(loop)))])
-    high = gap.extremes("'gap")[1]
+    _, high = extremes_of(difference(p.Variable("'twin"), p.Variable(loop)), twin & twin.renamed({loop: "'twin"}))
     return None if high is None else high + 1

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernelgen.api.compilation import CompiledKernel
 from kernelgen.api.compilation import compile as compile_kernel
@@ -52,7 +51,7 @@ class _Trials:
         arrays = {name: np.array(a) if name in self.outputs else a for name, a in self.example.arrays.items()}
         return {**self.example.scalars, **arrays}
 
-    def _results(self, compiled: CompiledKernel) -> dict[str, NDArray[Any]]:
+    def _results(self, compiled: CompiledKernel) -> dict[str, np.ndarray]:
         arrays = compiled.executable.run_by_name(self._fresh_arguments())
         return {name: arrays[name] for name in self.outputs}
 
@@ -70,7 +69,7 @@ class _Trials:
         return best_time(run, _SECONDS_OF_TIMING, 1, _MOST_RUNS)
 
 
-def _agree(actual: NDArray[Any], expected: NDArray[Any]) -> bool:
+def _agree(actual: np.ndarray, expected: np.ndarray) -> bool:
     """Return whether two results agree. Sums may have been regrouped, so floats need only half their digits."""
     if expected.dtype.kind not in "fc":
         return bool(np.array_equal(actual, expected))

@@ -8,8 +8,8 @@ from collections.abc import Container, Iterable, Mapping
 import pymbolic.primitives as p
 
 from kernelgen.ir.expr import Expr, Literal, rewrite
-from kernelgen.ir.linear import simplify, terms
-from kernelgen.polyhedra.region import Region, parse_region
+from kernelgen.ir.linear import from_terms, simplify, terms
+from kernelgen.polyhedra.region import Constraint, Region, parse_region
 
 
 class NotAffine(Exception):
@@ -101,6 +101,11 @@ def try_region(condition: Expr, integers: Container[str]) -> Region | None:
         return None
 
 
+def holds_on(condition: Expr, region: Region, integers: Container[str]) -> bool:
+    """Return whether a condition holds at every point of a region. One that isl cannot describe is taken to fail."""
+    return region <= (try_region(condition, integers) or Region.nothing())
+
+
 def is_affine(expr: Expr, integers: Container[str]) -> bool:
     """Return whether an expression is a quasi-affine function of the names in `integers`."""
     if isinstance(expr, (int, p.Variable)):
@@ -128,6 +133,21 @@ def between(low: Expr, name: str, stop: Expr) -> Region:
     """Return the set of points with `low <= name < stop`."""
     variable = p.Variable(name)
     return region_of(p.LogicalAnd((p.Comparison(low, "<=", variable), p.Comparison(variable, "<", stop))))
+
+
+def extremes_of(expr: Expr, region: Region) -> tuple[int | None, int | None]:
+    """Return the least and the greatest value of an affine expression over a region, each None if there is none."""
+    return (region & equal([("'value", expr)])).extremes("'value")
+
+
+def bound_from(constraint: Constraint, name: str, sign: int) -> Expr:
+    """Solve a constraint for the bound that it puts on `name`: from below (sign 1) or from above (sign -1)."""
+    scale = constraint.coefficients[name]
+    flip = -1 if scale > 0 else 1
+    others: dict[Expr, int] = {p.Variable(n): flip * c for n, c in constraint.coefficients.items() if n != name}
+    # A lower bound is rounded up, and an upper one down.
+    rounding = abs(scale) - 1 if sign > 0 else 0
+    return simplify(p.FloorDiv(from_terms({**others, 1: flip * constraint.constant + rounding}), abs(scale)))
 
 
 def substitute_region(region: Region, values: Mapping[str, Expr]) -> Region:

@@ -80,6 +80,9 @@ class ArrayVariable(Variable):
     # Whether that front end relies on code generation to keep some of the accesses in bounds.
     needs_guards: bool = False
 
+    # Only a `Temporary` has any, and only there is this a field.
+    instance_axes = 0
+
     def axis_order(self, rank: int) -> tuple[int, ...]:
         """Return the axes from the slowest to the fastest."""
         if isinstance(self.order, tuple):
@@ -119,11 +122,11 @@ class Table:
     """The constant contents of a temporary, in C order."""
 
     data: bytes
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     shape: tuple[int, ...]
 
     @property
-    def array(self) -> np.ndarray[Any, Any]:
+    def array(self) -> np.ndarray:
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
 
@@ -152,7 +155,7 @@ class Temporary(ArrayVariable):
     base_storage: str | None = None
 
     @property
-    def initializer(self) -> np.ndarray[Any, Any] | None:
+    def initializer(self) -> np.ndarray | None:
         return self.table.array if self.table else None
 
     @property

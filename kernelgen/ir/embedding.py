@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.ir.affine import substitute_region
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Temporary, Variable
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import Expr, Reduction, RuleUse, access, map_children, rewrite_accesses
+from kernelgen.ir.expr import Expr, Reduction, RuleUse, access, map_children
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.user_tags import merged_tags
@@ -123,7 +123,7 @@ def inside_loops(form: KernelIR, host: Instruction) -> KernelIR:
         return access(name, instance_index + index if name in privatized else index)
 
     def nested(instruction: Instruction) -> Instruction:
-        instruction = instruction.map_expressions(lambda expr: rewrite_accesses(expr, with_instance_index))
+        instruction = instruction.map_accesses(with_instance_index)
         return replace(
             instruction,
             loops=host.loops + instruction.loops,

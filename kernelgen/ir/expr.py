@@ -526,9 +526,24 @@ def mentioned(*exprs: Expr) -> set[str]:
     return set().union(*map(_names, exprs))
 
 
+def reductions_in(expr: Expr) -> list[Reduction]:
+    """Return the reductions of an expression, each in front of those inside it."""
+    return [node for node in walk(expr) if isinstance(node, Reduction)]
+
+
+def reduced_loops(expr: Expr) -> set[str]:
+    """Return the loops of all the reductions in an expression."""
+    return {loop for node in reductions_in(expr) for loop in node.loops}
+
+
 def data_in(*exprs: Expr) -> list[Datum]:
     """Return the distinct `Datum` nodes, in the order of their first occurrence."""
     return list(dict.fromkeys(node for expr in exprs for node in walk(expr) if isinstance(node, Datum)))
+
+
+def bounded_names(bound: Expr) -> set[str]:
+    """Return the variables that a data bound has outside its data: `j`, for `j < ends[i]`."""
+    return variables(rewrite(bound, lambda node: 0 if isinstance(node, Datum) else None))
 
 
 def through_last_bound(conditions: Sequence[Expr]) -> tuple[Expr, ...]:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.tags import Tag, parse_tag
-from kernelgen.ir.user_tags import Taggable, TagObject, UserTag, user_tags
+from kernelgen.ir.user_tags import Taggable, TagObject, UserTag, tag_items, user_tags
 
 
 def loop_tags(given: object) -> frozenset[UserTag | Tag]:
     """Return the tags that a user gives for one loop. Text, such as "g.0", says how the loop runs."""
-    is_collection = isinstance(given, Iterable) and not isinstance(given, (str, TagObject))
-    items: list[object] = list(given) if is_collection else [given]  # type: ignore[call-overload]
+    items = tag_items(given)
     objects = user_tags(item for item in items if isinstance(item, (TagObject, type)))
     ways = {parse_tag(item) for item in items if item is not None and not isinstance(item, TagObject)}
     if len(ways) > 1:

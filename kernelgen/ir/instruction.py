@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -19,12 +19,13 @@ from kernelgen.ir.expr import (
     Marker,
     MarkerKind,
     Print,
-    Reduction,
     SubArray,
     Values,
     is_access,
     mentioned,
     parts,
+    reductions_in,
+    rewrite_accesses,
     walk,
 )
 from kernelgen.ir.printing import show
@@ -139,6 +140,20 @@ class Instruction(Taggable):
     def assignees(self) -> tuple[Expr, ...]:
         return self.assignee.children if isinstance(self.assignee, Values) else (self.assignee,)
 
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        """Its left side, its right side and its predicates."""
+        return self.assignee, self.expression, *self.predicates
+
+    def nodes(self) -> Iterator[Expr]:
+        """Iterate over the nodes of all its `expressions`."""
+        return (node for expr in self.expressions for node in walk(expr))
+
+    @property
+    def invocations(self) -> list[Invocation]:
+        """Its calls of kernels and C functions."""
+        return [node for node in self.nodes() if isinstance(node, Invocation)]
+
     @functools.cached_property
     def targets(self) -> tuple[str, ...]:
         """The names of the variables that it writes."""
@@ -178,8 +193,7 @@ class Instruction(Taggable):
     @functools.cached_property
     def passed_to_c(self) -> tuple[SubArray, ...]:
         """The sub-arrays to which C functions get pointers, as operands or for their results."""
-        nodes = (node for expr in (self.assignee, self.expression, *self.predicates) for node in walk(expr))
-        passed = [part for node in nodes if isinstance(node, Invocation) and node.function for part in node.children]
+        passed = [part for call in self.invocations if call.function for part in call.children]
         if isinstance(self.expression, Invocation) and self.expression.function:
             passed += self.assignees
         return tuple(part for part in passed if isinstance(part, SubArray))
@@ -196,10 +210,15 @@ class Instruction(Taggable):
             return self.dependency_names()
         return frozenset(parts(part.child)[0] for part in self.passed_to_c)
 
-    @functools.cached_property
+    @property
     def update(self) -> tuple[type, tuple[Expr, ...]] | None:
-        """The node class and the other operands, if this is a commutative atomic update such as `a[i] += x`."""
-        if not (self.is_atomic and isinstance(self.expression, _COMMUTING)) or self.fields:
+        """The `commutative_update`, if the instruction is atomic."""
+        return self.commutative_update if self.is_atomic else None
+
+    @functools.cached_property
+    def commutative_update(self) -> tuple[type, tuple[Expr, ...]] | None:
+        """The node class and the other operands, if this is a commutative update such as `a[i] += x`."""
+        if not isinstance(self.expression, _COMMUTING) or self.fields:
             return None
         operands = self.expression.children
         others = tuple(child for child in operands if not (is_access(child) and parts(child) == parts(self.assignee)))
@@ -207,6 +226,11 @@ class Instruction(Taggable):
         if reads_target_elsewhere or len(others) != len(operands) - 1:
             return None
         return type(self.expression), others
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has the id of an instruction that the user wrote. The parts and copies of transforms have not."""
+        return self.role is Role.WRITTEN and self.id == self.written_id
 
     @property
     def staged(self) -> str | None:
@@ -229,22 +253,26 @@ class Instruction(Taggable):
     @functools.cached_property
     def all_loops(self) -> tuple[str, ...]:
         """Its own loops, then those of its reductions."""
-        inner = (n for node in walk(self.expression) if isinstance(node, Reduction) for n in node.loops)
+        inner = (loop for node in reductions_in(self.expression) for loop in node.loops)
         return tuple(dict.fromkeys((*self.loops, *inner)))
 
     @property
     def full_domain(self) -> Region:
         """The points of `all_loops`: its own domain, within those of its reductions."""
-        inner = (node.domain for node in walk(self.expression) if isinstance(node, Reduction))
+        inner = (node.domain for node in reductions_in(self.expression))
         return Region.intersection([self.domain, *inner])
 
     def map_expressions(self, function: Callable[[Expr], Expr]) -> Instruction:
         """Apply a function to both sides and the predicates. Return the same object if none of them changes."""
-        old = (self.assignee, self.expression, *self.predicates)
+        old = self.expressions
         assignee, expression, *predicates = new = list(map(function, old))
         if all(map(operator.is_, old, new)):
             return self
         return replace(self, assignee=assignee, expression=expression, predicates=tuple(predicates))
+
+    def map_accesses(self, edit: Callable[[str, tuple[Expr, ...]], Expr]) -> Instruction:
+        """Replace each variable and array element by `edit(name, index)`, as `rewrite_accesses` does."""
+        return self.map_expressions(lambda expr: rewrite_accesses(expr, edit))
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the cached properties out of a pickle."""

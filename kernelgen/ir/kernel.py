@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import TypeVar, cast
 
@@ -14,7 +15,7 @@ from pytools import UniqueNameGenerator
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import SWEPT, Code, Expr, Invocation, RuleUse, access, rewrite_accesses, walk
+from kernelgen.ir.expr import SWEPT, Code, Expr, Invocation, RuleUse, access
 from kernelgen.ir.foreign import PreambleGenerator, ScalarCallable
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.isl_ast import condition_of
@@ -266,13 +267,36 @@ class KernelIR:
     @functools.cached_property
     def rules(self) -> Mapping[str, RuleUse]:
         """One use of each substitution rule."""
-        return {
-            node.name: node
-            for instruction in self.instructions
-            for expr in (instruction.assignee, instruction.expression, *instruction.predicates)
-            for node in walk(expr)
-            if isinstance(node, RuleUse)
-        }
+        nodes = (node for instruction in self.instructions for node in instruction.nodes())
+        return {node.name: node for node in nodes if isinstance(node, RuleUse)}
+
+    def _grouped(self, keys_of: Callable[[Instruction], Iterable[str]]) -> Mapping[str, Sequence[Instruction]]:
+        groups = defaultdict(list)
+        for instruction in self.instructions:
+            for key in keys_of(instruction):
+                groups[key].append(instruction)
+        return groups
+
+    @functools.cached_property
+    def _writers(self) -> Mapping[str, Sequence[Instruction]]:
+        return self._grouped(lambda instruction: instruction.targets)
+
+    def writers(self, name: str) -> Sequence[Instruction]:
+        """Return the instructions that write a variable, in order."""
+        return self._writers.get(name, [])
+
+    @functools.cached_property
+    def _bodies(self) -> Mapping[str, Sequence[Instruction]]:
+        return self._grouped(lambda instruction: instruction.loops)
+
+    def body_of(self, loop: str) -> Sequence[Instruction]:
+        """Return the instructions inside a loop, in order. A reduction's loop has none."""
+        return self._bodies.get(loop, [])
+
+    def written_name(self, name: str) -> str:
+        """Return the name that a variable has in the written kernel. Privatising may have renamed a temporary."""
+        temporary = self.temporary_variables.get(name)
+        return (temporary and temporary.alias_of) or name
 
     def tag(self, loop: str) -> Tag:
         return self.iname_tags.get(loop, SEQUENTIAL)
@@ -297,6 +321,20 @@ class KernelIR:
 
     def with_instructions(self, instructions: Iterable[Instruction]) -> KernelIR:
         return replace(self, instructions=tuple(instructions))
+
+    def map_expressions(self, function: Callable[[Expr], Expr]) -> KernelIR:
+        """Apply `Instruction.map_expressions` to all instructions of this form."""
+        return self.with_instructions(instruction.map_expressions(function) for instruction in self.instructions)
+
+    def map_indices(
+        self, name: str, edit: Callable[[tuple[Expr, ...]], Iterable[Expr]], new_name: str | None = None
+    ) -> KernelIR:
+        """Apply `edit` to the whole index of each access to a variable in this form, and perhaps rename the access."""
+
+        def edited(accessed: str, index: tuple[Expr, ...]) -> Expr:
+            return access(new_name or name, edit(index)) if accessed == name else access(accessed, index)
+
+        return self.with_instructions(instruction.map_accesses(edited) for instruction in self.instructions)
 
     def with_temporaries(self, *temporaries: Temporary) -> KernelIR:
         """Add temporaries, or replace those of the same names."""
@@ -392,14 +430,13 @@ class KernelIR:
         """Return the kernel with the user's indices in its present instructions. No analysis may see that form."""
         if not self.arrays_with_bounds:
             return self
-        return self.with_instructions(i.map_expressions(self.declared) for i in self.instructions)
+        return self.map_expressions(self.declared)
 
     def with_zero_based_indices(self) -> KernelIR:
         """Undo `with_declared_indices`."""
         if not self.arrays_with_bounds:
             return self
-        zero_based = functools.partial(self._shifted, shift=to_zero_based)
-        return self.with_instructions(i.map_expressions(zero_based) for i in self.instructions)
+        return self.map_expressions(functools.partial(self._shifted, shift=to_zero_based))
 
     def shown_index(self, name: str, axis: int, index: Expr) -> str:
         """Return the text of one index of an access to the array `name`, as the user would write it."""
@@ -418,7 +455,7 @@ class KernelIR:
             hidden = temporary.instance_axes if temporary and not temporary.is_partial_result else 0
             return access(name, index[hidden:])
 
-        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, hide))
+        return instruction.map_accesses(hide)
 
     def quoted(self, instruction: Instruction) -> str:
         """Return a line for a message: the user's own statement that an instruction stands for, or the copy it is."""

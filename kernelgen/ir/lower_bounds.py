@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Set
 
 import pymbolic.primitives as p
 
-from kernelgen.ir.data import ArrayVariable, Temporary
+from kernelgen.ir.data import ArrayVariable
 from kernelgen.ir.expr import Anything, Expr, Minus, Negative, TypeCast, as_index, map_children, walk
 from kernelgen.ir.linear import add, difference
 from kernelgen.ir.printing import show
@@ -22,7 +22,7 @@ Shift = Callable[[Expr, Expr, Set[str]], Expr]
 
 def lower_bound(array: ArrayVariable, axis: int) -> Expr:
     """Return the first declared index on one axis of an array's accesses. Axes that transforms add start at 0."""
-    axis -= array.instance_axes if isinstance(array, Temporary) else 0
+    axis -= array.instance_axes
     return array.lower_bounds[axis] if 0 <= axis < len(array.lower_bounds) else 0
 
 

@@ -32,7 +32,7 @@ class NumType:
     so that it is never truncated.
     """
 
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     weak: bool = False
     is_index: bool = False
 
@@ -86,7 +86,7 @@ class NumpyType:
         return self.dtype.kind == "c"
 
 
-def vector_dtype(element: np.dtype[Any], length: int) -> np.dtype[Any] | None:
+def vector_dtype(element: np.dtype, length: int) -> np.dtype | None:
     """Return the dtype that pyopencl has for an OpenCL vector, or None if there is no such vector."""
     if length not in (2, 3, 4, 8, 16) or element.name not in VECTOR_STEMS:
         return None
@@ -111,10 +111,10 @@ WEAK_COMPLEX = NumType(np.dtype(np.complex128), weak=True)
 PYTHON_TYPES: dict[type, NumType] = {bool: WEAK_BOOL, int: WEAK_INT, float: WEAK_FLOAT, complex: WEAK_COMPLEX}
 
 
-def to_dtype(spec: Any, owner: str) -> np.dtype[Any]:
+def to_dtype(spec: Any, owner: str) -> np.dtype:
     """Return the dtype that a user's `spec` stands for. If it is not supported, raise an error that names `owner`."""
     try:
-        dtype: np.dtype[Any] = np.dtype(spec)
+        dtype: np.dtype = np.dtype(spec)
     except (TypeError, ValueError, SyntaxError) as error:
         raise KernelgenError(f"{owner}: {unknown('dtype', spec, DTYPE_NAMES)}") from error
     if dtype.names and dtype.isnative:

@@ -11,7 +11,18 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between, substitute_region
-from kernelgen.ir.expr import Expr, Reduction, as_index, has_any, map_children, rewrite, substitute, variables, walk
+from kernelgen.ir.expr import (
+    Expr,
+    Reduction,
+    as_index,
+    has_any,
+    map_children,
+    reduced_loops,
+    reductions_in,
+    rewrite,
+    substitute,
+    variables,
+)
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
@@ -32,6 +43,10 @@ class Reindexing:
     constraint: Region = field(default_factory=Region.everything)
     # Data bounds on the new loops, for what the constraint cannot say.
     bounds: tuple[Expr, ...] = ()
+
+    @staticmethod
+    def renaming(old: str, new: str) -> Reindexing:
+        return Reindexing({old: p.Variable(new)}, (new,))
 
     def replace_in(self, loops: Sequence[str]) -> tuple[str, ...]:
         """Replace the old loops in a nest by the new ones, in order. The last old loop gives way to all that remain."""
@@ -137,8 +152,8 @@ def _nested_with(instruction: Instruction, loops: set[str]) -> set[str]:
     if not loops.isdisjoint(instruction.loops):
         return set(instruction.all_loops)
     nested = set(instruction.loops)
-    for reduction in (node for node in walk(instruction.expression) if isinstance(node, Reduction)):
-        inside = {loop for node in walk(reduction) if isinstance(node, Reduction) for loop in node.loops}
+    for reduction in reductions_in(instruction.expression):
+        inside = reduced_loops(reduction)
         if not loops.isdisjoint(reduction.loops):
             nested |= inside
         elif not loops.isdisjoint(inside):

@@ -49,8 +49,7 @@ def trace_format(
     kernel: KernelIR, instruction: Instruction, groups: Sequence[int], lanes: Sequence[int], rank: int
 ) -> str:
     """Return printf's format for the line up to the value: it takes the group, the lane and the element's index."""
-    temporary = kernel.temporary_variables.get(instruction.target)
-    name = (temporary and temporary.alias_of) or instruction.target
+    name = kernel.written_name(instruction.target)
     group, lane = (", ".join(f"{kind}{k}=%ld" for k in axes) for kind, axes in (("gid", groups), ("lid", lanes)))
     index = f"[{','.join(['%ld'] * rank)}]" if rank else ""
     source, fields = f"{kernel.name}.{instruction.id}", "".join(f".{field}" for field in instruction.fields)

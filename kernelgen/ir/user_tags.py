@@ -17,11 +17,28 @@ from kernelgen.ir.tags import Tag
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-__all__ = ["TagObject", "Taggable", "UserTag", "UserTags", "match_key", "merged_tags", "text_tags", "user_tags"]
+__all__ = [
+    "TagObject",
+    "Taggable",
+    "UserTag",
+    "UserTags",
+    "match_key",
+    "merged_tags",
+    "tag_items",
+    "text_tags",
+    "user_tags",
+]
 
 UserTag: TypeAlias = str | TagObject
 UserTags: TypeAlias = frozenset[UserTag]
 T = TypeVar("T")
+
+
+def tag_items(given: object) -> list[object]:
+    """Return the items of what a user gives as tags: None, one tag or a collection."""
+    if isinstance(given, Iterable) and not isinstance(given, (str, TagObject)):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def user_tags(given: object) -> UserTags:
@@ -29,8 +46,7 @@ def user_tags(given: object) -> UserTags:
 
     A tag is text or a `pytools.tag.Tag`. Any other object stands for its `value`, as a member of an enum does.
     """
-    is_collection = isinstance(given, Iterable) and not isinstance(given, (str, TagObject))
-    items = [] if given is None else list(given) if is_collection else [given]  # type: ignore[call-overload]
+    items = tag_items(given)
     for item in items:
         if isinstance(item, type):
             raise KernelgenError(f"a tag must be an object, such as {item.__name__}(), and not a class")

@@ -16,7 +16,7 @@ from typing import NoReturn, get_args
 
 import pymbolic.primitives as p
 
-from kernelgen.ir.data import ArrayVariable, Temporary
+from kernelgen.ir.data import ArrayVariable
 from kernelgen.ir.expr import (
     SWEPT,
     Combiner,
@@ -158,7 +158,7 @@ def _rank(array: ArrayVariable) -> int | None:
     """Return how many indices an access to the array has, or None if its shape is not known yet."""
     if array.shape is None:
         return None
-    return len(array.shape) + (array.instance_axes if isinstance(array, Temporary) else 0)
+    return len(array.shape) + array.instance_axes
 
 
 def _check_instruction(instruction: Instruction, kernel: KernelIR) -> None:

@@ -62,7 +62,7 @@ def check_aliases(kernel: KernelIR, order: Order) -> None:
     for pair in _aliased_pairs(kernel):
         homes = {name: enclosing_loops(kernel, order, name) for name in pair}
         if not have_disjoint_lifetimes(kernel, order, homes, *pair):
-            one, other = (kernel.temporary_variables[name].alias_of or name for name in pair)
+            one, other = map(kernel.written_name, pair)
             last = max((users_of(kernel, name)[-1] for name in pair), key=order.rank.__getitem__)
             doubt = Doubt(
                 "it does not look at which of their elements are",

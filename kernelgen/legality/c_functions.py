@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -11,7 +11,7 @@ from kernelgen.analysis.accesses import element, refs_by_variable, refs_of
 from kernelgen.errors import KernelgenError, Limit
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayVariable, Temporary, dense_strides
-from kernelgen.ir.expr import Expr, Invocation, SubArray, Values, mentioned, parts, rewrite, walk
+from kernelgen.ir.expr import Expr, Invocation, SubArray, Values, mentioned, parts, rewrite
 from kernelgen.ir.foreign import ScalarCallable
 from kernelgen.ir.functions import DOT
 from kernelgen.ir.instruction import Instruction, element_of
@@ -20,11 +20,6 @@ from kernelgen.ir.printing import show
 from kernelgen.ir.sub_arrays import swept_strides
 from kernelgen.legality.doubts import Doubt
 from kernelgen.legality.violations import Unproven
-
-
-def _calls(instruction: Instruction) -> Iterator[Invocation]:
-    exprs = (instruction.assignee, instruction.expression, *instruction.predicates)
-    return (node for expr in exprs for node in walk(expr) if isinstance(node, Invocation))
 
 
 def _overwritten_results(written: KernelIR, call: Instruction) -> tuple[int, ...]:
@@ -47,7 +42,8 @@ def _declared_strides(kernel: KernelIR, part: SubArray) -> tuple[Expr, ...] | No
     """Return the strides that a sub-array has by its array's declaration, or None if it has none."""
     name, index = parts(part.child)
     array = kernel.arrays[name]
-    shape = [p.Variable(f"{name}'size{k}") if extent is None else extent for k, extent in enumerate(array.shape or ())]
+    extents = zip(array.shape or (), _unknown_extents(kernel, name), strict=True)
+    shape = [p.Variable(unknown) if extent is None else extent for extent, unknown in extents]
     order = array.axis_order(len(shape))
     if isinstance(array, Temporary):
         # Axes that privatise a temporary are stored outside the others.
@@ -92,6 +88,7 @@ def _check_operands(written: KernelIR, call: Instruction) -> None:
 
 
 def _unknown_extents(kernel: KernelIR, name: str) -> list[str]:
+    """Return a name for the length of each axis of an array, for use where only the caller knows that."""
     return [f"{name}'size{axis}" for axis in range(len(kernel.arrays[name].shape or ()))]
 
 
@@ -126,12 +123,9 @@ def resolve_c_functions(kernel: KernelIR, table: Mapping[str, KernelIR | ScalarC
             return Invocation(node.name, operands, function)
         return p.Call(DOT, operands) if node.name == DOT.name and not (function or node.function) else None
 
-    def resolved(form: KernelIR) -> KernelIR:
-        return form.with_instructions(i.map_expressions(lambda e: rewrite(e, resolve)) for i in form.instructions)
-
-    if not any(call.name in table or call.name == DOT.name for i in kernel.instructions for call in _calls(i)):
+    if not any(call.name in table or call.name == DOT.name for i in kernel.instructions for call in i.invocations):
         return kernel
-    kernel = kernel.edited(resolved)
+    kernel = kernel.edited(lambda form: form.map_expressions(lambda expr: rewrite(expr, resolve)))
     overwritten = {}
     for call in kernel.written.instructions:
         is_c_call = isinstance(call.expression, Invocation) and call.expression.function

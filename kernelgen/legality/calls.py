@@ -12,7 +12,7 @@ from kernelgen.analysis.contract import EXTENT, make_contract, solvers_of, used_
 from kernelgen.analysis.size_equations import solve_together
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.ir.affine import is_affine, substitute_region, try_region
+from kernelgen.ir.affine import holds_on, is_affine, substitute_region
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, offset_parameter, stride_parameter
 from kernelgen.ir.embedding import inside_loops, renamed
 from kernelgen.ir.expr import (
@@ -28,10 +28,8 @@ from kernelgen.ir.expr import (
     is_access,
     mentioned,
     parts,
-    rewrite_accesses,
     substitute,
     variables,
-    walk,
 )
 from kernelgen.ir.faults import Fault
 from kernelgen.ir.functions import DOT, KNOWN_NAMES
@@ -47,12 +45,6 @@ from kernelgen.legality.equivalence.inlining import validate_inlining
 from kernelgen.legality.passed_arrays import IndexFaults, axes_to_check, index_limits, static_overruns, with_checks
 from kernelgen.legality.violations import Mismatch
 from kernelgen.polyhedra.region import Region
-
-
-def _invocations(instruction: Instruction) -> list[Invocation]:
-    """Return the calls in an instruction that have not been resolved to a C function."""
-    exprs = (instruction.assignee, instruction.expression, *instruction.predicates)
-    return [node for expr in exprs for node in walk(expr) if isinstance(node, Invocation) and not node.function]
 
 
 def _signature(callee: KernelIR) -> tuple[list[str], list[str]]:
@@ -167,7 +159,7 @@ class _Call:
         where = self.call.domain & self.caller.assumed
         if len(shape) == len(extents):
             fits = [p.Comparison(a, "<=", b) for a, b in zip(shape, extents, strict=True) if a is not None]
-            if all(where <= (try_region(test, self.caller.integers) or Region.nothing()) for test in fits):
+            if all(holds_on(test, where, self.caller.integers) for test in fits):
                 return substitute(element_of(part), dict(zip(SWEPT, index, strict=False)))
         reshaped = _reshape(index, shape, extents)
         if reshaped is not None:
@@ -200,7 +192,7 @@ class _Call:
             def edit(name: str, index: tuple[Expr, ...]) -> Expr:
                 return self.element(name, index, faults.get(name)) if name in arrays else access(name, index)
 
-            instruction = substitute_in(instruction, self.sizes).map_expressions(lambda e: rewrite_accesses(e, edit))
+            instruction = substitute_in(instruction, self.sizes).map_accesses(edit)
             # A declaration of independence is dropped if the call passes its array for another argument too.
             entries = (e for e in instruction.independence if list(passed.values()).count(passed.get(e.array)) < 2)
             restricted = (replace(e, array=passed.get(e.array, e.array)).of_part(call.id, call.loops) for e in entries)
@@ -331,9 +323,9 @@ def inline_calls(kernel: KernelIR, only: str | None = None, callers: tuple[str, 
     """
     table = kernel.callables_table
     for instruction in kernel.instructions:
-        for node in _invocations(instruction):
+        for node in instruction.invocations:
             place = instruction.place and instruction.place.at(node.name)
-            if only not in (None, node.name):
+            if node.function or only not in (None, node.name):
                 continue
             is_built_in = node.name == DOT.name and node.name not in table
             if node.name in (*callers, kernel.name) and not is_built_in:

@@ -15,7 +15,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.tree import LoopNode, Order
 from kernelgen.errors import UnprovenLimit
 from kernelgen.ir.affine import is_affine, region_of
-from kernelgen.ir.expr import Datum, Expr, data_in, mentioned, rewrite, variables, walk
+from kernelgen.ir.expr import Datum, Expr, bounded_names, data_in, mentioned, rewrite, walk
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.violations import Mismatch
@@ -82,8 +82,7 @@ class DataBounds:
 
         `earlier` are the predicates in front of the bound, which may protect the read.
         """
-        bounded_names = variables(rewrite(bound, lambda node: 0 if isinstance(node, Datum) else None))
-        if loop.name not in bounded_names and domain.bounds_loop(loop.name, inner):
+        if loop.name not in bounded_names(bound) and domain.bounds_loop(loop.name, inner):
             return None
         data = data_in(bound)
         if not all(self._is_invariant(datum, loop, inner) for datum in data):

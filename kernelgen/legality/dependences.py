@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, SECOND, agree, conflict_region, precedes
 from kernelgen.analysis.liveness import liveness_as_listed
-from kernelgen.analysis.tree import Node, Order, tree_as_listed
+from kernelgen.analysis.tree import Node, Order, order_as_listed
 from kernelgen.ir.expr import Expr, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
@@ -92,7 +92,7 @@ class DependenceAnalysis:
         self.kernel = kernel
         self.refs = refs_by_variable(kernel)
         self.order = Order(tree)
-        self.written_order = Order(tree_as_listed(kernel.written.instructions))
+        self.written_order = order_as_listed(kernel.written)
         self.written_positions = functools.cache(self._written_positions)
         self.reads_without_value = functools.cache(self._reads_without_value)
 

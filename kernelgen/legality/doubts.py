@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
@@ -26,11 +25,6 @@ _KEEP_ORDER = "leave these accesses in their written order"
 REGROUPING = "Write it as a reduction such as sum(k, ...), or call make_reduction or make_atomic first."
 
 
-def _users_name(kernel: KernelIR, name: str) -> str:
-    temporary = kernel.temporary_variables.get(name)
-    return (temporary and temporary.alias_of) or name
-
-
 def _guards(ref: Ref) -> list[Expr]:
     """Return the conditions of a reference that are no bounds of its loops."""
     return [condition for condition in ref.scope.conditions if not data_in(condition)]
@@ -40,12 +34,12 @@ def is_regrouping(first: Ref, second: Ref) -> bool:
     """Return whether two references are to the target of one update such as `s = s + x`."""
     update = first.instruction
     is_own = update is second.instruction and update.role is Role.WRITTEN and first.name == update.target
-    return is_own and replace(update, is_atomic=True).update is not None
+    return is_own and update.commutative_update is not None
 
 
 def _promise(kernel: KernelIR, first: Ref, second: Ref) -> str:
     """Return the advice for two references that data, or arithmetic that isl cannot follow, may keep apart."""
-    name = _users_name(kernel, first.name)
+    name = kernel.written_name(first.name)
     if any(ref.instruction.role is not Role.WRITTEN for ref in (first, second)):
         return f"Sweep only loops that do not write {name}, or leave {name} where it is."
     one, other = (kernel.written.id_to_insn[ref.instruction.written_id] for ref in (first, second))
@@ -65,7 +59,7 @@ def _promise(kernel: KernelIR, first: Ref, second: Ref) -> str:
 
 def _doubts(kernel: KernelIR, first: Ref, second: Ref) -> Iterator[Doubt]:
     """Yield the doubts about a conflict, the most specific first."""
-    pair, name = (first, second), _users_name(kernel, first.name)
+    pair, name = (first, second), kernel.written_name(first.name)
     for ref in pair:
         if isinstance(ref.instruction.expression, Code) and Anything() in ref.index:
             yield Doubt(

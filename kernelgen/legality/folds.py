@@ -13,14 +13,14 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import AccessScope, rewrite_reads
 from kernelgen.errors import KernelgenError, Limit
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, Reduction, children_of, through_last_bound, walk
-from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction, Role
+from kernelgen.ir.expr import Expr, Reduction, children_of, reductions_in, through_last_bound
+from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import simplify
 
 
 def _folds(expr: Expr) -> list[Reduction]:
-    return [node for node in walk(expr) if isinstance(node, Reduction) and node.combiner]
+    return [node for node in reductions_in(expr) if node.combiner]
 
 
 def has_folds(instruction: Instruction) -> bool:
@@ -35,7 +35,7 @@ def _expand_first_fold(
     The totals start as the neutral elements. Each iteration then computes the terms, combines them with the totals into
     temporaries, and copies those to the totals.
     """
-    if present.role is not Role.WRITTEN or present.id != present.written_id:
+    if not present.is_whole:
         raise Limit(
             f"{kernel.quoted(present)}A segmented or user-defined reduction cannot be precomputed. "
             "Assign it to a temporary in the kernel."

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable, refs_of
-from kernelgen.ir.expr import Invocation, mentioned, variables, walk
+from kernelgen.ir.expr import Invocation, has_any, mentioned, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 
@@ -28,8 +28,7 @@ def can_inspect(kernel: KernelIR, body: Sequence[Instruction], loop: str, first:
     """
     if not (first.depends_on_data or second.depends_on_data) or not all(instruction.target for instruction in body):
         return False
-    temporary = kernel.temporary_variables.get(first.name)
-    if len(first.index) == (temporary.instance_axes if temporary else 0):
+    if len(first.index) == kernel.arrays[first.name].instance_axes:
         # A scalar has no index to test. It is shared whenever the loop has two iterations.
         return False
     needed: set[str] = set()
@@ -40,7 +39,7 @@ def can_inspect(kernel: KernelIR, body: Sequence[Instruction], loop: str, first:
         count = len(needed)
         for instruction in (instruction for instruction in body if instruction.target in needed):
             # The user's function could not be called twice.
-            if any(isinstance(node, Invocation) for node in walk(instruction.expression)):
+            if has_any(instruction.expression, Invocation):
                 return False
             needed |= instruction.reads
     written = needed.intersection(instruction.target for instruction in body)

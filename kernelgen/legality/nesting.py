@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.graphs import NestingRules
 from kernelgen.ir.data import AddressSpace
-from kernelgen.ir.expr import Expr, access, rewrite_accesses, variables
+from kernelgen.ir.expr import Expr, access, variables
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.tags import TagKind
@@ -156,7 +156,7 @@ def _place_copies(kernel: KernelIR, stage: _Stage, rules: NestingRules) -> Kerne
             return instruction
         if not instance_index:
             return instruction
-        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, with_instance))
+        return instruction.map_accesses(with_instance)
 
     temporary = kernel.temporary_variables[stage.name]
     kernel = kernel.with_temporaries(replace(temporary, instance_axes=temporary.instance_axes + len(instance_index)))

@@ -83,9 +83,8 @@ def _pair_keeps_order(analysis: DependenceAnalysis, first: Instruction, second: 
     Then no dependence between them is reordered. This shortcut is needed where many unlike instructions use one
     array and a transform has touched only a few, as with many indirect writes and one prefetch.
     """
-    for instruction in (first, second):
-        if instruction.role is not Role.WRITTEN or instruction.id != instruction.written_id:
-            return False
+    if not (first.is_whole and second.is_whole):
+        return False
     order, written_order = analysis.order, analysis.written_order
     shared = order.shared(first.id, second.id)
     return (

@@ -117,7 +117,7 @@ class _Splitter:
         """
         for loop in groups:
             name = self.fresh_name(f"{loop}_total")
-            total = reindex_instruction(total, Reindexing({loop: p.Variable(name)}, (name,)), ())
+            total = reindex_instruction(total, Reindexing.renaming(loop, name), ())
         over = reduction_loops(self.kernel, total)
         kernel_has_lanes = any(tag.kind is TagKind.LANE for tag in self.kernel.iname_tags.values())
         if over and kernel_has_lanes and not any(self.kernel.tag(loop).kind is TagKind.LANE for loop in total.loops):

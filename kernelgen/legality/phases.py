@@ -13,10 +13,19 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.liveness import Liveness, Web
-from kernelgen.analysis.tree import LoopNode, Node, Order, flatten, instructions_in, map_instructions, tree_as_listed
+from kernelgen.analysis.tree import (
+    LoopNode,
+    Node,
+    Order,
+    flatten,
+    instructions_in,
+    map_instructions,
+    order_as_listed,
+    tree_as_listed,
+)
 from kernelgen.errors import UnprovenLimit
 from kernelgen.ir.affine import equal
-from kernelgen.ir.expr import Expr, Marker, MarkerKind, access, rewrite_accesses, substitute, variables
+from kernelgen.ir.expr import Expr, Marker, MarkerKind, access, substitute, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import least
 from kernelgen.ir.kernel import KernelIR
@@ -81,7 +90,7 @@ def _add_phase_loop(kernel: KernelIR, barrier: Instruction, loop: str, step: str
     sign = 1 if terms(value).get(p.Variable(step), 0) > 0 else -1
     written_name = f"{loop}'written"
     relation = barrier.domain & equal([(written_name, value)])
-    relation = relation.without(relation.names - {written_name, step} - kernel.parameters)
+    relation = relation.onto({written_name, step, *kernel.parameters})
     # The number of the phase, as a function of the written loop.
     inverse = multiply(sign, least(relation, step))
     if p.Variable(step) not in terms(value) or not relation <= equal([(step, multiply(sign, inverse))]):
@@ -91,7 +100,7 @@ def _add_phase_loop(kernel: KernelIR, barrier: Instruction, loop: str, step: str
             "two loops out in the kernel."
         )
     name = written.name_generator()(f"{loop}_phase")
-    node = next(n for n in Order(tree_as_listed(written.instructions)).path[barrier.written_id] if n.name == loop)
+    node = next(n for n in order_as_listed(written).path[barrier.written_id] if n.name == loop)
     members = {instruction.id for instruction in node.instructions}
 
     def in_phase_loop(i: Instruction) -> Instruction:
@@ -158,7 +167,7 @@ def _with_instances(kernel: KernelIR, axes: Mapping[str, Sequence[str]]) -> Kern
                 )
             return access(name, (*(instruction.origin[loop] for loop in axes.get(name, ())), *index))
 
-        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, edit))
+        return instruction.map_accesses(edit)
 
     temporaries = (kernel.temporary_variables[name] for name in axes)
     widened = (replace(t, instance_axes=t.instance_axes + len(axes[t.name])) for t in temporaries)

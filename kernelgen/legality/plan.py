@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.analysis.graphs import conflict_edges, stable_order
+from kernelgen.analysis.graphs import conflict_edges, declared_edges, stable_order
 from kernelgen.analysis.tree import Node, build_tree
 from kernelgen.ir.expr import expand_rules, variables
 from kernelgen.ir.instruction import Instruction
@@ -57,10 +57,9 @@ class Plan:
 def expand_all_rules(kernel: KernelIR) -> KernelIR:
     """Replace each use of a substitution rule by its body, in both forms of a kernel."""
 
-    def edit(form: KernelIR) -> KernelIR:
-        return form.with_instructions(i.map_expressions(expand_rules) for i in form.instructions)
-
-    return kernel.edited(edit) if kernel.rules or kernel.written.rules else kernel
+    if not (kernel.rules or kernel.written.rules):
+        return kernel
+    return kernel.edited(lambda form: form.map_expressions(expand_rules))
 
 
 def check_unscheduled_work(kernel: KernelIR) -> None:
@@ -106,16 +105,9 @@ def _run(step: Callable[[KernelIR], KernelIR], kernel: KernelIR) -> KernelIR:
 
 def _loop_tree(kernel: KernelIR) -> tuple[Node, ...]:
     """Order the instructions by their dependencies, conflicts and aliases, and group them into loops."""
-    rank = {instruction.id: k for k, instruction in enumerate(kernel.instructions)}
-    edges = [
-        (source, i.id)
-        for i in kernel.instructions
-        for source in sorted(i.depends_on)
-        if source in rank and rank[source] < rank[i.id]
-    ]
-    edges += conflict_edges(kernel.instructions)
+    edges = [*declared_edges(kernel.instructions), *conflict_edges(kernel.instructions)]
     edges += alias_edges(kernel, edges)
-    return build_tree([kernel.id_to_insn[key] for key in stable_order(list(rank), edges)], edges)
+    return build_tree([kernel.id_to_insn[key] for key in stable_order(list(kernel.id_to_insn), edges)], edges)
 
 
 def _apply_barriers(kernel: KernelIR, tree: tuple[Node, ...]) -> tuple[KernelIR, tuple[Node, ...]]:

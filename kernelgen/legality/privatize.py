@@ -14,7 +14,7 @@ from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.conflicts import agree, carried_conflicts, conflict_region, conflicts
 from kernelgen.analysis.liveness import Liveness, Web, liveness_as_listed
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, access, rewrite_accesses
+from kernelgen.ir.expr import Expr, access
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.violations import conflict_violation
@@ -93,7 +93,7 @@ def privatize(kernel: KernelIR, may_move: bool = False) -> KernelIR:
             name, loops = instances.get((name, None)) or instances.get((name, instruction.written_id), (name, ()))
             return access(name, (*(instruction.origin[loop] for loop in loops), *index))
 
-        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, edit))
+        return instruction.map_accesses(edit)
 
     if not temporaries:
         return kernel
@@ -134,7 +134,7 @@ def drop_privatized_axes(kernel: KernelIR) -> KernelIR:
         order = tuple(axis for axis in temporary.axis_order(len(temporary.shape or ())) if axis < len(shape))
         return replace(temporary, shape=shape, order=order, privatized_axes=0)
 
-    stripped = (i.map_expressions(lambda expr: rewrite_accesses(expr, edit)) for i in kernel.instructions)
+    stripped = (i.map_accesses(edit) for i in kernel.instructions)
     return kernel.with_instructions(stripped).with_temporaries(
         *(without_axes(kernel.temporary_variables[n]) for n in counts)
     )

@@ -9,14 +9,24 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import AccessScope, rewrite_reads
 from kernelgen.ir.data import Temporary
-from kernelgen.ir.expr import Expr, Neutral, Reduction, RuleUse, access, expand_rules, rewrite, through_last_bound, walk
+from kernelgen.ir.expr import (
+    Expr,
+    Neutral,
+    Reduction,
+    RuleUse,
+    access,
+    expand_rules,
+    has_any,
+    rewrite,
+    through_last_bound,
+)
 from kernelgen.ir.instruction import REDUCTION_PIECE, Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.reindex import origin_of
 
 
 def _expand_rule_with_reduction(node: Expr) -> Expr | None:
-    if isinstance(node, RuleUse) and any(isinstance(inner, Reduction) for inner in walk(node)):
+    if isinstance(node, RuleUse) and has_any(node, Reduction):
         return expand_rules(node)
     return None
 

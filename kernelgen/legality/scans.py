@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import order_as_listed
 from kernelgen.ir.affine import between, substitute_region
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import (
@@ -27,6 +27,7 @@ from kernelgen.ir.expr import (
     access,
     children_of,
     mentioned,
+    reductions_in,
     rewrite,
     variables,
     walk,
@@ -72,7 +73,7 @@ def prefixes_of(kernel: KernelIR, instruction: Instruction, node: Reduction) -> 
     whole = instruction.domain & node.domain & kernel.assumed
     # A loop can be swept if the reduction's range depends on it, but its terms do not.
     in_range = whole.given(instruction.domain).names.intersection(instruction.loops)
-    in_inner_ranges = (inner.domain.given(whole).names for inner in walk(node.child) if isinstance(inner, Reduction))
+    in_inner_ranges = (inner.domain.given(whole).names for inner in reductions_in(node.child))
     candidates = in_range - variables(node.child).union(*in_inner_ranges)
     sweeps: list[str | None] = [loop for loop in reversed(instruction.loops) if loop in candidates]
     if node.combiner:
@@ -302,7 +303,7 @@ def _find_scan(kernel: KernelIR, present: Instruction, number: int) -> _ScanSite
 
     members: Sequence[Instruction] = (written,)
     if sweep:
-        path = Order(tree_as_listed(kernel.written.instructions)).path[written.id]
+        path = order_as_listed(kernel.written).path[written.id]
         members = path[written.loops.index(sweep)].instructions
         if mentioned(written_node.child).intersection(name for i in members for name in i.targets):
             return None

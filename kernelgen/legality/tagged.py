@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,9 +12,9 @@ from kernelgen.analysis.accesses import Ref, refs_of
 from kernelgen.analysis.boxes import Unbounded, Window, window
 from kernelgen.analysis.conflicts import commute
 from kernelgen.errors import Limit
-from kernelgen.ir.expr import Anything, Reduction, data_in, variables, walk
+from kernelgen.ir.expr import Anything, data_in, reductions_in, variables
 from kernelgen.ir.instruction import Instruction, is_endless_in
-from kernelgen.ir.kernel import KernelIR, remembered
+from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add
 from kernelgen.ir.reindex import Reindexing, reindex, split_loop
 from kernelgen.ir.tags import SEQUENTIAL, Tag, TagKind
@@ -35,23 +35,9 @@ class LoopExtent:
     size: int | None
 
 
-@remembered(2)
-def _users_by_loop(kernel: KernelIR) -> Mapping[str, list[Instruction]]:
-    users = defaultdict(list)
-    for instruction in kernel.instructions:
-        for loop in instruction.loops:
-            users[loop].append(instruction)
-    return users
-
-
-def _users(kernel: KernelIR, loop: str) -> list[Instruction]:
-    """Return the instructions inside a loop."""
-    return _users_by_loop(kernel).get(loop, [])
-
-
 def _loop_window(kernel: KernelIR, loop: str) -> Window:
     """Return the start and the length of a range that holds a loop's values. The start may depend on outer loops."""
-    users = _users(kernel, loop)
+    users = kernel.body_of(loop)
     outer = set.intersection(*(set(user.loops[: user.loops.index(loop)]) for user in users))
     try:
         return window(Region.union(user.domain for user in users) & kernel.assumed, loop, outer, kernel.parameters)
@@ -104,7 +90,7 @@ def may_swap(kernel: KernelIR, first: Ref, second: Ref, loops: Iterable[str]) ->
 
 def _is_irregular(instruction: Instruction, inner: set[str]) -> bool:
     """Return whether data bounds or ends one of the loops `inner` of an instruction."""
-    reductions = (node for node in walk(instruction.expression) if isinstance(node, Reduction))
+    reductions = reductions_in(instruction.expression)
     bounds = (*instruction.predicates, *(bound for node in reductions for bound in node.bounds))
     has_data_bound = any(data_in(bound) and inner & variables(bound) for bound in bounds)
     return has_data_bound or any(is_endless_in(instruction.domain, name) for name in inner)
@@ -113,7 +99,7 @@ def _is_irregular(instruction: Instruction, inner: set[str]) -> bool:
 def keep_around_irregular_loops(kernel: KernelIR) -> KernelIR:
     """Retag as `simd` the vec and ilp loops around a loop that data bounds or ends. They cannot move inside that."""
     for loop in _loops_tagged(kernel, TagKind.VECTOR, TagKind.ILP, TagKind.LOOPED_ILP):
-        for user in (user for user in _users(kernel, loop) if _is_irregular(user, set(user.all_loops))):
+        for user in (user for user in kernel.body_of(loop) if _is_irregular(user, set(user.all_loops))):
             nest = nesting_rules(kernel).sort(user.all_loops)
             if _is_irregular(user, set(nest[nest.index(loop) + 1 :])):
                 kernel = _retagged(kernel, {loop: Tag(TagKind.SIMD)})
@@ -123,7 +109,7 @@ def keep_around_irregular_loops(kernel: KernelIR) -> KernelIR:
 
 def _loops_tagged(kernel: KernelIR, *kinds: TagKind) -> list[str]:
     """Return the loops with a tag of these kinds that hold an instruction."""
-    return [loop for loop, tag in kernel.iname_tags.items() if tag.kind in kinds and _users(kernel, loop)]
+    return [loop for loop, tag in kernel.iname_tags.items() if tag.kind in kinds and kernel.body_of(loop)]
 
 
 def shorten_vector_loops(kernel: KernelIR) -> KernelIR:
@@ -139,7 +125,7 @@ def shorten_vector_loops(kernel: KernelIR) -> KernelIR:
         if isinstance(size, int) and size <= LONGEST_STRIP:
             continue
         rules = nesting_rules(kernel)
-        if any(rules.sort(user.all_loops)[-1] != loop for user in _users(kernel, loop) if not user.staged):
+        if any(rules.sort(user.all_loops)[-1] != loop for user in kernel.body_of(loop) if not user.staged):
             kernel = _strip_mine(kernel, loop, STRIP_LENGTH[TagKind.VECTOR], SEQUENTIAL, kernel.tag(loop))
     return kernel
 
@@ -151,7 +137,7 @@ def shorten_reduction_loops(kernel: KernelIR) -> KernelIR:
         for loop in loops:
             tag = kernel.tag(loop)
             # A loop has no users if it has been strip-mined for an earlier instruction.
-            if tag.kind not in STRIP_LENGTH or not _users(kernel, loop):
+            if tag.kind not in STRIP_LENGTH or not kernel.body_of(loop):
                 continue
             size, length = _loop_window(kernel, loop).size, STRIP_LENGTH[tag.kind]
             longest = max(4 * length if tag.kind is TagKind.LANE else length, LONGEST_STRIP)
@@ -159,7 +145,7 @@ def shorten_reduction_loops(kernel: KernelIR) -> KernelIR:
                 continue
             if tag.kind is not TagKind.GROUP:
                 kernel = _strip_mine(kernel, loop, length, SEQUENTIAL, tag)
-            elif loop == loops[-1] and all(user.loops[-1] == loop for user in _users(kernel, loop)):
+            elif loop == loops[-1] and all(user.loops[-1] == loop for user in kernel.body_of(loop)):
                 kernel = _strip_mine(kernel, loop, length, tag, SEQUENTIAL)
 
     def with_sunk_loops(instruction: Instruction) -> Instruction:
@@ -173,7 +159,7 @@ def _memory_distance(kernel: KernelIR, loop: str) -> int:
     """Return 0 if the loop indexes an argument's fastest axis, 1 for the next axis, and so on."""
     distances = (
         distance
-        for user in _users(kernel, loop)
+        for user in kernel.body_of(loop)
         for ref in refs_of(user, kernel)
         if ref.name in kernel.arg_dict
         for distance, axis in enumerate(reversed(kernel.arrays[ref.name].axis_order(len(ref.index))))
@@ -193,7 +179,7 @@ def assign_automatic_lanes(kernel: KernelIR) -> KernelIR:
         size = _loop_window(kernel, loop).size
         sizes[kernel.tag(loop)] = max(sizes.get(kernel.tag(loop), 1), size if isinstance(size, int) else 1)
     for loop in sorted(automatic, key=lambda loop: _memory_distance(kernel, loop)):
-        taken = {kernel.tag(other) for user in _users(kernel, loop) for other in user.loops}
+        taken = {kernel.tag(other) for user in kernel.body_of(loop) for other in user.loops}
         tag = min((tag for tag in sizes if tag not in taken), key=str, default=SEQUENTIAL)
         size = _loop_window(kernel, loop).size
         if tag == SEQUENTIAL or (isinstance(size, int) and size <= sizes[tag]):
@@ -227,7 +213,7 @@ def fix_extents(kernel: KernelIR) -> tuple[KernelIR, dict[str, LoopExtent]]:
         size = span.size if isinstance(span.size, int) else None
         if size is None and kernel.tag(loop).is_unrolled:
             raise Limit(
-                f"{kernel.quoted(_users(kernel, loop)[0])}Loop {loop!r} is tagged {kernel.tag(loop)}, but no constant "
+                f"{kernel.quoted(kernel.body_of(loop)[0])}Loop {loop!r} is tagged {kernel.tag(loop)}, but no constant "
                 "bounds its length. Split it and tag the inner loop, or bound it with fix_parameters or assume."
             )
         if not isinstance(span.base, int) and (size is not None or kernel.tag(loop).kind is TagKind.LANE):

@@ -26,7 +26,7 @@ def _with_gaps_excluded(kernel: KernelIR, refs: Sequence[Ref], fresh: Sequence[s
         return ref.cells.without(set(ref.scope.loops).difference(fresh))
 
     def sizes(region: Region) -> Region:
-        return region.without(region.names - kernel.parameters)
+        return region.onto(kernel.parameters)
 
     written = Region.union(elements(ref) for ref in refs if ref.is_write)
     for read in (ref for ref in refs if not ref.is_write and all(ref.is_known)):

@@ -221,6 +221,10 @@ class Region:
         positions = self._positions(names)
         return self._projected(positions) if positions else self
 
+    def onto(self, names: Iterable[str]) -> Region:
+        """Project out exactly all names other than `names`."""
+        return self.without(self.names.difference(names))
+
     @_memoised
     def _projected(self, positions: tuple[int, ...]) -> Region:
         renew()

@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import AccessScope, Ref, element, refs_by_variable, refs_of, rewrite_reads
 from kernelgen.analysis.conflicts import FIRST, SECOND, agree, cells_on_side, on_side, precedes, same
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import order_as_listed
 from kernelgen.analysis.types import TypeMismatch, infer_types, type_of
 from kernelgen.analysis.witness import element_text, values_text
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
@@ -32,10 +32,10 @@ from kernelgen.ir.expr import (
     map_children,
     mentioned,
     parts,
+    reduced_loops,
     substitute,
     tags_of,
     variables,
-    walk,
 )
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
@@ -59,7 +59,7 @@ class _Flow:
 
     def __init__(self, kernel: KernelIR, name: str) -> None:
         self.kernel, self.name = kernel, name
-        self.order = Order(tree_as_listed(kernel.instructions))
+        self.order = order_as_listed(kernel)
         self.refs = refs_by_variable(kernel)
         self.writes = [ref for ref in self.refs.get(name, ()) if ref.is_write]
 
@@ -216,8 +216,7 @@ def _with_rule_uses(form: KernelIR, name: str, rules: Mapping[str, RuleUse]) -> 
                 return None
             rule = substitute_everywhere(rules[instruction.written_id], instruction.origin)
             assert isinstance(rule, RuleUse)
-            reducing = {loop for inner in walk(rule) if isinstance(inner, Reduction) for loop in inner.loops}
-            if captured := reducing.intersection(scope.loops):
+            if captured := reduced_loops(rule).intersection(scope.loops):
                 raise KernelgenError(f"the rule would run over {min(captured)!r} inside that loop", instruction.place)
             # An index stands for a loop, and so must have a loop's type even if it is data or made of literals.
             index = (

@@ -19,7 +19,7 @@ from kernelgen.transform.tagging import with_priority
 
 
 def _users(kernel: KernelIR, loop: str) -> set[str]:
-    return {instruction.id for instruction in kernel.instructions if loop in instruction.loops}
+    return {instruction.id for instruction in kernel.body_of(loop)}
 
 
 def _legal_plan(kernel: KernelIR) -> Plan | None:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import pymbolic.primitives as p
-
 from kernelgen.errors import IllegalTransformError, KernelgenError, unknown
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
@@ -64,7 +62,7 @@ def _cut_loop(kernel: KernelIR, loop: str, first: Region, name: str | None) -> K
     for old in dict.fromkeys(copied_loops):
         new = name if old == loop else fresh(old)
         tags = tags_of_loop(kernel, old)
-        kernel = reindex(kernel, Reindexing({old: p.Variable(new)}, (new,)), {part.id for part in late_parts})
+        kernel = reindex(kernel, Reindexing.renaming(old, new), {part.id for part in late_parts})
         kernel = with_tags(kernel, {new: tags}, force=True, ignore_nonexistent=True)
     return kernel
 

@@ -18,7 +18,6 @@ from kernelgen.legality.verdict import legal_plan
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import Names, declaration, require_temporaries
 from kernelgen.transform.declare import redefine
-from kernelgen.transform.temporaries import with_instance_indices
 
 
 def _load_of(kernel: KernelIR, name: str, loop: str) -> Instruction:
@@ -48,14 +47,14 @@ def _buffered(kernel: KernelIR, name: str, key: str, loop: str) -> KernelIR:
 
     order = (0, *(axis + 1 for axis in tile.axis_order(rank)))
     halves = replace(tile, shape=(2, *(tile.shape or ())), order=order, instance_axes=count - 1, axis_names=())
-    kernel = with_instance_indices(kernel, replace(halves, is_shared=True), in_turns)
+    kernel = kernel.map_indices(name, in_turns).with_temporaries(replace(halves, is_shared=True))
     load = as_own_origin(reindex_instruction(kernel.id_to_insn[key], Reindexing({loop: add(turn, 1)}, (loop,)), ()))
 
     next_name, next_key = kernel.name_generator()(f"{name}_next"), kernel.id_generator()(f"{key}_ahead")
     registers = Temporary(next_name, shape=(), shape_is_inferred=True, instance_axes=len(load.loops))
     held = access(next_name, tuple(map(p.Variable, load.loops)))
     ahead = replace(load, id=next_key, written_id=next_key, assignee=held)
-    last = [each for each in kernel.instructions if loop in each.loops][-1]
+    last = kernel.body_of(loop)[-1]
     instructions: list[Instruction] = []
     for each in kernel.instructions:
         instructions.append(ahead if each.id == key else replace(each, depends_on=each.depends_on - {key}))

@@ -13,7 +13,7 @@ from kernelgen.elaboration.variables import split_declarations
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading, unknown
 from kernelgen.ir.data import ArrayVariable, Temporary
 from kernelgen.ir.domain import Domain
-from kernelgen.ir.expr import Expr, Reduction, has_any, map_children, substitute, walk
+from kernelgen.ir.expr import Expr, Reduction, has_any, map_children, reductions_in, substitute
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
@@ -39,8 +39,7 @@ def with_present_loops(form: KernelIR, domains: Sequence[Domain]) -> list[Domain
     """Return the domains, and one more for each nest of loops that transforms have made."""
     extended, covered = list(domains), {loop for domain in domains for loop in domain.loops}
     for instruction in form.instructions:
-        nests: list[Instruction | Reduction] = [instruction]
-        nests += (node for node in walk(instruction.expression) if isinstance(node, Reduction))
+        nests: list[Instruction | Reduction] = [instruction, *reductions_in(instruction.expression)]
         for nest in nests:
             if loops := tuple(loop for loop in nest.loops if loop not in covered):
                 extended.append(

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from kernelgen.analysis.accesses import refs_of
 from kernelgen.analysis.conflicts import conflict_region, same
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import order_as_listed
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.data import ArrayArgument
-from kernelgen.ir.expr import Expr, access, mentioned, parts, rewrite_accesses
+from kernelgen.ir.expr import Expr, access, mentioned, parts
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.plan import expand_all_rules
@@ -29,7 +29,7 @@ def _obstacle(kernel: KernelIR, name: str, uses: list[Instruction]) -> str | Non
     if kernel.temporary_variables[name].shape or len(uses) < 2:
         return "it is no scalar that is assigned and then read"
     first, *_, store = uses
-    shared = tuple(Order(tree_as_listed(kernel.instructions)).shared(*(use.id for use in uses)))
+    shared = order_as_listed(kernel).shared(*(use.id for use in uses))
     if not all(map(_is_plain, uses)):
         return "it is used under a condition on data, or in a reduction, an atomic update or a call"
     if first.target != name or name in first.reads or store.target == name:
@@ -74,8 +74,8 @@ def accumulate_in_place(kernel: KernelIR, name: str) -> KernelIR:
         raise IllegalTransformError(f"{name!r} cannot be accumulated in place: {reason}")
     store = uses[-1]
 
-    def in_place(expr: Expr) -> Expr:
-        return rewrite_accesses(expr, lambda other, index: store.assignee if other == name else access(other, index))
+    def in_place(accessed: str, index: tuple[Expr, ...]) -> Expr:
+        return store.assignee if accessed == name else access(accessed, index)
 
     # That the array is now read makes it no input.
     args = tuple(
@@ -85,7 +85,7 @@ def accumulate_in_place(kernel: KernelIR, name: str) -> KernelIR:
         for arg in kernel.args
     )
     temporaries = {key: temporary for key, temporary in kernel.temporary_variables.items() if key != name}
-    kernel = kernel.with_instructions(i.map_expressions(in_place) if i in uses else i for i in kernel.instructions)
+    kernel = kernel.with_instructions(i.map_accesses(in_place) if i in uses else i for i in kernel.instructions)
     kernel = replace(kernel, args=args, temporary_variables=temporaries)
     edited = (kernel.id_to_insn[use.id] for use in uses)
     idle = {instruction.id for instruction in edited if instruction.assignee == instruction.expression}

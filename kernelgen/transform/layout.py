@@ -11,18 +11,16 @@ from typing import Any, TypeVar
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.analysis.bounds import overruns
+from kernelgen.analysis.bounds import affine_shapes, overruns
 from kernelgen.analysis.types import infer_types
 from kernelgen.errors import KernelgenError
-from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, Temporary, dense_strides
-from kernelgen.ir.expr import Expr, access, rewrite_accesses, variables
+from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, simplify
 from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.ir.numtype import INDEX
 from kernelgen.legality.equivalence.layout import index_within, validate_axis_split, validate_concatenation
-from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import integer, name_list, tuples
 from kernelgen.syntax.layouts import parse_layout, with_stride_parameters
@@ -48,15 +46,8 @@ def with_accesses(
     form: KernelIR, name: str, edit: Callable[[tuple[Expr, ...]], Sequence[Expr]], new_name: str | None = None
 ) -> KernelIR:
     """Apply `edit` to the index of every access to an array, apart from its instance axes, and perhaps rename it."""
-    temporary = form.temporary_variables.get(name)
-    hidden = temporary.instance_axes if temporary else 0
-
-    def edited(accessed: str, index: tuple[Expr, ...]) -> Expr:
-        if accessed != name:
-            return access(accessed, index)
-        return access(new_name or name, (*index[:hidden], *edit(index[hidden:])))
-
-    return form.with_instructions(i.map_expressions(lambda e: rewrite_accesses(e, edited)) for i in form.instructions)
+    hidden = form.arrays[name].instance_axes if name in form.arrays else 0
+    return form.map_indices(name, lambda index: (*index[:hidden], *edit(index[hidden:])), new_name)
 
 
 def is_used_by_c_text(kernel: KernelIR, name: str) -> bool:
@@ -263,16 +254,9 @@ def _require_concatenable(kernel: KernelIR, arrays: Sequence[ArrayVariable], axi
     if len(kinds) != 1:
         raise KernelgenError("arrays that are concatenated must agree in their kind, their dtype and their other axes")
     # Afterwards, an index that left one array would land in the next.
-    shapes = {
-        name: tuple(
-            extent if array in arrays and extent is not None and is_affine(extent, kernel.parameters) else None
-            for extent in array.shape or ()
-        )
-        for name, array in kernel.written.arrays.items()
-    }
-    with budget("the bounds check"):
-        if overrun := next(overruns(kernel.written, shapes), None):
-            raise overrun.error(kernel, Region.everything())
+    shapes = affine_shapes(kernel.written)
+    if overrun := next(overruns(kernel.written, {array.name: shapes[array.name] for array in arrays}), None):
+        raise overrun.error(kernel, Region.everything())
 
 
 @declaration

@@ -9,7 +9,7 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import between
-from kernelgen.ir.expr import Datum, Expr, Negative, Reduction, walk
+from kernelgen.ir.expr import Datum, Expr, Negative, reductions_in
 from kernelgen.ir.instruction import Independence
 from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.kernel import KernelIR
@@ -148,8 +148,8 @@ def iterations_in(kernel: KernelIR, loops: Sequence[str], ids: Container[str] | 
         if wanted <= set(instruction.loops):
             domains.append(instruction.domain)
             continue
-        for node in walk(instruction.expression):
-            if isinstance(node, Reduction) and wanted <= set(node.loops):
+        for node in reductions_in(instruction.expression):
+            if wanted <= set(node.loops):
                 domains.append(instruction.domain & node.domain)
     return domains
 

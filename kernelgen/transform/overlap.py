@@ -22,7 +22,7 @@ from kernelgen.analysis.conflicts import (
     same,
 )
 from kernelgen.errors import IllegalTransformError, KernelgenError
-from kernelgen.ir.affine import between, equal
+from kernelgen.ir.affine import between, extremes_of
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, difference, multiply
@@ -33,7 +33,6 @@ from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import integer, name_list
 from kernelgen.transform.common import Names, declaration, new_name
 from kernelgen.transform.rebasing import rebased
-from kernelgen.transform.temporaries import with_instance_indices
 
 # On each tiled axis, the offsets of a stage's first iteration from a tile's first, and of its last from the last.
 Halo = list[tuple[int, int]]
@@ -73,8 +72,7 @@ class Chain:
                 raise self.refuse(f"loop {loops[0]!r} must be undivided, and bounded by the parameters")
 
     def name_of(self, ref: Ref) -> str:
-        temporary = self.analysed.temporary_variables.get(ref.name)
-        return (temporary and temporary.alias_of) or ref.name
+        return self.analysed.written_name(ref.name)
 
     def _passed_temporaries(self) -> set[str]:
         """Return the temporaries whose values never leave one run of the chain. Each tile gets its own."""
@@ -99,10 +97,9 @@ class Chain:
             return None
         ranges, readers = [], self.tiled_loops(reader)
         for axis, loop in enumerate(self.tiled_loops(writer)):
-            gap = (
-                difference(p.Variable(loop + FIRST), p.Variable(readers[axis:][0] + SECOND)) if readers[axis:] else None
-            )
-            low, high = (None, None) if gap is None else (pairs & equal([("'gap", gap)])).extremes("'gap")
+            low = high = None
+            if axis < len(readers):
+                low, high = extremes_of(difference(p.Variable(loop + FIRST), p.Variable(readers[axis] + SECOND)), pairs)
             if low is None or high is None or (self.stage[writer.id] == self.stage[reader.id] and (low or high)):
                 raise self.refuse(f"a tile would need values of {self.name_of(write)!r} from all along {loop!r}")
             ranges.append((low, high))
@@ -157,7 +154,7 @@ def _tiled(chain: Chain, tiles: Sequence[str], lengths: Sequence[int]) -> Kernel
         new = replace(
             old, instance_axes=old.instance_axes + chain.rank, shape_is_inferred=old.shape_is_inferred or is_known
         )
-        tiled = with_instance_indices(tiled, new, lambda index: (*map(p.Variable, tiles), *index))
+        tiled = tiled.map_indices(name, lambda index: (*map(p.Variable, tiles), *index)).with_temporaries(new)
     return tiled
 
 

@@ -10,12 +10,12 @@ import pymbolic.primitives as p
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.ir.expr import (
     Expr,
-    Reduction,
     RuleUse,
     as_index,
     mentioned,
+    reduced_loops,
+    reductions_in,
     variables,
-    walk,
 )
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import NumType, to_dtype
@@ -56,9 +56,8 @@ def _common_rule(kernel: KernelIR, rule_name: str, uses: Sequence[Use]) -> RuleU
 
 def _free_loops(kernel: KernelIR, body: Expr) -> set[str]:
     """Return the loops that a rule's body uses directly, other than those of its own reductions."""
-    reductions = [node for node in walk(body) if isinstance(node, Reduction)]
-    used = variables(body).union(*(node.domain.names for node in reductions)) & kernel.all_inames()
-    return used - {loop for node in reductions for loop in node.loops}
+    used = variables(body).union(*(node.domain.names for node in reductions_in(body))) & kernel.all_inames()
+    return used - reduced_loops(body)
 
 
 def _storage_axes(rule: RuleUse, swept: Sequence[str], first: Sequence[str]) -> dict[str, str]:

@@ -126,8 +126,7 @@ def add_prefetch(
         uses = [use for use in uses if variables(*use.coordinates) >= set(sweep)] or uses
 
     name = tile_name(kernel, temporary_name, f"{stem}_fetch")
-    source = kernel.temporary_variables.get(var_name)
-    instance_axes = source.instance_axes if source else 0
+    instance_axes = array.instance_axes
     index, nodes = uses[0].coordinates, {use.node for use in uses}
 
     def swept_loops(node: Expr) -> tuple[Expr, ...] | None:

@@ -71,8 +71,7 @@ def rename_callable(
         return replace(node, name=name) if isinstance(node, Invocation) and node.name == old_name else node
 
     def edit(form: KernelIR) -> KernelIR:
-        form = form.with_instructions(instruction.map_expressions(visit) for instruction in form.instructions)
-        return replace(form, name=name if form.name == old_name else form.name)
+        return replace(form.map_expressions(visit), name=name if form.name == old_name else form.name)
 
     table = {
         key: callee.edited(edit) if isinstance(callee, KernelIR) else callee
@@ -91,7 +90,7 @@ def _without_built_in(kernel: KernelIR, name: str) -> KernelIR:
         return Invocation(name, node.parameters) if isinstance(node, p.Call) and node.function.name == name else node
 
     def edit(form: KernelIR) -> KernelIR:
-        return form.with_instructions(instruction.map_expressions(visit) for instruction in form.instructions)
+        return form.map_expressions(visit)
 
     callees = {key: callee.edited(edit) for key, callee in kernel.subkernels.items()}
     return replace(kernel.edited(edit), callables_table={**kernel.callables_table, **callees})

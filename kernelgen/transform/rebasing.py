@@ -6,21 +6,15 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.graphs import conflict_edges
+from kernelgen.analysis.graphs import conflict_edges, declared_edges
 from kernelgen.analysis.tree import build_tree, flatten
 from kernelgen.errors import IllegalTransformError
 from kernelgen.ir.expr import children_of
-from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.reindex import as_own_origin
 from kernelgen.legality.check import check_order_alone
 from kernelgen.legality.plan import check_unscheduled_work
 from kernelgen.legality.violations import Unproven, Violation
-
-
-def _is_whole_written(instruction: Instruction) -> bool:
-    """Return whether an instruction is one that the user wrote, rather than a part or a copy."""
-    return instruction.role is Role.WRITTEN and instruction.id == instruction.written_id
 
 
 def rebased(kernel: KernelIR, edit: str) -> KernelIR:
@@ -33,18 +27,14 @@ def rebased(kernel: KernelIR, edit: str) -> KernelIR:
         return kernel
     advice = f"{edit} must come before the transforms of kernel {kernel.name!r}, or after redefine:"
     for instruction in kernel.instructions:
-        if not _is_whole_written(instruction):
+        if not instruction.is_whole:
             raise IllegalTransformError(f"{advice} a transform made the instruction {instruction.id!r}")
     for name, temporary in kernel.temporary_variables.items():
         if temporary.privatized_axes:
             raise IllegalTransformError(f"{advice} {name!r} is privatised")
     if any(i.is_barrier and len(i.origin) != len(i.loops) and children_of(i.expression) for i in kernel.instructions):
         raise IllegalTransformError(f"{advice} add_barrier has cut a loop that is split")
-    rank = {instruction.id: k for k, instruction in enumerate(kernel.instructions)}
-    edges = [
-        (source, i.id) for i in kernel.instructions for source in sorted(i.depends_on) if rank[source] < rank[i.id]
-    ]
-    tree = build_tree(kernel.instructions, [*edges, *conflict_edges(kernel.instructions)])
+    tree = build_tree(kernel.instructions, [*declared_edges(kernel.instructions), *conflict_edges(kernel.instructions)])
     try:
         check_unscheduled_work(kernel)
         check_order_alone(kernel, tree)

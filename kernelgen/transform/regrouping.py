@@ -10,7 +10,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import refs_of
 from kernelgen.analysis.conflicts import conflict_region, same
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import order_as_listed
 from kernelgen.analysis.types import TypeMismatch, infer_types, type_of
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import Temporary
@@ -51,25 +51,38 @@ def _terms(update: Instruction) -> list[Expr]:
 
 def _loop_body(kernel: KernelIR, update: Instruction, loop: str) -> Sequence[Instruction]:
     """Return the instructions that share `loop` with an update."""
-    return Order(tree_as_listed(kernel.instructions)).path[update.id][update.loops.index(loop)].instructions
+    return order_as_listed(kernel).path[update.id][update.loops.index(loop)].instructions
+
+
+def _changing_in(kernel: KernelIR, update: Instruction, loop: str) -> set[str]:
+    """Return the names that change while one of an update's loops runs: the loops from there on, and all targets."""
+    targets = (name for instruction in _loop_body(kernel, update, loop) for name in instruction.targets)
+    return {*update.loops[update.loops.index(loop) :], *targets}
+
+
+def _why_types_forbid(kernel: KernelIR, update: Instruction, types: Mapping[str, NumType]) -> str | None:
+    """Return why an update's dtypes, under the kernel's options, forbid taking its terms in another order, or None."""
+    expression = expand_rules(update.expression)
+    try:
+        target, value = types.get(update.target), type_of(expression, types)
+    except TypeMismatch as mismatch:
+        raise KernelgenError(str(mismatch), update.place) from mismatch
+    if not (target and value and types.keys() >= mentioned(expression)):
+        return "Its dtypes must be known. Declare them with add_dtypes."
+    if target.dtype != value.dtype or target.kind not in "iufc":
+        return f"Each step converts a {value.dtype} to {target.dtype}. Cast the terms to {target.dtype}."
+    if target.kind in "fc" and not (kernel.options.fastmath or isinstance(expression, (p.Min, p.Max))):
+        return "Floating-point numbers are regrouped only under fastmath. Set that option first."
+    return None
 
 
 def _fault(kernel: KernelIR, update: Instruction, loop: str, types: Mapping[str, NumType]) -> str | None:
     """Return why regrouping would change the written kernel's result by more than rounding, or None."""
-    try:
-        target, value = types.get(update.target), type_of(expand_rules(update.expression), types)
-    except TypeMismatch as mismatch:
-        raise KernelgenError(str(mismatch), update.place) from mismatch
-    if not (target and value and types.keys() >= mentioned(expand_rules(update.expression))):
-        return "Its dtypes must be known. Declare them with add_dtypes."
-    if target.dtype != value.dtype or target.kind not in "iufc":
-        return f"Each step converts a {value.dtype} to {target.dtype}. Cast the terms to {target.dtype}."
-    if target.kind in "fc" and not (kernel.options.fastmath or isinstance(update.expression, (p.Min, p.Max))):
-        return "Floating-point numbers are regrouped only under fastmath. Set that option first."
+    if reason := _why_types_forbid(kernel, update, types):
+        return reason
     inside, depth = _loop_body(kernel, update, loop), update.loops.index(loop)
-    changing = {*update.loops[depth:], *(name for instruction in inside for name in instruction.targets)}
     write = refs_of(update, kernel)[-1]
-    if write.is_indirect or not changing.isdisjoint(mentioned(*write.index)):
+    if write.is_indirect or not _changing_in(kernel, update, loop).isdisjoint(mentioned(*write.index)):
         return f"Its target is not one element all through {loop}. make_atomic takes such an update."
     terms = replace(update, expression=p.Sum(tuple(_terms(update))))
     others = [*refs_of(terms, kernel)[:-1], *(ref for i in inside if i is not update for ref in refs_of(i, kernel))]
@@ -164,10 +177,7 @@ def _as_reduction(kernel: KernelIR, update: Instruction, loop: str) -> KernelIR:
             refusal_heading(f'make_reduction("{loop}")', kernel.name, is_proven=False)
             + f"\n{kernel.quoted(update)}{fault}"
         )
-    changing = {
-        *written.loops[depth:],
-        *(n for i in _loop_body(form, written, written.loops[depth]) for n in i.targets),
-    }
+    changing = _changing_in(form, written, written.loops[depth])
     invariant = takewhile(lambda predicate: changing.isdisjoint(mentioned(predicate)), written.predicates)
     fresh_name, fresh_id = kernel.name_generator(), kernel.id_generator()
     fresh_name.add_names(form.temporary_variables.keys() | form.all_inames(), conflicting_ok=True)
@@ -202,22 +212,12 @@ def make_reduction(kernel: KernelIR, iname: str, within: str | None = None) -> K
 
 def why_not_to_commute(kernel: KernelIR, update: Instruction, types: Mapping[str, NumType]) -> str | None:
     """Return why the order of an update's runs matters by more than the options allow, or None."""
-    if not replace(update, is_atomic=True).update or update.accumulates or update.role is not Role.WRITTEN:
+    if not update.commutative_update or update.accumulates or update.role is not Role.WRITTEN:
         return "It is no update such as h[k] = h[k] + x."
-    expression = expand_rules(update.expression)
-    try:
-        target, value = types.get(update.target), type_of(expression, types)
-    except TypeMismatch as mismatch:
-        raise KernelgenError(str(mismatch), update.place) from mismatch
-    if not (target and value and types.keys() >= mentioned(expression)):
-        return "Its dtypes must be known. Declare them with add_dtypes."
-    if target.dtype != value.dtype or target.kind not in "iufc":
-        return f"Each step converts a {value.dtype} to {target.dtype}. Cast the terms to {target.dtype}."
-    if target.kind == "c" and not isinstance(expression, p.Sum):
+    target = types.get(update.target)
+    if target and target.kind == "c" and not isinstance(update.expression, p.Sum):
         return "Only sums of complex numbers can be regrouped."
-    if target.kind in "fc" and not (kernel.options.fastmath or isinstance(expression, (p.Min, p.Max))):
-        return "Floating-point numbers are regrouped only under fastmath. Set that option first."
-    return None
+    return _why_types_forbid(kernel, update, types)
 
 
 @declaration

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
 
-import pymbolic.primitives as p
-
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
@@ -18,10 +16,6 @@ from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import Names, new_name, transform
 from kernelgen.transform.loops import iterations_in
 from kernelgen.transform.tagging import LoopTag, with_inherited_tags, with_tags
-
-
-def _with_loop_renamed(kernel: KernelIR, old: str, new: str, ids: set[str]) -> KernelIR:
-    return reindex(kernel, Reindexing({old: p.Variable(new)}, (new,)), ids)
 
 
 def _range(kernel: KernelIR, loop: str) -> Region:
@@ -52,7 +46,7 @@ def _rename(
         new_name(kernel, new_iname, "")
     elif needs_equal_ranges and not have_equal_ranges(kernel, old_iname, new_iname):
         raise KernelgenError(f"the loops {old_iname!r} and {new_iname!r} have different bounds")
-    renamed = _with_loop_renamed(kernel, old_iname, new_iname, select(kernel, within))
+    renamed = reindex(kernel, Reindexing.renaming(old_iname, new_iname), select(kernel, within))
     if host:
         # Join the same piece of the existing loop as its first instruction.
         piece = {new_iname: host.pieces.get(new_iname, "")}
@@ -128,7 +122,7 @@ def duplicate_inames(
     ids = select(kernel, within)
     for loop, name in zip(loops, wanted, strict=True):
         name = new_name(kernel, name, loop + (suffix or ""))
-        kernel = with_tags(_with_loop_renamed(kernel, loop, name, ids), {name: (tags or {}).get(loop)})
+        kernel = with_tags(reindex(kernel, Reindexing.renaming(loop, name), ids), {name: (tags or {}).get(loop)})
     return kernel
 
 

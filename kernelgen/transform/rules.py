@@ -27,10 +27,10 @@ from kernelgen.ir.expr import (
     has_any,
     map_children,
     mentioned,
+    reduced_loops,
     rewrite,
     substitute,
     variables,
-    walk,
 )
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
@@ -126,8 +126,7 @@ def _extract_rule(
         pattern, unifier = _with_ranges(template, node), _Unifier(parameters, data)
         is_match = unifier.unify(pattern, candidate)
         # An argument is evaluated outside the rule, where the loops of its reductions have no value.
-        reduction_loops = {loop for inner in walk(pattern) if isinstance(inner, Reduction) for loop in inner.loops}
-        if not is_match or reduction_loops & variables(*unifier.bindings.values()):
+        if not is_match or reduced_loops(pattern) & variables(*unifier.bindings.values()):
             return replace(node, child=rewrite(node.child, extract)) if isinstance(node, Reduction) else None
         body = substitute(_keeping_literal_types(pattern, unifier.bindings, data), formals)
         arguments = tuple(unifier.bindings[parameter] for parameter in parameters)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
 
 import pymbolic.primitives as p
 
@@ -28,7 +27,6 @@ from kernelgen.ir.expr import (
     parts,
     rewrite,
     substitute,
-    walk,
 )
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.isl_ast import least
@@ -42,7 +40,7 @@ from kernelgen.transform.rebasing import rebased
 
 
 def _is_nonlinear(expr: Expr) -> bool:
-    return any(isinstance(node, (p.FloorDiv, p.Remainder, p.If, p.Min, p.Max)) for node in walk(expr))
+    return has_any(expr, (p.FloorDiv, p.Remainder, p.If, p.Min, p.Max))
 
 
 def with_simplified_indices(kernel: KernelIR, arrays: Container[str]) -> KernelIR:
@@ -96,7 +94,7 @@ def fold_constants(kernel: KernelIR) -> KernelIR:
             return value
         return as_index(value) if node_type == INDEX else None
 
-    return kernel.with_instructions(i.map_expressions(lambda e: rewrite(e, folded)) for i in kernel.instructions)
+    return kernel.map_expressions(lambda expr: rewrite(expr, folded))
 
 
 def _summands(value: Expr) -> list[Expr]:
@@ -121,7 +119,7 @@ def _factors(term: Expr) -> list[Expr]:
 
 def _collected(form: KernelIR, name: str, axes: Sequence[int], types: Mapping[str, NumType]) -> KernelIR:
     """Move the factors that all increments of `name` share to its reads. Return `form` if none can be."""
-    writers = [i for i in form.instructions if name in i.targets]
+    writers = form.writers(name)
 
     def known_type(expr: Expr) -> NumType | None:
         return type_of(expr, types) if types.keys() >= mentioned(expr) else None
@@ -198,9 +196,10 @@ def collect_common_factors_on_increment(
         raise KernelgenError(f"var_name must name one temporary, not {var_name!r}")
     (temporary,) = require_temporaries(kernel, var_name)
     given = name_list(vary_by_axes) if not isinstance(vary_by_axes, (tuple, list)) else vary_by_axes
-    axes: list[Any] = [temporary.axis_names.index(axis) if axis in temporary.axis_names else axis for axis in given]
-    if not all(axis in range(len(temporary.shape or ())) for axis in axes):
+    names, numbers = temporary.axis_names, range(len(temporary.shape or ()))
+    if not all(axis in (*names, *numbers) for axis in given):
         raise KernelgenError(f"{vary_by_axes!r} are not all axes of {var_name!r}")
+    axes = [names.index(axis) if axis in names else numbers.index(axis) for axis in given]
     if not kernel.options.fastmath:
         return kernel
     types = infer_types(kernel.written, {}, partial=True)

@@ -14,14 +14,13 @@ from kernelgen.ir.affine import equal, is_affine, substitute_region, try_region
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import (
     SWEPT,
-    Datum,
     Expr,
     access,
+    bounded_names,
     data_in,
     expand_rules,
     mentioned,
     parts,
-    rewrite,
     substitute,
     variables,
     walk,
@@ -138,8 +137,7 @@ class Tile:
         invariant = [c for c in common if _variables_of_data(c) & loops <= set(self.outer)]
         self.bounds: list[Expr] = []
         for bound in reversed(list(filter(data_in, invariant))):
-            without_data = rewrite(bound, lambda node: 0 if isinstance(node, Datum) else None)
-            if variables(without_data) & (needed | variables(*self.bounds)) & loops:
+            if bounded_names(bound) & (needed | variables(*self.bounds)) & loops:
                 self.bounds.insert(0, bound)
         last = max(map(invariant.index, self.bounds), default=0)
         self.guards = [condition for condition in invariant[:last] if not data_in(condition)]

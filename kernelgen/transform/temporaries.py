@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 
 import pymbolic.primitives as p
 
 from kernelgen.analysis.accesses import refs_by_variable
 from kernelgen.analysis.boxes import window
-from kernelgen.analysis.liveness import Liveness
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import Temporary, to_address_space
-from kernelgen.ir.expr import Expr, access, rewrite_accesses, variables
+from kernelgen.ir.expr import Expr, access, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.lower_bounds import normal_bounds
@@ -46,7 +44,7 @@ def privatize_temporaries_with_inames(
     )
     added: dict[str, list[str]] = {}
     for temporary in chosen:
-        writers = [i for i in kernel.instructions if temporary.name in i.targets]
+        writers = kernel.writers(temporary.name)
         if new_axes := [loop for loop in loops if any(loop in writer.loops for writer in writers)]:
             added[temporary.name] = new_axes
             domain = Region.union(writer.domain for writer in writers if set(new_axes) <= set(writer.loops))
@@ -62,7 +60,7 @@ def privatize_temporaries_with_inames(
                 name, (*index, *(p.Variable(n) if n in instruction.loops else 0 for n in added.get(name, ())))
             )
 
-        return instruction.map_expressions(lambda expr: rewrite_accesses(expr, edit))
+        return instruction.map_accesses(edit)
 
     return kernel.with_instructions(map(privatized, kernel.instructions))
 
@@ -109,7 +107,7 @@ def _unprivatized(kernel: KernelIR, temporary: Temporary, loops: tuple[str, ...]
         return kernel
     if was_privatized:
         return _without_axes(kernel, name, list(axes))
-    (web,) = Liveness(form, Order(tree_as_listed(form.instructions)), refs).webs(may_split=False)
+    (web,) = liveness_as_listed(form)(name).webs(may_split=False)
     for axis, loop in axes.items():
         if loop not in web.private or any(ref.index[axis - rank] != p.Variable(loop) for ref in refs):
             raise IllegalTransformError(
@@ -140,18 +138,6 @@ def unprivatize_temporaries_with_inames(
     return kernel
 
 
-def with_instance_indices(
-    kernel: KernelIR, temporary: Temporary, edit: Callable[[tuple[Expr, ...]], tuple[Expr, ...]]
-) -> KernelIR:
-    """Replace a temporary by one with other instance axes. `edit` is given the whole index of each access."""
-
-    def edited(name: str, index: tuple[Expr, ...]) -> Expr:
-        return access(name, edit(index) if name == temporary.name else index)
-
-    instructions = (i.map_expressions(lambda expr: rewrite_accesses(expr, edited)) for i in kernel.instructions)
-    return kernel.with_instructions(instructions).with_temporaries(temporary)
-
-
 @declaration
 def share_temporaries(kernel: KernelIR, names: Names) -> KernelIR:
     """Have all iterations use one copy of some temporaries, as they do of an argument.
@@ -165,8 +151,8 @@ def share_temporaries(kernel: KernelIR, names: Names) -> KernelIR:
             raise KernelgenError(f"{temporary.name!r} cannot be shared, since its shape changes as the kernel runs")
         if temporary.is_accumulator or _is_live_in_two_instances(kernel, temporary):
             raise KernelgenError(f"{temporary.name!r} cannot be shared, since several of its copies are in use at once")
-        shared = replace(temporary, instance_axes=0, is_shared=True)
-        kernel = with_instance_indices(kernel, shared, operator.itemgetter(slice(temporary.instance_axes, None)))
+        kernel = kernel.map_indices(temporary.name, operator.itemgetter(slice(temporary.instance_axes, None)))
+        kernel = kernel.with_temporaries(replace(temporary, instance_axes=0, is_shared=True))
     return kernel
 
 

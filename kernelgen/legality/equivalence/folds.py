@@ -27,7 +27,7 @@ class _Folds:
         """Return whether the variable `actual` holds the value of the fold `expected`. Return None for other nodes."""
         if not (isinstance(expected, Reduction) and expected.combiner):
             return None
-        writers = self.form.writers(actual.name) if isinstance(actual, p.Variable) else []
+        writers = self.form.kernel.writers(actual.name) if isinstance(actual, p.Variable) else []
         if len(writers) != 2 or not all(writer.id in self.new_ids for writer in writers):
             return False
         count, reader = len(expected.combiner.results), context.instruction
@@ -73,7 +73,7 @@ class _Folds:
 
     def _is_started(self, combiner: Combiner, component: int, commit: Instruction, context: EvaluationContext) -> bool:
         """Return whether the total that `commit` writes starts neutral in each iteration of the reader."""
-        start, *others = self.form.writers(commit.target)
+        start, *others = self.form.kernel.writers(commit.target)
         reader = context.instruction
         return (
             others == [commit]
@@ -99,14 +99,14 @@ class _Folds:
 
         def is_like_total(step: Instruction, component: int) -> bool:
             """Return whether a step is the only writer of its temporary, and that has the type of a total."""
-            is_only_writer = self.form.writers(step.target) == [step]
+            is_only_writer = self.form.kernel.writers(step.target) == [step]
             return is_only_writer and p.Variable(temporaries[step.target].typed_like or "") == totals[component]
 
         def compare_operand(expected: Expr, actual: Expr, _: EvaluationContext) -> bool | None:
             name = expected.name if isinstance(expected, p.Variable) else ""
             if name not in later:
                 return bool(earlier[name] == actual) if name in earlier else None
-            writers = self.form.writers(actual.name) if isinstance(actual, p.Variable) else []
+            writers = self.form.kernel.writers(actual.name) if isinstance(actual, p.Variable) else []
             if not writers:
                 return False
             term = writers[0]

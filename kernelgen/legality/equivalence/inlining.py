@@ -19,7 +19,6 @@ from kernelgen.ir.expr import (
     access,
     as_index,
     expand_rules,
-    rewrite_accesses,
     variables,
 )
 from kernelgen.ir.instruction import Instruction, element_of
@@ -112,7 +111,7 @@ class _Site:
                 return access(name, (*map(p.Variable, call.loops), *index))
             return self._element(name, index)
 
-        bound = instruction.map_expressions(lambda expr: rewrite_accesses(instantiate(expr, self.sizes), edit))
+        bound = instruction.map_expressions(lambda expr: instantiate(expr, self.sizes)).map_accesses(edit)
         return replace(
             bound,
             loops=call.loops + bound.loops,

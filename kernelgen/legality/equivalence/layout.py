@@ -9,8 +9,8 @@ import pymbolic.primitives as p
 from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.analysis.conflicts import FIRST, conflict_region, same
 from kernelgen.ir.affine import is_affine, region_of, try_region
-from kernelgen.ir.data import ArrayVariable, Temporary
-from kernelgen.ir.expr import Expr, InBounds, TypeCast, access, children_of, mentioned, rewrite_accesses
+from kernelgen.ir.data import ArrayVariable
+from kernelgen.ir.expr import Expr, InBounds, TypeCast, access, children_of, mentioned
 from kernelgen.ir.faults import Fault
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, multiply, terms
@@ -25,7 +25,7 @@ Move = Callable[[tuple[Expr, ...]], Expr]
 
 def _position(array: ArrayVariable, axis: int) -> int:
     """Return the position of an array's axis in its accesses, where a temporary's instance axes come first."""
-    return array.instance_axes + axis if isinstance(array, Temporary) else axis
+    return array.instance_axes + axis
 
 
 def _known_extent(array: ArrayVariable, axis: int) -> Expr:
@@ -45,7 +45,7 @@ def _require_moved(rewrite: Rewrite, moves: Mapping[str, Move]) -> None:
     kept = rewrite.before.kernel.id_to_insn
     rewrite.compare_kept(Comparer(), exempt=kept)
     for key, instruction in kept.items():
-        expected = instruction.map_expressions(lambda expr: rewrite_accesses(expr, moved))
+        expected = instruction.map_accesses(moved)
         rewrite.compare(expected, rewrite.after.kernel.id_to_insn[key], Comparer())
 
 

@@ -24,7 +24,6 @@ from kernelgen.ir.expr import (
     parts,
     substitute,
     variables,
-    walk,
 )
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
@@ -172,10 +171,10 @@ def validate_common_factors(before: KernelIR, after: KernelIR, name: str) -> Non
     """Raise unless `after` only moves factors from all increments of a variable to all its reads."""
     rewrite = Rewrite.between("collect_common_factors_on_increment", before, after)
     rewrite.require_same_instructions()
-    proof, writers = _CommonFactors(rewrite, name), rewrite.before.writers(name)
+    proof, writers = _CommonFactors(rewrite, name), rewrite.before.kernel.writers(name)
     rewrite.compare_kept(Comparer(proof.compare_read), exempt=[writer.id for writer in writers])
     readers = [instruction for instruction in rewrite.before.kernel.instructions if instruction not in writers]
-    nodes = (node for i in readers for expr in (i.assignee, i.expression, *i.predicates) for node in walk(expr))
+    nodes = (node for i in readers for node in i.nodes())
     if len(proof.reads) < sum(is_access(node) and parts(node)[0] == name for node in nodes):
         raise rewrite.refuse(f"A read of {name} does not restore the common factors.")
     for writer in writers:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from kernelgen.analysis.conflicts import FIRST, SECOND, precedes
-from kernelgen.analysis.tree import Order, tree_as_listed
+from kernelgen.analysis.tree import order_as_listed
 from kernelgen.errors import refusal_heading
 from kernelgen.ir.expr import expand_rules
 from kernelgen.ir.instruction import Instruction
@@ -29,7 +28,7 @@ class Form:
 
     def __init__(self, kernel: KernelIR) -> None:
         self.kernel = kernel.written.with_instructions(map(_without_rules, kernel.written.instructions))
-        self.order = Order(tree_as_listed(self.kernel.instructions))
+        self.order = order_as_listed(self.kernel)
 
     def earlier(self, one: Instruction, other: Instruction, sides: tuple[str, str] = (FIRST, SECOND)) -> Region:
         """Return the pairs of iterations at which `one` runs before `other`."""
@@ -38,17 +37,6 @@ class Form:
     def is_above(self, one: Instruction, other: Instruction) -> bool:
         """Return whether `one` is listed before `other`."""
         return self.order.rank[one.id] < self.order.rank[other.id]
-
-    @functools.cached_property
-    def _writers(self) -> Mapping[str, list[Instruction]]:
-        writers = defaultdict(list)
-        for instruction in self.kernel.instructions:
-            for name in instruction.targets:
-                writers[name].append(instruction)
-        return writers
-
-    def writers(self, name: str) -> list[Instruction]:
-        return self._writers.get(name, [])
 
 
 # The result of one rewrite is the input of the next.

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import refs_by_variable
-from kernelgen.analysis.liveness import Liveness
+from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.ir.affine import between, is_affine, substitute_region
 from kernelgen.ir.expr import (
     Combiner,
@@ -150,7 +149,7 @@ class _Scan:
 
     def check_steps(self, steps: Sequence[Instruction]) -> None:
         """Raise unless each step computes the run that is claimed for it, from elements that have been written."""
-        kernel, order = self.rewrite.after.kernel, self.rewrite.after.order
+        kernel = self.rewrite.after.kernel
         for step in steps:
             claim = self._claim(step.assignee)
             is_plain = not (step.predicates or step.accumulates or step.fields)
@@ -158,7 +157,7 @@ class _Scan:
             if not (claim and is_plain and self.holds(step.expression, *claim, context)):
                 raise self.rewrite.refuse("This step does not combine the terms that it should.", step)
         for name in self.claims.arrays:
-            if reads := Liveness(kernel, order, refs_by_variable(kernel).get(name, [])).unwritten:
+            if reads := liveness_as_listed(kernel)(name).unwritten:
                 raise self.rewrite.refuse("This reads a total that has not been computed.", reads[0].ref.instruction)
 
     def check_terms_unchanged(self, first_step: Instruction) -> None:
