@@ -127,7 +127,7 @@ def _tile_lengths(bench: Workbench, ids: Ids, loops: Loops, fixed: Loops) -> lis
     """Return the lengths on the first of these loops for which the temporaries of a tile fill half of the L2 cache."""
     survey, size = bench.survey, bench.item_bytes(ids)
     names = {ref.name for key in ids for ref in survey.refs(key) if ref.is_write and survey.memory_index(ref)}
-    room = host.cpu().l2_bytes // 2 // size // min(len(names), 4)
+    room = host.cpu().l2_bytes // 2 // size // min(max(1, len(names)), 4)
     row = math.prod(survey.trip_count(ids, loop) for loop in survey.loops_inside(ids[-1], fixed)[len(loops) - 1 :])
     if len(loops) == 1:
         return [max(1, room // 8 * survey.trip_count(ids, loops[0]) // row)]

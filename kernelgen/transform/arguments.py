@@ -33,6 +33,16 @@ def _rank(arg: ArrayArgument | Scalar) -> int:
     return len(arg.shape or ()) if isinstance(arg, ArrayArgument) else 0
 
 
+def _without_independence(form: KernelIR, arrays: Collection[str]) -> KernelIR:
+    """Drop what `assume_independent` has said of some arrays."""
+    if not any(fact.array in arrays for instruction in form.instructions for fact in instruction.independence):
+        return form
+    return form.with_instructions(
+        replace(i, independence=tuple(fact for fact in i.independence if fact.array not in arrays))
+        for i in form.instructions
+    )
+
+
 @declaration
 def rename_argument(kernel: KernelIR, old_name: str, new_name: str, existing_ok: bool = False) -> KernelIR:
     """Rename an argument. With `existing_ok`, another argument of the same kind may take its place."""
@@ -47,6 +57,8 @@ def rename_argument(kernel: KernelIR, old_name: str, new_name: str, existing_ok:
     def edit(form: KernelIR) -> KernelIR:
         assumptions = (replace(a, text=re.sub(rf"\b{old_name}\b", new_name, a.text)) for a in form.assumptions)
         args = tuple(arg for arg in form.args if not (other and arg.name == old_name))
+        # That iterations share no element of one array says nothing of what they share once it is also another.
+        form = _without_independence(form, {old_name, new_name} if other else {new_name})
         return replace(form, args=args, assumptions=tuple(assumptions))
 
     return renamed(kernel.edited(edit), {old_name: new_name}, {})
@@ -103,10 +115,7 @@ def _without_lapsed_independence(form: KernelIR, varying: Collection[str]) -> Ke
         for name, refs in refs_by_variable(form).items()
         if name not in varying and any(changing & mentioned(*ref.index, *ref.scope.conditions) for ref in refs)
     }
-    return form.with_instructions(
-        replace(i, independence=tuple(fact for fact in i.independence if fact.array not in lapsed))
-        for i in form.instructions
-    )
+    return _without_independence(form, lapsed)
 
 
 @declaration

@@ -199,7 +199,7 @@ def collect_common_factors_on_increment(
     names, numbers = temporary.axis_names, range(len(temporary.shape or ()))
     if not all(axis in (*names, *numbers) for axis in given):
         raise KernelgenError(f"{vary_by_axes!r} are not all axes of {var_name!r}")
-    axes = [names.index(axis) if axis in names else numbers.index(axis) for axis in given]
+    axes = [names.index(axis) if axis in names else int(axis) for axis in given]
     if not kernel.options.fastmath:
         return kernel
     types = infer_types(kernel.written, {}, partial=True)

@@ -170,3 +170,22 @@ def test_an_automatic_schedule_has_no_groups_inside_a_loop_that_data_bounds(comp
     text = "for i, h; <>t = sum(k, y[k]); a[n-h+5,i//2] += t; end"
     knl = small_kernel(["i: 0<=i<n", "h: 0<=h<ends[i]", "k: h<k<n"], text)
     assert compare(knl, kg.auto_schedule(knl, compiled_target, {"n": 40}), compiled_target)
+
+
+def test_a_large_temporary_that_links_nests_which_write_only_scalars():
+    text = """
+        for i
+            <>t[i] = a[i]
+            t[i] = t[i] + 1
+            <>s = 0.0
+            for j
+                s = s + t[i]*b[j]
+            end
+            for k
+                s = s*t[i] + b[k]
+            end
+            y[i] = s
+        end
+    """
+    knl = kg.add_dtypes(kg.make_kernel("{[i,j,k]: 0<=i<n and 0<=j,k<4}", text), {"a,b": float})
+    assert_keeps_meaning(knl, kg.auto_schedule(knl, sizes={"n": 10**7}), "c", {"a": random(37), "b": random(4)})

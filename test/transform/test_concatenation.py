@@ -13,3 +13,11 @@ def test_indices_stay_in_their_own_array(target):
     assert function(c=c, j=[0, 1, 1], k=[1, 0, 1]).tolist() == [21, 12, 22]
     assert "axis 0 of 'a'" in error_of(function, c=c, j=[2], k=[0])
     assert "axis 0 of 'b'" in error_of(function, c=c, j=[0], k=[-1])
+
+
+def test_an_affine_index_that_leaves_its_array_is_refused():
+    declared = [kg.TemporaryVariable(name, float, 4) for name in "st"]
+    text = "s[i] = a[i]; t[i] = 2*a[i]; y[j] = s[j+1] + t[j]"
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<4}", text, [*declared, ...])
+    for form in (knl, kg.set_temporary_address_space(knl, "s,t", "private")):
+        assert "out of bounds on axis 0 of 's'" in error_of(kg.concatenate_arrays, form, "s,t", "both")

@@ -138,6 +138,15 @@ def test_renamed_and_merged_arguments():
     assert "size >= 2" in error_of(run, knl, a=[1], size=1)
 
 
+@pytest.mark.parametrize(("old", "new"), [("b", "a"), ("a", "b")])
+def test_merged_arguments_lose_their_declared_independence(old, new):
+    knl = kg.assume_independent(kg.make_kernel(LINE, "a[ix[i]] = b[ix[i] + 1]"), "i", "a")
+    kg.check(kg.reverse(kg.rename_argument(knl, old, "z"), "i"))
+    assert "assume_independent" in error_of(
+        kg.check, kg.reverse(kg.rename_argument(knl, old, new, existing_ok=True), "i")
+    )
+
+
 def test_a_dependency_added_after_transforms_changes_the_meaning(target):
     knl = kg.make_kernel(LINE, "a[i] = a[i] + b[i] {id=shift}; a[i] = 3*a[i] {id=scale}")
     knl = kg.add_prefetch(kg.split_iname(knl, "i", 4), "b", "i_inner")

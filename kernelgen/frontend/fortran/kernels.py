@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.bounds import overruns
+from kernelgen.analysis.bounds import affine_shapes, overruns
 from kernelgen.analysis.conflicts import FIRST, SECOND, on_side, precedes
 from kernelgen.analysis.contract import make_contract, used_names
 from kernelgen.analysis.shapes import infer_shapes
@@ -27,7 +27,6 @@ from kernelgen.frontend.fortran.syntax import (
 )
 from kernelgen.frontend.fortran.values import Cell, View
 from kernelgen.frontend.fortran.writer import COUNT, Nest
-from kernelgen.ir.affine import is_affine
 from kernelgen.ir.expr import Expr, TypeCast, parts, rewrite, variables
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
@@ -62,16 +61,12 @@ def _with_guarded_overruns(kernel: KernelIR, exempt: Container[str]) -> KernelIR
 
     An example is `if (has_left(i)) y(i) = x(i - 1)`, in a loop over all of `x`.
     """
-    shapes = {
-        name: tuple(e if e is not None and is_affine(e, kernel.parameters) else None for e in array.shape or ())
-        for name, array in kernel.arrays.items()
-    }
 
     def sizes(cells: Region) -> Region:
-        return cells.without(cells.names - kernel.parameters) & kernel.assumed
+        return cells.onto(kernel.parameters) & kernel.assumed
 
     opaque: dict[Expr, set[int]] = defaultdict(set)
-    for overrun in overruns(kernel, shapes):
+    for overrun in overruns(kernel, affine_shapes(kernel)):
         if parts(overrun.ref.expr)[0] in exempt:
             continue
         if overrun.ref.scope.conditions and sizes(overrun.ref.cells) <= sizes(overrun.cells):
