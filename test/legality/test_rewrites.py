@@ -7,10 +7,11 @@ import pymbolic.primitives as p
 import pytest
 
 import kernelgen as kg
+from kernelgen.analysis.liveness import Liveness
 from kernelgen.ir.expr import Neutral
 from kernelgen.ir.linear import add
 from kernelgen.legality import calls, phases, plan, scans
-from kernelgen.transform import assignments, layout, regrouping, simplification, temporaries
+from kernelgen.transform import assignments, layout, regrouping, simplification
 
 LINE = "{[i,j]: 0<=i,j<n}"
 
@@ -110,9 +111,9 @@ def no_fault(monkeypatch):
 
 
 def all_private(monkeypatch):
-    webs = temporaries.Liveness.webs
+    webs = Liveness.webs
     monkeypatch.setattr(
-        temporaries.Liveness,
+        Liveness,
         "webs",
         lambda *args, **kwargs: [replace(web, private=("i",)) for web in webs(*args, **kwargs)],
     )
