@@ -18,6 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from kernelgen.errors import ArgumentError, Place
+from kernelgen.frontend.python.containers import require_short_tuple
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.inputs import Input, Shared
 from kernelgen.frontend.python.kinds import ArrayKind, Kind, ObjectKind, TupleKind, container_of, kind_of, number_type
@@ -25,7 +26,6 @@ from kernelgen.support.config import LARGEST_SIZE
 
 _CONSTANTS = (type(None), str, np.dtype, enum.Enum)
 _HOST_ARRAYS = (np.ndarray, np.memmap)
-_LONGEST_TUPLE = 256
 
 
 def device_of(value: object) -> str | None:
@@ -45,8 +45,7 @@ def argument_kind(name: str, value: object) -> Kind:
     """Return the kind of an argument, or raise ArgumentError if `jit` cannot take it."""
     try:
         if isinstance(value, tuple):
-            if len(value) > _LONGEST_TUPLE:
-                raise Unsupported(f"it has more than {_LONGEST_TUPLE} items, which is the limit; pass an array")
+            require_short_tuple(value)
             return TupleKind(tuple(argument_kind(name, item) for item in value), container_of(value))
         if type(value) not in _HOST_ARRAYS and (device := device_of(value)):
             return _device_array_kind(value, device)

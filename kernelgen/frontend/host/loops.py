@@ -41,15 +41,14 @@ class LoopBody:
         return [name for name in dict.fromkeys(reads) if name not in self.defined]
 
     @functools.cached_property
-    def _definitions(self) -> dict[str | None, GraphOp]:
-        return {op.result: op for _, op in self.function.graph.all_ops()}
+    def _definitions(self) -> dict[str, GraphOp]:
+        return self.function.graph.definitions()
 
     def origin(self, name: str) -> GraphOp:
         """Return the operation that makes a value, behind any copies and `iter`."""
         op = self._definitions[name]
-        return (
-            self.origin(op.args[0]) if op.kind is OpKind.COPY or (op.kind is OpKind.CALL and op.detail is iter) else op
-        )
+        passes_on = op.kind is OpKind.COPY or (op.kind is OpKind.CALL and op.detail is iter)
+        return self.origin(op.args[0]) if passes_on else op
 
     @property
     def iterable(self) -> str | None:

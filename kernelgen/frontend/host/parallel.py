@@ -35,6 +35,7 @@ from kernelgen.frontend.host.types import (
 )
 from kernelgen.frontend.python.graph import GraphOp, OpKind, spelling
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind
+from kernelgen.frontend.python.operators import SUBTRACTIONS
 
 # For each function of a step: the one that combines partial results. `<` and `>` say whether to take the later one.
 _COMBINERS: dict[object, Callable[..., object]] = {
@@ -109,7 +110,7 @@ def _combiner(body: LoopBody, phi: GraphOp) -> Callable[..., object] | None:
                 combiner = next((found for step, found in _COMBINERS.items() if op.detail is step), None)
                 # With a NaN, `min(x, m)` is not associative, though `min(m, x)` is.
                 is_choice_of_floats = op.detail in (min, max) and not is_number(body.function.type_of(name), "biu")
-                must_be_first = op.detail in (operator.sub, operator.isub) or is_choice_of_floats
+                must_be_first = op.detail in SUBTRACTIONS or is_choice_of_floats
                 if not combiner or len(op.args) != 2 or op.keywords or (must_be_first and op.args[0] != name):
                     return None
                 combiners.add(combiner)

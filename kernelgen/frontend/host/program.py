@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -93,12 +93,6 @@ class Formula:
             return values[operand] if isinstance(operand, int) else constant_value(operand)
 
         return self.function(*map(evaluate, self.operands))
-
-    def functions(self) -> Iterator[Callable[..., object]]:
-        yield self.function
-        for operand in self.operands:
-            if isinstance(operand, Formula):
-                yield from operand.functions()
 
 
 @dataclass(frozen=True)

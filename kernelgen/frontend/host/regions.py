@@ -37,6 +37,7 @@ from kernelgen.frontend.python.graph import GraphOp, OpKind, spelling
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, ObjectKind
 from kernelgen.frontend.python.lowering.library import RULES
 from kernelgen.frontend.python.markers import prange
+from kernelgen.frontend.python.operators import COMPARISONS
 from kernelgen.frontend.python.signatures import Conversion
 
 # With more operations, its callees' included, a kernel takes too long to compile.
@@ -51,7 +52,7 @@ _EXACT = (
     operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ifloordiv, operator.imod, operator.not_,
     operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift, operator.invert,
     operator.iand, operator.ior, operator.ixor, operator.ilshift, operator.irshift,
-    operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge, operator.getitem, operator.setitem,
+    *COMPARISONS, operator.getitem, operator.setitem,
     abs, bool, float, int, iter, len, max, min, range, math.floor, math.sqrt, np.abs, np.floor, np.sqrt,
 )  # fmt: skip
 _FREE = (Primitive.CONSTANT, Primitive.PART, Primitive.SHAPE, Primitive.COMPOSE)

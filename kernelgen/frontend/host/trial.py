@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 import random
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ import numpy as np
 from kernelgen.frontend.host.types import NEVER, ListType, Type, Union, join, stored, walk
 from kernelgen.frontend.host.values import NewCell, Sample, example, type_of
 from kernelgen.frontend.python.graph import Unsupported, title
+from kernelgen.frontend.python.trials import without_warnings
 
 # In the order in which they are tried, until one is valid for the function.
 _SAMPLES = [
@@ -46,7 +46,7 @@ def _without_effects() -> Iterator[None]:
     """Silence warnings, and restore the global random generators afterwards."""
     numpy_state, python_state = np.random.get_state(legacy=False), random.getstate()
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with without_warnings():
             yield
     finally:
         np.random.set_state(numpy_state)

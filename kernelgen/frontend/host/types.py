@@ -354,6 +354,10 @@ def is_index(type_: Type) -> bool:
     return is_number(type_, "iu")
 
 
+def element_of(array: ArrayKind) -> Type:
+    return Record(array.type.dtype) if array.type.kind == "V" else NumberKind(array.type)
+
+
 def is_numeric_array(type_: Type) -> TypeGuard[ArrayKind]:
     return isinstance(type_, ArrayKind) and type_.type.kind != "V"
 

@@ -23,13 +23,13 @@ from kernelgen.frontend.host.types import (
     cases_of,
     constant,
 )
+from kernelgen.frontend.python.containers import require_short_tuple
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, ObjectKind, container_of
 from kernelgen.ir.numtype import DTYPE_NAMES, PYTHON_TYPES, NumType
 
 # Returns the cell for a container, given a key that is unique within one value.
 NewCell = Callable[[tuple[object, ...]], Cell]
-LONGEST_TUPLE = 256
 _DEEPEST_VALUE = 24
 _CONSTANT_CLASSES = (type(None), type(...), str, np.dtype, enum.Enum, np.finfo, np.iinfo)
 # An integer constant up to this size cannot make a trial take much time or memory.
@@ -73,8 +73,7 @@ def type_of(value: object, new_cell: NewCell, is_known: bool = False, path: tupl
         return Record(element_type(value.dtype).dtype)
     if isinstance(value, (tuple, range, slice)):
         parts = value if isinstance(value, tuple) else (value.start, value.stop, value.step)
-        if len(parts) > LONGEST_TUPLE:
-            raise Unsupported(f"it has more than {LONGEST_TUPLE} items, which is the limit; pass an array")
+        require_short_tuple(parts)
         items = tuple(type_of(part, new_cell, is_known, (*path, k)) for k, part in enumerate(parts))
         return Composite(items, container_of(value) if isinstance(value, tuple) else type(value))
     if type(value) is list:

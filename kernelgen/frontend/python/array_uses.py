@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelgen.frontend.python.building.expressions import IN_PLACE_OPERATORS
 from kernelgen.frontend.python.graph import Graph, GraphOp, Member, OpKind
 from kernelgen.frontend.python.kinds import NumberKind, leaves_of
+from kernelgen.frontend.python.operators import IN_PLACE_OPERATORS
 
 _WRITE_FIRST_ARGUMENT = (operator.setitem, Member("fill", is_method=True), *IN_PLACE_OPERATORS.values())
 _CLIPS = (np.clip, Member("clip", is_method=True))

@@ -8,16 +8,15 @@ import operator
 import numpy as np
 
 from kernelgen.frontend.python.graph import Graph, Member, OpKind
-from kernelgen.frontend.python.kinds import Kind, ObjectKind, TupleKind
+from kernelgen.frontend.python.kinds import Kind, ObjectKind, leaves_of
+from kernelgen.frontend.python.operators import IDENTITY_TESTS
 
-_COMPARISONS = (operator.eq, operator.ne, operator.is_, operator.is_not, operator.contains)
+_EQUALITY_TESTS = (operator.eq, operator.ne, operator.contains, *IDENTITY_TESTS)
 _BYTE_ORDER_ATTRIBUTES = ("byteorder", "isnative", "str", "descr")
 
 
 def _holds_dtype(kind: Kind | None) -> bool:
-    if isinstance(kind, TupleKind):
-        return any(map(_holds_dtype, kind.items))
-    return isinstance(kind, ObjectKind) and isinstance(kind.value, np.dtype)
+    return any(isinstance(leaf, ObjectKind) and isinstance(leaf.value, np.dtype) for _, leaf in leaves_of(kind))
 
 
 def note_assumptions(graph: Graph) -> None:
@@ -27,7 +26,7 @@ def note_assumptions(graph: Graph) -> None:
         attribute = op.detail.name if op.kind is OpKind.CALL and isinstance(op.detail, Member) else None
         if attribute and isinstance(kinds[0], ObjectKind) and isinstance(kinds[0].value, (type, enum.Enum)):
             graph.class_attributes.append((kinds[0].value, attribute))
-        is_comparison = op.kind is OpKind.CALL and op.detail in _COMPARISONS
+        is_comparison = op.kind is OpKind.CALL and op.detail in _EQUALITY_TESTS
         shows_byte_order = is_comparison or op.kind is OpKind.RETURN or attribute in _BYTE_ORDER_ATTRIBUTES
         if shows_byte_order and any(map(_holds_dtype, kinds)):
             graph.dtype_tests.append(op.place)

@@ -7,17 +7,19 @@ import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
+from kernelgen.errors import KernelgenError
 from kernelgen.frontend.python.graph import BasicBlock, FunctionOptions, Unsupported
 from kernelgen.frontend.python.markers import Jitted, prange
 from kernelgen.frontend.python.numba_objects import counterpart, jitted_function
 from kernelgen.frontend.python.signatures import Signature
-from kernelgen.frontend.python.source import Definition, FunctionSource, source_of
+from kernelgen.frontend.python.source import Definition, FunctionSource, name_of, source_of
 from kernelgen.frontend.python.watching import Watched
 
+T = TypeVar("T")
 # The functions of these packages are never compiled from their source.
 _LIBRARIES = ("numpy", "scipy", "random")
 # Nor are those of these modules, which the compiler knows.
@@ -55,6 +57,15 @@ class Callee:
     def inline(self) -> str | None:
         """The `inline` option of its decorator."""
         return self.jitted.declaration.inline if self.jitted else None
+
+    def bind(self, args: Sequence[T], keywords: Mapping[str, T]) -> dict[str, T]:
+        """Return the arguments of a call by parameter, without the defaults. Raise TypeError if they do not fit."""
+        parameters = parameters_of(self.definition, takes_varargs=True)
+        signature = inspect.Signature([p.replace(default=None) if p.name in self.defaults else p for p in parameters])
+        try:
+            return signature.bind(*args, **keywords).arguments
+        except TypeError as error:
+            raise TypeError(f"{name_of(self.definition)}(): {error}") from error
 
 
 class JumpTargets(NamedTuple):
@@ -170,3 +181,11 @@ def callee_of(called: object, caller_options: FunctionOptions, watched: Watched)
         declared = jitted.declaration.options
         options = replace(declared, allows_threads=caller_options.allows_threads and declared.allows_threads)
     return Callee(function, source, defaults_by_name(source.definition, positional, keyword_only), options, jitted)
+
+
+def callee_of_call(called: object, caller_options: FunctionOptions, watched: Watched) -> Callee | None:
+    """Do what `callee_of` does, for a call in compiled code. If the source is missing, only that call is refused."""
+    try:
+        return callee_of(called, caller_options, watched)
+    except KernelgenError as error:
+        raise Unsupported(str(error)) from error

@@ -211,6 +211,10 @@ class Graph:
     captured: list[tuple[str, np.ndarray]] = field(default_factory=list)
     # The operations that stand for lists which the function did not make: globals, closures and defaults.
     outer_lists: set[GraphOp] = field(default_factory=set)
+    # The loops that are written with numba's `prange`, which asks for threads only under `parallel=True`.
+    numba_pranges: set[Place] = field(default_factory=set)
+    # The loops that are written with `assume_independent=True`.
+    vouched_pranges: set[Place] = field(default_factory=set)
 
     # For `annotate`: (place, variable, kind) of each assignment, and whether each call of a function was inlined.
     assignments: list[tuple[Place, str, Kind]] = field(default_factory=list)
@@ -221,10 +225,6 @@ class Graph:
     # From `note_assumptions`: the attributes of classes that have become constants, and the places at which the byte
     # order of a dtype would show.
     class_attributes: list[tuple[object, str]] = field(default_factory=list)
-    # The loops that are written with numba's `prange`, which asks for threads only under `parallel=True`.
-    numba_pranges: set[Place] = field(default_factory=set)
-    # The loops that are written with `assume_independent=True`.
-    vouched_pranges: set[Place] = field(default_factory=set)
     dtype_tests: list[Place] = field(default_factory=list)
     # From `find_last_uses`: the values that are live on entry to each block, the values of which each operation is
     # the last use, and all uses of each value.
@@ -240,6 +240,10 @@ class Graph:
     def all_ops(self) -> Iterator[tuple[BasicBlock, GraphOp]]:
         """Yield each operation with its block, phis and tests included."""
         return ((block, op) for block in self.blocks for op in (*block.phis, *block.steps()))
+
+    def definitions(self) -> dict[str, GraphOp]:
+        """Return the operation that defines each value. The graph must be in SSA form."""
+        return {op.result: op for _, op in self.all_ops() if op.result}
 
     def drop_unreachable(self) -> None:
         reached = {self.blocks[0]}

@@ -136,7 +136,7 @@ class _Inference:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.definitions = {op.result: op for _, op in graph.all_ops() if op.result}
+        self.definitions = graph.definitions()
         self.feasible_edges: set[tuple[BasicBlock, BasicBlock]] = set()
         # The kinds of each operation's operands when it was last typed.
         self.typed_with: dict[GraphOp, list[Kind]] = {}

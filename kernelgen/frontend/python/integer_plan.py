@@ -26,6 +26,7 @@ from kernelgen.frontend.python.intervals import (
 )
 from kernelgen.frontend.python.kinds import NumberKind, cases_of, is_mixed
 from kernelgen.frontend.python.low_bits import paths_in, wrapping_numbers
+from kernelgen.frontend.python.operators import COMPARISONS, TRUE_DIVISIONS
 from kernelgen.frontend.python.ranges import (
     Fact,
     IntegerStorage,
@@ -39,7 +40,6 @@ from kernelgen.support.config import LARGEST_SIZE
 
 # The bounds that a version may assume of a size: for sums, for products of two sizes, of three, and so on.
 _SIZE_BOUNDS = (LARGEST_SIZE - 1, 2**30, 2**20, 2**15, 2**12, 2**10, 2**7, 60, 30)
-_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _NARROW_BYTES, _INT32_BYTES = 2, 4
 # The greatest depth of a loop nest that counts as shallow.
 _SHALLOW_NEST = 2
@@ -51,7 +51,6 @@ class Goal(enum.Enum):
     SIGNED = "its value as an int64, or OverflowError"
     UNSIGNED = "its value as a uint64, or OverflowError"
     LOW_BITS = "its low 64 bits"
-    RESIDUE = "its remainder by a modulus that follows, as in a*b % m"
 
 
 @dataclass
@@ -80,7 +79,7 @@ class IntegerPlan:
 
     @functools.cached_property
     def _definitions(self) -> dict[str, GraphOp]:
-        return {op.result: op for op in self.ranges.blocks if op.result}
+        return self.ranges.graph.definitions()
 
     @functools.cached_property
     def _cycles(self) -> dict[GraphOp, list[GraphOp]]:
@@ -185,9 +184,9 @@ def _needs_exact_integer(graph: Graph, op: GraphOp) -> bool:
     """Return whether this is Python's `int / int` or a comparison of an int with a float. Neither may round the int."""
     kinds = [graph.types[name] for name in op.args]
     types = {kind.type.kind if isinstance(kind, NumberKind) and kind.type.weak else "" for kind in kinds}
-    if op.detail in (operator.truediv, operator.itruediv):
+    if op.detail in TRUE_DIVISIONS:
         return types == {"i"}
-    return op.detail in _COMPARISONS and types == {"i", "f"}
+    return op.detail in COMPARISONS and types == {"i", "f"}
 
 
 def plan_integers(

@@ -47,6 +47,8 @@ ANY_INTEGER = Interval(-_UNBOUNDED, _UNBOUNDED)
 INDEX_RANGE = Interval(-(2**62), 2**62)
 # The integers that a float64 holds exactly.
 EXACT_AS_FLOAT = Interval(-(2**53), 2**53)
+# The message of the OverflowError for a Python int.
+TOO_LARGE = "this integer does not fit in 64 bits"
 
 
 def point(value: int) -> Interval:

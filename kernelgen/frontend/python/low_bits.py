@@ -99,7 +99,7 @@ def _demands(
 
 def wrapping_numbers(graph: Graph, facts: Mapping[str, Fact]) -> frozenset[Leaf]:
     """Return the Python ints of which no more than the low 64 bits are used. `facts` are for unlimited integers."""
-    definitions = {op.result: op for _, op in graph.all_ops()}
+    definitions = graph.definitions()
     demanded: dict[Leaf, int] = defaultdict(int)
     pending = [op for _, op in graph.all_ops()]
     while pending:

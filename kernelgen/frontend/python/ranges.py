@@ -16,6 +16,7 @@ from typing import TypeAlias
 import numpy as np
 from pytools.graph import compute_sccs
 
+from kernelgen.frontend.python.containers import start_stop_step
 from kernelgen.frontend.python.graph import BasicBlock, Graph, GraphOp, Member, OpKind, SourceLoop
 from kernelgen.frontend.python.inference import field_of
 from kernelgen.frontend.python.intervals import (
@@ -171,8 +172,7 @@ def _product(factors: Sequence[Interval]) -> Interval:
 
 def _range(bounds: Sequence[Interval]) -> Iteration:
     """Return the fact of `range(*bounds)`."""
-    start, stop = (point(0), bounds[0]) if len(bounds) == 1 else (bounds[0], bounds[1])
-    step = bounds[2] if len(bounds) > 2 else point(1)
+    start, stop, step = start_stop_step(bounds, point(0), point(1))
     # The least and the greatest item, for each direction that the step may have.
     ends = []
     if step.high > 0:

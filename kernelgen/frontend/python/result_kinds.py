@@ -7,7 +7,6 @@ import functools
 import inspect
 import math
 import operator
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
@@ -30,6 +29,8 @@ from kernelgen.frontend.python.kinds import (
 )
 from kernelgen.frontend.python.lowering.library import rule_for
 from kernelgen.frontend.python.markers import prange
+from kernelgen.frontend.python.operators import IDENTITY_TESTS, POWERS
+from kernelgen.frontend.python.trials import CALL_ERRORS, EXPONENTIALS, LARGEST_FOLDED_EXPONENT, without_warnings
 from kernelgen.ir.numtype import WEAK_BOOL, WEAK_INT
 
 # The parameters of NumPy's functions that decide the type or the loops, and so must be constants.
@@ -43,12 +44,6 @@ _TYPE_QUERIES = (
     type, np.result_type, np.finfo, np.iinfo, np.shape,
     *(Member(name, is_method=False) for name in ("dtype", "shape", "__class__")),
 )  # fmt: skip
-_POWERS = (operator.pow, operator.ipow, pow)
-_IDENTITY_TESTS = (operator.is_, operator.is_not)
-# A power or a left shift by more than this is not folded.
-_LARGEST_FOLDED_EXPONENT = 2000
-# What a function raises for operands that it does not take.
-_CALL_ERRORS = (ArithmeticError, ValueError, TypeError, LookupError, AttributeError)
 _INT = NumberKind(WEAK_INT)
 
 
@@ -153,7 +148,7 @@ def _kind_by_rule(function: object, args: Sequence[Kind]) -> Kind | None:
         return SequenceKind(TupleKind((_INT,) * rank))
     if function in (min, max) and first:
         return _min_or_max(function, args)
-    if function in _IDENTITY_TESTS:
+    if function in IDENTITY_TESTS:
         if not any(isinstance(kind, ObjectKind) for kind in args):
             raise Unsupported("`is` can only compare with None or a constant object")
         is_same = args[0] == args[1]
@@ -162,7 +157,7 @@ def _kind_by_rule(function: object, args: Sequence[Kind]) -> Kind | None:
         return kind_of(first.rank, is_known=True)
     if function in (isinstance, type) and isinstance(first, TupleKind):
         # This refuses a sequence whose class depends on the path.
-        known_container(first)
+        known_container(first.container)
     if function is isinstance and len(args) == 2 and is_known(args[1]):
         return kind_of(isinstance(example(args[0]), example(args[1])), is_known=True)
     if function in (operator.getitem, operator.setitem) and isinstance(first, ArrayKind):
@@ -176,8 +171,7 @@ def _kind_by_rule(function: object, args: Sequence[Kind]) -> Kind | None:
 
 def _call_quietly(function: object, args: Sequence[object], keywords: Mapping[str, object]) -> object:
     """Call a function that has a lowering rule, with all warnings off."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    with without_warnings():
         result = cast("Callable[..., object]", function)(*args, **keywords)
     if isinstance(result, np.ndarray) and not result.dtype.isnative:
         raise Unsupported(f"a new array cannot have the foreign byte order of dtype {result.dtype.str}")
@@ -189,14 +183,13 @@ def _kind_by_folding(function: object, args: Sequence[Kind], keywords: Mapping[s
     if not all(map(is_known, (*args, *keywords.values()))):
         return None
     values = [example(kind, is_exact=True) for kind in args]
-    is_exponential = function in (*_POWERS, operator.lshift, operator.ilshift)
-    is_huge = is_exponential and isinstance(values[-1], int) and values[-1] > _LARGEST_FOLDED_EXPONENT
+    is_huge = function in EXPONENTIALS and isinstance(values[-1], int) and values[-1] > LARGEST_FOLDED_EXPONENT
     if is_huge or rule_for(function).makes_arrays:
         return None
     try:
         by_name = {name: example(kind, is_exact=True) for name, kind in keywords.items()}
         result = kind_of(_call_quietly(function, values, by_name), is_known=True)
-    except (*_CALL_ERRORS, Unsupported):
+    except (*CALL_ERRORS, Unsupported):
         return None
     return result if is_known(result) else None
 
@@ -239,7 +232,7 @@ def _constant_operands(function: object, args: Sequence[Kind], keywords: Mapping
 
 def _check_objects(function: object, operands: Sequence[Kind]) -> None:
     """Refuse an operand that is a mutable object, unless only its identity or its class is tested."""
-    if function in _IDENTITY_TESTS or function is isinstance:
+    if function in IDENTITY_TESTS or function is isinstance:
         return
     for kind in operands:
         if isinstance(kind, ObjectKind) and not isinstance(kind.value, _IMMUTABLE):
@@ -253,7 +246,7 @@ def result_kind(function: object, args: Sequence[Kind], keywords: Mapping[str, K
     """
     operands = (*args, *keywords.values())
     exact = _constant_operands(function, args, keywords)
-    if function in _POWERS and all(isinstance(kind, NumberKind) and kind.type.weak for kind in args):
+    if function in POWERS and all(isinstance(kind, NumberKind) and kind.type.weak for kind in args):
         # A negative exponent makes the power of a Python int a float.
         if is_known(args[1]) and _is_integer(args[1]) and example(args[1], is_exact=True) < 0:
             exact.append(args[1])
@@ -271,7 +264,7 @@ def result_kind(function: object, args: Sequence[Kind], keywords: Mapping[str, K
         if kind := _kind_by_rule(function, args) or _kind_by_folding(function, args, keywords):
             return kind
         kind = _kind_by_example(function, args, keywords, exact)
-    except _CALL_ERRORS as error:
+    except CALL_ERRORS as error:
         raise Unsupported(f"{call_text()} fails with {type(error).__name__}: {error}") from error
     # Such a result would become a constant, though it is only that of the examples.
     if is_known(kind) and kind != kind_of(None) and function not in _TYPE_QUERIES:

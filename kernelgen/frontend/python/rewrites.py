@@ -66,7 +66,7 @@ def expose_updates(graph: Graph) -> None:
 
 def remove_dead_code(graph: Graph) -> None:
     """Remove the operations whose results are not needed, unless they may raise or have another effect."""
-    definitions = {op.result: op for _, op in graph.all_ops()}
+    definitions = graph.definitions()
     pending = [op for _, op in graph.all_ops() if op.kind not in _PURE]
     needed = set(pending)
     while pending:

@@ -9,6 +9,7 @@ import numpy as np
 
 from kernelgen.frontend.python.graph import BasicBlock, Graph, GraphOp, OpKind, SourceLoop, ValueWeb, spelling
 from kernelgen.frontend.python.kinds import NumberKind, is_mixed, plain
+from kernelgen.frontend.python.operators import SUBTRACTIONS
 
 # The reduction that each function of two operands is a step of.
 _REDUCTIONS: dict[object, str] = {
@@ -18,7 +19,6 @@ _REDUCTIONS: dict[object, str] = {
     **dict.fromkeys((operator.and_, operator.iand), "all"),
     min: "min", max: "max", np.minimum: "min", np.maximum: "max",
 }  # fmt: skip
-SUBTRACTIONS = (operator.sub, operator.isub)
 
 
 def _enclosing_loops(block: BasicBlock, op: GraphOp) -> list[SourceLoop]:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernelgen.frontend.host.program import Elementwise, Formula
-from kernelgen.frontend.host.rules.numbers import PLAIN_OPERATORS
 from kernelgen.frontend.host.types import INT, NONE, Type, known_integer, widened
+from kernelgen.frontend.python.intervals import TOO_LARGE
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, ObjectKind
+from kernelgen.frontend.python.operators import PLAIN_OPERATORS
 from kernelgen.target.host import arrays
 from kernelgen.target.host.formulas import FormulaFunction
 from kernelgen.target.host.layouts import Value, dtype_of, number_type, rank_of
@@ -19,34 +20,10 @@ from kernelgen.target.host.steps import Result, Step
 # The compiler's own test for overflow is the quickest, where nothing is vectorised.
 _CHECKED_BUILTINS: dict[object, str] = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 # NumPy has vector code for these, which the C library has not.
-_MATH = frozenset(
-    [
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "sin",
-        "cos",
-        "tan",
-        "arcsin",
-        "arccos",
-        "arctan",
-        "arctan2",
-        "sinh",
-        "cosh",
-        "tanh",
-        "arcsinh",
-        "arccosh",
-        "arctanh",
-        "cbrt",
-        "pow",
-        "ipow",
-        "power",
-    ]
-)
+_MATH = {
+    "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan",
+    "arctan2", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "cbrt", "pow", "ipow", "power",
+}  # fmt: skip
 
 
 def _number_kind(type_: Type) -> NumberKind:
@@ -62,7 +39,7 @@ def on_numbers(step: Step, formula: Formula, result: Type, operands: Sequence[Va
         value = step.variable(result)
         arguments = f"{operands[0].text}, {operands[1].text}, &{value.text}"
         overflows = f"__builtin_{_CHECKED_BUILTINS[formula.function]}_overflow({arguments})"
-        step.raise_if(overflows, "OverflowError", "this integer does not fit in 64 bits")
+        step.raise_if(overflows, "OverflowError", TOO_LARGE)
         return Result(value)
     function = step.file.formulas.function(formula, tuple(_number_kind(each.type) for each in operands), checks)
     if not function or function.result is None or function.result != dtype_of(result):

@@ -51,7 +51,7 @@ class FunctionPrinter:
         self._shows_lines = options.is_debug and not function.is_library
         self.file, self.layouts, self.planned, self.function = file, file.layouts, planned, function
         self.names, self.runner, self.graph = names, runner, function.graph
-        self._ops = {op.result: op for _, op in self.graph.all_ops() if op.result}
+        self._ops = self.graph.definitions()
         self._variables = {name: identifier(spelling(name), k) for k, name in enumerate(self._ops)}
         self._loop_numbers = {loop: k for k, loop in enumerate(loops_of(function))}
         self._borrowed: set[str] = set()

@@ -26,8 +26,10 @@ from kernelgen.frontend.host.types import (
 from kernelgen.frontend.host.values import composite_value
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, ObjectKind
 
-_NUMBERS = {"bool": "bool", "float32": "float", "float64": "double", "complex64": "float _Complex"}
-_NUMBERS["complex128"] = "double _Complex"
+_NUMBERS = {
+    "bool": "bool", "float32": "float", "float64": "double",
+    "complex64": "float _Complex", "complex128": "double _Complex",
+}  # fmt: skip
 _PYTHON_KINDS = {"b": "KG_BOOL", "i": "KG_INT", "f": "KG_FLOAT", "c": "KG_COMPLEX"}
 _BOUNDS = operator.attrgetter("start", "stop", "step")
 

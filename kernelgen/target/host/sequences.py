@@ -21,6 +21,7 @@ from kernelgen.frontend.host.types import (
     is_tuple,
     known_integer,
 )
+from kernelgen.frontend.python import host_calls
 from kernelgen.frontend.python.kinds import ArrayKind
 from kernelgen.target.host import arrays
 from kernelgen.target.host.layouts import Value, is_own_list
@@ -75,6 +76,11 @@ def concatenate(step: Step, result: Type, operands: Sequence[Value]) -> Result:
     return compose(step, result, [each for operand in operands for each in operand.parts])
 
 
+def _range_bounds(value: Value) -> list[str]:
+    """Print the start, the stop and the step of a range, each as a literal if it is known."""
+    return [each.text if known_integer(each.type) is None else str(known_integer(each.type)) for each in value.parts]
+
+
 def fixed_length(value: Value) -> str | None:
     """Print the number of items of an iterable, if that cannot change while a loop runs over it."""
     container = _container(value)
@@ -83,10 +89,7 @@ def fixed_length(value: Value) -> str | None:
     if is_tuple(value.type):
         return str(len(value.type.items))
     if container is range:
-        bounds = [
-            each.text if known_integer(each.type) is None else str(known_integer(each.type)) for each in value.parts
-        ]
-        return f"kg_range_length({', '.join(bounds)})"
+        return f"kg_range_length({', '.join(_range_bounds(value))})"
     if container is np.flatiter:
         return arrays.size_of(value.part(0))
     if container is np.ndindex:
@@ -179,9 +182,7 @@ def _item(step: Step, value: Value, position: str) -> Result:
     if container is np.flatiter:
         return Result(arrays.element(step, value.part(0), arrays.flat_address(step, value.part(0), position), result))
     if container is range:
-        start, _, stride = (
-            each.text if known_integer(each.type) is None else str(known_integer(each.type)) for each in value.parts
-        )
+        start, _, stride = _range_bounds(value)
         return Result(Value(INT, f"({start} + {position} * {stride})"))
     if is_tuple(value.type):
         return Result(_select(step, value, position, result))
@@ -253,14 +254,10 @@ def _store(step: Step, slot: Value, value: Value) -> None:
     step.retain(slot)
 
 
-def _list_of(*items: object) -> list[object]:
-    return list(items)
-
-
 def new_list(step: Step, result: Type, operands: Sequence[Value]) -> Result:
     assert isinstance(result, ListType)
     if result.cell.is_boxed:
-        return step.call_python(_list_of, operands, result)
+        return step.call_python(host_calls.new_list, operands, result)
     items = step.variable(
         result, f"kg_new_list(task, {step.place}, {step.layouts.table(result.cell.item)}, {len(operands)})"
     )

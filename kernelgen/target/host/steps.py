@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelgen.errors import Place
-from kernelgen.frontend.host.program import PythonCall
+from kernelgen.frontend.host.program import Formula, PythonCall
 from kernelgen.frontend.host.types import NEVER, Boxed, ListType, Type
 from kernelgen.frontend.python.graph import FunctionOptions, Member, title
 from kernelgen.frontend.python.kinds import ArrayKind, ObjectKind
+from kernelgen.ir.traces import c_string
 from kernelgen.target.host.formulas import Formulas
 from kernelgen.target.host.layouts import Layouts, Value
 
@@ -49,7 +49,7 @@ class File:
         key = (id(call.function), call.keywords, call.has_effects, *operands, result)
         if key not in self._sites:
             tables = ", ".join(map(self.layouts.table, operands)) or "0"
-            name = "this operation" if title(call.function).startswith("Formula") else title(call.function)
+            name = "this operation" if isinstance(call.function, Formula) else title(call.function)
             expected = f"{name} was compiled to give {result}"
             # The function itself is kept, since the key has only its id.
             function = _quick_form(call.function, operands)
@@ -115,7 +115,7 @@ class Step:
 
     def raise_if(self, condition: str, exception: str, message: str) -> None:
         self.emit(
-            f"if (KG_UNLIKELY({condition})) kg_raise(task, {self.place}, PyExc_{exception}, {json.dumps(message)});"
+            f"if (KG_UNLIKELY({condition})) kg_raise(task, {self.place}, PyExc_{exception}, {c_string(message)});"
         )
 
     def retain(self, value: Value) -> None:

@@ -12,7 +12,7 @@ from kernelgen.frontend.host.program import PythonCall
 from kernelgen.frontend.host.types import BOOL, NONE, Boxed, Composite, Type, Union, cases_of, is_number, is_tuple, walk
 from kernelgen.frontend.python.graph import Member
 from kernelgen.frontend.python.kinds import NumberKind, ObjectKind
-from kernelgen.target.host.layouts import Value
+from kernelgen.target.host.layouts import Value, dtype_of
 from kernelgen.target.host.steps import Result, Step
 
 _GET, _ADD = Member("get", is_method=True), Member("add", is_method=True)
@@ -21,12 +21,13 @@ _GET, _ADD = Member("get", is_method=True), Member("add", is_method=True)
 def _width(key: Type) -> int | None:
     """Return the number of integers in a key that is a tuple of them, 0 for one integer, and None for any other key."""
     parts = key.items if is_tuple(key) and key.container is not list else (key,)
-    are_signed = all(is_number(part, "bi") or (is_number(part, "biu") and _is_narrow(part)) for part in parts)
-    return None if not (parts and are_signed) else 0 if parts == (key,) else len(parts)
+    if not (parts and all(map(_fits_int64, parts))):
+        return None
+    return 0 if parts == (key,) else len(parts)
 
 
-def _is_narrow(type_: Type) -> bool:
-    return all(isinstance(case, NumberKind) and case.type.dtype != "uint64" for case in cases_of(type_))
+def _fits_int64(type_: Type) -> bool:
+    return is_number(type_, "biu") and all(dtype_of(case) != "uint64" for case in cases_of(type_))
 
 
 def _is_plain(type_: Type) -> bool:

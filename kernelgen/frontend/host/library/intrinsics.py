@@ -10,6 +10,8 @@ from typing import NoReturn, TypeVar, cast
 
 import numpy as np
 
+from kernelgen.frontend.host.library.sequences import with_length
+
 T = TypeVar("T")
 
 
@@ -25,12 +27,7 @@ def throw(*values: object) -> NoReturn:
 
 def unpack(whole: Iterable[T], count: int) -> tuple[T, ...]:
     """Return the items of a value that is assigned to `count` targets."""
-    items = tuple(whole)
-    if len(items) > count:
-        raise ValueError(f"too many values to unpack (expected {count})")
-    if len(items) < count:
-        raise ValueError(f"not enough values to unpack (expected {count}, got {len(items)})")
-    return items
+    return with_length(tuple(whole), count)
 
 
 def not_none(value: T | None) -> T:

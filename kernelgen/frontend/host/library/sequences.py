@@ -8,6 +8,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from kernelgen.errors import KernelgenError
+from kernelgen.frontend.python.containers import NAN_IDENTITY
 
 _INEXACT = (float, complex, np.inexact)
 
@@ -94,10 +95,7 @@ def are_equal(a: object, b: object) -> bool:
     if a == b:
         return True
     if isinstance(a, _INEXACT) and isinstance(b, _INEXACT) and a != a and b != b:
-        raise KernelgenError(
-            "jit cannot compare two NaNs inside tuples or lists: for Python they are equal only if they are one "
-            "object. Compare the numbers with =="
-        )
+        raise KernelgenError(NAN_IDENTITY)
     return False
 
 

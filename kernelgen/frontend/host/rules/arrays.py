@@ -22,6 +22,7 @@ from kernelgen.frontend.host.types import (
     Type,
     cases_of,
     constant,
+    element_of,
     is_index,
     is_number,
     is_numeric_array,
@@ -32,10 +33,6 @@ from kernelgen.frontend.python.graph import Member
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, ObjectKind
 
 ELLIPSIS = constant(...)
-
-
-def index_items(key: Type) -> tuple[Type, ...]:
-    return key.items if isinstance(key, Composite) and issubclass(key.container, tuple) else (key,)
 
 
 def _is_slice(type_: Type) -> bool:
@@ -50,11 +47,7 @@ def _field(dtype: np.dtype, rank: int, name: object) -> Type:
         raise Raises(f"{Record(dtype)} has no field {name!r}")
     field = dtype[str(name)]
     element, rank = element_type(field.base), rank + len(field.shape)
-    return ArrayKind(element, rank) if rank else _element(ArrayKind(element, 0))
-
-
-def _element(array: ArrayKind) -> Type:
-    return Record(array.type.dtype) if array.type.kind == "V" else NumberKind(array.type)
+    return ArrayKind(element, rank) if rank else element_of(ArrayKind(element, 0))
 
 
 def _indexed(whole: Type, key: Type) -> Type | None:
@@ -64,15 +57,15 @@ def _indexed(whole: Type, key: Type) -> Type | None:
             return _field(whole.dtype, 0, key.value)
         return _field(whole.type.dtype, whole.rank, key.value) if isinstance(whole, ArrayKind) and whole.rank else None
     if isinstance(whole, Composite) and whole.container is np.flatiter and isinstance(whole.items[0], ArrayKind):
-        return _element(whole.items[0]) if is_index(key) else None
-    items = index_items(key)
+        return element_of(whole.items[0]) if is_index(key) else None
+    items = key.items if isinstance(key, Composite) and issubclass(key.container, tuple) else (key,)
     if not (isinstance(whole, ArrayKind) and all(is_index(i) or _is_slice(i) or i in (NONE, ELLIPSIS) for i in items)):
         return None
     integers, slices = sum(map(is_index, items)), sum(map(_is_slice, items))
     if integers + slices > whole.rank or items.count(ELLIPSIS) > 1:
         return None
     rank = whole.rank - integers + items.count(NONE)
-    return ArrayKind(whole.type, rank) if rank or ELLIPSIS in items else _element(whole)
+    return ArrayKind(whole.type, rank) if rank or ELLIPSIS in items else element_of(whole)
 
 
 def indexing(call: Call) -> Case | None:

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol, cast
 
-from kernelgen.errors import KernelgenError
 from kernelgen.frontend.host.program import Case, HostFunction, Operand, Primitive, PythonCall
 from kernelgen.frontend.host.trial import Outcome, Raises, try_call
 from kernelgen.frontend.host.types import RANDOM_GENERATORS, Cell, Composite, Type, has_cells, is_constant, widened
 from kernelgen.frontend.host.values import type_of
-from kernelgen.frontend.python.callees import Callee, callee_of, parameters_of
-from kernelgen.frontend.python.graph import FunctionOptions, Member, Unsupported
+from kernelgen.frontend.python.callees import Callee, callee_of, callee_of_call, parameters_of
+from kernelgen.frontend.python.graph import FunctionOptions, Member
 from kernelgen.frontend.python.kinds import NumberKind
-from kernelgen.frontend.python.source import name_of
 from kernelgen.frontend.python.watching import Watched
 
 LIBRARY = "kernelgen.frontend.host.library"
@@ -131,23 +128,18 @@ class Call:
 
     def callee(self) -> Callee | None:
         """Return the callee, if the function is one that is compiled from its source."""
-        try:
-            return callee_of(self.function, self.options, self.site.watched)
-        except KernelgenError as error:
-            raise Unsupported(str(error)) from error
+        return callee_of_call(self.function, self.options, self.site.watched)
 
     def invoke(self, callee: Callee) -> Case:
         """Answer with a call of a function that is compiled from its source."""
-        parameters = parameters_of(callee.definition, takes_varargs=True)
-        signature = inspect.Signature([p.replace(default=None) if p.name in callee.defaults else p for p in parameters])
         try:
-            bound = signature.bind(*self.args, **self.keywords).arguments
+            bound = callee.bind(self.args, self.keywords)
         except TypeError as error:
-            raise Raises(f"{name_of(callee.definition)}(): {error}") from error
+            raise Raises(str(error)) from error
         operands: dict[str, Operand] = {}
-        for parameter in parameters:
+        for position, parameter in enumerate(parameters_of(callee.definition, takes_varargs=True)):
             if parameter.kind is parameter.VAR_POSITIONAL:
-                operands[parameter.name] = packed(*bound.get(parameter.name, ()))
+                operands[parameter.name] = packed(*self.args[position:])
             elif parameter.name in bound:
                 operands[parameter.name] = bound[parameter.name]
         types = {name: as_passed(operand.type) for name, operand in operands.items()}

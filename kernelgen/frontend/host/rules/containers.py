@@ -34,8 +34,8 @@ from kernelgen.frontend.host.types import (
 from kernelgen.frontend.python.graph import Unsupported, title
 from kernelgen.frontend.python.host_calls import new_list
 from kernelgen.frontend.python.kinds import ArrayKind
+from kernelgen.frontend.python.operators import COMPARISONS
 
-_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _LIST_METHODS: dict[str | None, Callable[..., object]] = {
     "extend": lists.extend, "insert": lists.insert, "pop": lists.pop_at, "remove": lists.remove, "index": lists.index,
     "count": lists.count, "reverse": lists.reverse, "sort": lists.sort, "clear": lists.clear, "copy": lists.copied,
@@ -100,7 +100,7 @@ def list_rule(call: Call) -> Case | None:
         return call.in_library(lists.concatenated)
     if call.is_of(operator.mul, operator.imul) and is_number(types[1], "biu"):
         return call.in_library(lists.repeated if call.is_of(operator.mul) else lists.repeat_in_place)
-    if call.is_of(*_COMPARISONS) and is_list:
+    if call.is_of(*COMPARISONS) and is_list:
         return call.in_library(lists.compare, literal(call.function), *call.args)
     if call.is_of(operator.iadd, operator.imul):
         raise Unsupported(f"a list cannot be updated with {types[1]}")

@@ -25,7 +25,7 @@ from kernelgen.frontend.host.types import (
     Record,
     Type,
     Union,
-    cases_of,
+    element_of,
     family,
     is_constant,
     is_index,
@@ -38,6 +38,7 @@ from kernelgen.frontend.host.types import (
 )
 from kernelgen.frontend.host.values import Sample, constant_value, example
 from kernelgen.frontend.python.callees import Callee
+from kernelgen.frontend.python.containers import start_stop_step
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.host_calls import formatted
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, ObjectKind, kind_of
@@ -118,9 +119,8 @@ def type_query(call: Call) -> Case | None:
     if call.is_of(operator.is_, operator.is_not):
         is_same = _is_same_object(*types)
         if is_same is None:
-            return call.with_function(operator.eq if call.is_of(operator.is_) else operator.ne, *call.args).in_python(
-                BOOL
-            )
+            relation = operator.eq if call.is_of(operator.is_) else operator.ne
+            return call.with_function(relation, *call.args).in_python(BOOL)
         return call.constant(is_same == call.is_of(operator.is_))
     if call.is_of(isinstance) and len(types) == 2 and is_constant(types[1]):
         classes = constant_value(types[1])
@@ -157,8 +157,7 @@ def item_type(type_: Type) -> Type:
     """Return the type of the items that a loop over a value gets."""
     match type_:
         case ArrayKind(element, rank) if rank:
-            scalar = Record(element.dtype) if element.kind == "V" else NumberKind(element)
-            return ArrayKind(element, rank - 1) if rank > 1 else scalar
+            return ArrayKind(element, rank - 1) if rank > 1 else element_of(type_)
         case Union(cases):
             return join_all(map(item_type, cases))
         case ListType(cell) | Boxed(_, (cell, *_)):
@@ -167,7 +166,7 @@ def item_type(type_: Type) -> Type:
             if container is range:
                 return INT
             if container is np.flatiter and isinstance(items[0], ArrayKind):
-                return item_type(ArrayKind(items[0].type, 1))
+                return element_of(items[0])
             if container is np.ndindex:
                 return Composite(items)
             if container is reversed:
@@ -205,11 +204,11 @@ def iteration(call: Call) -> Case | None:
     if call.is_of(range, prange) and not call.keywords:
         if not (1 <= len(types) <= 3 and all(is_number(type_, "biu") for type_ in types)):
             raise Raises(f"range takes one to three integers, not {', '.join(map(str, types))}")
-        bounds = (literal(0), *args, literal(1)) if len(args) == 1 else (*args, literal(1))[:3]
+        bounds = start_stop_step(args, literal(0), literal(1))
         items = tuple(each.type if _is_python_int(each.type) else INT for each in bounds)
         return call.primitive(Primitive.COMPOSE, Composite(items, range), *bounds)
     if call.is_of(slice) and 1 <= len(args) <= 3:
-        bounds = (literal(None), *args, literal(None)) if len(args) == 1 else (*args, literal(None))[:3]
+        bounds = start_stop_step(args, literal(None), literal(None))
         return call.primitive(Primitive.COMPOSE, Composite(tuple(each.type for each in bounds), slice), *bounds)
     if call.is_of(np.ndindex):
         shape = types[0].items if len(types) == 1 and is_tuple(types[0]) else types
@@ -283,7 +282,7 @@ def builtin(call: Call) -> Case | None:
     if call.is_of(operator.contains) and (_is_indexed(first) and not isinstance(first, ArrayKind)):
         is_in_range = is_instance(first, range) and is_index(types[1])
         return call.in_library(sequences.is_in_range if is_in_range else sequences.contains)
-    if _is_iterable(first) and all(map(_is_iterable, cases_of(first))):
+    if _is_iterable(first):
         for function, stand_in in _CONSUMERS.items():
             if call.is_of(function):
                 return call.in_library(stand_in)

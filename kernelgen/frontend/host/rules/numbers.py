@@ -14,16 +14,11 @@ from kernelgen.frontend.host.types import INT, Type, is_number, is_numeric_array
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind, ObjectKind
 from kernelgen.frontend.python.lowering.library import RULES
+from kernelgen.frontend.python.operators import COMPARISONS, PLAIN_OPERATORS
 from kernelgen.frontend.python.result_kinds import result_kind
 
-_NAMES = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
-# The plain operator for each one in place.
-PLAIN_OPERATORS: dict[object, Callable[..., object]] = {
-    getattr(operator, f"i{name}"): getattr(operator, f"__{name}__") for name in _NAMES.split()
-}
 _ELEMENTWISE = (
-    *PLAIN_OPERATORS.values(), abs, np.where,
-    *(getattr(operator, name) for name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "invert", "abs"]),
+    *PLAIN_OPERATORS.values(), *COMPARISONS, operator.neg, operator.pos, operator.invert, operator.abs, abs, np.where,
 )  # fmt: skip
 # With a constant as the last operand, these get simpler code or another type.
 _SPECIALISED = (

@@ -7,7 +7,6 @@ import inspect
 import math
 import operator
 import random
-import warnings
 from collections.abc import Callable
 from typing import cast
 
@@ -31,6 +30,7 @@ from kernelgen.frontend.python.host_calls import formatted
 from kernelgen.frontend.python.kinds import ArrayKind, ObjectKind
 from kernelgen.frontend.python.markers import Broadcasting
 from kernelgen.frontend.python.numba_objects import is_numbas, jitted_function
+from kernelgen.frontend.python.trials import CALL_ERRORS, EXPONENTIALS, LARGEST_FOLDED_EXPONENT, without_warnings
 
 _PURE_BUILTINS = (
     abs, bool, complex, divmod, float, int, len, max, min, pow, round, str, repr, format, sum, tuple, range, slice,
@@ -51,8 +51,6 @@ _REFUSED_NAMES = (
 )  # fmt: skip
 # These change an operand in ways that a trial on read-only arrays does not show.
 _MUTATORS = ("setitem", "delitem", "at", "shuffle", "insort", "insort_left", "insort_right")
-# A power or a shift by more than this is not folded.
-_LARGEST_FOLDED_EXPONENT = 2000
 
 
 def _module(function: object) -> str:
@@ -83,11 +81,11 @@ def folded(call: Call) -> Case | None:
         return None
     args = [constant_value(type_) for type_ in call.types]
     keywords = {name: constant_value(operand.type) for name, operand in call.keywords.items()}
-    grows = call.is_of(pow, operator.pow, operator.ipow, operator.lshift, operator.ilshift, math.factorial, math.comb)
+    grows = call.is_of(*EXPONENTIALS, math.factorial, math.comb)
     is_repeat = call.is_of(operator.mul, operator.imul) and any(isinstance(arg, (str, tuple)) for arg in args)
-    if (grows or is_repeat) and any(
-        type(arg) is int and arg > _LARGEST_FOLDED_EXPONENT for arg in args[grows:] or args
-    ):
+    # The base of a power may have any size.
+    counts = (args[1:] or args) if grows else args if is_repeat else []
+    if any(type(count) is int and count > LARGEST_FOLDED_EXPONENT for count in counts):
         return None
     is_fixed = all(map(_is_immutable, args))
     if call.attribute and (not is_fixed or isinstance(args[0], (type, enum.Enum))):
@@ -95,9 +93,9 @@ def folded(call: Call) -> Case | None:
     if not is_fixed or (call.is_of(str, repr, format, formatted) and any(map(_has_numpy_number, args))):
         return None
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with without_warnings():
             return _if_constant(call, cast("Callable[..., object]", call.function)(*args, **keywords))
-    except (ArithmeticError, ValueError, TypeError, LookupError, AttributeError):
+    except CALL_ERRORS:
         return None
 
 

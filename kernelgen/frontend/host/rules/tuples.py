@@ -20,12 +20,12 @@ from kernelgen.frontend.host.types import (
     join_all,
     known_integer,
 )
-from kernelgen.frontend.host.values import LONGEST_TUPLE, constant_value
+from kernelgen.frontend.host.values import constant_value
+from kernelgen.frontend.python.containers import LONGEST_TUPLE
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.host_calls import new_list
 from kernelgen.frontend.python.kinds import container_of
-
-_ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)
+from kernelgen.frontend.python.operators import COMPARISONS
 
 
 def _parts(call: Call, whole: Operand, positions: list[int]) -> Case:
@@ -104,7 +104,7 @@ def rule(call: Call) -> Case | None:
         if len(whole.items) + len(other.items) > LONGEST_TUPLE:
             raise Unsupported(f"a tuple can have at most {LONGEST_TUPLE} items")
         return call.primitive(Primitive.CONCATENATE, Composite(whole.items + other.items))
-    if call.is_of(operator.eq, operator.ne, *_ORDERS):
+    if call.is_of(*COMPARISONS):
         return call.in_library(sequences.compare_tuples, literal(function), *call.args)
     return None
 

@@ -149,6 +149,17 @@ class GraphBuilder:
     def call(self, function: object, node: ast.AST, *args: str) -> str:
         return self.emit(OpKind.CALL, node, *args, detail=function)
 
+    def call_as_written(self, function: object, node: ast.Call, *args: str) -> str:
+        """Emit a call whose last arguments are passed by the keywords of `node`."""
+        result = self.call(function, node, *args)
+        self.block.ops[-1].keywords = tuple(keyword.arg or "" for keyword in node.keywords)
+        return result
+
+    def leave(self, value: str, statement: ast.AST) -> None:
+        """Return from the graph's own function."""
+        self.emit(OpKind.RETURN, statement, value)
+        self.jump(None)
+
     def refuse(self, reason: Unsupported | str, node: ast.AST) -> str:
         """Mark code that cannot be compiled. That becomes an error only if the code turns out to be reachable."""
         return self.emit(OpKind.REFUSE, node, detail=str(reason))

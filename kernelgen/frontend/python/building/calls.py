@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import operator
 from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 
-from kernelgen.errors import KernelgenError
 from kernelgen.frontend.python.building import comprehensions, expressions, functions
 from kernelgen.frontend.python.building.builder import UNKNOWN, Argument, GraphBuilder
-from kernelgen.frontend.python.callees import Callee, YieldHandler, callee_of, parameters_of
+from kernelgen.frontend.python.callees import Callee, YieldHandler, callee_of_call, parameters_of
 from kernelgen.frontend.python.graph import Member, Unsupported, refusal
 from kernelgen.frontend.python.host_calls import Spread
 from kernelgen.frontend.python.markers import Jitted
@@ -45,10 +43,7 @@ def resolve(builder: GraphBuilder, node: ast.Call) -> Callee | None:
     """Return the Python function that a call runs, or the stand-in for a library function. Otherwise None."""
     called = expressions.static_value(builder, node.func)
     stand_in = STAND_INS.get(called) if isinstance(called, Hashable) else None
-    try:
-        callee = callee_of(stand_in or called, builder.frame.options, builder.watched)
-    except KernelgenError as error:
-        raise Unsupported(str(error)) from error
+    callee = callee_of_call(stand_in or called, builder.frame.options, builder.watched)
     if not callee:
         return None
     if isinstance(called, Jitted):
@@ -99,9 +94,7 @@ def _emit_call(builder: GraphBuilder, function: object, node: ast.Call, operands
     if builder.is_for_host and starred:
         function = Spread(function, starred)
         operands = [operand.value if isinstance(operand, ast.Starred) else operand for operand in operands]
-    result = builder.call(function, node, *expressions.build_all(builder, operands))
-    builder.block.ops[-1].keywords = tuple(keyword.arg or "" for keyword in node.keywords)
-    return result
+    return builder.call_as_written(function, node, *expressions.build_all(builder, operands))
 
 
 def call_function(builder: GraphBuilder, callee: Callee, node: ast.Call, on_yield: YieldHandler | None = None) -> str:
@@ -139,11 +132,10 @@ def _bind(builder: GraphBuilder, callee: Callee, node: ast.Call) -> dict[str, Ar
     count = len(node.args)
     by_keyword = {keyword.arg or "": argument for keyword, argument in zip(node.keywords, given[count:], strict=True)}
 
-    signature = inspect.Signature([p.replace(default=None) if p.name in callee.defaults else p for p in parameters])
     try:
-        bound = signature.bind(*given[:count], **by_keyword).arguments
+        bound = callee.bind(given[:count], by_keyword)
     except TypeError as error:
-        raise Unsupported(f"{name_of(callee.definition)}(): {error}") from error
+        raise Unsupported(str(error)) from error
 
     for name, default in callee.defaults.items():
         if name in bound:

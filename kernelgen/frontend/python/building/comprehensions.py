@@ -6,12 +6,11 @@ import ast
 import operator
 from collections.abc import Callable, Sequence
 
-from kernelgen.frontend.python.building import calls, expressions, loops
+from kernelgen.frontend.python.building import expressions, loops
 from kernelgen.frontend.python.building.builder import GraphBuilder
 from kernelgen.frontend.python.callees import CallFrame
 from kernelgen.frontend.python.graph import BasicBlock, Member, OpKind
 from kernelgen.frontend.python.host_calls import new_list
-from kernelgen.frontend.python.source import is_generator
 
 _APPEND, _EXTEND, _ADD = (Member(name, is_method=True) for name in ("append", "extend", "add"))
 # These take all items of their first argument before they return, so a list can stand for a generator there.
@@ -107,8 +106,7 @@ def comprehension(builder: GraphBuilder, node: ast.ListComp | ast.SetComp | ast.
 
 def is_lazy(builder: GraphBuilder, node: ast.expr) -> bool:
     """Return whether an expression is a generator expression, or a call of a generator function."""
-    callee = calls.resolve(builder, node) if isinstance(node, ast.Call) else None
-    return isinstance(node, ast.GeneratorExp) or (callee is not None and is_generator(callee.definition))
+    return isinstance(node, ast.GeneratorExp) or loops.generator_called(builder, node) is not None
 
 
 def consume(builder: GraphBuilder, function: object, node: ast.Call) -> str | None:
@@ -124,9 +122,7 @@ def consume(builder: GraphBuilder, function: object, node: ast.Call) -> str | No
 
     _iterate(builder, node.args[0], builder.frame, append)
     others = expressions.build_all(builder, [*node.args[1:], *(keyword.value for keyword in node.keywords)])
-    result = builder.call(function, node, items, *others)
-    builder.block.ops[-1].keywords = tuple(keyword.arg or "" for keyword in node.keywords)
-    return result
+    return builder.call_as_written(function, node, items, *others)
 
 
 def _search(builder: GraphBuilder, node: ast.Call, stops_at: bool) -> str:

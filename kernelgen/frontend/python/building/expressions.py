@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,21 +13,7 @@ from kernelgen.frontend.python.building.builder import RUN_TIME_OBJECTS, UNKNOWN
 from kernelgen.frontend.python.graph import BasicBlock, Member, OpKind, Unsupported
 from kernelgen.frontend.python.host_calls import formatted
 from kernelgen.frontend.python.numba_objects import counterpart
-
-_BINARY_NAMES = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
-    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
-    ast.BitOr: "or", ast.BitXor: "xor",
-}  # fmt: skip
-_OPERATORS: dict[type, Callable[..., object]] = {
-    **{node: getattr(operator, f"__{name}__") for node, name in _BINARY_NAMES.items()},
-    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert, ast.Not: operator.not_,
-    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
-    ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not,
-}  # fmt: skip
-IN_PLACE_OPERATORS: dict[type, Callable[..., object]] = {
-    node: getattr(operator, f"i{name}") for node, name in _BINARY_NAMES.items()
-}
+from kernelgen.frontend.python.operators import OPERATORS
 
 
 def may_assign(nodes: Sequence[ast.expr]) -> bool:
@@ -111,9 +97,9 @@ def _build(builder: GraphBuilder, node: ast.expr) -> str:
         case ast.List(items):
             return builder.emit(OpKind.TUPLE, node, *build_all(builder, items), detail=list)
         case ast.BinOp(left, op, right):
-            return builder.call(_OPERATORS[type(op)], node, *build_all(builder, [left, right]))
+            return builder.call(OPERATORS[type(op)], node, *build_all(builder, [left, right]))
         case ast.UnaryOp(op, operand):
-            return builder.call(_OPERATORS[type(op)], node, build(builder, operand))
+            return builder.call(OPERATORS[type(op)], node, build(builder, operand))
         case ast.Subscript(base, index):
             return builder.call(operator.getitem, node, *build_all(builder, [base, index]))
         case ast.Slice(start, stop, step):
@@ -166,8 +152,8 @@ def mark_read_once(builder: GraphBuilder, node: ast.expr) -> None:
 
 
 def _comparison(builder: GraphBuilder, relation: ast.cmpop, node: ast.AST, left: str, right: str) -> str:
-    if type(relation) in _OPERATORS:
-        return builder.call(_OPERATORS[type(relation)], node, left, right)
+    if type(relation) in OPERATORS:
+        return builder.call(OPERATORS[type(relation)], node, left, right)
     is_contained = builder.call(operator.contains, node, right, left)
     return is_contained if isinstance(relation, ast.In) else builder.call(operator.not_, node, is_contained)
 

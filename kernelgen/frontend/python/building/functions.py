@@ -32,6 +32,11 @@ from kernelgen.frontend.python.source import (
 from kernelgen.frontend.python.watching import Watched
 
 
+def _refuse_generator(node: Definition) -> None:
+    if is_generator(node):
+        raise Unsupported("a generator can only be consumed by a `for` loop of a jitted function")
+
+
 def build_graph(
     function: Jitted | Callee, static_values: Sequence[object], watched: Watched, inlining: Inlining
 ) -> Graph:
@@ -44,8 +49,7 @@ def build_graph(
     assert callee
     node = callee.definition
     try:
-        if is_generator(node):
-            raise Unsupported("a generator can only be consumed by a `for` loop of a jitted function")
+        _refuse_generator(node)
         parameters = parameters_of(node)
     except Unsupported as reason:
         raise refusal(reason, callee.source.place(node)) from None
@@ -53,20 +57,16 @@ def build_graph(
     frame = CallFrame(callee.function, callee.source, {}, callee.options)
     builder = GraphBuilder(callee.function.__code__.co_name.strip("<>"), frame, watched, inlining)
 
-    def on_return(value: str, statement: ast.AST) -> None:
-        builder.emit(OpKind.RETURN, statement, value)
-        builder.jump(None)
-
     arguments = {
         parameter.name: Argument(builder.emit(OpKind.ARGUMENT, node, detail=position), static_values[position])
         for position, parameter in enumerate(parameters)
     }
     if is_subroutine:
         # A subroutine has one result, so all its `return` statements join in one.
-        on_return(inline(builder, callee, arguments), node)
+        builder.leave(inline(builder, callee, arguments), node)
     else:
         builder.graph.uses_cache = callee.options.uses_cache
-        _build_body(builder, callee, "", arguments, on_return)
+        _build_body(builder, callee, "", arguments, builder.leave)
     builder.graph.drop_unreachable()
     return builder.graph
 
@@ -77,15 +77,10 @@ def build_host_graph(callee: Callee, passed: Sequence[str], functions: Mapping[s
     `functions` has the parameters that are known to be functions.
     """
     node = callee.definition
-    if is_generator(node):
-        raise Unsupported("a generator can only be consumed by a `for` loop of a jitted function")
+    _refuse_generator(node)
     frame = CallFrame(callee.function, callee.source, {}, callee.options)
     builder = GraphBuilder(name_of(node), frame, watched, inlining=None)
     builder.graph.uses_cache = callee.options.uses_cache
-
-    def on_return(value: str, statement: ast.AST) -> None:
-        builder.emit(OpKind.RETURN, statement, value)
-        builder.jump(None)
 
     arguments = {}
     for name in (parameter.name for parameter in parameters_of(node, takes_varargs=True)):
@@ -97,7 +92,7 @@ def build_host_graph(callee: Callee, passed: Sequence[str], functions: Mapping[s
     values = [argument.value for argument in arguments.values()]
     for position, (name, argument) in enumerate(arguments.items()):
         arguments[name] = argument._replace(value=as_declared(builder, callee, position, node, argument.value, values))
-    _build_body(builder, callee, "", arguments, on_return)
+    _build_body(builder, callee, "", arguments, builder.leave)
     builder.graph.drop_unreachable()
     return builder.graph
 

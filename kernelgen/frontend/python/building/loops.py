@@ -131,7 +131,7 @@ def _iteration(builder: GraphBuilder, item: str, body: LoopBody) -> None:
     builder.fall_into(latch)
 
 
-def _generator_called(builder: GraphBuilder, node: ast.expr) -> Callee | None:
+def generator_called(builder: GraphBuilder, node: ast.expr) -> Callee | None:
     callee = calls.resolve(builder, node) if isinstance(node, ast.Call) else None
     return callee if callee and is_generator(callee.definition) else None
 
@@ -139,11 +139,11 @@ def _generator_called(builder: GraphBuilder, node: ast.expr) -> Callee | None:
 def iterate(builder: GraphBuilder, node: ast.expr, name: str, body: LoopBody, statement: ast.For | None = None) -> None:
     """Build a loop that runs `body` for each item of the expression `node`. The kernel's loop is named after `name`."""
     if isinstance(node, ast.Call):
-        if generator := _generator_called(builder, node):
+        if generator := generator_called(builder, node):
             calls.call_function(builder, generator, node, lambda item: _iteration(builder, item, body))
             return
         is_enumerate = expressions.static_value(builder, node.func) is enumerate
-        if is_enumerate and node.args and _generator_called(builder, node.args[0]):
+        if is_enumerate and node.args and generator_called(builder, node.args[0]):
             _enumerate_generator(builder, node, name, body)
             return
     if builder.is_for_host and isinstance(node, ast.GeneratorExp):

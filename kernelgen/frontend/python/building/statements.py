@@ -12,6 +12,7 @@ from kernelgen.frontend.python.building.builder import GraphBuilder, not_support
 from kernelgen.frontend.python.callees import is_function, parameters_of
 from kernelgen.frontend.python.graph import BasicBlock, OpKind, Unsupported
 from kernelgen.frontend.python.numba_objects import is_objmode
+from kernelgen.frontend.python.operators import IN_PLACE_OPERATORS
 from kernelgen.frontend.python.source import Definition, assigned_names
 
 
@@ -130,7 +131,7 @@ def _assignment(builder: GraphBuilder, node: ast.Assign) -> None:
 
 
 def _augmented_assignment(builder: GraphBuilder, node: ast.AugAssign) -> None:
-    target, update = node.target, expressions.IN_PLACE_OPERATORS[type(node.op)]
+    target, update = node.target, IN_PLACE_OPERATORS[type(node.op)]
     if isinstance(target, ast.Subscript):
         base, index = [
             builder.copy(value, target) for value in expressions.build_all(builder, [target.value, target.slice])

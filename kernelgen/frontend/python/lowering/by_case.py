@@ -7,7 +7,6 @@ once more for each combination in which that could give another value or another
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -32,12 +31,11 @@ from kernelgen.frontend.python.lowering import mixed, numbers
 from kernelgen.frontend.python.lowering.conditions import any_of, conjunction, negation
 from kernelgen.frontend.python.lowering.values import Mixed, Number, Value, expect, expect_scalar, literal
 from kernelgen.frontend.python.lowering.writer import Writer
+from kernelgen.frontend.python.operators import COMPARISONS, TRUE_DIVISIONS
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import FALSE, TRUE
 from kernelgen.ir.numtype import BOOL, WEAK_INT, NumType, promote
 
-_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
-_QUOTIENTS = (operator.truediv, operator.itruediv)
 _NEVER_RAISE = ("add", "sub", "mul", "neg", "pos", "abs", "invert", "and", "or", "xor")
 # Every float type holds the integers below this.
 _SMALL = 2**24
@@ -113,12 +111,12 @@ class _Cases:
         if result.value is not None:
             return self._constant_agrees(combination, result)
         numeric = [kind for kind in combination if isinstance(kind, NumberKind)]
-        if self.call.function in _COMPARISONS and len(numeric) == 2:
+        if self.call.function in COMPARISONS and len(numeric) == 2:
             return self._comparison_agrees(numeric, chosen, is_exact)
 
         # Rounding to the common type does no harm if the call converts its operands to that type anyway.
         is_on_integers = all(kind.type.kind in "biu" for kind in numeric)
-        is_exact_quotient = result.type.weak and is_on_integers and self.call.function in _QUOTIENTS
+        is_exact_quotient = result.type.weak and is_on_integers and self.call.function in TRUE_DIVISIONS
         is_converted = result.type.kind in "fc" and all(
             value.kind.type.dtype == result.type.dtype for value, _ in chosen
         )
@@ -174,7 +172,7 @@ class _Cases:
         They agree only if the result is a Python number that the other type holds, and computing it cannot raise.
         """
         function = self.call.function
-        name = "truediv" if function in _QUOTIENTS else operator_name(function, len(operands))
+        name = "truediv" if function in TRUE_DIVISIONS else operator_name(function, len(operands))
         right = operands[-1]
         is_positive = right.value is not None and right.type.kind != "c" and right.value.real > 0
         cannot_raise = name in _NEVER_RAISE or (name != "pow" and name is not None and is_positive)

@@ -46,6 +46,7 @@ from kernelgen.frontend.python.lowering.values import (
     literal,
 )
 from kernelgen.frontend.python.lowering.writer import Writer
+from kernelgen.frontend.python.operators import TRUE_DIVISIONS
 from kernelgen.frontend.python.ranges import TO_INT, Fact, fact_at, item_fact
 from kernelgen.frontend.python.result_kinds import item_kind
 from kernelgen.frontend.python.signatures import Conversion
@@ -271,7 +272,7 @@ class Calls:
         if not has_int64_result:
             if function in (np.full, np.full_like) and "shape" not in op.keywords:
                 return [operands.as_int64(self.writer, values[0]), *values[1:]]
-            is_operator = operator_name(function, len(values)) or function in (operator.truediv, operator.itruediv)
+            is_operator = operator_name(function, len(values)) or function in TRUE_DIVISIONS
             takes_elements = isinstance(function, np.ufunc) or function in (*_TAKE_ELEMENTS, *_COMPARE_ITEMS)
             gives_other_number = isinstance(result, NumberKind) and result.type != WEAK_INT
             if is_operator or takes_elements or (gives_other_number and function is not operator.getitem):

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 import pymbolic.primitives as p
 
+from kernelgen.frontend.python.containers import start_stop_step
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import INT64, ArrayKind
 from kernelgen.frontend.python.lowering import numbers
 from kernelgen.frontend.python.lowering.arrays import as_array, broadcast, elementwise, layout_of_copy
 from kernelgen.frontend.python.lowering.layouts import Layout, c_layout, with_all_axes
-from kernelgen.frontend.python.lowering.sequences import item_at, make_range, range_bounds
+from kernelgen.frontend.python.lowering.sequences import item_at, make_range
 from kernelgen.frontend.python.lowering.values import (
     ArrayValue,
     Number,
@@ -134,7 +135,7 @@ def astype(writer: Writer, result: NumericKind, a: Numeric, /, dtype: Value, *, 
 
 def _float_range(writer: Writer, target_type: NumType, bounds: Sequence[Number]) -> ArrayValue:
     """Lower `np.arange` where a bound is a float."""
-    start, stop, step = (writer.cast(bound, WEAK_FLOAT) for bound in range_bounds(bounds))
+    start, stop, step = (writer.cast(bound, WEAK_FLOAT) for bound in start_stop_step(bounds, Number(0), Number(1)))
     writer.exits.check(p.Comparison(step, "==", 0), ZeroDivisionError, "division by zero")
     count = TypeCast(INT64, numbers.call("ceil", p.Quotient(p.Sum((stop, Minus(start))), step)))
     length = writer.as_index(Number(p.Max((count, 0))), "extent")

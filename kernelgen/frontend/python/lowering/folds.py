@@ -14,7 +14,7 @@ import pymbolic.primitives as p
 
 from kernelgen.frontend.python.graph import Graph, GraphOp, OpKind
 from kernelgen.frontend.python.integer_plan import Goal
-from kernelgen.frontend.python.intervals import SIGNED, UNSIGNED, range_of
+from kernelgen.frontend.python.intervals import SIGNED, TOO_LARGE, UNSIGNED, range_of
 from kernelgen.frontend.python.kinds import INT64, WEAK_UINT, NumberKind, cases_of
 from kernelgen.frontend.python.lowering import integers, mixed, numbers, operands
 from kernelgen.frontend.python.lowering.calls import Calls
@@ -31,8 +31,8 @@ from kernelgen.frontend.python.lowering.values import (
     expect_scalar,
 )
 from kernelgen.frontend.python.lowering.writer import Writer
+from kernelgen.frontend.python.operators import SUBTRACTIONS
 from kernelgen.frontend.python.ranges import holds_python_int
-from kernelgen.frontend.python.variables import SUBTRACTIONS
 from kernelgen.ir.expr import Expr, Minus, Negative, constant, parts
 from kernelgen.ir.linear import FALSE, TRUE
 from kernelgen.ir.numtype import BOOL, WEAK_FLOAT, WEAK_INT, NumType
@@ -238,7 +238,7 @@ class Fold:
             fails = p.LogicalAnd(
                 (mixed.is_case(writer, tagged, NumberKind(WEAK_INT)), self._has_wrapped(as_int, 2**64))
             )
-            writer.exits.check_arithmetic(fails, OverflowError, numbers.TOO_LARGE)
+            writer.exits.check_arithmetic(fails, OverflowError, TOO_LARGE)
         if self.narrow:
             total = self._in_narrow_type(total, self.narrow, mixed.is_case(writer, tagged, NumberKind(self.narrow)))
         if not isinstance(self.initial, Mixed):

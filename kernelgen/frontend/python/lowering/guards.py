@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 
-from kernelgen.frontend.python.lowering.conditions import negation
+from kernelgen.frontend.python.lowering.conditions import any_of, conjunction, negation
 from kernelgen.ir.expr import Expr
-from kernelgen.ir.linear import TRUE
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Choice:
     def condition(self) -> Expr:
         if self.possible is None:
             return self.subject if True in self.values else negation(self.subject)
-        return disjunction([p.Comparison(self.subject, "==", value) for value in sorted(self.values)])
+        return any_of(p.Comparison(self.subject, "==", value) for value in sorted(self.values))
 
     @property
     def is_certain(self) -> bool:
@@ -42,16 +41,8 @@ class Choice:
 Guard = tuple[Choice, ...]
 
 
-def disjunction(conditions: Sequence[Expr]) -> Expr:
-    """Return the disjunction of one or more conditions, without simplifying it."""
-    return conditions[0] if len(conditions) == 1 else p.LogicalOr(tuple(conditions))
-
-
 def condition_of(guard: Guard) -> Expr:
-    conditions = tuple(choice.condition for choice in guard)
-    if not conditions:
-        return TRUE
-    return conditions[0] if len(conditions) == 1 else p.LogicalAnd(conditions)
+    return conjunction(choice.condition for choice in guard)
 
 
 def with_choice(guard: Guard, choice: Choice) -> Guard:

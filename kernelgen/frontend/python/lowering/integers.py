@@ -16,12 +16,21 @@ import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.python.integer_plan import Goal
-from kernelgen.frontend.python.intervals import GROWING, INDEX_RANGE, SIGNED, UNSIGNED, Interval, apply, power_of_two
+from kernelgen.frontend.python.intervals import (
+    GROWING,
+    INDEX_RANGE,
+    SIGNED,
+    TOO_LARGE,
+    UNSIGNED,
+    Interval,
+    apply,
+    power_of_two,
+)
 from kernelgen.frontend.python.kinds import INT64, UINT64, WEAK_UINT
 from kernelgen.frontend.python.lowering import numbers
 from kernelgen.frontend.python.lowering.conditions import any_of, negation
 from kernelgen.frontend.python.lowering.exits import MakeError
-from kernelgen.frontend.python.lowering.numbers import TOO_LARGE, call, is_outside
+from kernelgen.frontend.python.lowering.numbers import call, is_outside
 from kernelgen.frontend.python.lowering.values import Number, Residue
 from kernelgen.frontend.python.lowering.writer import Writer
 from kernelgen.ir.expr import Expr, Minus, TypeCast, constant, mentioned

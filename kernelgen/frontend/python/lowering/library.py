@@ -25,6 +25,7 @@ from typing import cast
 import numpy as np
 import pymbolic.primitives as p
 
+from kernelgen.frontend.python.containers import start_stop_step
 from kernelgen.frontend.python.graph import Member, Unsupported, title
 from kernelgen.frontend.python.kinds import ArrayKind, Kind, NumberKind, TupleKind, example
 from kernelgen.frontend.python.lowering import (
@@ -164,8 +165,7 @@ def _setitem(writer: Writer, result: Kind, whole: ArrayValue, key: Value, value:
 
 
 def _slice(writer: Writer, result: Kind, *bounds: Number | None) -> Slice:
-    given = tuple(bound and writer.evaluate(bound) for bound in bounds)
-    return Slice((None, *given, None) if len(given) == 1 else (*given, None)[:3])
+    return Slice(start_stop_step([bound and writer.evaluate(bound) for bound in bounds], None, None))
 
 
 def _length(writer: Writer, result: Kind, whole: ArrayValue | Items, /) -> Number:

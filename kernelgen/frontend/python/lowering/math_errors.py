@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 
-import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.frontend.python.lowering import numbers
@@ -24,10 +24,9 @@ _DOMAINS = {
     "sqrt": ("<", 0), "log": ("<=", 0), "log2": ("<=", 0), "log10": ("<=", 0), "log1p": ("<=", -1), "acosh": ("<", 1),
     "asin": (">", 1), "acos": (">", 1), "atanh": (">=", 1),
 }  # fmt: skip
-_LARGEST_FLOAT = float(np.finfo(float).max)
 # The largest operands whose results are finite.
 _LARGEST_OPERANDS = {
-    **dict.fromkeys(("exp", "expm1"), math.log(_LARGEST_FLOAT)),
+    **dict.fromkeys(("exp", "expm1"), math.log(sys.float_info.max)),
     **dict.fromkeys(("cosh", "sinh"), 710.4758600739439),
     "exp2": math.nextafter(1024, 0),
 }

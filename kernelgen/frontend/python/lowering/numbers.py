@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -43,8 +44,6 @@ _LARGEST_COEFFICIENT, _LARGEST_CONSTANT, _MOST_INDEX_NODES = 2**14, 2**48, 40
 # Ten to this power is the last that a float holds exactly.
 MOST_DECIMALS = 22
 NEGATIVE_POWER = "an int to a negative power is a float, which needs a float base or a constant exponent under jit"
-TOO_LARGE = "this integer does not fit in 64 bits"
-_LARGEST_FLOAT = float(np.finfo(float).max)
 
 
 def call(name: str, *operands: Expr) -> Expr:
@@ -319,7 +318,7 @@ def _power_may_overflow(writer: Writer, base: Number, exponent: Number) -> bool:
         return known is None or known < -0.9
     return (
         math.log(max(magnitude_bound(writer, base), 1)) * magnitude_bound(writer, exponent)
-        > math.log(_LARGEST_FLOAT) - 1
+        > math.log(sys.float_info.max) - 1
     )
 
 

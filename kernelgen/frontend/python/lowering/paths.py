@@ -14,14 +14,8 @@ import pymbolic.primitives as p
 
 from kernelgen.frontend.python.graph import BasicBlock, Graph, SourceLoop, ValueWeb, spelling
 from kernelgen.frontend.python.kinds import NumberKind
-from kernelgen.frontend.python.lowering.guards import (
-    Choice,
-    Guard,
-    common_prefix,
-    condition_of,
-    disjunction,
-    merge_siblings,
-)
+from kernelgen.frontend.python.lowering.conditions import any_of
+from kernelgen.frontend.python.lowering.guards import Choice, Guard, common_prefix, condition_of, merge_siblings
 from kernelgen.frontend.python.lowering.pending import LoopScope
 from kernelgen.frontend.python.lowering.scopes import branch_scope
 from kernelgen.frontend.python.lowering.values import Mixed, Number, Value, expect, map_parts, numbers_in, with_numbers
@@ -215,7 +209,7 @@ class Paths:
         prefix = common_prefix(guards)
         if len(guards) == 1 or prefix in guards:
             return prefix
-        condition = disjunction([condition_of(guard[len(prefix) :]) for guard in guards])
+        condition = any_of(condition_of(guard[len(prefix) :]) for guard in guards)
         if not self.writer.sizes.is_affine(condition):
             with self.writer.within(self.scope_of(prefix)):
                 condition = self.writer.variable_for(Number(condition, BOOL), "is_reached")

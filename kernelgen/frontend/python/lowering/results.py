@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from kernelgen.frontend.python.containers import MIXED_CONTAINERS
+from kernelgen.frontend.python.containers import known_container
 from kernelgen.frontend.python.graph import Unsupported, refusal
 from kernelgen.frontend.python.kinds import make_container
 from kernelgen.frontend.python.lowering.recipes import (
@@ -45,10 +45,7 @@ if TYPE_CHECKING:
 
 def container_class(value: tuple[Value, ...]) -> type:
     """Return the Python class of a tuple or a list, for an operation whose result depends on it."""
-    container = value.container if isinstance(value, Packed) else tuple
-    if container is Sequence:
-        raise Unsupported(MIXED_CONTAINERS)
-    return container
+    return known_container(value.container) if isinstance(value, Packed) else tuple
 
 
 def _strided_view(

@@ -11,8 +11,9 @@ import numpy as np
 import pymbolic.primitives as p
 
 from kernelgen.errors import KernelgenError
+from kernelgen.frontend.python.containers import NAN_IDENTITY, start_stop_step
 from kernelgen.frontend.python.graph import Unsupported
-from kernelgen.frontend.python.intervals import INDEX_RANGE, SIGNED, Interval, apply
+from kernelgen.frontend.python.intervals import INDEX_RANGE, SIGNED, TOO_LARGE, Interval, apply
 from kernelgen.frontend.python.kinds import INT64, UINT64, Kind, NumberKind, SequenceKind, TupleKind
 from kernelgen.frontend.python.lowering import numbers
 from kernelgen.frontend.python.lowering.results import container_class
@@ -39,10 +40,6 @@ from kernelgen.ir.numtype import BOOL, WEAK_FLOAT, WEAK_INT
 _STEPS = tuple(p.Variable(f"'step{k}") for k in range(32))
 # Objects that equal no number and no tuple, and that cannot change.
 _PLAIN_CONSTANTS = (types.NoneType, types.EllipsisType, str, type, enum.Enum, np.dtype)
-_NAN_IDENTITY = (
-    "jit cannot compare two NaNs inside tuples or lists: for Python they are equal only if they are one object. "
-    "Compare the numbers with =="
-)
 
 
 def item_at(writer: Writer, items: Items, positions: Sequence[Expr]) -> Value:
@@ -73,19 +70,12 @@ def _wide_count(start: Expr, stop: Expr, step: Expr, gap: Interval) -> Expr:
     )
 
 
-def range_bounds(arguments: Sequence[Number]) -> tuple[Number, ...]:
-    """Return the start, the stop and the step for the one to three arguments of `range`."""
-    if len(arguments) == 1:
-        return Number(0), arguments[0], Number(1)
-    return (*arguments, Number(1))[:3]
-
-
 def make_range(writer: Writer, *bounds: Value) -> Items:
     """Lower `range(*bounds)`. With a step of 1 and an affine start, the kernel's loop variable is the user's."""
-    first, last, stride = range_bounds([as_number(bound) for bound in bounds])
+    first, last, stride = start_stop_step([as_number(bound) for bound in bounds], Number(0), Number(1))
     for bound in (first, last, stride):
         if not bound.bounds.within(SIGNED):
-            writer.exits.check_arithmetic(numbers.is_outside(writer, bound, SIGNED), OverflowError, numbers.TOO_LARGE)
+            writer.exits.check_arithmetic(numbers.is_outside(writer, bound, SIGNED), OverflowError, TOO_LARGE)
     start, stop, step = (
         writer.as_index(first, "start"),
         writer.as_index(last, "stop"),
@@ -156,7 +146,7 @@ def enumerate_items(writer: Writer, result: SequenceKind, iterable: Value, start
     if first.bounds.high > INDEX_RANGE.high:
         last = add(offset, size_of(writer, items.lengths), -1)
         fails = p.LogicalAnd((p.Comparison(offset, ">", INDEX_RANGE.high), p.Comparison(TypeCast(INT64, last), "<", 0)))
-        writer.exits.check_arithmetic(fails, OverflowError, numbers.TOO_LARGE)
+        writer.exits.check_arithmetic(fails, OverflowError, TOO_LARGE)
     count = add(flat_position(_STEPS[: len(items.lengths)], items.lengths), offset)
     return replace(items, item=(Number(count), items.item), first=0)
 
@@ -220,7 +210,7 @@ def _items_equal(writer: Writer, one: Value, other: Value) -> Expr:
         if not is_element and all(side.known is None or side.known != side.known for side in (one, other)):
             one, other = writer.evaluate(one), writer.evaluate(other)
             both = p.LogicalAnd(tuple(p.Comparison(side.expr, "!=", side.expr) for side in (one, other)))
-            writer.exits.check_arithmetic(both, KernelgenError, _NAN_IDENTITY)
+            writer.exits.check_arithmetic(both, KernelgenError, NAN_IDENTITY)
     return tuples_equal(writer, one, other)
 
 
