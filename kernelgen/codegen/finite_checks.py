@@ -120,7 +120,9 @@ def _users_loops(kernel: KernelIR, instruction: Instruction) -> Iterator[tuple[s
     origin = {**instruction.origin, **instruction.term_origin}
     known = {*kernel.integers, *kernel.arg_dict, *kernel.temporary_variables}
     for loop, counter in origin.items():
-        name, value = kernel.loop_variables.get(loop, (loop, p.Variable(loop)))
+        if not (variable := kernel.loop_variables.get(loop, (loop, p.Variable(loop)))):
+            continue
+        name, value = variable
         # The value may have used a size that has since been fixed.
         is_computable = mentioned(value) <= known.union(origin)
         yield (name, substitute(value, origin)) if is_computable else (f"the count of {name}", counter)
@@ -157,7 +159,7 @@ class _Report:
         shown = f"the {self.instruction.accumulates}" if is_total else self.kernel.variable_names.get(name, name)
         message.add_text(shown)
         for axis, position in enumerate(() if is_total else index):
-            message.add_text(", " if axis else " [" if " " in shown else "[")
+            message.add_text(", " if axis else "[")
             message.add_value(position)
         message.add_text("]" if index and not is_total else "")
 

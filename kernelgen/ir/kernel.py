@@ -160,8 +160,10 @@ class KernelIR:
     tags: UserTags = frozenset()
     loop_user_tags: Mapping[str, UserTags] = field(default_factory=dict)
     # For messages, where a front end has renamed or renumbered: each loop's variable in the user's text, with its
-    # value, and each temporary's name there.
-    loop_variables: Mapping[str, tuple[str, Expr]] = field(default_factory=dict, metadata={"is_incidental": True})
+    # value, or None if the user has not written the loop; and each temporary's name there.
+    loop_variables: Mapping[str, tuple[str, Expr] | None] = field(
+        default_factory=dict, metadata={"is_incidental": True}
+    )
     variable_names: Mapping[str, str] = field(default_factory=dict, metadata={"is_incidental": True})
     # The written kernel, whose order of execution defines the result. None if that is this kernel itself.
     meaning: KernelIR | None = None

@@ -233,10 +233,9 @@ def test_a_host_program_checks_numbers_and_arrays():
             found[-k] = (x / (k - 4)).sum()
         return len(found)
 
-    assert failure(table, np.ones(2), 1e200).endswith("k = 3:\n  big is 1e+200\n  big is 1e+200\n  the result is inf")
-    message = failure(table, np.ones(2), 1.0)
-    assert "at k = 4:\n  x is 1 at [0]\n" in message
-    assert message.endswith("the result is inf at [0]")
+    assert failure(table, np.ones(2), 1e200).endswith("k = 3:\n  big is 1e+200\n  big * big becomes inf")
+    ending = "at k = 4:\n  x is 1 at [0]\n  k - 4 is 0\n  x / (k - 4) becomes inf at [0]"
+    assert failure(table, np.ones(2), 1.0).endswith(ending)
 
 
 def test_a_converted_fortran_program_stops(tmp_path):
@@ -260,5 +259,5 @@ def test_an_emitted_jitted_function_returns_a_status(tmp_path):
     flags = ["-std=c11", "-Wall", "-Wextra", "-Werror"]
     subprocess.run(["gcc", *flags, "m.c", "k.c", "-lm"], cwd=tmp_path, check=True)
     done = subprocess.run(["./a.out"], cwd=tmp_path, capture_output=True, text=True)
-    assert "line 5:\n  r = np.sqrt(x)\nat index 0 = 1:\n  x[1] is -4\n  r[1] would become" in done.stderr
+    assert "line 5:\n  r = np.sqrt(x)\nwhere:\n  x[1] is -4\n  r[1] would become" in done.stderr
     assert re.search(rf"\b{done.returncode}\b.*a NaN or an infinity at: r = ", (tmp_path / "k.h").read_text())

@@ -14,6 +14,7 @@ from kernelgen.errors import KernelgenError, Place
 
 if TYPE_CHECKING:
     from kernelgen.frontend.python.kinds import Kind
+    from kernelgen.frontend.python.source import Excerpt
 
 # The prefix of the names that the compiler makes up. No Python variable can start with it.
 HIDDEN = "$"
@@ -106,6 +107,8 @@ class GraphOp:
     keywords: tuple[str, ...] = ()
     # The options of the function in which it was written. None for an operation to which no option applies.
     options: FunctionOptions | None = None
+    # The user's expression for its result, if there is one.
+    excerpt: Excerpt | None = None
 
     def __str__(self) -> str:
         detail = "" if self.detail is None and self.kind is not OpKind.CONSTANT else f" {title(self.detail):.40}"
@@ -127,6 +130,15 @@ class SourceLoop:
     options: FunctionOptions
     # The `for` statement, if it stands in the graph's own function and not in an inlined one.
     statement: ast.For | None = None
+    # The user's variable that gets each item, or "" if there is not just one.
+    variable: str = ""
+    # Messages do not show the loops of a library function's stand-in.
+    is_in_stand_in: bool = False
+
+    @property
+    def count_name(self) -> str:
+        """What messages call the number of an iteration, where no variable of the user's shows that."""
+        return f"the count of the loop in line {self.place.line}"
 
     def holds(self, block: BasicBlock) -> bool:
         """Return whether `block` is inside this loop, at any depth."""
@@ -211,6 +223,8 @@ class Graph:
     captured: list[tuple[str, np.ndarray]] = field(default_factory=list)
     # The operations that stand for lists which the function did not make: globals, closures and defaults.
     outer_lists: set[GraphOp] = field(default_factory=set)
+    # The variables of inlined stand-ins, which the user has not written.
+    stand_in_variables: set[str] = field(default_factory=set)
     # The loops that are written with numba's `prange`, which asks for threads only under `parallel=True`.
     numba_pranges: set[Place] = field(default_factory=set)
     # The loops that are written with `assume_independent=True`.

@@ -206,6 +206,11 @@ def is_mixed(kind: Kind | None) -> bool:
     return isinstance(kind, NumberKind) and bool(kind.cases)
 
 
+def is_inexact(kind: object) -> bool:
+    """Return whether a kind, or a host program's type, is that of floats or complex numbers, or of an array of them."""
+    return isinstance(kind, (NumberKind, ArrayKind)) and kind.type.kind in "fc"
+
+
 def is_always_integer(kind: Kind | None) -> bool:
     """Return whether a value is an integer or a boolean on every path."""
     return isinstance(kind, NumberKind) and all(case.type.kind in "biu" for case in cases_of(kind))

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelgen.frontend.python.graph import Graph, GraphOp, Member, OpKind
 from kernelgen.frontend.python.inlining import Outlined
-from kernelgen.frontend.python.kinds import ArrayKind, Kind, NumberKind, TupleKind
+from kernelgen.frontend.python.kinds import is_inexact, leaves_of
 from kernelgen.ir.kernel import Options
 
 # These only move numbers or look at shapes, so no compiler flag changes what they give.
@@ -23,12 +23,6 @@ WITHOUT_ARITHMETIC = {
 }  # fmt: skip
 
 
-def _holds_floats(kind: Kind | None) -> bool:
-    if isinstance(kind, TupleKind):
-        return any(map(_holds_floats, kind.items))
-    return isinstance(kind, (NumberKind, ArrayKind)) and kind.type.kind in "fc"
-
-
 def _must_be_exact(graph: Graph, op: GraphOp) -> bool:
     """Return whether `op` computes with floats on behalf of a function without `fastmath`."""
     if op.kind is not OpKind.CALL or (isinstance(op.detail, Hashable) and op.detail in WITHOUT_ARITHMETIC):
@@ -37,7 +31,8 @@ def _must_be_exact(graph: Graph, op: GraphOp) -> bool:
         subroutine, _ = op.detail.subroutine([graph.types[name] for name in op.args])
         return not subroutine.kernel.options.fastmath
     is_fast = op.options is not None and op.options.fastmath
-    return not is_fast and any(_holds_floats(graph.types.get(name or "")) for name in (op.result, *op.args))
+    leaves = (leaf for name in (op.result, *op.args) for _, leaf in leaves_of(graph.types.get(name or "")))
+    return not is_fast and any(map(is_inexact, leaves))
 
 
 def _asks_for_fastmath(graph: Graph) -> bool:

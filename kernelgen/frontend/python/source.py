@@ -25,6 +25,32 @@ _DEPTH_OF_PARSING = 100
 # same text, and `%%timeit` makes closures of globals.
 _INCIDENTAL_OPERATIONS = ("PUSH_NULL", "EXTENDED_ARG", "NOP", "COPY_FREE_VARS")
 _EQUIVALENT_OPERATIONS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_DEREF": "LOAD_GLOBAL"}
+# A long expression is shown by this many characters from each of its ends.
+_SHOWN_END = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """An expression in the `lines` of a user's file. `str` gives its text on one line."""
+
+    lines: tuple[str, ...]
+    node: ast.expr
+
+    @property
+    def is_operation(self) -> bool:
+        """Whether it needs parentheses in front of an index."""
+        return not isinstance(self.node, (ast.Name, ast.Attribute, ast.Subscript, ast.Call))
+
+    def __str__(self) -> str:
+        node = self.node
+        # The tree counts columns in bytes.
+        rows = [line.encode() for line in self.lines[node.lineno - 1 : node.end_lineno]]
+        rows[-1] = rows[-1][: node.end_col_offset]
+        rows[0] = rows[0][node.col_offset :]
+        without_comments = (row.decode().partition("#")[0].strip().removesuffix("\\") for row in rows)
+        text = " ".join(" ".join(without_comments).split())
+        shortened = f"{text[:_SHOWN_END]} ... {text[-_SHOWN_END:]}"
+        return min(text, shortened, key=len)
 
 
 @dataclass(frozen=True)
@@ -44,6 +70,11 @@ class FunctionSource:
         text = self.lines[line - 1].rstrip("\r\n")
         # The tree counts columns in bytes.
         return Place(self.filename, line, text, len(text.encode()[:offset].decode()))
+
+    def excerpt(self, node: ast.AST) -> Excerpt | None:
+        """Return the user's expression for the value that a node computes. That of `a[i] += x` is `a[i]`."""
+        shown = node.target if isinstance(node, ast.AugAssign) else node
+        return Excerpt(self.lines, shown) if isinstance(shown, ast.expr) and not self.call else None
 
 
 def body_nodes(definition: Definition) -> Iterator[ast.AST]:

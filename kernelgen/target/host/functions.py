@@ -18,6 +18,7 @@ from kernelgen.frontend.host.types import INT, NEVER, Composite, is_constant
 from kernelgen.frontend.python.graph import BasicBlock, GraphOp, OpKind, SourceLoop, spelling
 from kernelgen.frontend.python.kinds import ArrayKind, NumberKind
 from kernelgen.frontend.python.liveness import live_out
+from kernelgen.frontend.python.naming import UNNAMED, ValueNames
 from kernelgen.ir.kernel import Options
 from kernelgen.target.comments import comment_text
 from kernelgen.target.host import large_loops, sequences
@@ -144,19 +145,29 @@ class FunctionPrinter:
         if not self._checks_finite or is_copy(op.detail):
             return None
         loops: dict[str, Value] = {}
-        for loop in reversed(list(block.loops())):
+        for loop in reversed([each for each in block.loops() if not each.is_in_stand_in]):
             items = (
                 self.value(each.result)
                 for owner, each in self.graph.all_ops()
                 if owner.loop is loop and each.result and each is not op
                 if any(case.action is Primitive.LOOP_ITEM for case in self.function.cases.get(each, ()))
             )
-            if (item := next(items, None)) and isinstance(item.type, NumberKind):
-                loops[loop.name] = item
+            if loop.variable and (item := next(items, None)) and isinstance(item.type, NumberKind):
+                loops[loop.variable] = item
             else:
-                loops[f"the count of the loop in line {loop.place.line}"] = Value(INT, self.counter(loop))
-        names = [spelling(name) or f"operand {k}" for k, name in enumerate(op.args, 1)]
-        return FiniteCheck(self.graph.name, op.place, loops, names)
+                loops[loop.count_name] = Value(INT, self.counter(loop))
+        arguments = [self._shown_name(name) for name in op.args]
+        return FiniteCheck(self.graph.name, op.place, loops, self._shown_name(op.result or ""), arguments)
+
+    @functools.cached_property
+    def _value_names(self) -> ValueNames:
+        return ValueNames(self.graph)
+
+    def _shown_name(self, name: str) -> str:
+        """Return what `check_finite` calls a value. A constant needs a name only if it is in a variable."""
+        if not self.has_variable(name):
+            return self._value_names.variable(name)
+        return self._value_names.describe(name) or UNNAMED
 
     def _simple_value(self, op: GraphOp, args: Sequence[Value]) -> Value:
         type_ = self.function.type_of(op.result or "")

@@ -124,8 +124,9 @@ class GraphBuilder:
 
     def open_loop(self, node: ast.AST, name: str, is_counted: bool) -> BasicBlock:
         """Start the header of a new loop, and return it."""
-        header = BasicBlock()
-        self.loop = SourceLoop(header, self.loop, self.frame.source.place(node), name, is_counted, self.frame.options)
+        header, source = BasicBlock(), self.frame.source
+        self.loop = SourceLoop(header, self.loop, source.place(node), name, is_counted, self.frame.options)
+        self.loop.is_in_stand_in = source.call is not None
         self.fall_into(header)
         return header
 
@@ -139,8 +140,10 @@ class GraphBuilder:
     def emit(self, kind: OpKind, node: ast.AST, *args: str, detail: object = None, result: str | None = None) -> str:
         """Append an operation to the current block, and return the name of its result, by default a fresh one."""
         result = result or self.fresh_name()
-        place = self.frame.source.place(node)
-        self.block.ops.append(GraphOp(kind, result, args, place, detail, options=self.frame.options))
+        source, options = self.frame.source, self.frame.options
+        self.block.ops.append(
+            GraphOp(kind, result, args, source.place(node), detail, (), options, source.excerpt(node))
+        )
         return result
 
     def copy(self, value: str, node: ast.AST, result: str | None = None) -> str:

@@ -177,6 +177,8 @@ def _build_body(
         on_return=convert_and_return,
         on_yield=on_yield,
     )
+    if callee.source.call:
+        builder.graph.stand_in_variables.update(builder.frame.variables.values())
     for name in builder.frame.variables:
         if name in arguments:
             expressions.assign(builder, ast.copy_location(ast.Name(name), node), arguments[name].value)

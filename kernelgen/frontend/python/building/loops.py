@@ -9,7 +9,7 @@ from collections.abc import Callable
 from kernelgen.frontend.python.building import calls, comprehensions, expressions, statements
 from kernelgen.frontend.python.building.builder import GraphBuilder
 from kernelgen.frontend.python.callees import Callee, JumpTargets
-from kernelgen.frontend.python.graph import BasicBlock, GraphOp, OpKind, Unsupported
+from kernelgen.frontend.python.graph import BasicBlock, GraphOp, OpKind, Unsupported, spelling
 from kernelgen.frontend.python.markers import prange
 from kernelgen.frontend.python.numba_objects import is_numbas_prange
 from kernelgen.frontend.python.source import is_generator
@@ -184,5 +184,10 @@ def _counted_loop(builder: GraphBuilder, node: ast.expr, name: str, body: LoopBo
     header.link(first)
     header.link(after)
     builder.start(first)
-    _iteration(builder, builder.emit(OpKind.ITEM, node, sequence), body)
+    item = builder.emit(OpKind.ITEM, node, sequence)
+    _iteration(builder, item, body)
+    # The body starts by assigning the item to the loop's target.
+    assignment = next((op for op in first.ops if op.kind is OpKind.COPY and op.args == (item,)), None)
+    if header.loop and assignment:
+        header.loop.variable = spelling(assignment.result or "")
     builder.close_loop(after)

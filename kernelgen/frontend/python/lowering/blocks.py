@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kernelgen.frontend.python.graph import BasicBlock, Graph, GraphOp, OpKind, spelling, title
-from kernelgen.frontend.python.kinds import Kind, TupleKind
+from kernelgen.frontend.python.graph import BasicBlock, Graph, GraphOp, OpKind, spelling
+from kernelgen.frontend.python.kinds import Kind, TupleKind, is_inexact, leaves_of
 from kernelgen.frontend.python.lowering import mixed, numbers, operands
 from kernelgen.frontend.python.lowering.calls import Calls
 from kernelgen.frontend.python.lowering.conditions import negation
 from kernelgen.frontend.python.lowering.guards import Choice, Guard
+from kernelgen.frontend.python.lowering.names import TemporaryNames
 from kernelgen.frontend.python.lowering.paths import Path, Paths
 from kernelgen.frontend.python.lowering.values import (
     UNDEFINED,
@@ -46,13 +47,9 @@ def _with_containers(value: Value, kind: Kind | None) -> Value:
     return packed(list(map(_with_containers, value, kind.items)), kind.container)
 
 
-def _copies_names(users: Sequence[GraphOp]) -> list[str]:
-    return [spelling(user.result or "") for user in users if user.kind is OpKind.COPY]
-
-
-def _computes_floats(op: GraphOp, value: Value) -> bool:
+def _computes_floats(op: GraphOp, result: Kind | None) -> bool:
     is_arithmetic = op.kind in (OpKind.CALL, OpKind.CONVERT) and op.detail is not operator.getitem
-    return is_arithmetic and isinstance(value, (Number, ArrayValue)) and value.type.kind in "fc"
+    return is_arithmetic and any(is_inexact(leaf) for _, leaf in leaves_of(result))
 
 
 class Blocks:
@@ -65,23 +62,27 @@ class Blocks:
         self.calls = Calls(writer, graph, operands.plan_for_call(writer, graph, arguments, captured))
         # The current item of the `for` loop that was entered last.
         self.item: Value = None
+        self.names = TemporaryNames(writer, graph) if writer.settings.is_eager else None
 
     def lower(self, block: BasicBlock, path: Path) -> list[Edge]:
         """Lower a block for one path into it. Return the paths out of it that can be taken."""
         writer = self.writer
         writer.env, writer.scope = dict(path.env), self.paths.scope_of(path.guard)
+        self._name_live_values()
         for op in block.ops:
             if any(part is UNDEFINED for name in op.args for part in parts_of(writer.env[name])):
                 # The check that the variable is assigned has raised.
                 return []
             with writer.at(op.place):
                 self._lower_op(op)
+            self._name_live_values()
 
         condition: Expr = TRUE
         with writer.at(block.test.place if block.test else writer.place):
             if block.test and block.test.kind is OpKind.BRANCH:
                 condition = self._branch_condition(block.test)
             self.paths.evaluate_live_values()
+        self._name_live_values()
         if condition in (TRUE, FALSE):
             taken = block.successors[:1] if condition == TRUE else block.successors[1:2]
             return [(target, self.follow_edge(block, target, path.guard)) for target in taken]
@@ -107,6 +108,10 @@ class Blocks:
                 live[phi.result or ""] = self.calls.phi_value(phi, name, env.get(name, UNDEFINED))
         return Path(guard, live)
 
+    def _name_live_values(self) -> None:
+        if self.names:
+            self.names.note_live_values()
+
     def _branch_condition(self, op: GraphOp) -> Expr:
         """Return the condition of a branch: affine if it can be, and else in a variable."""
         writer = self.writer
@@ -131,24 +136,18 @@ class Blocks:
         writer.stem = spelling(users[0].result or "") if len(users) == 1 else ""
         # What dies here needs no protection from this operation's writes, but its memory is not free yet.
         writer.dying_operands = tuple(writer.env.pop(arg) for arg in self.graph.dying[op])
+        declared = len(writer.buffers)
         value = self._value_of(op, args)
+        if self.names:
+            self.names.note_operands(zip(op.args, args, strict=True), list(writer.buffers)[declared:])
         writer.dying_operands = ()
         if not users:
             return
         writer.env[name] = value
         size = sum(len(list(walk(expr))) for expr in exprs_of(value)) if op.kind is OpKind.CALL else 0
-        if writer.settings.is_eager and _computes_floats(op, value):
-            self._evaluate_eagerly(op, spelling(name) or next(filter(None, _copies_names(users)), ""))
-        elif len(users) > 1 or size > _MOST_LAZY_NODES:
+        is_checked = writer.settings.is_eager and _computes_floats(op, self.graph.types.get(name))
+        if is_checked or len(users) > 1 or size > _MOST_LAZY_NODES:
             self.paths.evaluate(name)
-
-    def _evaluate_eagerly(self, op: GraphOp, variable: str) -> None:
-        """Evaluate an operation's result, and record what messages call it. `variable` is the user's, if it has one."""
-        writer = self.writer
-        before = set(writer.buffers)
-        self.paths.evaluate(op.result or "")
-        for name in writer.buffers.keys() - before:
-            writer.variable_names[name] = variable or f"the result of {title(op.detail)}"
 
     def _value_of(self, op: GraphOp, args: list[Value]) -> Value:
         """Emit the effects of an operation, and return its result. That is UNDEFINED if it has none."""

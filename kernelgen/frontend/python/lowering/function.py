@@ -22,6 +22,7 @@ from kernelgen.frontend.python.lowering.redundancy import without_repeats
 from kernelgen.frontend.python.lowering.sums_of_squares import impossible_checks
 from kernelgen.frontend.python.lowering.values import ArrayValue, Number, Opaque, Value, axes
 from kernelgen.frontend.python.lowering.writer import LoweringSettings, Nest, Writer
+from kernelgen.frontend.python.naming import UNNAMED
 from kernelgen.frontend.python.ranges import holds_python_int
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayArgument, Scalar, Temporary
@@ -119,6 +120,7 @@ class _Parameters:
         if shared and shared.strides is None and shared.first != position:
             return writer.results.inputs[shared.first]
         shape = tuple(self._size(writer.fresh(f"{name}_size{k}"), n, (position, k)) for k, n in enumerate(given.sizes))
+        writer.variable_names |= {show(extent): f"{given.name}.shape[{k}]" for k, extent in enumerate(shape)}
         if not shared or shared.strides is None:
             self._array_argument(name, position, kind.type, shape, given.order)
             element = access(name, axes(kind.rank))
@@ -180,6 +182,8 @@ def _execute(writer: Writer, graph: Graph, inputs: Sequence[Input]) -> tuple[_Pa
     blocks = Blocks(writer, graph, arguments, captured)
     lower_body(blocks, None, Path((), {}))
     blocks.calls.warnings.finish()
+    if blocks.names:
+        writer.variable_names |= dict.fromkeys(writer.sizes.derived.values(), UNNAMED) | blocks.names.all()
 
     writer.scope, writer.running = root, ()
     if status := writer.exits.status:
@@ -293,7 +297,8 @@ def _build_kernel(writer: Writer, kernel_name: str, parameters: _Parameters) -> 
             for instruction in instructions
         ),
         tuple(Assumption(show(condition_of(region)), region) for region in writer.sizes.assumptions),
-        loop_variables=writer.loop_variables,
+        loop_variables=dict.fromkeys(sorted(writer.sizes.integers - writer.sizes.values.keys()))
+        | writer.loop_variables,
         variable_names=writer.variable_names,
     ).with_roles()
 

@@ -42,6 +42,7 @@ from kernelgen.frontend.python.lowering.values import (
     map_parts,
     names_in,
 )
+from kernelgen.frontend.python.lowering.views import flat_position
 from kernelgen.frontend.python.lowering.writer import Nest, NestKind
 from kernelgen.frontend.python.options import may_regroup
 from kernelgen.ir.expr import Expr, substitute
@@ -278,12 +279,10 @@ class _LoopLowering:
     def _lower_iteration(self, state: dict[str, Value]) -> None:
         """Lower the body for one state, with its back edges and its early exits."""
         writer, items = self.writer, self.items
-        self.blocks.item = None
-        if items:
-            self.blocks.item = item_at(
-                writer, items, [difference(p.Variable(name), items.first) for name in self.names]
-            )
-        self._name_loops(self.blocks.item)
+        counts = [difference(p.Variable(name), items.first if items else 0) for name in self.names]
+        self.blocks.item = item_at(writer, items, counts) if items else None
+        if self.names and not self.loop.is_in_stand_in:
+            writer.loop_variables[self.names[-1]] = self._shown_variable(self.blocks.item, counts)
         arrivals = lower_body(self.blocks, self.loop, Path((), {**self.entry.env, **state}), self.is_rerun)
         with writer.at(self.loop.place):
             for target, paths in arrivals.items():
@@ -294,13 +293,11 @@ class _LoopLowering:
                     else:
                         self._exit_early(target, path.env)
 
-    def _name_loops(self, item: Value) -> None:
-        """Record the user's loop variable, or where that is no integer, what messages call the iteration's number."""
-        if isinstance(item, Number) and self.writer.sizes.is_index(item.expr):
-            self.writer.loop_variables[self.names[0]] = self.loop.name, item.expr
-        elif len(self.names) == 1:
-            count = difference(p.Variable(self.names[0]), self.items.first if self.items else 0)
-            self.writer.loop_variables[self.names[0]] = f"the count of the loop in line {self.loop.place.line}", count
+    def _shown_variable(self, item: Value, counts: list[Expr]) -> tuple[str, Expr]:
+        """Return the user's loop variable with its value, or where that is no index, the iteration's number."""
+        if self.loop.variable and isinstance(item, Number) and self.writer.sizes.is_index(item.expr):
+            return self.loop.variable, item.expr
+        return self.loop.count_name, flat_position(counts, self.items.lengths) if self.items else counts[0]
 
     def _exit_early(self, target: BasicBlock, env: dict[str, Value]) -> None:
         """Emit a jump out of the loop. The loop variables that live values read are saved."""

@@ -23,6 +23,7 @@ from kernelgen.frontend.python.lowering.pending import LoopScope, LoweredVariabl
 from kernelgen.frontend.python.lowering.results import ResultWriter
 from kernelgen.frontend.python.lowering.sizes import Sizes
 from kernelgen.frontend.python.lowering.values import ArrayValue, Number, Value, axes, map_parts, names_in
+from kernelgen.frontend.python.naming import UNNAMED
 from kernelgen.ir.affine import between, region_of
 from kernelgen.ir.expr import Datum, Expr, Literal, Neutral, TypeCast, access, constant, parts, variables
 from kernelgen.ir.linear import TRUE, add, simplify
@@ -230,7 +231,6 @@ class Writer:
     def _element_loops(self, shape: Sequence[Expr], stem: str, layout: Layout) -> Iterator[tuple[Expr, ...]]:
         """Enter independent loops over the elements of an array, nested as `layout` says. Yield the index."""
         names = self.loop_names(stem, len(shape))
-        self.loop_variables |= {name: (f"index {axis}", p.Variable(name)) for axis, name in enumerate(names)}
         nesting = with_all_axes(layout, len(shape))
         loops = tuple(names[k] for k in nesting)
         if names:
@@ -269,7 +269,7 @@ class Writer:
     ) -> p.Variable:
         """Declare a scalar. It is private to the iterations of `loops`, which are those of the scope by default."""
         name = self.fresh(stem or "t")
-        self.variable_names[name] = stem or "an intermediate value"
+        self.variable_names[name] = stem or UNNAMED
         self.buffers[name] = LoweredVariable(
             NumType(number_type.dtype),
             (),
