@@ -177,6 +177,11 @@ class Binder:
             return self.result_type(*outputs)
         return outputs[0] if outputs else None
 
+    def scalars_among(self, values: Mapping[str, object]) -> dict[str, Number]:
+        """Return those of a call's arguments that are declared as scalars, each checked and converted."""
+        declared = ((self.declared[name], value) for name, value in values.items())
+        return {arg.name: scalar_value(arg, value) for arg, value in declared if isinstance(arg, Scalar)}
+
     def bind(self, arrays: Mapping[str, Shaped], scalars: Mapping[str, Number]) -> Binding:
         """Return the binding of a call, or raise if its arguments do not fit the kernel."""
         parameters = self.kernel.parameters

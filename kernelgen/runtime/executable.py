@@ -20,7 +20,7 @@ from kernelgen.ir.numtype import INDEX, NumType
 from kernelgen.legality.plan import completed
 from kernelgen.legality.verdict import legal_plan
 from kernelgen.polyhedra.budget import budget
-from kernelgen.runtime.binding import Binder, Binding, Number, host_array, scalar_value
+from kernelgen.runtime.binding import Binder, Binding, Number, host_array
 from kernelgen.runtime.exchange import adopted
 from kernelgen.runtime.parts import Results, run_with_parts
 from kernelgen.support.cache import cached
@@ -103,12 +103,7 @@ class Executable:
     ) -> tuple[dict[str, object], dict[str, Number]]:
         """Split a call's arguments into its arrays and its scalars, each by name."""
         values = self.binder.by_name(args, kwargs)
-        declared = self.kernel.arg_dict
-        scalars = {}
-        for name, value in values.items():
-            arg = declared[name]
-            if isinstance(arg, Scalar):
-                scalars[name] = scalar_value(arg, value)
+        scalars = self.binder.scalars_among(values)
         arrays = {name: adopted(name, value) for name, value in values.items() if name not in scalars}
         return arrays, scalars
 

@@ -11,9 +11,8 @@ from pyopencl.array import Array
 from kernelgen.api.executor import named_outputs
 from kernelgen.compat.real_loopy.host_views import on_host
 from kernelgen.compat.real_loopy.scheduling import Versions
-from kernelgen.ir.data import Scalar
 from kernelgen.runtime import opencl_ordering
-from kernelgen.runtime.binding import Binding, Shaped, scalar_value
+from kernelgen.runtime.binding import Binding, Shaped
 from kernelgen.runtime.device import dense_strides_in_bytes
 from kernelgen.runtime.opencl_device import device_for
 from kernelgen.runtime.opencl_memory import Allocator
@@ -25,13 +24,13 @@ class HostCall:
         self.values = self.binder.by_name((), values)
 
     def _binding(self) -> Binding:
-        arrays: dict[str, Shaped] = {}
-        scalars = {}
-        for name, value in self.values.items():
-            if isinstance(arg := self.binder.declared[name], Scalar):
-                scalars[name] = scalar_value(arg, value)
-            else:
-                arrays[name] = value if isinstance(value, Array) else np.asarray(value)
+        """Return the sizes that choose a version, and the shapes of the outputs to allocate before it runs."""
+        scalars = self.binder.scalars_among(self.values)
+        arrays: dict[str, Shaped] = {
+            name: value if isinstance(value, Array) else np.asarray(value)
+            for name, value in self.values.items()
+            if name not in scalars
+        }
         return self.binder.bind(arrays, scalars)
 
     def run(
