@@ -155,9 +155,9 @@ class _Report:
         name, index = parts(self.kernel.declared(node))
         temporary = self.kernel.temporary_variables.get(name)
         index = index[temporary.instance_axes if temporary else 0 :]
-        is_total = self.instruction.accumulates and name == self.instruction.target
-        shown = f"the {self.instruction.accumulates}" if is_total else self.kernel.variable_names.get(name, name)
-        message.add_text(shown)
+        updates = [each for each in self.kernel.instructions if each.accumulates and each.target == name]
+        is_total = bool(updates)
+        message.add_text(f"the {updates[0].accumulates}" if is_total else self.kernel.variable_names.get(name, name))
         for axis, position in enumerate(() if is_total else index):
             message.add_text(", " if axis else "[")
             message.add_value(position)

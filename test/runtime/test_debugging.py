@@ -238,6 +238,108 @@ def test_a_host_program_checks_numbers_and_arrays():
     assert failure(table, np.ones(2), 1.0).endswith(ending)
 
 
+def doubled_inverses(x):
+    for k in range(len(x)):
+        x[k] = 2 * (7 % 4 / x[k])
+
+
+def largest_inverse(x):
+    return np.max(1 / (x * 2))
+
+
+def greatest(x):
+    return np.max(x)
+
+
+def average(x):
+    return x.mean()
+
+
+def by_second(x):
+    y = x / x[1]
+    return y + 1
+
+
+def running_total(x):
+    s = 0.0
+    for k in range(len(x)):
+        s += x[k]
+    return s
+
+
+def diagonal_sum(x):
+    return np.trace(x)
+
+
+def scaled_in_place(x):
+    for i, j in np.ndindex(x.shape):
+        x[i, j] /= (  # One expression in three lines.
+            x[1, 0]  # The corner.
+            - 1
+        )
+
+
+def sum_of_list(x):
+    items = list(x)
+    return sum(items)
+
+
+def logarithm_of_determinant(x):
+    return np.linalg.slogdet(x)
+
+
+HUGE = [1e308, 1e308]
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "lines"),
+    [
+        (doubled_inverses, [1, 0], ["at k = 1:", "x[1] is 0", "7 % 4 / x[k] would become inf"]),
+        (largest_inverse, [1, 0], ["where:", "(x * 2)[1] is 0", "(1 / (x * 2))[1] would become inf"]),
+        (greatest, [1, np.nan], ["where:", "the max is 1", "x[1] is nan", "the max would become nan"]),
+        (average, [], ["where:", "the sum is 0", "x.shape[0] is 0", "x.mean() would become nan"]),
+        (by_second, [1, 0], ["where:", "x[0] is 1", "x[1] is 0", "y[0] would become inf"]),
+        (running_total, HUGE, ["at k = 1:", "s is 1e+308", "x[1] is 1e+308", "s would become inf"]),
+        (
+            diagonal_sum,
+            np.diag(HUGE),
+            [
+                "where:",
+                "an intermediate value is 1e+308",
+                "x[1, 1] is 1e+308",
+                "an intermediate value would become inf",
+            ],
+        ),
+        (
+            scaled_in_place,
+            [[2, 1], [1, 1]],
+            [
+                f"at the count of the loop in line {line_of('for i, j in np.ndindex(x.shape):')} = 0:",
+                *("x[0, 0] is 2", "x[1, 0] - 1 is 0", "x[i, j] would become inf"),
+            ],
+        ),
+        (sum_of_list, HUGE, ["where:", "items is a list of length 2", "sum(items) becomes inf"]),
+        (
+            logarithm_of_determinant,
+            [[0]],
+            ["where:", "x is an array of shape (1, 1)", "np.linalg.slogdet(x) becomes -inf"],
+        ),
+    ],
+)
+def test_the_message_has_only_the_users_own_names_and_loops(function, x, lines):
+    message = failure(kg.jit(check_finite=True)(function), np.array(x, float))
+    assert [line.strip() for line in message.splitlines()[3:]] == lines
+
+
+def test_a_host_program_lets_copies_and_old_infinities_pass():
+    @kg.jit(check_finite=True)
+    def unpacked(x):
+        missing, far = x
+        return {0: missing, 1: sum([far, far], 1.0)}
+
+    np.testing.assert_equal(unpacked(np.array([np.nan, np.inf])), {0: np.nan, 1: np.inf})
+
+
 def test_a_converted_fortran_program_stops(tmp_path):
     require_tool("gfortran")
     (tmp_path / "s.f90").write_text(FORTRAN)
