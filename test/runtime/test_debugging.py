@@ -233,10 +233,111 @@ def test_a_host_program_checks_numbers_and_arrays():
             found[-k] = (x / (k - 4)).sum()
         return len(found)
 
-    assert failure(table, np.ones(2), 1e200).endswith("k = 3:\n  big is 1e+200\n  big is 1e+200\n  the result is inf")
-    message = failure(table, np.ones(2), 1.0)
-    assert "at k = 4:\n  x is 1 at [0]\n" in message
-    assert message.endswith("the result is inf at [0]")
+    assert failure(table, np.ones(2), 1e200).endswith("k = 3:\n  big is 1e+200\n  big * big becomes inf")
+    ending = "at k = 4:\n  x is 1 at [0]\n  k - 4 is 0\n  x / (k - 4) becomes inf at [0]"
+    assert failure(table, np.ones(2), 1.0).endswith(ending)
+
+
+def doubled_inverses(x):
+    for k in range(len(x)):
+        x[k] = 2 * (7 % 4 / x[k])
+
+
+def largest_inverse(x):
+    return np.max(1 / (x * 2))
+
+
+def greatest(x):
+    return np.max(x)
+
+
+def average(x):
+    return x.mean()
+
+
+def by_second(x):
+    y = x / x[1]
+    return y + 1
+
+
+def running_total(x):
+    s = 0.0
+    for k in range(len(x)):
+        s += x[k]
+    return s
+
+
+def diagonal_sum(x):
+    return np.trace(x)
+
+
+def scaled_in_place(x):
+    for i, j in np.ndindex(x.shape):
+        x[i, j] /= (  # One expression in three lines.
+            x[1, 0]  # The corner.
+            - 1
+        )
+
+
+def sum_of_list(x):
+    items = list(x)
+    return sum(items)
+
+
+def logarithm_of_determinant(x):
+    return np.linalg.slogdet(x)
+
+
+HUGE = [1e308, 1e308]
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "lines"),
+    [
+        (doubled_inverses, [1, 0], ["at k = 1:", "x[1] is 0", "7 % 4 / x[k] would become inf"]),
+        (largest_inverse, [1, 0], ["where:", "(x * 2)[1] is 0", "(1 / (x * 2))[1] would become inf"]),
+        (greatest, [1, np.nan], ["where:", "the max is 1", "x[1] is nan", "the max would become nan"]),
+        (average, [], ["where:", "the sum is 0", "x.shape[0] is 0", "x.mean() would become nan"]),
+        (by_second, [1, 0], ["where:", "x[0] is 1", "x[1] is 0", "y[0] would become inf"]),
+        (running_total, HUGE, ["at k = 1:", "s is 1e+308", "x[1] is 1e+308", "s would become inf"]),
+        (
+            diagonal_sum,
+            np.diag(HUGE),
+            [
+                "where:",
+                "an intermediate value is 1e+308",
+                "x[1, 1] is 1e+308",
+                "an intermediate value would become inf",
+            ],
+        ),
+        (
+            scaled_in_place,
+            [[2, 1], [1, 1]],
+            [
+                f"at the count of the loop in line {line_of('for i, j in np.ndindex(x.shape):')} = 0:",
+                *("x[0, 0] is 2", "x[1, 0] - 1 is 0", "x[i, j] would become inf"),
+            ],
+        ),
+        (sum_of_list, HUGE, ["where:", "items is a list of length 2", "sum(items) becomes inf"]),
+        (
+            logarithm_of_determinant,
+            [[0]],
+            ["where:", "x is an array of shape (1, 1)", "np.linalg.slogdet(x) becomes -inf"],
+        ),
+    ],
+)
+def test_the_message_has_only_the_users_own_names_and_loops(function, x, lines):
+    message = failure(kg.jit(check_finite=True)(function), np.array(x, float))
+    assert [line.strip() for line in message.splitlines()[3:]] == lines
+
+
+def test_a_host_program_lets_copies_and_old_infinities_pass():
+    @kg.jit(check_finite=True)
+    def unpacked(x):
+        missing, far = x
+        return {0: missing, 1: sum([far, far], 1.0)}
+
+    np.testing.assert_equal(unpacked(np.array([np.nan, np.inf])), {0: np.nan, 1: np.inf})
 
 
 def test_a_converted_fortran_program_stops(tmp_path):
@@ -260,5 +361,5 @@ def test_an_emitted_jitted_function_returns_a_status(tmp_path):
     flags = ["-std=c11", "-Wall", "-Wextra", "-Werror"]
     subprocess.run(["gcc", *flags, "m.c", "k.c", "-lm"], cwd=tmp_path, check=True)
     done = subprocess.run(["./a.out"], cwd=tmp_path, capture_output=True, text=True)
-    assert "line 5:\n  r = np.sqrt(x)\nat index 0 = 1:\n  x[1] is -4\n  r[1] would become" in done.stderr
+    assert "line 5:\n  r = np.sqrt(x)\nwhere:\n  x[1] is -4\n  r[1] would become" in done.stderr
     assert re.search(rf"\b{done.returncode}\b.*a NaN or an infinity at: r = ", (tmp_path / "k.h").read_text())

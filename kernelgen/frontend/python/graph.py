@@ -14,6 +14,7 @@ from kernelgen.errors import KernelgenError, Place
 
 if TYPE_CHECKING:
     from kernelgen.frontend.python.kinds import Kind
+    from kernelgen.frontend.python.source import Excerpt
 
 # The prefix of the names that the compiler makes up. No Python variable can start with it.
 HIDDEN = "$"
@@ -106,6 +107,8 @@ class GraphOp:
     keywords: tuple[str, ...] = ()
     # The options of the function in which it was written. None for an operation to which no option applies.
     options: FunctionOptions | None = None
+    # The user's expression for its result, if there is one.
+    excerpt: Excerpt | None = None
 
     def __str__(self) -> str:
         detail = "" if self.detail is None and self.kind is not OpKind.CONSTANT else f" {title(self.detail):.40}"
@@ -127,6 +130,15 @@ class SourceLoop:
     options: FunctionOptions
     # The `for` statement, if it stands in the graph's own function and not in an inlined one.
     statement: ast.For | None = None
+    # The user's variable that gets each item, or "" if there is not just one.
+    variable: str = ""
+    # Messages do not show the loops of a library function's stand-in.
+    is_in_stand_in: bool = False
+
+    @property
+    def count_name(self) -> str:
+        """What messages call the number of an iteration, where no variable of the user's shows that."""
+        return f"the count of the loop in line {self.place.line}"
 
     def holds(self, block: BasicBlock) -> bool:
         """Return whether `block` is inside this loop, at any depth."""
@@ -211,6 +223,12 @@ class Graph:
     captured: list[tuple[str, np.ndarray]] = field(default_factory=list)
     # The operations that stand for lists which the function did not make: globals, closures and defaults.
     outer_lists: set[GraphOp] = field(default_factory=set)
+    # The variables of inlined stand-ins, which the user has not written.
+    stand_in_variables: set[str] = field(default_factory=set)
+    # The loops that are written with numba's `prange`, which asks for threads only under `parallel=True`.
+    numba_pranges: set[Place] = field(default_factory=set)
+    # The loops that are written with `assume_independent=True`.
+    vouched_pranges: set[Place] = field(default_factory=set)
 
     # For `annotate`: (place, variable, kind) of each assignment, and whether each call of a function was inlined.
     assignments: list[tuple[Place, str, Kind]] = field(default_factory=list)
@@ -221,10 +239,6 @@ class Graph:
     # From `note_assumptions`: the attributes of classes that have become constants, and the places at which the byte
     # order of a dtype would show.
     class_attributes: list[tuple[object, str]] = field(default_factory=list)
-    # The loops that are written with numba's `prange`, which asks for threads only under `parallel=True`.
-    numba_pranges: set[Place] = field(default_factory=set)
-    # The loops that are written with `assume_independent=True`.
-    vouched_pranges: set[Place] = field(default_factory=set)
     dtype_tests: list[Place] = field(default_factory=list)
     # From `find_last_uses`: the values that are live on entry to each block, the values of which each operation is
     # the last use, and all uses of each value.
@@ -240,6 +254,10 @@ class Graph:
     def all_ops(self) -> Iterator[tuple[BasicBlock, GraphOp]]:
         """Yield each operation with its block, phis and tests included."""
         return ((block, op) for block in self.blocks for op in (*block.phis, *block.steps()))
+
+    def definitions(self) -> dict[str, GraphOp]:
+        """Return the operation that defines each value. The graph must be in SSA form."""
+        return {op.result: op for _, op in self.all_ops() if op.result}
 
     def drop_unreachable(self) -> None:
         reached = {self.blocks[0]}

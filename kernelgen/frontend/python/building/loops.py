@@ -9,7 +9,7 @@ from collections.abc import Callable
 from kernelgen.frontend.python.building import calls, comprehensions, expressions, statements
 from kernelgen.frontend.python.building.builder import GraphBuilder
 from kernelgen.frontend.python.callees import Callee, JumpTargets
-from kernelgen.frontend.python.graph import BasicBlock, GraphOp, OpKind, Unsupported
+from kernelgen.frontend.python.graph import BasicBlock, GraphOp, OpKind, Unsupported, spelling
 from kernelgen.frontend.python.markers import prange
 from kernelgen.frontend.python.numba_objects import is_numbas_prange
 from kernelgen.frontend.python.source import is_generator
@@ -131,7 +131,7 @@ def _iteration(builder: GraphBuilder, item: str, body: LoopBody) -> None:
     builder.fall_into(latch)
 
 
-def _generator_called(builder: GraphBuilder, node: ast.expr) -> Callee | None:
+def generator_called(builder: GraphBuilder, node: ast.expr) -> Callee | None:
     callee = calls.resolve(builder, node) if isinstance(node, ast.Call) else None
     return callee if callee and is_generator(callee.definition) else None
 
@@ -139,11 +139,11 @@ def _generator_called(builder: GraphBuilder, node: ast.expr) -> Callee | None:
 def iterate(builder: GraphBuilder, node: ast.expr, name: str, body: LoopBody, statement: ast.For | None = None) -> None:
     """Build a loop that runs `body` for each item of the expression `node`. The kernel's loop is named after `name`."""
     if isinstance(node, ast.Call):
-        if generator := _generator_called(builder, node):
+        if generator := generator_called(builder, node):
             calls.call_function(builder, generator, node, lambda item: _iteration(builder, item, body))
             return
         is_enumerate = expressions.static_value(builder, node.func) is enumerate
-        if is_enumerate and node.args and _generator_called(builder, node.args[0]):
+        if is_enumerate and node.args and generator_called(builder, node.args[0]):
             _enumerate_generator(builder, node, name, body)
             return
     if builder.is_for_host and isinstance(node, ast.GeneratorExp):
@@ -184,5 +184,10 @@ def _counted_loop(builder: GraphBuilder, node: ast.expr, name: str, body: LoopBo
     header.link(first)
     header.link(after)
     builder.start(first)
-    _iteration(builder, builder.emit(OpKind.ITEM, node, sequence), body)
+    item = builder.emit(OpKind.ITEM, node, sequence)
+    _iteration(builder, item, body)
+    # The body starts by assigning the item to the loop's target.
+    assignment = next((op for op in first.ops if op.kind is OpKind.COPY and op.args == (item,)), None)
+    if header.loop and assignment:
+        header.loop.variable = spelling(assignment.result or "")
     builder.close_loop(after)
