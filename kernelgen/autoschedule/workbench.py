@@ -144,14 +144,14 @@ class Workbench:
 
         A transform that does not apply ends the block.
         """
-        before = self.scheduled, self.survey, list(self.decisions)
+        before = self.scheduled, self.survey, list(self.decisions), self.tiled_contractions, self.streams_memory
         trial = Trial()
         try:
             yield trial
         except KernelgenError:
             trial.is_kept = False
         if not trial.is_kept:
-            self.scheduled, self.survey, self.decisions = before
+            self.scheduled, self.survey, self.decisions, self.tiled_contractions, self.streams_memory = before
 
     def is_legal(self) -> bool:
         """Return whether the check accepts the kernel so far."""
