@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import importlib
 import json
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from kernelgen.api.history import Step
 from kernelgen.api.kernel import Kernel
 from kernelgen.errors import KernelgenError
 from kernelgen.support.config import tuning_directory
+from kernelgen.support.files import write_atomically
 
 FORMAT = 1
 # As JSON holds them: each has the keys "transform", "arguments" and "keywords".
@@ -109,8 +109,6 @@ def store(path: Path, record: Record) -> None:
     text = json.dumps({"format": FORMAT, **vars(record)}, indent=2, ensure_ascii=False, default=str)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            Path(folder, path.name).write_text(text + "\n", encoding="utf-8")
-            Path(folder, path.name).replace(path)
+        write_atomically(path, f"{text}\n".encode())
     except OSError as error:
         raise KernelgenError(f"autotune cannot write {path}: {error}. Set KERNELGEN_TUNING_DIR.") from error

@@ -24,7 +24,7 @@ from kernelgen.runtime import host
 from kernelgen.runtime.binding import Binding, Number, canonical_dtype
 from kernelgen.runtime.c_compiler import Compiler, compiler_flags
 from kernelgen.runtime.c_entry import FACTORY, HOT, KERNEL, EntryWriter, Returned, entry_state
-from kernelgen.runtime.c_guard import AFTER_PROBE, NOT_RUN, PROBE, GuardedCall
+from kernelgen.runtime.c_guard import AFTER_PROBE, NOT_INLINED, NOT_RUN, PROBE, GuardedCall
 from kernelgen.runtime.c_library import Library
 from kernelgen.runtime.executable import Entry, Executable, allocator
 from kernelgen.runtime.faults import Hot, NotRun, fault_error
@@ -117,8 +117,7 @@ class CExecutable(Executable):
         may_decline = self._returned is not None and not checks_finite
         guard = GuardedCall(printer, positions, may_decline) if program.checks else None
         entry = EntryWriter(printer, self.contract, args[: len(types)], narrowed, self._returned, guard).text()
-        # Inlined into the entry, the kernel's `restrict` would count for less.
-        code = printer.source(KERNEL, "static __attribute__((noinline)) ", entry).code
+        code = printer.source(KERNEL, NOT_INLINED, entry).code
         if self.kernel.options.is_debug and self.kernel.name.isascii() and self.kernel.name.isidentifier():
             code = f"#define {KERNEL} {KERNEL}_{self.kernel.name}\n{code}"
         return CSource(code, uses_threads(program), program.checks, tuple(sorted(program.integers)), program.notes)

@@ -133,7 +133,7 @@ class Compiler:
 
     def load(self, code: str, flags: Sequence[str]) -> Library:
         """Build a library, or take it from the cache, and load it. `-fopenmp` stands for any spelling of that flag."""
-        binary = cached_binary(code, flags, self._toolchain(), lambda: self._build_with_any_openmp(code, flags))
+        binary = self._binary(code, flags)
         if reads_users_files(code, flags):
             # The user's libraries may have started threads or registered callbacks.
             return Library(binary, may_unload=False)
@@ -163,12 +163,14 @@ class Compiler:
 
     def load_for_others(self, code: str, flags: Sequence[str]) -> Library:
         """Do what `load` does, for a library whose symbols later ones use. It is never unloaded."""
-        binary = cached_binary(code, flags, self._toolchain(), lambda: self._build_with_any_openmp(code, flags))
-        return Library(binary, may_unload=False, is_global=True)
+        return Library(self._binary(code, flags), may_unload=False, is_global=True)
 
     def openmp_flags(self) -> tuple[str, ...] | None:
         """Return the flags with which it builds OpenMP code that loads, or None if there are none."""
         return _openmp_flags(self, self._toolchain())
+
+    def _binary(self, code: str, flags: Sequence[str]) -> bytes:
+        return cached_binary(code, flags, self._toolchain(), lambda: self._build_with_any_openmp(code, flags))
 
     def _toolchain(self) -> tuple[object, ...]:
         """Return a cache key for all that decides a binary, besides its source and flags."""

@@ -6,16 +6,17 @@ first runs the kernel's probe, which makes the checks and writes no argument, an
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Sequence
 
-from kernelgen.codegen.nodes import FIRST_CHECK, Index, Program
-from kernelgen.codegen.work import work_of
+from kernelgen.codegen.nodes import FIRST_CHECK, Program
 from kernelgen.target.c import OUT_OF_MEMORY, CPrinter
 from kernelgen.target.checks import REPORT
-from kernelgen.target.statements import Printer, indented
+from kernelgen.target.indices import work_text
+from kernelgen.target.statements import indented
 
 PROBE, AFTER_PROBE = "kg_probe", "kg_after_probe"
+# The linkage of a function that the entry calls. Inlined there, its `restrict` would count for less.
+NOT_INLINED = "static __attribute__((noinline)) "
 # The status of a call that did not run; see `NotRun`.
 NOT_RUN = -2
 # Saving this many bytes takes about as long as one of the operations that `work_of` counts.
@@ -26,11 +27,7 @@ _FEW_BYTES, _MOST_BYTES_PER_OPERATION = 2**18, 16
 
 def estimated_work(printer: CPrinter, program: Program) -> str:
     """Return a C expression for the number of operations that a program runs."""
-    terms = []
-    for cost, trip_counts in work_of(program.body, {}):
-        factors = [f"KG_AT_LEAST_0({printer.text(Index(count))})" for count in trip_counts]
-        terms.append(" * ".join([f"{cost}.0", *factors]))
-    return f"({' + '.join(terms) or 0})"
+    return f"({work_text(printer, program.body, clamp='KG_AT_LEAST_0')})"
 
 
 class GuardedCall:
@@ -46,14 +43,9 @@ class GuardedCall:
 
     def definitions(self) -> str:
         """Return the functions of the probe and of what follows it. They share the kernel's helpers."""
-        functions = []
-        for name, program in ((PROBE, self.program.probe), (AFTER_PROBE, self.program.after_probe)):
-            if program:
-                printer = copy.copy(self.printer)
-                Printer.__init__(printer, program)
-                printer.definitions = self.printer.definitions
-                functions.append(printer.definition(name, "static __attribute__((noinline)) "))
-        return "\n\n".join(functions)
+        programs = {PROBE: self.program.probe, AFTER_PROBE: self.program.after_probe}
+        printers = {name: self.printer.for_program(program) for name, program in programs.items() if program}
+        return "\n\n".join(printer.definition(name, NOT_INLINED) for name, printer in printers.items())
 
     def _copies(self, is_restoring: bool) -> Iterator[str]:
         """Yield the lines that copy the caller's protected arrays to `kg_saved`, or back."""

@@ -84,6 +84,11 @@ KNOWN_CPUS = {
 }
 
 
+def require_cpu(name: str) -> None:
+    if name not in ("native", *KNOWN_CPUS):
+        raise KernelgenError(unknown("CPU", name, ("native", *KNOWN_CPUS)))
+
+
 def versions_for(names: Sequence[str]) -> list[str]:
     """Return the CPUs that a file for these has versions for, in the order in which it tries them.
 
@@ -91,8 +96,7 @@ def versions_for(names: Sequence[str]) -> list[str]:
     """
     names = list(dict.fromkeys(names))
     for name in names:
-        if name not in ("native", *KNOWN_CPUS):
-            raise KernelgenError(unknown("CPU", name, ("native", *KNOWN_CPUS)))
+        require_cpu(name)
     if len(names) == 1:
         return names
     if "native" in names:

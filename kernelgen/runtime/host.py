@@ -11,8 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from kernelgen.errors import KernelgenError, unknown
-from kernelgen.runtime.cpus import KNOWN_CPUS, Cpu
+from kernelgen.runtime.cpus import KNOWN_CPUS, Cpu, require_cpu
 
 
 @functools.cache
@@ -66,8 +65,7 @@ def cpu() -> Cpu:
 @contextmanager
 def building_for(name: str) -> Iterator[Cpu]:
     """Make schedules and vectors for the named CPU within the block."""
-    if name not in ("native", *KNOWN_CPUS):
-        raise KernelgenError(unknown("CPU", name, ("native", *KNOWN_CPUS)))
+    require_cpu(name)
     token = _chosen.set(KNOWN_CPUS.get(name))
     try:
         yield cpu()

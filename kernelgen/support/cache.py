@@ -12,7 +12,6 @@ import hashlib
 import os
 import pickle
 import re
-import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
 from kernelgen.support import config
+from kernelgen.support.files import write_atomically
 from kernelgen.support.forks import no_fork
 
 T = TypeVar("T")
@@ -80,12 +80,7 @@ def _fetch(path: Path) -> tuple[object] | None:
 def _store(path: Path, value: object, limit: int) -> None:
     """Write an entry atomically, and then trim its shard to `limit` bytes."""
     content = pickle.dumps(value)
-    temporary = path.with_suffix(f".{uuid.uuid4().hex}")
-    try:
-        temporary.write_bytes(hashlib.sha256(content).digest() + content)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    write_atomically(path, hashlib.sha256(content).digest() + content)
     _trim(path.parent, limit)
 
 

@@ -7,13 +7,13 @@ import hashlib
 import inspect
 import linecache
 import os
-import uuid
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgen.errors import Place, Text, ToolchainError
 from kernelgen.support.cache import private_folder
 from kernelgen.support.config import debug_directory
+from kernelgen.support.files import write_atomically
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
@@ -32,14 +32,11 @@ def digest(*parts: object) -> str:
 
 def keep(path: Path, content: bytes) -> Path:
     """Write a file so that it appears whole, and return its path."""
-    temporary = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
-        temporary.write_bytes(content)
-        return temporary.replace(path)
+        write_atomically(path, content)
     except OSError as error:
         raise ToolchainError(f"the debug mode cannot write {path}: {error.strerror}") from error
-    finally:
-        temporary.unlink(missing_ok=True)
+    return path
 
 
 def given_text(content: str) -> Text:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import INT64, Index, Load, Op
+from kernelgen.codegen.nodes import INT64, Index, Load, Op, Statement
+from kernelgen.codegen.work import work_of
 from kernelgen.ir.expr import Expr, Literal, Minus, Negative
 from kernelgen.ir.linear import add, loops_first, multiply
 from kernelgen.target.fragments import ATOM, COMPARISON, MIXED, PRODUCT, SUM, TERNARY, UNARY, Fragment, as_operand
@@ -83,6 +85,15 @@ def index_expression(printer: Printer, expr: Expr) -> Fragment:
 
 def _is_power_of_two(number: int) -> bool:
     return number > 0 and number.bit_count() == 1
+
+
+def work_text(printer: Printer, body: Iterable[Statement], clamp: str = "") -> str:
+    """Print the estimated operations of some statements, as a double. Trip counts go through the macro `clamp`."""
+    terms = []
+    for cost, trip_counts in work_of(body, {}):
+        factors = [f"{clamp}({printer.text(Index(count))})" for count in trip_counts]
+        terms.append(" * ".join([f"{cost}.0", *factors]))
+    return " + ".join(terms) or "0"
 
 
 def element_offset(printer: Printer, load: Load) -> str:

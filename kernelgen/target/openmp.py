@@ -8,10 +8,11 @@ import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import CompoundStatement, For, If, Index, Let, Statement, statements_in
 from kernelgen.codegen.polls import is_while_loop
-from kernelgen.codegen.work import is_from_data, work_of
+from kernelgen.codegen.work import is_from_data
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import add, difference, multiply
 from kernelgen.ir.tags import TagKind
+from kernelgen.target.indices import work_text
 from kernelgen.target.statements import Printer
 
 INCLUDE = """#ifdef _OPENMP
@@ -95,11 +96,7 @@ def _is_parallel(printer: Printer, loop: For) -> str:
     """Print the test, if any, that a loop's inspector agrees to threads, and that its work is past the threshold."""
     tests = [printer.text(loop.is_parallel_if)] if loop.is_parallel_if else []
     if threshold := printer.program.options.thread_threshold:
-        terms = []
-        for cost, trip_counts in work_of([loop], {}):
-            factors = [f"({printer.text(Index(count))})" for count in trip_counts]
-            terms.append(" * ".join([f"{cost}.0", *factors]))
-        tests.append(f"{' + '.join(terms) or 0} > {threshold}")
+        tests.append(f"{work_text(printer, [loop])} > {threshold}")
     return " && ".join(tests)
 
 
