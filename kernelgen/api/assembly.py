@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from kernelgen.analysis.types import infer_types
 from kernelgen.api.blame import blaming_steps
 from kernelgen.api.emitted_program import emitted_program
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.errors import KernelgenError, unknown
-from kernelgen.legality.plan import completed
 from kernelgen.runtime import cuda_driver
 from kernelgen.runtime.assembly import ptx_listing
-from kernelgen.runtime.c import CExecutable
+from kernelgen.runtime.c import UnbuiltExecutable
 from kernelgen.support.signatures import checked
 from kernelgen.target.cuda import CudaPrinter
 from kernelgen.target.source_lines import with_pinned_lines
@@ -30,8 +28,7 @@ def assembly(kernel: Kernel, target: str = "c") -> str:
     ir = set_options(kernel.ir, debug=True)
     with blaming_steps(kernel):
         if target == "c":
-            types = infer_types(completed(ir).written, {})
-            return CExecutable(ir).assembly({name: types[name] for name in ir.arg_dict})
+            return UnbuiltExecutable(ir).assembly()
         program = emitted_program(ir, target, has_host_code=False)
     generated = "kernelgen-generated.cu"
     code = with_pinned_lines(CudaPrinter(program).source(f"kg_{kernel.name}")[0].code, generated)

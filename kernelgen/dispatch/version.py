@@ -43,7 +43,7 @@ from kernelgen.ir.kernel import KernelIR, Options
 from kernelgen.ir.tags import TagKind
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.c_entry import Returned
-from kernelgen.runtime.c_function import CFunction
+from kernelgen.runtime.c_function import CFunction, UnbuiltFunction
 from kernelgen.runtime.executable import Executable
 from kernelgen.runtime.faults import CheckFailed, Hot, NotRun
 from kernelgen.runtime.parts import Results
@@ -247,9 +247,9 @@ class Version:
     def assembly(self) -> str:
         if self.target != "c":
             return assembly(self.kernel, self.target)
-        compiled = self._c_function(replace(self.kernel.ir, options=replace(self.kernel.options, debug=True)))
-        assert compiled.latest_types is not None
-        return compiled.assembly(compiled.latest_types)
+        kernel = replace(self.kernel.ir, options=replace(self.kernel.options, debug=True))
+        with blaming_steps(self.kernel):
+            return UnbuiltFunction(kernel, self.returned(self._may_become_hot), self.repeated_loops).assembly()
 
     @property
     def notes_on_failures(self) -> list[str]:

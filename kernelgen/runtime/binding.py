@@ -6,7 +6,7 @@ import functools
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -100,9 +100,9 @@ def only_element(array: np.ndarray) -> np.generic:
     return array[()]  # type: ignore[return-value]  # NumPy's stubs take it for an array.
 
 
-def scalar_value(arg: Scalar, value: Any) -> Number:
+def scalar_value(arg: Scalar, value: object) -> Number:
     """Check a scalar argument. Return a Python number for a weak argument or a size, and else a NumPy scalar."""
-    number: Number = value
+    number = cast("Number", value)
     # Two fast paths for the Python numbers that need no conversion.
     if arg.type is None and type(value) in PYTHON_TYPES and not (isinstance(value, int) and abs(value) >= 2**63):
         return number
@@ -158,17 +158,31 @@ class Binder:
     def by_name(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
         """Return a call's arguments by name. None counts as not passed."""
         if len(args) > len(self.declared):
-            raise self.error(f"it has {len(self.declared)} arguments, but {len(args)} were passed")
+            raise self._position_error(f"it has {len(self.declared)} arguments, but {len(args)} were passed")
         values = dict(zip(self.declared, args, strict=False))
+        for name, value in values.items():
+            self._check_position(self.declared[name], value)
         for name, value in kwargs.items():
             if name not in self.declared:
                 raise self.error(unknown("argument", name, self.declared))
             if name in values:
-                raise self.error(f"argument {name!r} was passed twice")
+                raise self._position_error(f"argument {name!r} was passed twice, by position and by name")
             values[name] = value
         for name, value in values.items():
             refuse_masks(name, value)
         return {name: value for name, value in values.items() if value is not None}
+
+    def _position_error(self, message: str) -> ArgumentError:
+        order = ", ".join(self.declared)
+        return self.error(f"{message}. By position, the order is ({order}). Arguments may also be passed by name.")
+
+    def _check_position(self, arg: ArrayArgument | Scalar, value: object) -> None:
+        """Raise if an array stands at the position of a number, or a number at that of an array."""
+        if isinstance(arg, Scalar):
+            if isinstance(value, (list, tuple)) or getattr(value, "shape", ()):
+                raise self._position_error(f"argument {arg.name!r} must be one number, but an array is in its place")
+        elif arg.shape and isinstance(value, (np.generic, *PYTHON_TYPES)):
+            raise self._position_error(f"argument {arg.name!r} must be an array, but {value} is in its place")
 
     def result(self, arrays: Mapping[str, object]) -> object:
         """Return the result of a call: a named tuple of several outputs, a single output, or None."""

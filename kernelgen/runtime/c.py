@@ -97,9 +97,13 @@ class CExecutable(Executable):
 
     def __init__(self, kernel: KernelIR) -> None:
         super().__init__(kernel)
-        self._compiler = Compiler.find()
         self._libraries: dict[str, tuple[Library, CSource]] = {}
         self._entries: dict[object, tuple[Entry, CEntryRecipe]] = {}
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Find the compiler, and build the kernel at once if it declares all its dtypes."""
+        self._compiler = Compiler.find()
         if (types := self._declared_types()) is not None:
             self._entry(types, {})
 
@@ -124,12 +128,6 @@ class CExecutable(Executable):
 
     def _printer(self, program: Program) -> InterruptiblePrinter:
         return InterruptiblePrinter(program)
-
-    def assembly(self, types: Mapping[str, NumType]) -> str:
-        """Return the listing of the kernel's own functions, as calls with these types run them."""
-        _, generated = self._library(types)
-        flags = compiler_flags(self.kernel.options, generated.uses_threads)
-        return self._compiler.assembly(generated.code, flags, lambda symbol: any(s in symbol for s in _OWN_SYMBOLS))
 
     def _protected_arrays(self) -> frozenset[str]:
         """Return the arrays that a failing call must leave as they were."""
@@ -198,3 +196,17 @@ class CExecutable(Executable):
         if result is NotImplemented:
             raise ArgumentError(f"kernel {self.kernel.name!r}: the compiled code does not take these arguments")
         return result
+
+
+class UnbuiltExecutable(CExecutable):
+    """A kernel that only gives its code. It builds and loads no library, so it cannot be called."""
+
+    def _prepare(self) -> None:
+        pass
+
+    def assembly(self) -> str:
+        """Return the listing of the kernel's own functions, as calls run them. All dtypes must be declared."""
+        types = infer_types(self.kernel.written, {})
+        generated = self.generate_source({name: types[name] for name in self.kernel.arg_dict})
+        flags = compiler_flags(self.kernel.options, generated.uses_threads)
+        return Compiler.find().assembly(generated.code, flags, lambda symbol: any(s in symbol for s in _OWN_SYMBOLS))

@@ -10,7 +10,7 @@ import numpy as np
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import NumType
 from kernelgen.runtime.binding import canonical_dtype
-from kernelgen.runtime.c import CExecutable
+from kernelgen.runtime.c import CExecutable, UnbuiltExecutable
 from kernelgen.runtime.c_entry import Returned
 from kernelgen.runtime.executable import Entry, allocator
 
@@ -25,6 +25,9 @@ class CFunction(CExecutable):
         self._returned = returned
         self._repeated_loops = repeated_loops
         super().__init__(kernel)
+
+    def _prepare(self) -> None:
+        super()._prepare()
         # The only entry, for callers that need no binder.
         ((self.direct, self.recipe),) = self._entries.values()
 
@@ -53,3 +56,7 @@ class CFunction(CExecutable):
         for name, output in zip(names, outputs, strict=True):
             if name in numbers:
                 cast("np.ndarray", values[name])[()] = output
+
+
+class UnbuiltFunction(UnbuiltExecutable, CFunction):
+    """A jitted function's kernel that only gives its code."""

@@ -11,7 +11,7 @@ from kernelgen.analysis.types import TypeMismatch, infer_types
 from kernelgen.errors import KernelgenError, ToolchainError
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.numtype import NumType
-from kernelgen.runtime.c import CExecutable
+from kernelgen.runtime.c import CExecutable, UnbuiltExecutable
 from kernelgen.runtime.cuda import CudaExecutable
 from kernelgen.runtime.device import DeviceExecutable, require_groups_fit
 from kernelgen.runtime.device_api import DeviceLimits
@@ -36,11 +36,6 @@ def _opencl_limits() -> DeviceLimits:
         return _NO_LIMITS
 
 
-class _DryC(CExecutable):
-    def __init__(self, kernel: KernelIR) -> None:
-        Executable.__init__(self, kernel)
-
-
 class _DryOpenCL(OpenCLExecutable):
     def __init__(self, kernel: KernelIR) -> None:
         DeviceExecutable.__init__(self, kernel)
@@ -52,7 +47,7 @@ class _DryCuda(CudaExecutable):
 
 
 # The targets' own classes, so that the errors are theirs, but with constructors that look for no compiler or driver.
-_DRY_TARGETS = {kind.target: kind for kind in (_DryC, _DryOpenCL, _DryCuda)}
+_DRY_TARGETS = {kind.target: kind for kind in (UnbuiltExecutable, _DryOpenCL, _DryCuda)}
 
 
 def _generate(compiled: Executable, given: dict[str, NumType]) -> None:
