@@ -21,9 +21,10 @@ from kernelgen.codegen.nodes import (
     Sync,
     condition,
     const,
+    contains,
     guarded,
     map_statements,
-    statements_in,
+    outside_loops,
 )
 from kernelgen.ir.expr import Expr
 from kernelgen.ir.linear import add
@@ -31,18 +32,14 @@ from kernelgen.ir.linear import add
 
 def synchronises(statement: Statement) -> bool:
     """Return whether a statement is a barrier or contains one."""
-    return any(isinstance(inner, Sync) for inner in statements_in([statement]))
+    return contains([statement], Sync)
 
 
 def loops_between_barriers(body: Iterable[Statement]) -> Iterator[For]:
     """Yield the outermost loops that contain no barrier."""
-    for statement in body:
-        if isinstance(statement, For) and not synchronises(statement):
-            yield statement
-        elif isinstance(statement, (For, CompoundStatement)):
-            yield from loops_between_barriers(statement.body)
-        elif isinstance(statement, If):
-            yield from loops_between_barriers((*statement.body, *statement.otherwise))
+    for loop in outside_loops(body):
+        if isinstance(loop, For):
+            yield from loops_between_barriers(loop.body) if synchronises(loop) else [loop]
 
 
 def _guard_between_barriers(guard: Expr, body: Iterable[Statement]) -> Iterator[Statement]:

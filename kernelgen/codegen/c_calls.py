@@ -25,6 +25,7 @@ from kernelgen.codegen.nodes import (
     Template,
     Value,
     condition,
+    logical,
     placeholder,
 )
 from kernelgen.codegen.values import Typed, convert
@@ -130,7 +131,7 @@ class CallLowering:
         outside = [_is_outside(check) for check in checks if isinstance(check, Op)]
         if outside:
             has_elements = all_of(compare(extent, ">", 0) for extent in part.extents)
-            overrun = Op("or", tuple(outside), BOOL) if len(outside) > 1 else outside[0]
+            overrun = logical("or", outside)
             self.overruns.append(
                 overrun if has_elements == TRUE else Op("and", (condition(has_elements), overrun), BOOL)
             )
@@ -143,7 +144,7 @@ class CallLowering:
 
     def _overrun(self) -> tuple[Value, Fault]:
         fault = Fault(f"a sub-array is out of bounds in the call of {self.call.name!r}", self.memory.place)
-        return Op("or", tuple(self.overruns), BOOL) if len(self.overruns) > 1 else self.overruns[0], fault
+        return logical("or", self.overruns), fault
 
     def is_kernel_value(self, expr: Expr) -> bool:
         """Return whether a function's expression is a size or a scalar argument, or arithmetic on these."""

@@ -10,7 +10,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from kernelgen.codegen.checks import INDEX_CHECKS, checks_in, failure_test
-from kernelgen.codegen.nodes import Break, For, If, Index, Let, Program, Statement, Sync, map_statements, statements_in
+from kernelgen.codegen.nodes import (
+    Break,
+    For,
+    If,
+    Index,
+    Let,
+    Program,
+    Statement,
+    Sync,
+    contains,
+    map_statements,
+    statements_of,
+)
 from kernelgen.codegen.polls import is_while_loop, most_iterations, walks_an_array
 from kernelgen.codegen.work import is_from_data
 from kernelgen.ir.expr import variables
@@ -24,7 +36,7 @@ def add_exits(program: Program, is_device: bool) -> Program:
     """Test the status at the top of, or in front of, each loop that could run long after a failed check."""
     if not checks_in(program.body):
         return program
-    data = {s.target.name for s in statements_in(program.body) if isinstance(s, Let) and is_from_data(s)}
+    data = {s.target.name for s in statements_of(Let, program.body) if is_from_data(s)}
     has_failed, has_not_failed = failure_test(is_device), failure_test(is_device, has_failed=False)
 
     def has_data_bounds(loop: For) -> bool:
@@ -47,11 +59,10 @@ def add_exits(program: Program, is_device: bool) -> Program:
     def edit(loop: Statement) -> Iterable[Statement]:
         if not isinstance(loop, For):
             return [loop]
-        inside = list(statements_in(loop.body))
         # The lanes of a group must all reach its barriers.
-        if any(isinstance(statement, Sync) for statement in inside):
+        if contains(loop.body, Sync):
             return [loop]
-        inner_loops = [statement for statement in inside if isinstance(statement, For)]
+        inner_loops = statements_of(For, loop.body)
         if loop.tag.kind is TagKind.GROUP:
             # Threads start with a status of their own, and would not see an earlier fault.
             may_run_long = any(has_data_bounds(each) or is_while_loop(each) for each in (loop, *inner_loops))
@@ -62,6 +73,6 @@ def add_exits(program: Program, is_device: bool) -> Program:
         return [If(has_not_failed, (loop,))] if has_data_bounds(loop) else [loop]
 
     # A thread loop that is the whole body of another runs as one with it, so no test may stand between them.
-    threaded = [s for s in statements_in(program.body) if isinstance(s, For) and s.tag.kind is TagKind.GROUP]
+    threaded = [s for s in statements_of(For, program.body) if s.tag.kind is TagKind.GROUP]
     collapsed = {s.name for loop in threaded for s in loop.body if isinstance(s, For) and len(loop.body) == 1}
     return replace(program, body=map_statements(program.body, edit))

@@ -34,10 +34,12 @@ from kernelgen.codegen.nodes import (
     changed_in,
     condition,
     const,
+    contains,
+    map_blocks,
     map_statements,
     map_values,
     own_values,
-    statements_in,
+    statements_of,
     subvalues,
 )
 from kernelgen.codegen.polls import is_while_loop
@@ -168,7 +170,7 @@ def _versioned(loop: For, data: frozenset[str]) -> tuple[Value | None, For] | No
     The test is None if they can never fail. The result is None if no check can be hoisted. `data` names the variables
     that may hold any 64-bit value.
     """
-    if any(isinstance(statement, (Sync, DeviceCall, Verbatim)) for statement in statements_in(loop.body)):
+    if contains(loop.body, (Sync, DeviceCall, Verbatim)):
         return None
     if not (hoisted := _LoopAnalysis(loop).hoistable()):
         return None
@@ -196,7 +198,7 @@ def hoist_checks(program: Program, is_device: bool) -> Program:
     """Version each loop that has affine index checks into a fast copy without them and a slow one with them."""
     if not program.checks:
         return program
-    lets = [statement for statement in statements_in(program.body) if isinstance(statement, Let)]
+    lets = statements_of(Let, program.body)
     data = frozenset(let.target.name for let in lets if not isinstance(let.value, Index))
     data |= {argument.name for argument in program.arguments} - program.integers
     notes: dict[str, None] = {}
@@ -215,12 +217,8 @@ def hoist_checks(program: Program, is_device: bool) -> Program:
             elif isinstance(statement, For) and statement.tag.is_vector:
                 # Its lanes would need different versions of the loops inside it.
                 yield statement
-            elif isinstance(statement, If):
-                yield If(statement.condition, tuple(visit(statement.body)), tuple(visit(statement.otherwise)))
-            elif isinstance(statement, (For, CompoundStatement, DeviceCall)):
-                yield replace(statement, body=tuple(visit(statement.body)))
             else:
-                yield statement
+                yield map_blocks(statement, visit)
 
     with budget("code generation"):
         body = tuple(visit(program.body))

@@ -36,6 +36,7 @@ from kernelgen.codegen.nodes import (
     changed_in,
     condition,
     const,
+    map_blocks,
     map_statements,
     map_values,
     names_in,
@@ -304,12 +305,8 @@ def guard_empty_arrays(program: Program) -> Program:
                     yield from map_statements([statement], edit)
                 else:
                     yield If(test, (statement,), map_statements(scalar, edit))
-            elif isinstance(statement, If):
-                yield from edit(
-                    If(statement.condition, tuple(visit(statement.body)), tuple(visit(statement.otherwise)))
-                )
-            elif isinstance(statement, (For, CompoundStatement)):
-                yield from edit(replace(statement, body=tuple(visit(statement.body))))
+            elif isinstance(statement, (If, For, CompoundStatement)):
+                yield from edit(map_blocks(statement, visit))
             else:
                 yield from map_statements([statement], edit)
 

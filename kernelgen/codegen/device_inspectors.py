@@ -24,6 +24,7 @@ from kernelgen.codegen.nodes import (
     changed_in,
     names_used,
     statements_in,
+    statements_of,
 )
 from kernelgen.codegen.placement.launches import group_loops
 from kernelgen.codegen.values import convert
@@ -64,7 +65,7 @@ def device_inspectors(
     """Return the inspectors by their loops' names. `plan` has its launches, and `as_on_a_cpu` is its scalar code."""
     kernel, found = plan.kernel, {}
     grids = [group_loops(kernel, launch)[0] for launch in _launches(plan.tree)]
-    for loop in (each for each in statements_in(as_on_a_cpu) if isinstance(each, For) and each.inspected):
+    for loop in (each for each in statements_of(For, as_on_a_cpu) if each.inspected):
         if [grid for grid in grids if loop.name in grid] != [(loop.name,)] or loop.name in found:
             raise cannot_inspect(plan, loop.name, f"{loop.name} is not the only group loop of one launch")
         inspection = inspection_of(loop, has_all_extents, kernel.parameters, must_pay=False)

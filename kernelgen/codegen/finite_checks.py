@@ -7,7 +7,7 @@ operand or a constant of the statement is infinite already.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +28,8 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     const,
+    logical,
+    real_parts,
     subvalues,
 )
 from kernelgen.codegen.tracing import Message
@@ -84,24 +86,13 @@ def _is_loop(node: Expr, instruction: Instruction) -> bool:
     return isinstance(node, p.Variable) and node.name in instruction.loops
 
 
-def _real_parts(value: Value) -> list[Value]:
-    if value.dtype.kind == "c":
-        return [Op(part, (value,), value.dtype.type(0).real.dtype) for part in ("real", "imag")]
-    return [value] if value.dtype.kind == "f" else []
-
-
-def _joined(name: str, tests: Iterable[Value]) -> Value:
-    listed = tuple(tests)
-    return Op(name, listed, BOOL) if len(listed) > 1 else listed[0] if listed else const(name == "and", BOOL)
-
-
 def _is_nan(value: Value) -> Value:
-    return _joined("or", (Op("!=", (part, part), BOOL) for part in _real_parts(value)))
+    return logical("or", (Op("!=", (part, part), BOOL) for part in real_parts(value)))
 
 
 def _is_infinite(value: Value) -> Value:
-    pairs = ((part, const(end, part.dtype)) for part in _real_parts(value) for end in (math.inf, -math.inf))
-    return _joined("or", (Op("==", pair, BOOL) for pair in pairs))
+    pairs = ((part, const(end, part.dtype)) for part in real_parts(value) for end in (math.inf, -math.inf))
+    return logical("or", (Op("==", pair, BOOL) for pair in pairs))
 
 
 def _is_computed(value: Value) -> Value:
@@ -141,8 +132,8 @@ class _Report:
         ]
 
     def has_infinite_operand(self) -> Value:
-        floats = ((value, tests) for _, value, tests in self.operands if _real_parts(value))
-        return _joined("or", (_joined("and", [*tests, _is_infinite(value)]) for value, tests in floats))
+        floats = ((value, tests) for _, value, tests in self.operands if value.dtype.kind in "fc")
+        return logical("or", (logical("and", [*tests, _is_infinite(value)]) for value, tests in floats))
 
     def _add_name(self, message: Message, node: Expr) -> None:
         """Add a variable's name, or an element's with the values of the user's own indices."""
@@ -182,7 +173,7 @@ class _Report:
         for node, value, tests in self.operands:
             if value.dtype.kind != "V":
                 line = self._line(node, value, "is").statement(Stop)
-                yield If(_joined("and", tests), (line,)) if tests else line
+                yield If(logical("and", tests), (line,)) if tests else line
         assignee = instruction.assignee
         for field in instruction.fields:
             assignee = p.Lookup(assignee, field)
@@ -191,17 +182,17 @@ class _Report:
 
 def with_finite_check(statement: Statement, instruction: Instruction, memory: Memory) -> Statement:
     """Return an instruction's statement with a test of the value that it stores, if it computes a float."""
-    if not (isinstance(statement, Assign) and _real_parts(statement.value)):
+    if not (isinstance(statement, Assign) and statement.value.dtype.kind in "fc"):
         return statement
     if (is_computed := _is_computed(statement.value)) == const(False, BOOL):
         return statement
     constants = (each for each in subvalues(statement.value) if isinstance(each, Const) and each.dtype.kind == "f")
     has_infinity = any(math.isinf(float(each.text)) for each in constants)
     result, report = Var("'result", statement.target.dtype), _Report(instruction, memory)
-    is_new_infinity = _joined("and", [_is_infinite(result), Op("not", (report.has_infinite_operand(),), BOOL)])
-    is_bad = _is_nan(result) if has_infinity else _joined("or", [_is_nan(result), is_new_infinity])
+    is_new_infinity = logical("and", [_is_infinite(result), Op("not", (report.has_infinite_operand(),), BOOL)])
+    is_bad = _is_nan(result) if has_infinity else logical("or", [_is_nan(result), is_new_infinity])
     # After another check has failed, the kernel runs on with zeros, and that check is the one to report.
-    is_first = _joined("and", [is_bad, is_computed, failure_test(is_device=False, has_failed=False)])
+    is_first = logical("and", [is_bad, is_computed, failure_test(is_device=False, has_failed=False)])
     fault = NonFiniteFault("a NaN or an infinity", instruction.place)
     test = If(Op(FAILS, (is_first, fault_code(fault)), BOOL), tuple(report.statements(result)))
     return CompoundStatement((Let(result, statement.value), test, replace(statement, value=result)))

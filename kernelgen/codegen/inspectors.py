@@ -39,12 +39,15 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
+    arrays_declared_in,
     changed_in,
     condition,
     const,
+    contains,
     declared_in,
     exit_test,
     guarded,
+    map_blocks,
     map_statements,
     name_of,
     names_in,
@@ -53,6 +56,7 @@ from kernelgen.codegen.nodes import (
     own_values,
     scoped,
     statements_in,
+    statements_of,
     values_in,
 )
 from kernelgen.codegen.values import convert
@@ -109,8 +113,7 @@ def _with_visits(body: Sequence[Statement], array: str, visit: Visit) -> tuple[S
 
 def _sliced(body: Sequence[Statement], results: Set[str]) -> tuple[Statement, ...]:
     """Return the statements that the variables and buffers `results` depend on."""
-    arrays = {statement.buffer.name for statement in statements_in(body) if isinstance(statement, Declare)}
-    needed, local = set(results), declared_in(body) | arrays
+    needed, local = set(results), declared_in(body) | arrays_declared_in(body)
 
     def edit(statement: Statement) -> Iterable[Statement]:
         match statement:
@@ -121,7 +124,7 @@ def _sliced(body: Sequence[Statement], results: Set[str]) -> tuple[Statement, ..
             case If(_, then, otherwise):
                 return [statement] if then or otherwise else []
             case For(body=inner) | CompoundStatement(inner):
-                return [statement] if any(isinstance(each, Assign) for each in statements_in(inner)) else []
+                return [statement] if contains(inner, Assign) else []
         return [statement] if isinstance(statement, Break) else []
 
     while not (used := names_used(kept := map_statements(body, edit)) & local) <= needed:
@@ -342,10 +345,8 @@ class _Placement:
                 yield CompoundStatement((*tests, loop)) if tests else loop
             elif isinstance(statement, For):
                 yield from self.outside_if_invariant(statement)
-            elif isinstance(statement, If):
-                yield If(statement.condition, tuple(self.block(statement.body)), tuple(self.block(statement.otherwise)))
-            elif isinstance(statement, CompoundStatement):
-                yield CompoundStatement(tuple(self.block(statement.body)))
+            elif isinstance(statement, (If, CompoundStatement)):
+                yield map_blocks(statement, self.block)
             else:
                 yield statement
 
@@ -379,7 +380,7 @@ def _in_order(loop: Statement) -> Iterable[Statement]:
 
 def add_inspectors(program: Program, has_all_extents: Set[str]) -> Program:
     """Put the inspectors in front of their loops. Only the arrays `has_all_extents` can be marked."""
-    if not any(isinstance(statement, For) and statement.inspected for statement in statements_in(program.body)):
+    if not any(statement.inspected for statement in statements_of(For, program.body)):
         return program
     placement = _Placement(program, has_all_extents)
     body = tuple(placement.block(program.body))

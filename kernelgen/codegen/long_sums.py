@@ -19,7 +19,6 @@ from kernelgen.codegen.nodes import (
     Assign,
     Break,
     CompoundStatement,
-    Declare,
     DeviceCall,
     For,
     If,
@@ -32,16 +31,20 @@ from kernelgen.codegen.nodes import (
     Sync,
     Value,
     Var,
+    arrays_declared_in,
     bind,
     const,
+    contains,
     declared_in,
     guarded,
+    map_blocks,
     map_statements,
     name_of,
     names_in,
     nested_statements,
     own_values,
     statements_in,
+    statements_of,
     subvalues,
     zero_like,
 )
@@ -70,7 +73,7 @@ def sum_accumulators(kernel: KernelIR, types: Mapping[str, NumType]) -> set[str]
 
 
 def _declared_names(loop: For) -> set[str]:
-    inner_loops = (each.name for each in statements_in(loop.body) if isinstance(each, For))
+    inner_loops = (each.name for each in statements_of(For, loop.body))
     return {loop.name, *declared_in(loop.body), *inner_loops}
 
 
@@ -91,10 +94,9 @@ def _invariant_indices(loop: For) -> dict[str, Expr]:
 
 def _only_added_to(loop: For, names: Collection[str]) -> list[Accumulator]:
     """Return the accumulators among `names` at a loop-invariant place, which the loop uses only to update them."""
-    inside = list(statements_in(loop.body))
     updated: dict[Accumulator, None] = {}
-    other_uses = {statement.buffer.name for statement in inside if isinstance(statement, Declare)}
-    for statement in inside:
+    other_uses = arrays_declared_in(loop.body)
+    for statement in statements_in(loop.body):
         used = names_in(*own_values(statement))
         if isinstance(statement, Assign):
             target, name = statement.target, name_of(statement.target)
@@ -106,7 +108,7 @@ def _only_added_to(loop: For, names: Collection[str]) -> list[Accumulator]:
         other_uses |= used
     changing = _declared_names(loop) - _invariant_indices(loop).keys()
     # The totals are added to an element behind the loop, where no barrier may follow the last one inside.
-    has_barriers = any(isinstance(each, (Sync, DeviceCall)) for each in inside)
+    has_barriers = contains(loop.body, (Sync, DeviceCall))
     return [
         each
         for each in updated
@@ -140,11 +142,7 @@ def _is_long(body: Sequence[Statement], accumulators: Iterable[Accumulator]) -> 
 
 def _map_nested(statement: Statement, edit: Callable[[Statement], Statement]) -> Statement:
     """Apply `edit` to each statement directly inside a statement."""
-    if isinstance(statement, If):
-        statement = replace(statement, otherwise=tuple(map(edit, statement.otherwise)))
-    if isinstance(statement, (For, If, CompoundStatement, DeviceCall)):
-        return replace(statement, body=tuple(map(edit, statement.body)))
-    return statement
+    return map_blocks(statement, lambda block: map(edit, block))
 
 
 def _plus(left: Value, right: Value) -> Value:
@@ -231,7 +229,7 @@ class _BlockedSums:
         else:
             iterations = max(1, BLOCK // max(_most_terms(loop.body, each) or 1 for each in self.accumulators))
         length, body = iterations * loop.step, tuple(map(self.with_block_ends, loop.body))
-        if any(isinstance(inner, (For, Break, Sync)) for inner in statements_in(body)):
+        if contains(body, (For, Break, Sync)):
             position = simplify(p.Remainder(difference(p.Variable(loop.name), loop.first), length))
             is_due = compare(position, "==", length - loop.step)
             return replace(loop, body=(*guarded(is_due, self.end_of_block()), *body))

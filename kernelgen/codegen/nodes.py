@@ -6,9 +6,9 @@ Generated names have a prime in them, as in `i'last`, so that they cannot clash 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pymbolic.primitives as p
@@ -276,6 +276,9 @@ Statement: TypeAlias = (
 )
 
 
+S = TypeVar("S", bound=Statement)
+
+
 @dataclass(frozen=True)
 class Allocation:
     """A temporary on the heap or in global memory; with `per_thread`, a pool of one for each thread."""
@@ -284,6 +287,11 @@ class Allocation:
     per_thread: bool = False
     # The temporaries that reuse the memory once `buffer` is dead.
     followers: tuple[Buffer, ...] = ()
+
+    @property
+    def users(self) -> tuple[Buffer, ...]:
+        """All the temporaries that are kept in this memory."""
+        return self.buffer, *self.followers
 
 
 @dataclass(frozen=True)
@@ -356,6 +364,21 @@ def condition(expr: Expr) -> Index:
     return Index(expr, BOOL)
 
 
+def logical(name: str, tests: Iterable[Value]) -> Value:
+    """Return the "and" or the "or" of any number of conditions."""
+    listed = tuple(tests)
+    if not listed:
+        return const(name == "and", BOOL)
+    return Op(name, listed, BOOL) if len(listed) > 1 else listed[0]
+
+
+def real_parts(value: Value) -> list[Value]:
+    """Return the real and the imaginary part of a complex number, and any other value alone."""
+    if value.dtype.kind != "c":
+        return [value]
+    return [Op(part, (value,), np.finfo(value.dtype).dtype) for part in ("real", "imag")]
+
+
 def hardware_index(tag: Tag) -> p.Variable:
     """Return the variable that holds the number of the running group or lane. The printers know these names."""
     return p.Variable(f"'{tag}")
@@ -396,6 +419,11 @@ def certain_values(*values: Value) -> Iterator[Value]:
         is_choice = isinstance(value, Op) and value.name in SHORT_CIRCUIT
         yield from certain_values(*operands(value)[:1] if is_choice else operands(value))
         yield value
+
+
+def foreign_calls(values: Iterable[Value]) -> set[str]:
+    """Return the names of the FOREIGN Ops among some values."""
+    return {value.name for value in values if isinstance(value, Op) and value.name.startswith(FOREIGN)}
 
 
 def name_of(place: Var | Load) -> str:
@@ -447,6 +475,13 @@ def own_values(statement: Statement) -> tuple[Value, ...]:
     return ()
 
 
+def used_values(statement: Statement) -> tuple[Value, ...]:
+    """Return those values of a statement itself whose names must be declared in front of it."""
+    if isinstance(statement, Prefetch):
+        return statement.place, Index(statement.ahead)
+    return (statement.value,) if isinstance(statement, Let) else own_values(statement)
+
+
 def nested_statements(statement: Statement) -> tuple[Statement, ...]:
     """Return the statements directly inside a statement. For an If, those are both branches."""
     if isinstance(statement, If):
@@ -462,9 +497,36 @@ def statements_in(body: Iterable[Statement]) -> Iterator[Statement]:
             yield from statements_in(nested)
 
 
+def statements_of(kind: type[S], body: Iterable[Statement]) -> list[S]:
+    """Return the statements of one class, at any depth, parents first."""
+    return [statement for statement in statements_in(body) if isinstance(statement, kind)]
+
+
+def contains(body: Iterable[Statement], kinds: type | tuple[type, ...]) -> bool:
+    """Return whether there is a statement of one of these classes, at any depth."""
+    return any(isinstance(statement, kinds) for statement in statements_in(body))
+
+
+def outside_loops(body: Iterable[Statement]) -> Iterator[Statement]:
+    """Yield the statements that no loop in a block encloses, the outermost loops included."""
+    for statement in body:
+        yield statement
+        if not isinstance(statement, For):
+            yield from outside_loops(nested_statements(statement))
+
+
+def arrays_declared_in(body: Iterable[Statement]) -> set[str]:
+    return {declaration.buffer.name for declaration in statements_of(Declare, body)}
+
+
+def local_names(body: Sequence[Statement]) -> set[str]:
+    """Return the names of all variables, arrays and loops that some statements declare, at any depth."""
+    return declared_in(body) | arrays_declared_in(body) | {loop.name for loop in statements_of(For, body)}
+
+
 def declared_in(body: Iterable[Statement]) -> set[str]:
     """Return the names of the variables that a Let declares in some statements, at any depth."""
-    return {statement.target.name for statement in statements_in(body) if isinstance(statement, Let)}
+    return {statement.target.name for statement in statements_of(Let, body)}
 
 
 def changed_in(body: Iterable[Statement]) -> set[str]:
@@ -501,12 +563,21 @@ def likely_path(body: Iterable[Statement]) -> Iterator[Statement]:
 
 
 def has_group_loops(body: Iterable[Statement]) -> bool:
-    return any(isinstance(statement, For) and statement.tag.kind is TagKind.GROUP for statement in statements_in(body))
+    return any(loop.tag.kind is TagKind.GROUP for loop in statements_of(For, body))
 
 
 def names_used(body: Iterable[Statement]) -> set[str]:
     """Return the names of the variables and buffers that some statements read, write or declare with a Let."""
     return names_in(*(value for statement in statements_in(body) for value in own_values(statement)))
+
+
+def map_blocks(statement: Statement, edit: Callable[[tuple[Statement, ...]], Iterable[Statement]]) -> Statement:
+    """Apply `edit` to each block directly inside a statement: its body, and then its `else` branch."""
+    if isinstance(statement, If):
+        return replace(statement, body=tuple(edit(statement.body)), otherwise=tuple(edit(statement.otherwise)))
+    if isinstance(statement, (For, CompoundStatement, DeviceCall)):
+        return replace(statement, body=tuple(edit(statement.body)))
+    return statement
 
 
 def map_statements(

@@ -36,7 +36,7 @@ from kernelgen.codegen.nodes import (
     Statement,
     Var,
     const,
-    statements_in,
+    statements_of,
     values_in,
 )
 from kernelgen.codegen.placement.device import arrange_for_device
@@ -272,7 +272,7 @@ def generate(kernel: KernelIR, args: Sequence[ArrayArgument | Scalar], machine: 
 
 def _gains_without_checks(program: Program) -> bool:
     """Return whether a copy without checks is worth compiling. In a `simd` loop, they become one test per vector."""
-    has_simd = any(isinstance(each, For) and each.tag.kind is TagKind.SIMD for each in statements_in(program.body))
+    has_simd = any(each.tag.kind is TagKind.SIMD for each in statements_of(For, program.body))
     return not has_simd and len(list(values_in(program.body))) <= _MOST_VALUES_COPIED
 
 

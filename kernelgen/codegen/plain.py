@@ -9,7 +9,6 @@ import pymbolic.primitives as p
 
 from kernelgen.codegen.checks import FAILS, checks_in, has_checks
 from kernelgen.codegen.nodes import (
-    FOREIGN,
     INT64,
     POINTER,
     STATUS,
@@ -31,16 +30,19 @@ from kernelgen.codegen.nodes import (
     Var,
     Verbatim,
     changed_in,
+    contains,
     declared_in,
+    foreign_calls,
     guarded,
+    map_blocks,
     map_statements,
     name_of,
     names_in,
     names_used,
-    nested_statements,
     operands,
+    outside_loops,
     scoped,
-    statements_in,
+    statements_of,
     subvalues,
     values_in,
 )
@@ -70,31 +72,25 @@ class SimdLoop(For):
         return For(**{field.name: getattr(self, field.name) for field in fields(For)})
 
 
-def _leaves_loop(body: Iterable[Statement]) -> bool:
-    return any(
-        isinstance(statement, Break) or (not isinstance(statement, For) and _leaves_loop(nested_statements(statement)))
-        for statement in body
-    )
-
-
 def _why_not_simd(loop: SimdLoop) -> str | None:
     """Return why `omp simd` could be wrong on a loop that the check has found parallel, or else None."""
-    inside, reductions = list(statements_in(loop.body)), loop.reductions
+    reductions = loop.reductions
     if reason := obstacle(replace(loop, step=1)):
         return reason
     has_index_checks = any(check.name != FAILS for check in checks_in(loop.body))
-    if has_index_checks or STATUS in names_used(loop.body) or _leaves_loop(loop.body):
+    has_exit = any(isinstance(statement, Break) for statement in outside_loops(loop.body))
+    if has_index_checks or STATUS in names_used(loop.body) or has_exit:
         return "it has run-time checks of indices, or an exit"
-    if any(isinstance(statement, Atomic) for statement in inside):
+    if contains(loop.body, Atomic):
         return "it has atomic updates"
-    if any(isinstance(statement, Declare) for statement in inside):
+    if contains(loop.body, Declare):
         return "it has private arrays"
-    if any(isinstance(statement, SimdLoop) for statement in inside):
+    if contains(loop.body, SimdLoop):
         return "a loop inside it has one"
     if any(operation not in REDUCTIONS or variable.dtype.kind == "c" for operation, variable in reductions):
         return "OpenMP has no clause for its reduction"
     private = declared_in(loop.body) | {variable.name for _, variable in reductions}
-    for target in (statement.target for statement in inside if isinstance(statement, Assign)):
+    for target in (statement.target for statement in statements_of(Assign, loop.body)):
         if isinstance(target, Var):
             is_shared = target.name not in private
         else:
@@ -171,8 +167,7 @@ def leave_unrolling_to_compiler(program: Program) -> Program:
 
 def _is_pure(value: Value) -> bool:
     """Return whether a value has no check and calls no C function, so that it may go if its variable is unused."""
-    calls_c = any(isinstance(part, Op) and part.name.startswith(FOREIGN) for part in subvalues(value))
-    return not (calls_c or has_checks(value))
+    return not (foreign_calls(subvalues(value)) or has_checks(value))
 
 
 def _with_late_declarations(block: Sequence[Statement]) -> tuple[Statement, ...]:
@@ -198,7 +193,7 @@ def _with_late_declarations(block: Sequence[Statement]) -> tuple[Statement, ...]
 
 def _written_in(body: Sequence[Statement]) -> set[str]:
     """Return the names that some statements may change. The user's C may change any that it is given."""
-    in_c = (statement for statement in statements_in(body) if isinstance(statement, Verbatim))
+    in_c = statements_of(Verbatim, body)
     pointers = (value for value in values_in(body) if isinstance(value, Op) and value.name == POINTER)
     return changed_in(body) | names_used(in_c) | names_in(*pointers)
 
@@ -236,8 +231,8 @@ def _is_dead_guard(statement: If) -> bool:
 
 def tidy(program: Program) -> Program:
     """Drop the guards that decide nothing, and declare variables where they get their values."""
-    threaded = [s for s in statements_in(program.body) if isinstance(s, For) and s.tag.kind is TagKind.GROUP]
-    inner_loops = {s.name for loop in threaded for s in statements_in(loop.body) if isinstance(s, For)}
+    threaded = [s for s in statements_of(For, program.body) if s.tag.kind is TagKind.GROUP]
+    inner_loops = {s.name for loop in threaded for s in statements_of(For, loop.body)}
     # Without a guard between them, threads would share two group loops as one, which earlier passes do not expect.
     inner_groups = inner_loops.intersection(loop.name for loop in threaded)
 
@@ -246,10 +241,7 @@ def tidy(program: Program) -> Program:
             parts_groups = any(isinstance(inner, For) and inner.name in inner_groups for inner in statement.body)
             if not parts_groups and _is_dead_guard(statement):
                 return statement.body
-            statement = replace(statement, otherwise=_with_late_declarations(statement.otherwise))
-        if isinstance(statement, (For, If, CompoundStatement)):
-            statement = replace(statement, body=_with_late_declarations(statement.body))
-        return [statement]
+        return [map_blocks(statement, _with_late_declarations)]
 
     with budget("code generation"):
         return replace(program, body=_with_late_declarations(map_statements(program.body, edit)))

@@ -30,6 +30,7 @@ from kernelgen.codegen.nodes import (
     declared_in,
     exit_test,
     nested_statements,
+    outside_loops,
     own_values,
     subvalues,
 )
@@ -81,11 +82,7 @@ def is_while_loop(loop: For) -> bool:
 
 def _may_break(body: Iterable[Statement]) -> bool:
     """Return whether a loop with this body can end early. The user's C may hold a `break`."""
-    return any(
-        isinstance(statement, (Break, Verbatim))
-        or (not isinstance(statement, For) and _may_break(nested_statements(statement)))
-        for statement in body
-    )
+    return any(isinstance(statement, (Break, Verbatim)) for statement in outside_loops(body))
 
 
 def _unconditional_loads(value: Value) -> Iterator[Load]:

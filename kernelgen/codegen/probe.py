@@ -19,11 +19,12 @@ from kernelgen.codegen.nodes import (
     For,
     If,
     Let,
-    Op,
     Program,
     Statement,
     Verbatim,
+    contains,
     declared_in,
+    foreign_calls,
     map_statements,
     name_of,
     names_used,
@@ -97,7 +98,6 @@ def probe_of(
         return None
     # The user's C may write what it likes, and must run only once.
     pure = {FOREIGN + subroutine.name for subroutine in program.subroutines}
-    calls = {value.name for value in values_in(body) if isinstance(value, Op) and value.name.startswith(FOREIGN)}
-    if calls - pure or any(isinstance(statement, Verbatim) for statement in statements_in(program.body)):
+    if foreign_calls(values_in(body)) - pure or contains(program.body, Verbatim):
         return None
     return replace(program, body=map_statements(body, _as_vectors), notes=())

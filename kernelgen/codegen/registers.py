@@ -30,9 +30,12 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     Verbatim,
+    arrays_declared_in,
     changed_in,
     condition,
+    contains,
     guarded,
+    has_group_loops,
     index_expr,
     map_statements,
     map_values,
@@ -41,12 +44,11 @@ from kernelgen.codegen.nodes import (
     operands,
     own_values,
     scoped,
-    statements_in,
+    statements_of,
     zero_like,
 )
 from kernelgen.ir.expr import Expr, variables
 from kernelgen.ir.linear import TRUE, all_of, compare, difference, multiply, terms
-from kernelgen.ir.tags import TagKind
 
 _ADDRESSES = ("address", POINTER)
 _MOST_REGISTERS = 256
@@ -158,22 +160,21 @@ def _prefetch_next_tile(cells: Mapping[Load, Expr], program: Program) -> list[Pr
 
 def _allows_registers(loop: For) -> bool:
     """Return whether elements may be loaded in front of a loop and stored behind it."""
-    for statement in statements_in([loop]):
-        if isinstance(statement, (Sync, DeviceCall, Verbatim)):
-            return False
-        if isinstance(statement, For) and statement.tag.kind is TagKind.GROUP:
-            return False
+    if contains(loop.body, (Sync, DeviceCall, Verbatim)) or has_group_loops([loop]):
+        return False
     # Its elements may be out of bounds if it is left at once.
     return not any(isinstance(statement, If) and statement.body == (Break(),) for statement in loop.body)
 
 
+def _updated_atomically(loop: For) -> set[str]:
+    return {update.target.buffer.name for update in statements_of(Atomic, loop.body)}
+
+
 def _register_cells(loop: For) -> dict[Load, Expr]:
     """Return the elements to keep in variables across a loop, each with the condition under which it writes them."""
-    inside = list(statements_in(loop.body))
-    local_arrays = {statement.buffer.name for statement in inside if isinstance(statement, Declare)}
-    updated_atomically = {statement.target.buffer.name for statement in inside if isinstance(statement, Atomic)}
+    local_arrays = arrays_declared_in(loop.body)
     changing = changed_in([loop]) | local_arrays
-    candidates = changing - local_arrays - updated_atomically
+    candidates = changing - local_arrays - _updated_atomically(loop)
     by_buffer = defaultdict(list)
     for access in _accesses(loop.body, changing):
         buffer = access.load.buffer
@@ -190,10 +191,8 @@ def with_iteration_registers(loop: For) -> For:
     Each is then loaded and stored once, which matters where a vector does that lane by lane.
     """
     changing = changed_in(loop.body)
-    inside = list(statements_in(loop.body))
     local_arrays = {statement.buffer.name for statement in loop.body if isinstance(statement, Declare)}
-    excluded = {s.buffer.name for s in inside if isinstance(s, Declare)} - local_arrays | loop.accumulators
-    excluded |= {statement.target.buffer.name for statement in inside if isinstance(statement, Atomic)}
+    excluded = (arrays_declared_in(loop.body) - local_arrays) | loop.accumulators | _updated_atomically(loop)
     by_buffer = defaultdict(list)
     for access in _accesses(loop.body, changing | {loop.name}):
         by_buffer[access.load.buffer.name].append(access)

@@ -33,8 +33,10 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     condition,
+    contains,
     guarded,
     has_group_loops,
+    map_blocks,
     map_statements,
     own_values,
     statements_in,
@@ -187,17 +189,13 @@ class _Privatiser:
                 yield self.in_parts(statement, updated) if updated and is_plain else statement
             elif isinstance(statement, For) and statement.tag.is_vector and not has_group_loops(statement.body):
                 yield from _without_atomics([statement], {buffer.name: buffer for buffer in _updated_alone(statement)})
-            elif isinstance(statement, If):
-                yield If(statement.condition, tuple(self.block(statement.body)), tuple(self.block(statement.otherwise)))
-            elif isinstance(statement, (For, CompoundStatement)):
-                yield replace(statement, body=tuple(self.block(statement.body)))
             else:
-                yield statement
+                yield map_blocks(statement, self.block)
 
 
 def privatise_updates(program: Program, has_all_extents: set[str]) -> Program:
     """Replace the atomic updates of the arrays `has_all_extents`, wherever a loop does nothing else with them."""
-    if not any(isinstance(statement, Atomic) for statement in statements_in(program.body)):
+    if not contains(program.body, Atomic):
         return program
     privatiser = _Privatiser(program, has_all_extents)
     body = tuple(privatiser.block(program.body))

@@ -33,10 +33,13 @@ from kernelgen.codegen.nodes import (
     Var,
     Verbatim,
     bind,
+    contains,
+    map_blocks,
     map_statements,
     map_values,
     nested_statements,
     statements_in,
+    statements_of,
     values_in,
 )
 from kernelgen.codegen.streams import streams_in
@@ -121,7 +124,7 @@ def _normal_form(body: Sequence[Statement], full_mask: Var | None = None) -> tup
     """Return a form that is equal for bodies which differ only in their local names, once `full_mask` is all ones."""
     known: dict[str, Value] = {full_mask.name: _ALL} if full_mask else {}
     aliases = set()
-    for let in (statement for statement in statements_in(body) if isinstance(statement, Let)):
+    for let in statements_of(Let, body):
         value, name = _folded(let.value, known), let.target.name
         if name.startswith("mask'") and (value == _ALL or (isinstance(value, Var) and value.name.startswith("'mask"))):
             known[name] = value
@@ -207,7 +210,7 @@ def _scalar_body(statement: Statement) -> SharedBody | None:
     """Return the body of an innermost scalar loop, under the name of the user's loop, if it could be shared."""
     if not isinstance(statement, For) or statement.step != 1 or statement.tag.kind is TagKind.GROUP:
         return None
-    if any(isinstance(inner, (For, Break, BodyCall)) for inner in statements_in(statement.body)):
+    if contains(statement.body, (For, Break, BodyCall)):
         return None
     if not _is_worth_sharing(statement.body):
         return None
@@ -236,13 +239,7 @@ def _with_shared_scalars(body: Sequence[Statement]) -> tuple[Statement, ...]:
 def with_shared_bodies(program: Program) -> Program:
     """Mark the copies of each long body as calls of one function. No pass may change the statements after this."""
 
-    def edit(statement: Statement) -> Iterable[Statement]:
-        if isinstance(statement, If):
-            statement = replace(statement, otherwise=_with_shared_vectors(statement.otherwise))
-        if isinstance(statement, (For, If, CompoundStatement)):
-            statement = replace(statement, body=_with_shared_vectors(statement.body))
-        return [statement]
-
     if program.options.is_plain:
         return program
-    return replace(program, body=_with_shared_scalars(_with_shared_vectors(map_statements(program.body, edit))))
+    body = map_statements(program.body, lambda statement: [map_blocks(statement, _with_shared_vectors)])
+    return replace(program, body=_with_shared_scalars(_with_shared_vectors(body)))

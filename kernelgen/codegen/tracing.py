@@ -10,7 +10,15 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.types import type_of
 from kernelgen.codegen.memory import Memory
-from kernelgen.codegen.nodes import CompoundStatement, Op, Statement, Template, Trace, Value, placeholder
+from kernelgen.codegen.nodes import (
+    CompoundStatement,
+    Statement,
+    Template,
+    Trace,
+    Value,
+    placeholder,
+    real_parts,
+)
 from kernelgen.ir.expr import Expr, Print, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
@@ -55,10 +63,7 @@ class Message:
     def add_lowered(self, value: Value) -> None:
         """Add a real or a complex number."""
         self.format += value_format(NumType(value.dtype), is_precise=True)
-        if value.dtype.kind == "c":
-            self.values += (Op(part, (value,), value.dtype.type(0).real.dtype) for part in ("real", "imag"))
-        else:
-            self.values.append(value)
+        self.values += real_parts(value)
 
     def statement(self, kind: type[T], what: str = "a printed value") -> T:
         """Return a Trace, which is the whole call, or another kind of statement with only its arguments."""

@@ -32,7 +32,7 @@ from kernelgen.codegen.nodes import (
     guarded,
     has_group_loops,
     map_statements,
-    statements_in,
+    statements_of,
 )
 from kernelgen.codegen.scatters import flattened, is_dense
 from kernelgen.ir.affine import equal
@@ -151,7 +151,7 @@ def with_undo(program: Program, plan: Plan, checking: Checking) -> Program | Non
     if not (isinstance(loop, For) and loop.tag.kind is TagKind.GROUP and loop.step == 1 and not loop.inspected):
         return None
     nodes = [node for node in plan.tree if isinstance(node, LoopNode) and node.name == loop.name]
-    namesakes = [each for each in statements_in(program.body) if isinstance(each, For) and each.name == loop.name]
+    namesakes = [each for each in statements_of(For, program.body) if each.name == loop.name]
     if (
         len(nodes) != 1
         or len(namesakes) != 1

@@ -15,10 +15,11 @@ from kernelgen.codegen.nodes import (
     Program,
     Statement,
     bind,
+    contains,
     guarded,
     map_statements,
     scoped,
-    statements_in,
+    statements_of,
 )
 from kernelgen.errors import Limit
 from kernelgen.ir.expr import Expr
@@ -53,7 +54,7 @@ def unrolled(loop: For) -> list[Statement]:
     """Return a guarded copy of a loop's body for each value in its span."""
     assert loop.span is not None
     low, high = loop.span
-    size = sum(isinstance(statement, Assign) for statement in statements_in(loop.body))
+    size = len(statements_of(Assign, loop.body))
     if (high - low + 1) // loop.step * size > MAX_UNROLLED_STATEMENTS:
         raise Limit(
             f"Unrolling loop {loop.name!r} would pass the limit of {MAX_UNROLLED_STATEMENTS} statements. "
@@ -73,10 +74,9 @@ def unroll(program: Program) -> Program:
     def edit(statement: Statement) -> Iterable[Statement]:
         if not (isinstance(statement, For) and statement.tag.is_unrolled and statement.span):
             return [statement]
-        inside = list(statements_in(statement.body))
-        is_on_host = any(isinstance(inner, DeviceCall) for inner in inside)
+        is_on_host = contains(statement.body, DeviceCall)
         # PoCL's compile time explodes with the copies of a loop with barriers, and copying one saves nothing.
-        holds_barrier_loop = any(isinstance(inner, For) and synchronises(inner) for inner in inside)
+        holds_barrier_loop = any(map(synchronises, statements_of(For, statement.body)))
         return [statement] if is_on_host or holds_barrier_loop else unrolled(statement)
 
     return replace(program, body=map_statements(program.body, edit))

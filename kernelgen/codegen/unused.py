@@ -8,28 +8,18 @@ from dataclasses import replace
 from kernelgen.codegen.checks import has_checks
 from kernelgen.codegen.nodes import (
     Assign,
-    CompoundStatement,
     Declare,
-    DeviceCall,
-    For,
-    If,
-    Index,
     Let,
-    Prefetch,
     Program,
     Statement,
+    map_blocks,
     map_statements,
     name_of,
     names_in,
     own_values,
     statements_in,
+    used_values,
 )
-
-
-def _used_by(statement: Statement) -> set[str]:
-    if isinstance(statement, Prefetch):
-        return names_in(statement.place, Index(statement.ahead))
-    return names_in(statement.value) if isinstance(statement, Let) else names_in(*own_values(statement))
 
 
 def _pruned(body: Sequence[Statement], outer_uses: set[str]) -> tuple[Statement, ...]:
@@ -42,12 +32,8 @@ def _pruned(body: Sequence[Statement], outer_uses: set[str]) -> tuple[Statement,
             if name not in used:
                 continue
             used.remove(name)
-        if isinstance(statement, If):
-            statement = replace(statement, otherwise=_pruned(statement.otherwise, used))
-        if isinstance(statement, (For, If, CompoundStatement, DeviceCall)):
-            statement = replace(statement, body=_pruned(statement.body, used))
-        used |= _used_by(statement)
-        remaining.append(statement)
+        remaining.append(map_blocks(statement, lambda block: _pruned(block, used)))
+        used.update(names_in(*used_values(statement)))
     outer_uses |= used
     return tuple(reversed(remaining))
 

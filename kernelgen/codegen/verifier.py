@@ -34,7 +34,6 @@ from kernelgen.codegen.nodes import (
     Index,
     Let,
     Load,
-    Prefetch,
     Program,
     Statement,
     Sync,
@@ -42,8 +41,8 @@ from kernelgen.codegen.nodes import (
     Var,
     hardware_index,
     name_of,
-    own_values,
     subvalues,
+    used_values,
 )
 from kernelgen.ir.expr import variables
 from kernelgen.ir.tags import Tag, TagKind
@@ -106,7 +105,7 @@ def _verify_block(body: Iterable[Statement], outer: _Surroundings) -> None:
 
 
 def _verify_statement(statement: Statement, around: _Surroundings) -> None:
-    for value in subvalues(*_used_values(statement)):
+    for value in subvalues(*used_values(statement)):
         _verify_value(value, around.bindings)
     match statement:
         case Let(target, value):
@@ -139,15 +138,6 @@ def _verify_statement(statement: Statement, around: _Surroundings) -> None:
                 raise _BrokenInvariant("a break is outside all loops")
             if around.loop.tag.kind in (TagKind.GROUP, TagKind.VECTOR, TagKind.SIMD):
                 raise _BrokenInvariant(f"a break leaves the parallel loop {around.loop.name}")
-
-
-def _used_values(statement: Statement) -> tuple[Value, ...]:
-    """Return the values of a statement whose names must be declared in front of it."""
-    if isinstance(statement, Let):
-        return (statement.value,)
-    if isinstance(statement, Prefetch):
-        return statement.place, Index(statement.ahead)
-    return own_values(statement)
 
 
 def _verify_value(value: Value, bindings: dict[str, _Binding]) -> None:

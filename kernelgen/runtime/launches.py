@@ -28,7 +28,7 @@ from kernelgen.codegen.nodes import (
     Program,
     Statement,
     Value,
-    statements_in,
+    contains,
 )
 from kernelgen.ir.formulas import formula
 from kernelgen.runtime.device_api import Device, DeviceArray, Launcher
@@ -126,7 +126,7 @@ class Launches:
         self.temporaries = temporary_sizes(program, sizes)
         # The launches in order, unless data decides them or they are too many. Each call then runs the host's part.
         self.recorded: list[_Launch] | None = None
-        if not any(isinstance(statement, Break) for statement in statements_in(program.body)):
+        if not contains(program.body, Break):
             first = list(islice(self._launches({}), _MOST_RECORDED_LAUNCHES + 1))
             if len(first) <= _MOST_RECORDED_LAUNCHES:
                 self.recorded = first
@@ -185,4 +185,4 @@ def temporary_sizes(program: Program, sizes: Mapping[str, int]) -> list[tuple[st
         return math.prod(max(1, formula(extent)(sizes)) for extent in buffer.shape)
 
     allocations = (a for a in program.allocations if not isinstance(a, TableAllocation))
-    return [(a.buffer.name, max(map(count, (a.buffer, *a.followers))), a.buffer.dtype) for a in allocations]
+    return [(a.buffer.name, max(map(count, a.users)), a.buffer.dtype) for a in allocations]

@@ -10,16 +10,15 @@ from kernelgen.codegen.nodes import (
     INT64,
     STATUS,
     Buffer,
-    Declare,
-    For,
     Index,
     Load,
     Prefetch,
     Var,
     changed_in,
-    declared_in,
-    statements_in,
+    local_names,
+    statements_of,
     subvalues,
+    used_values,
     values_in,
 )
 from kernelgen.codegen.shared_bodies import BodyCall, SharedBody
@@ -31,9 +30,8 @@ from kernelgen.target.statements import ALWAYS_INLINE, Printer, indented
 
 def _outer_variables(shared: SharedBody) -> list[Buffer | Var]:
     """Return what a body may take from the function around it: first the arrays, then the variables."""
-    inside = list(statements_in(shared.statements))
     values = list(values_in(shared.statements))
-    values += subvalues(*(part for s in inside if isinstance(s, Prefetch) for part in (s.place, Index(s.ahead))))
+    values += subvalues(*(part for each in statements_of(Prefetch, shared.statements) for part in used_values(each)))
     buffers = {value.buffer.name: value.buffer for value in values if isinstance(value, Load)}
     scalars = {value.name: value for value in values if isinstance(value, Var)}
     integers = variables(*(value.expr for value in values if isinstance(value, Index)))
@@ -43,8 +41,7 @@ def _outer_variables(shared: SharedBody) -> list[Buffer | Var]:
     flags = (store.buffer.name + IS_LARGE for store in streams_in(shared.statements))
     scalars |= {name: Var(name, BOOL) for name in flags}
 
-    own = {*shared.inputs, *declared_in(shared.statements)}
-    own |= {s.name if isinstance(s, For) else s.buffer.name for s in inside if isinstance(s, (For, Declare))}
+    own = {*shared.inputs, *local_names(shared.statements)}
     arrays = [buffers[name] for name in sorted(buffers.keys() - own) if not buffers[name].is_table]
     return [*arrays, *(scalars[name] for name in sorted(scalars.keys() - own))]
 

@@ -30,10 +30,10 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     Verbatim,
+    contains,
     has_group_loops,
     names_used,
     source_of,
-    statements_in,
     values_in,
 )
 from kernelgen.codegen.plain import SimdLoop
@@ -357,7 +357,7 @@ class CPrinter(Printer):
             yield "}"
 
         yield from self.computation()
-        if any(isinstance(statement, Stop) for statement in statements_in(program.body)):
+        if contains(program.body, Stop):
             yield f"{_NOT_FINITE}:;"
         yield from frees
         yield f"return {result};"
@@ -476,7 +476,7 @@ def _names_needed(program: Program, streamed: Sequence[Buffer]) -> set[str]:
     for load in {value for value in values_in(program.body) if isinstance(value, Load)}:
         axes = zip(load.index, load.buffer.strides, strict=True)
         names |= variables(load.buffer.offset, *(stride for axis, stride in axes if axis != Index(0)))
-    allocated = [buffer for each in program.allocations for buffer in (each.buffer, *each.followers)]
+    allocated = [buffer for each in program.allocations for buffer in each.users]
     for buffer in (*allocated, *streamed):
         names |= variables(*buffer.shape)
     return names

@@ -16,9 +16,7 @@ from kernelgen.codegen.nodes import (
     Buffer,
     Declare,
     DeviceCall,
-    For,
     Index,
-    Let,
     Load,
     Op,
     Program,
@@ -26,9 +24,10 @@ from kernelgen.codegen.nodes import (
     Sync,
     Value,
     Var,
+    local_names,
     map_statements,
     names_used,
-    statements_in,
+    statements_of,
     values_in,
 )
 from kernelgen.ir.data import AddressSpace
@@ -78,7 +77,7 @@ class DevicePrinter(Printer):
         super().__init__(program)
         self.index_type = np.dtype(np.int32 if has_narrow_indices else np.int64)
         self.has_checks = bool(checks_in(program.body))
-        self.has_global_fences = any(isinstance(s, Sync) and s.fences_global for s in statements_in(program.body))
+        self.has_global_fences = any(s.fences_global for s in statements_of(Sync, program.body))
 
     # Hooks for each device language.
 
@@ -161,7 +160,7 @@ class DevicePrinter(Printer):
 
     def functions(self, stem: str) -> Iterator[PrintedFunction]:
         """Yield a function for each launch. They are named `stem`, `stem_1`, `stem_2` and so on."""
-        calls = [statement for statement in statements_in(self.program.body) if isinstance(statement, DeviceCall)]
+        calls = statements_of(DeviceCall, self.program.body)
         for k, call in enumerate(calls):
             function = self._describe(call, f"{stem}_{k}" if k else stem)
             comment = self._grid_comment(call)
@@ -171,7 +170,7 @@ class DevicePrinter(Printer):
             yield PrintedFunction(function, declaration, body)
 
     def _describe(self, call: DeviceCall, symbol: str) -> DeviceFunction:
-        arrays = [statement.buffer for statement in statements_in(call.body) if isinstance(statement, Declare)]
+        arrays = [statement.buffer for statement in statements_of(Declare, call.body)]
 
         def bytes_in(space: AddressSpace) -> int:
             return sum(element_count(array) * array.dtype.itemsize for array in arrays if array.space is space)
@@ -195,7 +194,7 @@ class DevicePrinter(Printer):
             if each.name in used
         ]
         known = {each.name for each in candidates} | {buffer.name for buffer, _ in program.tables}
-        host_loops = sorted(name for name in used - known - _names_bound(call.body) if not name.startswith("'"))
+        host_loops = sorted(name for name in used - known - local_names(call.body) if not name.startswith("'"))
         arguments += [Var(loop, self.index_type) for loop in host_loops]
         if self.has_checks:
             arguments.append(STATUS_BUFFER)
@@ -218,16 +217,6 @@ class DevicePrinter(Printer):
         head = "".join(f"{line}\n" for line in self.head())
         header = "\n".join([*self.typedefs(), *comments, *(f"\n{each.declaration};" for each in printed), ""])
         return Source(f"{head}\n{code}".lstrip(), header), [each.function for each in printed]
-
-
-def _names_bound(body: Sequence[Statement]) -> set[str]:
-    """Return the loop variables, variables and arrays that some statements declare, at any depth."""
-    names = set()
-    for statement in statements_in(body):
-        match statement:
-            case For(name) | Let(Var(name)) | Declare(Buffer(name)):
-                names.add(name)
-    return names
 
 
 def without_device_code(program: Program) -> Program:

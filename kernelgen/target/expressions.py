@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelgen.codegen.nodes import BOOL, FOREIGN, INT64, POINTER, Const, DType, Op, Value
+from kernelgen.codegen.nodes import (
+    BOOL,
+    FOREIGN,
+    INT64,
+    POINTER,
+    Const,
+    DType,
+    Op,
+    Value,
+    real_parts,
+)
 from kernelgen.ir.linear import COMPARISONS
 from kernelgen.ir.primitives import TERM_PRODUCT
 from kernelgen.ir.random123 import GENERATORS
@@ -62,11 +72,7 @@ def conversion(printer: Printer, value: Value, dtype: DType) -> Fragment:
 
 def _to_complex(printer: Printer, value: Value, dtype: DType) -> Fragment:
     real = np.finfo(dtype).dtype
-    parts: list[Value]
-    if value.dtype.kind == "c":
-        parts = [Op(part, (value,), np.finfo(value.dtype).dtype) for part in ("real", "imag")]
-    else:
-        parts = [value, Const("0.0", real)]
+    parts = real_parts(value) if value.dtype.kind == "c" else [value, Const("0.0", real)]
     converted = [part if part.dtype == real else Op("cast", (part,), real) for part in parts]
     return printer.call(printer.complex_constructor(dtype), converted)
 

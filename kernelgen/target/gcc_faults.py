@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
-
-import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import (
     Assign,
@@ -22,13 +20,14 @@ from kernelgen.codegen.nodes import (
     Load,
     Op,
     Program,
-    Statement,
     Value,
     Var,
+    contains,
     declared_in,
     names_in,
     own_values,
     statements_in,
+    statements_of,
     subvalues,
     values_in,
 )
@@ -66,10 +65,6 @@ ROUNDED_PRODUCT = OptimizationBarrier(
 TRUNCATED_FLOAT = OptimizationBarrier("KG_TRUNCATED", "gcc 12 takes (double)(int)x for trunc(x), which can be -0.0.")
 
 
-def _loops_in(body: Iterable[Statement]) -> Iterator[For]:
-    return (statement for statement in statements_in(body) if isinstance(statement, For))
-
-
 def _has_no_load_groups(loop: For) -> bool:
     """Return whether each load of an `omp simd` loop stays in place or moves on by one element.
 
@@ -90,12 +85,11 @@ def _has_no_load_groups(loop: For) -> bool:
 
 def _has_conditional_scalar_loads(program: Program) -> bool:
     """Return whether an innermost loop loads a scalar under an `if`, or in an operand that may not be evaluated."""
-    innermost_loops = [loop for loop in _loops_in(program.body) if not any(_loops_in(loop.body))]
+    innermost_loops = [loop for loop in statements_of(For, program.body) if not contains(loop.body, For)]
     body = [statement for loop in innermost_loops if not _has_no_load_groups(loop) for statement in loop.body]
     conditional_values: list[Value] = []
-    for statement in statements_in(body):
-        if isinstance(statement, If):
-            conditional_values += values_in((*statement.body, *statement.otherwise))
+    for branch in statements_of(If, body):
+        conditional_values += values_in((*branch.body, *branch.otherwise))
     for value in values_in(body):
         if isinstance(value, Op) and value.name in ("select", "and", "or"):
             conditional_values += subvalues(*value.args[1:])
@@ -108,7 +102,7 @@ def _has_variable_shifts(program: Program) -> bool:
 
 def _has_permuted_sums(program: Program) -> bool:
     """Return whether gcc would permute loaded vectors to vectorise a float sum that must keep its order."""
-    return not program.options.fastmath and any(map(_is_permuted_sum, _loops_in(program.body)))
+    return not program.options.fastmath and any(map(_is_permuted_sum, statements_of(For, program.body)))
 
 
 def _is_permuted_sum(loop: For) -> bool:
@@ -141,9 +135,7 @@ def _has_repeats(counts: Counter[T]) -> bool:
 
 def _is_short(loop: For) -> bool:
     """Return whether gcc can see that a loop has few enough iterations to unroll."""
-    firsts = loop.first.children if isinstance(loop.first, p.Max) else (loop.first,)
-    lasts = loop.last.children if isinstance(loop.last, p.Min) else (loop.last,)
-    lengths = (difference(last, first) for first in firsts for last in lasts)
+    lengths = (difference(last, first) for first in loop.lower_bounds for last in loop.upper_bounds)
     return any(isinstance(length, int) and length < _MOST_UNROLLED * loop.step for length in lengths)
 
 
@@ -172,12 +164,12 @@ def _integer_accumulators(loop: For) -> Counter[tuple[DType, frozenset[str]]]:
 
 def _has_similar_integer_sums(program: Program) -> bool:
     """Return whether a loop has two integer accumulators of one dtype, whose terms read the same arrays."""
-    return any(_has_repeats(_integer_accumulators(loop)) for loop in _loops_in(program.body))
+    return any(_has_repeats(_integer_accumulators(loop)) for loop in statements_of(For, program.body))
 
 
 def _has_nests_to_distribute(program: Program) -> bool:
     """Return whether one statement in a loop nest writes an array that another one uses."""
-    for nest in _loops_in(program.body):
+    for nest in statements_of(For, program.body):
         inside = list(statements_in(nest.body))
         stored = {s.target.buffer.name for s in inside if isinstance(s, Assign) and isinstance(s.target, Load)}
         use_counts = Counter(name for statement in inside for name in names_in(*own_values(statement)) & stored)

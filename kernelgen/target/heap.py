@@ -23,7 +23,7 @@ def byte_count(printer: Printer, allocation: Allocation) -> str:
     """Print the size of the largest array that uses an allocation. It saturates, so that a huge one fails."""
     times = printer.define("kg_times", "int64_t", "int64_t a, int64_t b", _SATURATING_PRODUCT)
     sizes = []
-    for buffer in (allocation.buffer, *allocation.followers):
+    for buffer in allocation.users:
         size = str(allocation.buffer.dtype.itemsize)
         for extent in buffer.shape:
             size = f"{times}({size}, {printer.index_text(extent)})"

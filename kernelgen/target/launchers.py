@@ -211,7 +211,7 @@ class LaunchPrinter(CPrinter):
         for function in self.functions.values():
             names |= {argument.name for argument in function.arguments}
         for allocation in allocations:
-            for buffer in (allocation.buffer, *allocation.followers):
+            for buffer in allocation.users:
                 names |= variables(*buffer.shape)
         return names
 

@@ -19,7 +19,7 @@ from kernelgen.codegen.nodes import (
     Op,
     Program,
     Value,
-    statements_in,
+    statements_of,
 )
 from kernelgen.ir.tags import TagKind
 from kernelgen.target.device import INTEGER_TYPES, DeviceFunction, DevicePrinter, needs_float64
@@ -62,9 +62,9 @@ class OpenCLPrinter(DevicePrinter):
     def __init__(self, program: Program, has_narrow_indices: bool = False) -> None:
         super().__init__(simplify_barriers(program), has_narrow_indices)
         # These two say where PoCL needs `_OPAQUE` and `_EACH_LANE`.
-        loops = (statement for statement in statements_in(program.body) if isinstance(statement, For))
+        loops = statements_of(For, program.body)
         self.has_barriers_in_loops = any(map(synchronises, loops))
-        launches = (s for s in statements_in(self.program.body) if isinstance(s, DeviceCall) and synchronises(s))
+        launches = (s for s in statements_of(DeviceCall, self.program.body) if synchronises(s))
         self.guarded_loop_ids = {id(loop) for launch in launches for loop in loops_between_barriers(launch.body)}
 
     def head(self) -> list[str]:
@@ -138,5 +138,5 @@ class OpenCLPrinter(DevicePrinter):
 
 def _needs_64_bit_atomics(program: Program) -> bool:
     """Return whether an atomic update is of 64 bits. A complex64 is not, since its parts are updated one by one."""
-    updates = (statement for statement in statements_in(program.body) if isinstance(statement, Atomic))
+    updates = statements_of(Atomic, program.body)
     return any(update.target.dtype.alignment == 8 for update in updates)

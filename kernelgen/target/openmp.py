@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import CompoundStatement, For, If, Index, Let, Statement, statements_in
+from kernelgen.codegen.nodes import For, Index, Let, Statement, outside_loops, statements_in
 from kernelgen.codegen.polls import is_while_loop
 from kernelgen.codegen.work import is_from_data
 from kernelgen.ir.expr import variables
@@ -150,12 +150,4 @@ def _has_uneven_iterations(nest: Sequence[For]) -> bool:
 
 def _loop_depth(body: Iterable[Statement]) -> int:
     """Return the depth of the deepest loop nest in some statements."""
-    depth = 0
-    for statement in body:
-        if isinstance(statement, For):
-            depth = max(depth, 1 + _loop_depth(statement.body))
-        elif isinstance(statement, If):
-            depth = max(depth, _loop_depth(statement.body), _loop_depth(statement.otherwise))
-        elif isinstance(statement, CompoundStatement):
-            depth = max(depth, _loop_depth(statement.body))
-    return depth
+    return max((1 + _loop_depth(loop.body) for loop in outside_loops(body) if isinstance(loop, For)), default=0)

@@ -30,7 +30,7 @@ from kernelgen.codegen.nodes import (
     Verbatim,
     changed_in,
     names_in,
-    statements_in,
+    statements_of,
 )
 from kernelgen.codegen.streams import streams_in
 from kernelgen.ir.expr import Expr
@@ -53,7 +53,7 @@ def _trip_count(loop: For) -> Expr:
 
 def _assigned_in(loop: For) -> set[str]:
     """Return the names that a loop may assign, its user's C included."""
-    texts = (statement for statement in statements_in(loop.body) if isinstance(statement, Verbatim))
+    texts = statements_of(Verbatim, loop.body)
     return changed_in(loop.body).union(*(names_in(*text.values[text.first_written :]) for text in texts))
 
 

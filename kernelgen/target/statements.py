@@ -38,7 +38,7 @@ from kernelgen.codegen.nodes import (
     Verbatim,
     placeholder,
     source_of,
-    statements_in,
+    statements_of,
 )
 from kernelgen.ir.data import Table
 from kernelgen.ir.expr import Expr
@@ -110,7 +110,7 @@ class Printer(ABC):
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        loops = [statement.name for statement in statements_in(program.body) if isinstance(statement, For)]
+        loops = [statement.name for statement in statements_of(For, program.body)]
         self.names = Names([*(argument.name for argument in program.arguments), *loops])
         for buffer, _ in program.tables:
             # A table stands at file scope, beside the C library's names.

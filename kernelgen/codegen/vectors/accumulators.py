@@ -20,7 +20,7 @@ from kernelgen.codegen.nodes import (
     name_of,
     names_in,
     operands,
-    statements_in,
+    statements_of,
 )
 from kernelgen.codegen.values import convert
 
@@ -47,8 +47,7 @@ class LaneAccumulator:
 
 def shared_updates(loop: For) -> list[Assign]:
     """Return the updates of a loop's accumulators."""
-    assignments = (statement for statement in statements_in(loop.body) if isinstance(statement, Assign))
-    return [assignment for assignment in assignments if name_of(assignment.target) in loop.accumulators]
+    return [update for update in statements_of(Assign, loop.body) if name_of(update.target) in loop.accumulators]
 
 
 def with_lane_accumulators(loop: For) -> tuple[For, list[LaneAccumulator]]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from kernelgen.codegen.nodes import (
-    SHORT_CIRCUIT,
     Assign,
     For,
     If,
@@ -18,12 +17,12 @@ from kernelgen.codegen.nodes import (
     Value,
     Var,
     bind,
+    certain_values,
     condition,
     const,
     index_expr,
     name_of,
     names_in,
-    operands,
     rewrite_value,
     scoped,
 )
@@ -32,15 +31,6 @@ from kernelgen.ir.data import AddressSpace
 from kernelgen.ir.linear import TRUE, all_of, compare, step_along
 
 _LENGTHS = (2, 4, 8, 16)
-
-
-def _unconditional_loads(value: Value) -> Iterator[Load]:
-    if isinstance(value, Load):
-        yield value
-    is_short_circuit = isinstance(value, Op) and value.name in SHORT_CIRCUIT
-    always_evaluated = operands(value)[:1] if is_short_circuit else operands(value)
-    for operand in always_evaluated:
-        yield from _unconditional_loads(operand)
 
 
 def _is_contiguous(load: Load, loop: str) -> bool:
@@ -69,7 +59,7 @@ def _movable_accesses(body: Sequence[Assign | Let], loop: str) -> tuple[list[Loa
         loads = (value for value in dict.fromkeys(values) if isinstance(value, Load))
         return [load for load in loads if name_of(load) not in used_after_a_write and _is_contiguous(load, loop)]
 
-    return movable(load for s in body for load in _unconditional_loads(s.value)), movable(s.target for s in body)
+    return movable(certain_values(*(s.value for s in body))), movable(s.target for s in body)
 
 
 def with_vector_moves(loop: For) -> Sequence[Statement] | None:

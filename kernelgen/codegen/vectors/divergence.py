@@ -28,6 +28,7 @@ from kernelgen.codegen.nodes import (
     names_in,
     own_values,
     statements_in,
+    statements_of,
 )
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import terms
@@ -90,7 +91,7 @@ class Divergence:
 
     def confined_to(self, loop: For) -> set[str]:
         """Return the variables that are set anew in front of each run of an inner loop, and that only it uses."""
-        around = (s.body for s in statements_in(self.body) if isinstance(s, For) and s is not loop)
+        around = (s.body for s in statements_of(For, self.body) if s is not loop)
         holders = [body for body in (self.body, *around) if any(inner is loop for inner in statements_in(body))]
         inside = set(map(id, statements_in([loop])))
         outside = [statement for statement in statements_in(holders[-1]) if id(statement) not in inside]

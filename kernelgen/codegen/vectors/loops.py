@@ -17,9 +17,6 @@ from kernelgen.codegen.nodes import (
     Assign,
     Atomic,
     Buffer,
-    CompoundStatement,
-    Declare,
-    DeviceCall,
     For,
     If,
     Index,
@@ -29,11 +26,14 @@ from kernelgen.codegen.nodes import (
     Statement,
     Value,
     Var,
+    arrays_declared_in,
     bind,
+    contains,
     declared_in,
     guarded,
+    map_blocks,
     scoped,
-    statements_in,
+    statements_of,
     values_in,
 )
 from kernelgen.codegen.registers import with_iteration_registers
@@ -73,10 +73,6 @@ _FEWEST_SLOW_OPERATIONS, _FEWEST_VALUES_ROLLED = 2, 30
 _MOST_SCALARS_UNROLLED = 64
 # So many vectors run side by side through an inner loop that is shorter than this. More would run out of registers.
 _INTERLEAVED, _MOST_OPERATIONS_INTERLEAVED = 2, 250
-
-
-def _inner_loops(body: Iterable[Statement]) -> list[For]:
-    return [statement for statement in statements_in(body) if isinstance(statement, For)]
 
 
 def _vector_body(loop: For, vectorizer: Vectorizer, mask: Value | None) -> tuple[Statement, ...]:
@@ -121,8 +117,8 @@ def _unrolled_vectors(loop: For, span: tuple[int, int], vectorizer: Vectorizer) 
 
 def _waits_for_a_recurrence(body: Sequence[Statement]) -> bool:
     """Return whether a vector body has an inner loop that carries a variable, and too little else for the CPU to do."""
-    for loop in _inner_loops(body):
-        targets = (statement.target for statement in statements_in(loop.body) if isinstance(statement, Assign))
+    for loop in statements_of(For, body):
+        targets = (statement.target for statement in statements_of(Assign, loop.body))
         local = declared_in(loop.body)
         if any(isinstance(target, Var) and target.lanes > 1 and target.name not in local for target in targets):
             operations = [value.name for value in values_in(loop.body) if isinstance(value, Op)]
@@ -180,9 +176,7 @@ def _vector_loop(
     count = _INTERLEAVED
     is_interleaved = not speculative and _waits_for_a_recurrence(whole)
     if is_interleaved and count * private_bytes(replace(loop, body=whole)) <= MOST_PRIVATE_BYTES:
-        inside = list(statements_in(whole))
-        own = {s.target.name for s in inside if isinstance(s, Let) and s.target.lanes > 1}
-        own |= {s.buffer.name for s in inside if isinstance(s, Declare)}
+        own = {let.target.name for let in statements_of(Let, whole) if let.target.lanes > 1} | arrays_declared_in(whole)
         own |= vectorizer.divergence.steps.keys() - {loop.name}
         several = interleaved(whole, loop.name, lanes, count, own)
         main = For(loop.name, first, add(stop, -count * lanes), count * lanes, several, sources=loop.sources)
@@ -190,7 +184,7 @@ def _vector_loop(
         remainder = For(loop.name, rest, add(stop, -1), lanes, masked_body(difference(stop, p.Variable(loop.name))))
         return scoped((*prologue, main, *guarded(compare(first, "<", stop), [remainder])))
 
-    whole = whole if _inner_loops(whole) else with_streams(whole, streamed, vector_bytes)
+    whole = whole if contains(whole, For) else with_streams(whole, streamed, vector_bytes)
     whole = (*gather_prefetches(loop, lanes), *whole) if program.options.prefetch_distance else whole
     if stores := streams_in(whole):
         # Non-temporal stores must be aligned, so a masked vector is peeled off the front.
@@ -207,8 +201,7 @@ def _vector_loop(
 
 
 def _has_complex_numbers_or_atomics(loop: For) -> bool:
-    has_atomics = any(isinstance(statement, Atomic) for statement in statements_in(loop.body))
-    return has_atomics or any(value.dtype.kind == "c" for value in values_in(loop.body))
+    return contains(loop.body, Atomic) or any(value.dtype.kind == "c" for value in values_in(loop.body))
 
 
 def _for_device(loop: For, notes: list[str]) -> Sequence[Statement]:
@@ -260,7 +253,7 @@ class _CpuLowering:
     def __init__(self, program: Program, vector_bytes: int) -> None:
         self.program, self.vector_bytes = program, vector_bytes
         self.streamed = outputs_to_stream(program)
-        lets = (statement for statement in statements_in(program.body) if isinstance(statement, Let))
+        lets = statements_of(Let, program.body)
         self.data = {let.target.name for let in lets if not (let.is_constant and isinstance(let.value, Index))}
 
     def lower(self, written: For, notes: list[str]) -> Sequence[Statement]:
@@ -334,12 +327,8 @@ def vectorize(program: Program, vector_bytes: int | None) -> Program:
             if isinstance(statement, For) and statement.tag.is_vector:
                 # If it stays scalar, a loop inside it may still become vectors.
                 yield from visit(lower(statement, notes[statement.name]))
-            elif isinstance(statement, If):
-                yield If(statement.condition, tuple(visit(statement.body)), tuple(visit(statement.otherwise)))
-            elif isinstance(statement, (For, CompoundStatement, DeviceCall)):
-                yield replace(statement, body=tuple(visit(statement.body)))
             else:
-                yield statement
+                yield map_blocks(statement, visit)
 
     body = tuple(visit(program.body))
     distinct_notes = dict.fromkeys(note for of_loop in notes.values() for note in of_loop)

@@ -25,7 +25,7 @@ from kernelgen.codegen.nodes import (
     Var,
     changed_in,
     names_in,
-    statements_in,
+    statements_of,
 )
 from kernelgen.codegen.vectors.single_assignment import constants_of
 from kernelgen.codegen.vectors.values import is_proven_in_bounds
@@ -40,7 +40,7 @@ class Neighbours:
 
     def __init__(self, body: Sequence[Statement]) -> None:
         self.constants = constants_of(body)
-        loops = {statement.name for statement in statements_in(body) if isinstance(statement, For)}
+        loops = {statement.name for statement in statements_of(For, body)}
         # What may change between two statements of a block.
         self.changing = changed_in(body) - self.constants.keys() - loops
         # A variable for each integer that is no sum.

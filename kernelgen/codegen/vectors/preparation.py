@@ -14,7 +14,6 @@ import pymbolic.primitives as p
 from kernelgen.codegen.checks import INDEX_CHECKS, has_checks
 from kernelgen.codegen.nodes import (
     BOOL,
-    FOREIGN,
     INT64,
     Assign,
     Break,
@@ -35,7 +34,9 @@ from kernelgen.codegen.nodes import (
     certain_values,
     changed_in,
     const,
+    contains,
     declared_in,
+    foreign_calls,
     has_group_loops,
     map_statements,
     map_values,
@@ -44,6 +45,7 @@ from kernelgen.codegen.nodes import (
     own_values,
     rewrite_value,
     statements_in,
+    statements_of,
     subvalues,
     values_in,
 )
@@ -59,7 +61,7 @@ MOST_PRIVATE_BYTES = 16 * 1024
 
 def private_bytes(loop: For) -> float:
     """Return the size of the arrays that each iteration of a loop has to itself. It is infinite unless constant."""
-    arrays = [statement for statement in statements_in(loop.body) if isinstance(statement, Declare)]
+    arrays = statements_of(Declare, loop.body)
     sizes = ((each.buffer.dtype.itemsize, *each.buffer.shape) for each in arrays)
     if any(each.pool for each in arrays):
         return math.inf
@@ -68,14 +70,12 @@ def private_bytes(loop: For) -> float:
 
 def obstacle(loop: For) -> str | None:
     """Return the reason why a loop cannot be vectorised, if there is one."""
-    statements, values = list(statements_in(loop.body)), list(values_in(loop.body))
+    values = list(values_in(loop.body))
     if loop.step != 1:
         return "its domain has a stride"
-    if any(isinstance(statement, Trace) for statement in statements):
+    if contains(loop.body, Trace):
         return "it prints"
-    if any(isinstance(statement, Verbatim) for statement in statements) or any(
-        isinstance(value, Op) and value.name.startswith(FOREIGN) for value in values
-    ):
+    if contains(loop.body, Verbatim) or foreign_calls(values):
         return "it has C code of the user's"
     if any(isinstance(value, Load) and value.buffer.dtype.kind == "V" for value in values):
         return "it has structs"
@@ -135,7 +135,7 @@ def with_stores_behind_branches(loop: For) -> For:
     numbers = itertools.count()
 
     def edit(branch: Statement) -> Iterable[Statement]:
-        if not isinstance(branch, If) or any(isinstance(inner, Break) for inner in statements_in([branch])):
+        if not isinstance(branch, If) or contains([branch], Break):
             return [branch]
         changed, in_other_arm = changed_in([branch]), _only_stores(branch.otherwise)
         variables: dict[Value, Var] = {}
@@ -156,7 +156,7 @@ def with_stores_behind_branches(loop: For) -> For:
 def with_stores_together(loop: For) -> For:
     """Move a body's few stores to one array down to the last of them, where they may fill whole vectors together."""
     body, declared = list(loop.body), declared_in(loop.body)
-    if any(isinstance(statement, Break) for statement in statements_in(body)):
+    if contains(body, Break):
         return loop
     places: dict[str, list[int]] = defaultdict(list)
     for k, statement in enumerate(body):

@@ -19,7 +19,6 @@ from kernelgen.codegen.nodes import (
     BOOL,
     Assign,
     Break,
-    CompoundStatement,
     For,
     If,
     Index,
@@ -33,13 +32,14 @@ from kernelgen.codegen.nodes import (
     changed_in,
     condition,
     const,
+    contains,
     declared_in,
     exit_test,
     index_expr,
+    map_blocks,
     name_of,
     names_in,
     names_used,
-    statements_in,
     values_in,
 )
 from kernelgen.codegen.vectors.memory import SHORT_STEPS, memory_step
@@ -92,7 +92,7 @@ def _in_blocks(loop: For, has_all_extents: Set[str]) -> For | None:
     exits = loop.body[:1] if exit_test(loop.body[0]) else ()
     body = loop.body[len(exits) :]
     loads = [value for value in values_in(body) if isinstance(value, Load) and loop.name in names_in(value)]
-    if not loads or any(isinstance(statement, Break) for statement in statements_in(body)):
+    if not loads or contains(body, Break):
         return None
     flag = Var(f"{loop.name}'passes", np.dtype(f"i{min(8, loads[0].dtype.itemsize)}"))
     local, carried = declared_in(body), changed_in(body) - declared_in(body)
@@ -130,20 +130,15 @@ def skip_blocks_of_searches(program: Program, has_all_extents: Set[str]) -> Prog
 
     def visit(body: Iterable[Statement]) -> Iterator[Statement]:
         for statement in body:
-            if isinstance(statement, If):
-                yield If(statement.condition, tuple(visit(statement.body)), tuple(visit(statement.otherwise)))
-            elif isinstance(statement, For) and not any(isinstance(s, For) for s in statements_in(statement.body)):
+            if isinstance(statement, For) and not contains(statement.body, For):
                 is_plain = statement.tag == SEQUENTIAL and statement.step == 1 and statement.body and not statement.span
                 if blocked := is_plain and _in_blocks(statement, has_all_extents):
-                    notes[f"{statement.name} is a search, which skips each {_BLOCK} iterations that find nothing"] = (
-                        None
-                    )
+                    note = f"{statement.name} is a search, which skips each {_BLOCK} iterations that find nothing"
+                    notes[note] = None
                 yield blocked or statement
-            elif isinstance(statement, CompoundStatement) or (
-                isinstance(statement, For) and not statement.tag.is_vector
-            ):
-                yield replace(statement, body=tuple(visit(statement.body)))
-            else:
+            elif isinstance(statement, For) and statement.tag.is_vector:
                 yield statement
+            else:
+                yield map_blocks(statement, visit)
 
     return replace(program, body=tuple(visit(program.body)), notes=(*program.notes, *notes))

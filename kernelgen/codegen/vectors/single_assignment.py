@@ -17,7 +17,6 @@ import pymbolic.primitives as p
 from kernelgen.codegen.checks import evaluated, has_checks, outermost_checks
 from kernelgen.codegen.nodes import (
     BOOL,
-    FOREIGN,
     INT64,
     Assign,
     Break,
@@ -35,13 +34,14 @@ from kernelgen.codegen.nodes import (
     changed_in,
     const,
     declared_in,
+    foreign_calls,
     map_values,
     names_in,
     names_used,
     own_values,
     rewrite_value,
     source_of,
-    statements_in,
+    statements_of,
     subvalues,
 )
 from kernelgen.ir.expr import Expr, Literal, substitute, variables
@@ -84,7 +84,7 @@ def folded(value: Value) -> Value:
 
 def constants_of(body: Sequence[Statement]) -> dict[str, Value]:
     """Return the value of each constant that some statements declare, at any depth."""
-    return {s.target.name: s.value for s in statements_in(body) if isinstance(s, Let) and s.is_constant}
+    return {s.target.name: s.value for s in statements_of(Let, body) if s.is_constant}
 
 
 def _live_before(statement: Statement, live: Set[str], live_at_exit: Set[str]) -> Set[str]:
@@ -142,8 +142,7 @@ class _Renamer:
 
     def is_pure(self, value: Value) -> bool:
         """Return whether a value is the same wherever it is computed."""
-        calls = any(isinstance(part, Op) and part.name.startswith(FOREIGN) for part in subvalues(value))
-        return not calls and names_in(value).isdisjoint(self.mutable)
+        return not foreign_calls(subvalues(value)) and names_in(value).isdisjoint(self.mutable)
 
     def block(
         self, body: Sequence[Statement], values: dict[str, Value], fixed: Set[str], live: Set[str], at_exit: Set[str]
@@ -244,7 +243,7 @@ def with_constants(body: Sequence[Statement], keeps_dead: bool = False) -> tuple
     renamed = renamed if keeps_dead else without_dead_constants(renamed)
 
     # A name that is left with one version gets its old spelling back.
-    lets = [s.target for s in statements_in(renamed) if isinstance(s, Let) and "'v" in s.target.name]
+    lets = [s.target for s in statements_of(Let, renamed) if "'v" in s.target.name]
     stems = Counter(let.name.rpartition("'v")[0] for let in lets)
     taken = names_used(renamed)
     old = {

@@ -30,11 +30,11 @@ from kernelgen.codegen.nodes import (
     certain_values,
     changed_in,
     const,
+    contains,
     exit_test,
     map_values,
     names_in,
     own_values,
-    statements_in,
     values_in,
 )
 from kernelgen.codegen.vectors.divergence import Divergence
@@ -54,7 +54,7 @@ def _certain_checks(statement: Statement) -> list[Op]:
 def _is_straight_and_cheap(body: Sequence[Statement]) -> bool:
     """Beside an inner loop or a math function the checks cost little, and scalar math would have other last bits."""
     has_math = any(isinstance(value, Op) and value.name in VECTOR_MATH for value in values_in(body))
-    return not (has_math or any(isinstance(statement, For) for statement in statements_in(body)))
+    return not (has_math or contains(body, For))
 
 
 def speculated(loop: For, divergence: Divergence) -> For | None:

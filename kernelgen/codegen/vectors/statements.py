@@ -28,6 +28,7 @@ from kernelgen.codegen.nodes import (
     Var,
     certain_values,
     condition,
+    contains,
     exit_test,
     located,
     name_of,
@@ -35,7 +36,6 @@ from kernelgen.codegen.nodes import (
     names_used,
     operands,
     source_of,
-    statements_in,
     values_in,
 )
 from kernelgen.codegen.vectors.complex_parts import PARTS
@@ -53,7 +53,7 @@ _MOST_RUN_IDLY = 150
 
 def _is_worth_skipping(body: Sequence[Statement]) -> bool:
     operations = [value.name for value in values_in(body) if isinstance(value, Op)]
-    has_loop = any(isinstance(statement, For) for statement in statements_in(body))
+    has_loop = contains(body, For)
     return has_loop or len(operations) > _MOST_RUN_IDLY or not VECTOR_MATH.isdisjoint(operations)
 
 
