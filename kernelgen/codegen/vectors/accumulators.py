@@ -45,16 +45,11 @@ class LaneAccumulator:
         return Assign(self.target, convert(total, self.target.dtype))
 
 
-def shared_updates(loop: For) -> list[Assign]:
-    """Return the updates of a loop's accumulators."""
-    return [update for update in statements_of(Assign, loop.body) if name_of(update.target) in loop.accumulators]
-
-
 def with_lane_accumulators(loop: For) -> tuple[For, list[LaneAccumulator]]:
     """Redirect the updates of the accumulators that stay in one place throughout a loop. Return the new variables."""
     changing = changed_in([loop])
     accumulators: dict[Var | Load, LaneAccumulator] = {}
-    for update in shared_updates(loop):
+    for update in (each for each in statements_of(Assign, loop.body) if name_of(each.target) in loop.accumulators):
         target, value = update.target, update.value
         if changing.isdisjoint(names_in(*operands(target))) and target not in accumulators:
             assert isinstance(value, Op)
