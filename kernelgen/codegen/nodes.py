@@ -628,7 +628,10 @@ def map_values(body: Iterable[Statement], replacement: Callable[[Value], Value |
             case For():
                 if not statement.body:
                     return []
-                return [replace(statement, first=bound(statement.first), last=bound(statement.last))]
+                whole = statement.share_of and (bound(statement.share_of[0]), bound(statement.share_of[1]))
+                return [replace(statement, first=bound(statement.first), last=bound(statement.last), share_of=whole)]
+            case Declare(at=address) if address:
+                return [replace(statement, at=rewrite_value(address, replacement))]
             case Prefetch(place):
                 moved = rewrite_value(place, replacement)
                 return [replace(statement, place=moved)] if isinstance(moved, Load) else []
