@@ -179,7 +179,7 @@ class Binder:
     def _check_position(self, arg: ArrayArgument | Scalar, value: object) -> None:
         """Raise if an array stands at the position of a number, or a number at that of an array."""
         if isinstance(arg, Scalar):
-            if isinstance(value, (list, tuple)) or getattr(value, "shape", ()):
+            if isinstance(value, (list, tuple)) or getattr(value, "shape", None):
                 raise self._position_error(f"argument {arg.name!r} must be one number, but an array is in its place")
         elif arg.shape and isinstance(value, (np.generic, *PYTHON_TYPES)):
             raise self._position_error(f"argument {arg.name!r} must be an array, but {value} is in its place")

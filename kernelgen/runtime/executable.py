@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +28,8 @@ from kernelgen.support.cache import cached
 
 # A function that takes a call's `(args, kwargs)` and runs it, or returns NotImplemented. See `c_entry`.
 Entry: TypeAlias = Callable[..., object]
+# The flag of a result of `np.broadcast_arrays`, which only NumPy's own assignment may write.
+_WARNS_ON_WRITE = 1 << 31
 
 
 def _checked_contract(kernel: KernelIR) -> Contract:
@@ -49,6 +52,14 @@ def allocator(
     if order == tuple(sorted(order)):
         return lambda shape: make(shape, dtype)
     return lambda shape: make([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+
+
+def _is_usable_in_place(arg: ArrayArgument, array: np.ndarray) -> bool:
+    """Return whether generated code can work in an array's own memory. `kg_take_array` in `c_entry` tests the same."""
+    # NumPy asks less of a complex64 or a struct.
+    alignment = math.gcd(array.itemsize, 8)
+    is_dense = array.transpose(arg.axis_order(array.ndim)).flags.c_contiguous
+    return is_dense and not (array.ctypes.data % alignment or array.flags.num & _WARNS_ON_WRITE)
 
 
 class Executable:
@@ -150,10 +161,8 @@ class Executable:
         Without an `array`, allocate the output.
         """
         dtype, shape = binding.types[arg.name].dtype, binding.shapes[arg.name]
-        if array is not None and array.dtype == dtype and not must_copy:
-            flags = array.transpose(arg.axis_order(array.ndim)).flags
-            if flags.aligned and flags.c_contiguous:
-                return array
+        if array is not None and array.dtype == dtype and not must_copy and _is_usable_in_place(arg, array):
+            return array
         is_cleared = array is None and arg.name not in self.contract.overwritten
         try:
             fresh = allocator(arg, dtype, np.zeros if is_cleared else np.empty)(shape)

@@ -36,6 +36,37 @@ def test_any_layout_in_and_out(target):
     assert_same(function(x=np.broadcast_to(1.0, (2, 2))), np.full((2, 2), 2.0))
 
 
+def test_arrays_that_only_numpy_takes_for_aligned(target):
+    function = kg.compile(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = 2*z[i] + s[i].b"), target)
+    y, z = (np.arange(5, dtype=np.float32)[1:].view(np.complex64) for _ in range(2))
+    s = np.frombuffer(bytearray(17), [("a", np.float32), ("b", np.float32)], offset=1)
+    s["b"] = 1
+    assert function(y=y, z=z, s=s) is y
+    assert_same(y, 2 * z + 1)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_an_output_from_broadcast_arrays():
+    row = np.zeros(3)
+    y, x = np.broadcast_arrays(row, np.ones((1, 3)))
+    increment("c")(x=x, y=y)
+    assert row.tolist() == [2, 2, 2]
+
+
+def test_misplaced_arguments_get_the_order(target):
+    function, x = increment(target), np.ones((2, 3))
+    assert_same(function(None, None, x), x + 1)
+    for args, keywords, phrase in [
+        ([x], {}, "'m' must be one number, but an array is in its place"),
+        ([3, [2]], {}, "'n' must be one number"),
+        ([3, 2, 1.5], {}, "'x' must be an array, but 1.5 is in its place"),
+        ([3], {"m": 3, "x": x}, "'m' was passed twice"),
+        ([3, 2, x, x, x], {}, "5 were passed"),
+    ]:
+        message = error_of(function, *args, **keywords)
+        assert phrase in message and "By position, the order is (m, n, x, y)" in message
+
+
 def test_versions_do_not_mix_up_their_dtypes(target):
     function = increment(target)
     for _ in range(2):

@@ -130,6 +130,17 @@ def test_assembly_has_the_users_line_above_its_instructions(tmp_path, capsys):
         kg.assembly(ratio(), "opencl")
 
 
+def test_assembly_builds_no_library(monkeypatch, tmp_path):
+    monkeypatch.setenv("KERNELGEN_DEBUG_DIR", str(tmp_path))
+
+    @kg.jit
+    def halve(x):
+        x /= 2
+
+    assert re.search(DIVISION, kg.assembly(ratio())) and ": x /= 2" in halve.assembly(np.ones(3))
+    assert not list(tmp_path.rglob("*.so"))
+
+
 def test_print_keeps_text_as_text_and_prints_each_line_once(target, capfd, request):
     text = r"""
         y[i] = 2*x[i]
