@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 
 import pymbolic.primitives as p
 
-from kernelgen.codegen.nodes import CompoundStatement, For, If, Index, Let, Statement, statements_in
+from kernelgen.codegen.nodes import For, Index, Let, Statement, outside_loops, statements_in
 from kernelgen.codegen.polls import is_while_loop
-from kernelgen.codegen.work import is_from_data, work_of
+from kernelgen.codegen.work import is_from_data
 from kernelgen.ir.expr import variables
 from kernelgen.ir.linear import add, difference, multiply
 from kernelgen.ir.tags import TagKind
+from kernelgen.target.indices import work_text
 from kernelgen.target.statements import Printer
 
 INCLUDE = """#ifdef _OPENMP
@@ -95,11 +96,7 @@ def _is_parallel(printer: Printer, loop: For) -> str:
     """Print the test, if any, that a loop's inspector agrees to threads, and that its work is past the threshold."""
     tests = [printer.text(loop.is_parallel_if)] if loop.is_parallel_if else []
     if threshold := printer.program.options.thread_threshold:
-        terms = []
-        for cost, trip_counts in work_of([loop], {}):
-            factors = [f"({printer.text(Index(count))})" for count in trip_counts]
-            terms.append(" * ".join([f"{cost}.0", *factors]))
-        tests.append(f"{' + '.join(terms) or 0} > {threshold}")
+        tests.append(f"{work_text(printer, [loop])} > {threshold}")
     return " && ".join(tests)
 
 
@@ -153,12 +150,4 @@ def _has_uneven_iterations(nest: Sequence[For]) -> bool:
 
 def _loop_depth(body: Iterable[Statement]) -> int:
     """Return the depth of the deepest loop nest in some statements."""
-    depth = 0
-    for statement in body:
-        if isinstance(statement, For):
-            depth = max(depth, 1 + _loop_depth(statement.body))
-        elif isinstance(statement, If):
-            depth = max(depth, _loop_depth(statement.body), _loop_depth(statement.otherwise))
-        elif isinstance(statement, CompoundStatement):
-            depth = max(depth, _loop_depth(statement.body))
-    return depth
+    return max((1 + _loop_depth(loop.body) for loop in outside_loops(body) if isinstance(loop, For)), default=0)
