@@ -24,6 +24,8 @@ from kernelgen.ir.tags import SEQUENTIAL, Tag, TagKind
 DType: TypeAlias = np.dtype[Any]
 BOOL: DType = np.dtype(bool)
 INT64: DType = np.dtype(np.int64)
+# In bytes.
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)

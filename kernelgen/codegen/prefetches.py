@@ -8,6 +8,7 @@ from dataclasses import replace
 import pymbolic.primitives as p
 
 from kernelgen.codegen.nodes import (
+    CACHE_LINE,
     INT64,
     Assign,
     Buffer,
@@ -45,7 +46,7 @@ _MOST_PREFETCHES, _MOST_REPEATED_PREFETCHES = 16, 3
 _LONG_RUN = 4
 _RECORD_LOADS = ("load_every", "load_every re", "load_every im")
 # In bytes.
-_CACHE_LINE, _LARGEST_RECORD = 64, 1024
+_LARGEST_RECORD = 1024
 
 
 def _vector_loads(body: Iterable[Statement]) -> Iterator[Load]:
@@ -144,7 +145,7 @@ def _record_prefetches(loop: For, program: Program) -> Iterator[Prefetch]:
                 starts.setdefault(first.buffer, (start, step))
     for buffer, (start, step) in starts.items():
         if 0 < step * buffer.dtype.itemsize <= _LARGEST_RECORD:
-            covered, line = step * loop.step, max(1, _CACHE_LINE // buffer.dtype.itemsize)
+            covered, line = step * loop.step, max(1, CACHE_LINE // buffer.dtype.itemsize)
             yield from (Prefetch(start, 2 * covered + k, level=1) for k in range(0, covered, line))
 
 
@@ -161,7 +162,7 @@ def _with_prefetches(loop: For, around: Sequence[For], program: Program) -> Iter
     # A packed panel is read over and over, but is too long for the L1 cache.
     repeated = [load for load in steps if load.buffer in shared and outer and outer not in varies_with[load]]
     panels = _leading_loads(repeated, outer)
-    takes_whole_lines = all(steps[load] * loop.step * load.dtype.itemsize >= _CACHE_LINE for load in leaders)
+    takes_whole_lines = all(steps[load] * loop.step * load.dtype.itemsize >= CACHE_LINE for load in leaders)
     if len(leaders) + len(panels) > (_MOST_PREFETCHES if takes_whole_lines else _MOST_REPEATED_PREFETCHES):
         return [loop]
 

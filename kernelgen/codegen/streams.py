@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from kernelgen.codegen.nodes import (
+    CACHE_LINE,
     Assign,
     Buffer,
     Index,
@@ -23,9 +24,6 @@ from kernelgen.codegen.nodes import (
     subvalues,
 )
 from kernelgen.ir.expr import variables
-
-# In bytes.
-_CACHE_LINE = 64
 
 
 def outputs_to_stream(program: Program) -> frozenset[Buffer]:
@@ -61,7 +59,7 @@ def _whole_stores(body: Sequence[Statement]) -> list[Load]:
 def with_streams(body: Sequence[Statement], outputs: frozenset[Buffer], vector_bytes: int) -> tuple[Statement, ...]:
     """Mark the stores of full-width vectors to `outputs` in a loop's body as non-temporal."""
     stores = [s for s in _whole_stores(body) if s.buffer in outputs and s.lanes * s.dtype.itemsize == vector_bytes]
-    if vector_bytes < _CACHE_LINE and len(set(stores)) > 1:
+    if vector_bytes < CACHE_LINE and len(set(stores)) > 1:
         # Several streams that each fill a part of a line make the CPU write partial lines, which is many times slower.
         return tuple(body)
     return tuple(

@@ -129,6 +129,9 @@ def _fused(total: Op) -> Value:
     rest = replace(total, args=tuple(leading)) if len(leading) > 1 else leading[0]
     if isinstance(term, Op) and term.name == TERM_PRODUCT:
         a, b = term.args
+        if is_subtracted and isinstance(a, Op) and a.name == "splat":
+            # gcc would negate the scalar with an instruction of its own. A vector's sign joins the multiply-add.
+            a, b = b, a
         return replace(
             total, name="mul_add", args=(replace(total, name="neg", args=(a,)) if is_subtracted else a, b, rest)
         )

@@ -12,6 +12,7 @@ import pymbolic.primitives as p
 
 from kernelgen.codegen.checks import INDEX_CHECKS
 from kernelgen.codegen.nodes import (
+    CACHE_LINE,
     INT64,
     Assign,
     Buffer,
@@ -39,7 +40,6 @@ from kernelgen.ir.linear import add, multiply
 
 _LONG_BODY = 1000
 _VECTORS_AHEAD, _MOST_LINES = 2, 48
-_CACHE_LINE = 64
 # An index is prefetched before it is checked. Cut to these bits, it cannot overflow an address.
 _INDEX_BITS = 2**32 - 1
 
@@ -56,7 +56,7 @@ def _source(index: Value, constants: Mapping[str, Value]) -> Load | None:
 
 def _lines(offsets: Iterable[int], itemsize: int) -> Iterator[int]:
     """Yield some of the offsets, which touch all the cache lines that the others do, however they are aligned."""
-    ordered, reach = sorted(offsets), _CACHE_LINE // itemsize
+    ordered, reach = sorted(offsets), CACHE_LINE // itemsize
     yield (last := ordered[0])
     for offset, following in zip(ordered[1:], [*ordered[2:], None], strict=False):
         if following is None or following - last > reach:

@@ -6,7 +6,7 @@ inside it. Only the calling thread reads the clock, outside the parallel regions
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -17,7 +17,7 @@ from kernelgen.codegen.nodes import (
     Statement,
     exit_test,
     has_group_loops,
-    nested_statements,
+    outside_loops,
     statements_in,
     values_in,
 )
@@ -98,19 +98,11 @@ def _sources(loop: For) -> frozenset[str]:
     return frozenset[str]().union(*(each.sources for each in statements_in([loop]) if isinstance(each, For)))
 
 
-def _outermost_loops(body: Iterable[Statement]) -> Iterator[For]:
-    for statement in body:
-        if isinstance(statement, For):
-            yield statement
-        else:
-            yield from _outermost_loops(nested_statements(statement))
-
-
 def _holds_several_nests(loop: For) -> bool:
     """Return whether a loop runs in order around nests that do different work, as a time loop does."""
     if loop.tag.kind is TagKind.GROUP or isinstance(loop, SimdLoop):
         return False
-    inner = [each for each in _outermost_loops(loop.body) if _sources(each)]
+    inner = [each for each in outside_loops(loop.body) if isinstance(each, For) and _sources(each)]
     return len(set(map(_sources, inner))) > 1 or any(map(_holds_several_nests, inner))
 
 
