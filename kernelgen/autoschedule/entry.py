@@ -49,6 +49,8 @@ class Threads(NamedTuple):
     # The loops that the user wants parallel, and whether their work is such that no estimate should overrule that.
     requested: frozenset[str] = frozenset()
     are_certain: bool = False
+    # The work from which on they pay.
+    threshold: int = THREAD_START
 
 
 _ANY_THREADS = Threads()
@@ -65,7 +67,9 @@ def _row_bytes(bench: Workbench) -> dict[str, int]:
     }
 
 
-def _tuned_options(bench: Workbench, threads: Threads, row_bytes: Mapping[str, int]) -> dict[str, int]:
+def _tuned_options(
+    bench: Workbench, threads: Threads, row_bytes: Mapping[str, int], may_be_cached: bool
+) -> dict[str, int]:
     """Return the options that suit a CPU schedule, except those that the user has set.
 
     The thresholds let each run decide on threads and streaming stores for its own sizes.
@@ -80,14 +84,15 @@ def _tuned_options(bench: Workbench, threads: Threads, row_bytes: Mapping[str, i
 
     options = {}
     if TagKind.GROUP in kinds and not (kernel.options.thread_threshold or threads.are_certain):
-        options["thread_threshold"] = THREAD_START
+        options["thread_threshold"] = threads.threshold
     if any(instruction.is_atomic for instruction in kernel.instructions) and not kernel.options.reproducible:
         options["reproducible"] = True
     if has_vector_stores and not kernel.options.stream_threshold:
         options["stream_threshold"] = host.cpu().l3_bytes
     has_long_rows = max(row_bytes.values(), default=math.inf) >= _SHORTEST_PREFETCHED_ROW or bench.tiled_contractions
     is_streaming = bench.streams_memory and (TagKind.SIMD in kinds or (TagKind.VECTOR in kinds and has_long_rows))
-    if is_streaming and not kernel.options.prefetch_distance:
+    prefetches_pay = not may_be_cached or any(instruction.staged for instruction in kernel.instructions)
+    if is_streaming and prefetches_pay and not kernel.options.prefetch_distance:
         options["prefetch_distance"] = _PREFETCH_DISTANCE
     return options
 
@@ -100,6 +105,7 @@ def _attempt(
     ambition: Ambition,
     budget: Budget,
     threads: Threads,
+    may_be_cached: bool,
 ) -> Kernel:
     """Schedule a kernel with the rules of one level of ambition. Raise if the result is refused."""
     bench = Workbench(kernel, sizes, choices, budget)
@@ -110,7 +116,7 @@ def _attempt(
     if target == "c":
         row_bytes = _row_bytes(bench)
         CpuScheduler(bench, ambition, threads.are_allowed, threads.requested).schedule_body(ids, (), is_threaded=False)
-        if options := _tuned_options(bench, threads, row_bytes):
+        if options := _tuned_options(bench, threads, row_bytes, may_be_cached):
             bench.scheduled = set_options(bench.scheduled, **options)
     else:
         DeviceScheduler(bench, ambition).schedule_body(ids, ())
@@ -183,8 +189,12 @@ def scheduled(
     choices: Choices,
     seconds: float | None = None,
     threads: Threads = _ANY_THREADS,
+    may_be_cached: bool = False,
 ) -> Kernel:
-    """Schedule a kernel, with less ambition after each failure. Its decisions say why a schedule is simpler."""
+    """Schedule a kernel, with less ambition after each failure. Its decisions say why a schedule is simpler.
+
+    `may_be_cached` says that the arrays may as well be in the cache, where prefetches only cost.
+    """
     require_legal(kernel)
     while callee := next(filter(None, map(kernel.ir.callee_of, kernel.instructions)), None):
         kernel = inline_callable_kernel(kernel, callee)
@@ -201,7 +211,7 @@ def scheduled(
             limit = Budget() if ambition is Ambition.THREADS else budget
             try:
                 with timed(f"auto_schedule {ambition.name.lower()}"):
-                    result = _attempt(kernel, target, sizes, choices, ambition, limit, threads)
+                    result = _attempt(kernel, target, sizes, choices, ambition, limit, threads, may_be_cached)
                 return _with_limits(result, remarks)
             except OverBudget:
                 remarks.append(f"this is a simpler schedule, because {budget.description} ran out")

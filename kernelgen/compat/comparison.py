@@ -6,35 +6,33 @@ import importlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernelgen.analysis.types import infer_types
 from kernelgen.api.compilation import compile
 from kernelgen.api.executor import target_name
 from kernelgen.api.kernel import Kernel, require_kernel
 from kernelgen.compat.targets import generate_code_v2
+from kernelgen.compat.utilities import uses_c_text
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.data import ArrayArgument
 from kernelgen.ir.expr import variables
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.numtype import PYTHON_TYPES, NumType
 from kernelgen.legality.plan import completed
-from kernelgen.support.signatures import checked
+from kernelgen.support.signatures import checked, integer
 
 _TIMING_ROUNDS = 3
 # A kernel's arguments by name: the user's arrays and scalars, and random arrays.
-_Arguments = Mapping[str, Any]
-_Array = NDArray[Any]
+_Arguments = Mapping[str, object]
 
 
 class AutomaticTestFailure(KernelgenError):
     """Two kernels that should agree do not."""
 
 
-def _random_array(generator: np.random.Generator, shape: Sequence[int], dtype: np.dtype[Any], limit: int) -> _Array:
+def _random_array(generator: np.random.Generator, shape: Sequence[int], dtype: np.dtype, limit: int) -> np.ndarray:
     """Return an array with integers in `range(limit)`, or floats between 0 and 1."""
     values = np.zeros(shape, dtype)
     for name in dtype.names or ():
@@ -51,7 +49,8 @@ def _shape_of(array: ArrayArgument, parameters: _Arguments) -> list[int]:
     extents = [extent for extent in shape if extent is not None]
     if len(extents) < len(shape) or not variables(*extents) <= parameters.keys():
         raise KernelgenError(f"auto_test_vs_ref needs the shape of {array.name!r}: declare it, and pass `parameters`")
-    return [max(0, formula(extent)(parameters)) for extent in extents]
+    sizes = {name: integer(parameters[name], f"the size {name!r}") for name in variables(*extents)}
+    return [max(0, formula(extent)(sizes)) for extent in extents]
 
 
 def _random_arguments(kernel: Kernel, parameters: _Arguments) -> _Arguments:
@@ -73,7 +72,7 @@ def _random_arguments(kernel: Kernel, parameters: _Arguments) -> _Arguments:
     return {**parameters, **given, **random}
 
 
-def _poured(source: _Array, destination: _Array) -> _Array:
+def _poured(source: np.ndarray, destination: np.ndarray) -> np.ndarray:
     """Return a copy of `destination` whose first elements, in C order, are those of `source`."""
     poured, count = destination.copy(), min(source.size, destination.size)
     poured.flat[:count] = source.flat[:count]
@@ -95,7 +94,7 @@ def _reshaped_arguments(kernel: Kernel, reference: Kernel, arguments: _Arguments
     return reshaped
 
 
-def _compare(result: _Array, expected: _Array) -> tuple[bool, str | None]:
+def _compare(result: np.ndarray, expected: np.ndarray) -> tuple[bool, str | None]:
     """Return whether two arrays agree and, if they do not, where they first differ."""
     for name in expected.dtype.names or ():
         if not (verdict := _compare(result[name], expected[name]))[0]:
@@ -113,14 +112,10 @@ def _compare(result: _Array, expected: _Array) -> tuple[bool, str | None]:
     return False, message
 
 
-def _has_c_text(kernel: Kernel) -> bool:
-    """Return whether a kernel holds C that the user wrote, which may compile for one target only."""
-    has_code = any(instruction.is_c_text for instruction in kernel.instructions)
-    return bool(kernel.preambles or kernel.preamble_generators or kernel.ir.has_c_functions or has_code)
-
-
-def _timed_run(function: Callable[..., object], kernel: Kernel, arguments: _Arguments) -> tuple[_Arguments, float]:
-    """Run a compiled kernel on copies of the arguments. Return the copies, and the seconds that it took."""
+def _timed_run(
+    function: Callable[..., object], kernel: Kernel, arguments: _Arguments
+) -> tuple[dict[str, np.ndarray], float]:
+    """Run a compiled kernel on copies of the arguments. Return the arrays' copies, and the seconds that it took."""
     copies = {
         name: value.copy() if isinstance(value, np.ndarray) else value
         for name, value in arguments.items()
@@ -128,18 +123,18 @@ def _timed_run(function: Callable[..., object], kernel: Kernel, arguments: _Argu
     }
     start = time.perf_counter()
     function(**copies)
-    return copies, time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    return {name: value for name, value in copies.items() if isinstance(value, np.ndarray)}, seconds
 
 
 def _code_for(kernel: Kernel, arguments: _Arguments, target: str) -> str:
     """Return the code of a kernel for the dtypes of these arguments."""
-    array_types = {name: NumType(value.dtype) for name, value in arguments.items() if name in kernel.ir.arrays}
-    missing_types = {
+    types = {
         name: NumType(np.asarray(value).dtype)
         for name, value in arguments.items()
-        if name in kernel.arg_dict and not kernel.arg_dict[name].type
+        if name in kernel.ir.arrays or (name in kernel.arg_dict and not kernel.arg_dict[name].type)
     }
-    return generate_code_v2(kernel.with_types(missing_types | array_types).copy(target=target)).device_code()
+    return generate_code_v2(kernel.with_types(types).copy(target=target)).device_code()
 
 
 def _completed(kernel: Kernel) -> Kernel:
@@ -153,14 +148,14 @@ def auto_test_vs_ref(
     test_prog: Kernel | None = None,
     op_count: Sequence[float] = (),
     op_label: Sequence[str] = (),
-    parameters: Mapping[str, Any] | None = None,
+    parameters: _Arguments | None = None,
     print_ref_code: bool = False,
     print_code: bool = True,
     warmup_rounds: int = 2,
     dump_binary: bool = False,
     fills_entire_output: bool | None = None,
     do_check: bool = True,
-    check_result: Callable[[_Array, _Array], tuple[bool, object]] | None = None,
+    check_result: Callable[[np.ndarray, np.ndarray], tuple[bool, object]] | None = None,
     max_test_kernel_count: int = 1,
     quiet: bool = False,
     blacklist_ref_vendors: object = (),
@@ -184,7 +179,8 @@ def auto_test_vs_ref(
     queue_option = (
         {"queue": importlib.import_module("pyopencl").CommandQueue(ctx)} if ctx and target == "opencl" else {}
     )
-    needs_same_target = _has_c_text(reference)
+    # The user's C may compile for one target only.
+    needs_same_target = reference.preambles or reference.preamble_generators or uses_c_text(reference.ir)
     arguments = _random_arguments(reference, parameters or {})
 
     if needs_same_target:

@@ -71,6 +71,12 @@ def check_each_kernel(check: Callable[..., None]) -> Callable[..., None]:
     return check_each
 
 
+def uses_c_text(kernel: ir.KernelIR) -> bool:
+    """Return whether a program has C instructions, or calls the user's C functions."""
+    instructions = (i for each in (kernel, *kernel.subkernels.values()) for i in each.instructions)
+    return kernel.has_c_functions or any(instruction.is_c_text for instruction in instructions)
+
+
 def make_program(kernel: Kernel) -> Kernel:
     """Return the kernel, which is a program already."""
     require_kernel(kernel, "make_program")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,7 @@ from kernelgen.ir.verifier import verified
 from kernelgen.syntax.domains import parse_domain
 from kernelgen.syntax.nests import Domains
 from kernelgen.syntax.resolve import Resolver
-from kernelgen.syntax.statements import ParsedProgram, ParsedStatement, ProgramItem, parse_program
+from kernelgen.syntax.statements import ParsedProgram, ParsedStatement, ProgramItem, parse_program, written_by
 
 
 def listed(value: object) -> Sequence[Any]:
@@ -45,29 +45,29 @@ def read_program(instructions: Sequence[object]) -> ParsedProgram:
     return parse_program(items)
 
 
-def _exclusive_groups(
-    statements: Sequence[ParsedStatement], ids: Sequence[str]
+def exclusive_groups(
+    options: Iterable[tuple[str, frozenset[str], frozenset[str]]],
 ) -> list[tuple[str, list[str], list[str]]]:
-    """Return (group, its members, rivals) for the options `groups` and `conflicts`.
+    """Return (group, its members, rivals), from each instruction's id and its options `groups` and `conflicts`.
 
     The rivals are the ids of instructions that name the group in `conflicts`: either those that belong to the same
     groups, or a single one that belongs to none.
     """
     members, rivals = defaultdict(list), defaultdict(list)
-    for statement, key in zip(statements, ids, strict=True):
-        for group in statement.context.groups:
+    for key, groups, conflicts in options:
+        for group in groups:
             members[group].append(key)
-        for group in statement.context.conflicts:
-            rivals[group, statement.context.groups or key].append(key)
+        for group in sorted(conflicts):
+            rivals[group, groups or key].append(key)
     return [(group, members[group], keys) for (group, _), keys in rivals.items() if members[group]]
 
 
 def _in_written_order(kernel: KernelIR, statements: Sequence[ParsedStatement], in_sequence: bool) -> KernelIR:
     """Sort a kernel's instructions, which correspond one to one to `statements`, into the written order."""
-    ids = [instruction.id for instruction in kernel.instructions]
+    contexts = {i.id: statement.context for i, statement in zip(kernel.instructions, statements, strict=True)}
     # The instructions for which no dependency is inferred.
-    explicit = {k for k, s in zip(ids, statements, strict=True) if in_sequence or s.context.has_all_dependencies}
-    exclusive = _exclusive_groups(statements, ids)
+    explicit = {key for key, context in contexts.items() if in_sequence or context.has_all_dependencies}
+    exclusive = exclusive_groups((key, context.groups, context.conflicts) for key, context in contexts.items())
     arguments = {arg.name for arg in kernel.args}
 
     def sort(form: KernelIR) -> KernelIR:
@@ -76,6 +76,13 @@ def _in_written_order(kernel: KernelIR, statements: Sequence[ParsedStatement], i
         return form.with_instructions(written_order(form.instructions, explicit.union(updates), arguments, exclusive))
 
     return order_with_reduction_terms(kernel, sort)
+
+
+def finished(kernel: KernelIR) -> KernelIR:
+    """Run the passes that follow the ordering: split tuple assignments, and infer the shapes and the outputs."""
+    kernel = resolve_offsets(infer_shapes(split_tuple_assignments(kernel))).with_roles()
+    require_plain_arrays(kernel)
+    return kernel
 
 
 def build(
@@ -91,8 +98,7 @@ def build(
     `default` has the attributes of undeclared arrays. With `in_sequence`, each instruction depends on the one above.
     The program has the user's indices, also in instructions that come from another kernel.
     """
-    written = {name for statement in program.statements for name in statement.targets}
-    loops = Domains(list(map(parse_domain, domains)), written)
+    loops = Domains(list(map(parse_domain, domains)), written_by(program.statements))
     declared = {entry if isinstance(entry, str) else entry.name: entry for entry in entries}
     arrays = {
         name: replace(entry, order=entry.order or default.order)
@@ -117,9 +123,7 @@ def build(
     kernel = _in_written_order(kernel, statements, in_sequence)
     if kernel.assumed.is_empty:
         raise KernelgenError("the assumptions hold for no value of the parameters")
-    kernel = resolve_offsets(infer_shapes(split_tuple_assignments(kernel))).with_roles()
-    require_plain_arrays(kernel)
-    return verified(kernel, "elaboration")
+    return verified(finished(kernel), "elaboration")
 
 
 def checked_name(name: object) -> str:

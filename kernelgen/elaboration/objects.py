@@ -18,7 +18,7 @@ from kernelgen.ir.user_tags import Taggable, UserTags, user_tags
 from kernelgen.support.signatures import constructor, integer, name_list, tuples
 from kernelgen.syntax.conversion import converted
 from kernelgen.syntax.expressions import LINEAR, SWEEP, list_node, parse_list
-from kernelgen.syntax.reductions import OperationName
+from kernelgen.syntax.reductions import OperationName, ReductionOperation
 from kernelgen.syntax.statements import (
     Guard,
     ParsedProgram,
@@ -295,12 +295,15 @@ def TypeCast(type: object, child: UserExpr) -> Expr:  # noqa: N802
 
 
 @constructor(lambda value: isinstance(value, nodes.Reduction))
-def Reduction(operation: Any, inames: object, expr: UserExpr, allow_simultaneous: bool = False) -> Expr:  # noqa: N802
+def Reduction(  # noqa: N802
+    operation: str | ReductionOperation, inames: object, expr: UserExpr, allow_simultaneous: bool = False
+) -> Expr:
     """`reduce(operation, inames, expr)`. The operation is a name, or a `ReductionOperation`."""
     loops = list_node(p.Variable(str(loop)) for loop in _listed(inames))
+    named: object = operation
     if not isinstance(operation, str):
-        operation = getattr(operation, "builtin", None) or OperationName(type(operation).__name__, operation)
-    return p.Call(p.Variable("reduce"), (converted(operation), loops, expr))
+        named = getattr(operation, "builtin", None) or OperationName(type(operation).__name__, operation)
+    return p.Call(p.Variable("reduce"), (converted(named), loops, expr))
 
 
 @constructor(lambda value: isinstance(value, nodes.TaggedVariable))

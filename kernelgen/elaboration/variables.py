@@ -15,7 +15,7 @@ from kernelgen.ir.printing import operands
 from kernelgen.support.signatures import name_list
 from kernelgen.syntax.layouts import with_stride_parameters
 from kernelgen.syntax.nests import Domains
-from kernelgen.syntax.statements import ParsedStatement
+from kernelgen.syntax.statements import ParsedStatement, written_by
 
 Declaration = ArrayArgument | Scalar | Temporary
 
@@ -43,14 +43,13 @@ def _named(entry: Declaration, name: str) -> Declaration:
     return with_stride_parameters(entry) if isinstance(entry, ArrayVariable) else entry
 
 
-def split_declarations(kernel_data: object) -> list[Declaration | str]:
+def split_declarations(kernel_data: Iterable[object]) -> list[Declaration | str]:
     """Return a user's `kernel_data` with one entry for each name.
 
     A bare name stands for an argument whose kind is to be inferred, and "..." for all undeclared arguments.
     """
     entries: list[Declaration | str] = []
-    given = kernel_data if isinstance(kernel_data, (list, tuple)) else [kernel_data]
-    for entry in given:
+    for entry in kernel_data:
         if isinstance(entry, Declaration):
             entries += [_named(entry, name) for name in name_list(entry.name)]
         elif entry is Ellipsis or isinstance(entry, str):
@@ -116,7 +115,7 @@ class _Usage:
 
 
 def _usage(statements: Sequence[ParsedStatement], domains: Domains) -> _Usage:
-    written = {name for statement in statements for name in statement.targets}
+    written = written_by(statements)
     usage = _Usage(written, in_memory=set(written))
     exprs: list[tuple[Expr, Place | None]] = [(expr, s.place) for s in statements for expr in s.expressions]
     exprs += [(domains.data[name], domain.place) for domain in domains.listed for name in domain.elements]

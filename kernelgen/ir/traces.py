@@ -15,13 +15,12 @@ from kernelgen.support.debug_files import place_in_file
 _VALUE_FORMATS = {"b": "%ld", "i": "%ld", "u": "%lu", "f": "%g", "c": "%g + %gj"}
 
 
-def c_string(text: str) -> str:
-    """Return a C string literal. It has no trigraph, and nothing that could be taken for a generated name."""
-    plain = (
-        chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}"
-        for b in text.encode(errors="surrogateescape")
-    )
-    return '"' + re.sub(r"(?i)(?<=kg)_", r"\\137", "".join(plain)).replace("\\012", "\\n") + '"'
+def c_string(text: str, hides_names: bool = True) -> str:
+    """Return a C string literal without trigraphs. With `hides_names`, nothing in it looks like a generated name."""
+    data = text.encode(errors="surrogateescape")
+    plain = "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\' else f"\\{b:03o}" for b in data)
+    plain = plain.replace("??", "?\\077").replace("\\012", "\\n")
+    return '"' + (re.sub(r"(?i)(?<=kg)_", r"\\137", plain) if hides_names else plain) + '"'
 
 
 def value_format(num_type: NumType, is_precise: bool = False) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import numpy as np
 import pymbolic.primitives as p
@@ -44,10 +44,12 @@ class ReductionOperation:
 
     arg_count = 1
 
-    def neutral_element(self, *dtypes: Any, **keywords: Any) -> Any:
+    def neutral_element(self, *dtypes: object, **keywords: object) -> tuple[object, object]:
         raise KernelgenError(f"{type(self).__name__} must define neutral_element")
 
-    def __call__(self, dtypes: Any, operand1: Any, operand2: Any, callables_table: Any, target: Any) -> Any:
+    def __call__(
+        self, dtypes: object, operand1: object, operand2: object, callables_table: object, target: object
+    ) -> tuple[object, object]:
         raise KernelgenError(f"{type(self).__name__} must define __call__")
 
 

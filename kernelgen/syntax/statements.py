@@ -102,6 +102,10 @@ class ParsedStatement:
         return [name for name in map(assigned_name, self.assignees) if name]
 
 
+def written_by(statements: Iterable[ParsedStatement]) -> set[str]:
+    return {name for statement in statements for name in statement.targets}
+
+
 def assigned_name(assignee: Expr) -> str | None:
     """Return the name of the variable that an assignee writes, or None if it cannot be assigned to."""
     match assignee:
@@ -217,10 +221,8 @@ class _StatementParser:
         if word.text == "elif":
             self.enter_branch(block, tokens, failed_guards[0].chain, failed_guards)
         else:
-            block.inside, block.failed_guards = (
-                replace(block.outside, guards=block.outside.guards + failed_guards),
-                None,
-            )
+            block.inside = replace(block.outside, guards=block.outside.guards + failed_guards)
+            block.failed_guards = None
         tokens.take(":")
 
     def rule(self, tokens: TokenStream) -> None:

@@ -16,10 +16,10 @@ from kernelgen.api.transforms import set_options
 from kernelgen.compat.real_loopy.addressing import Addressing
 from kernelgen.compat.real_loopy.host_calls import HostCall
 from kernelgen.compat.real_loopy.scheduling import Versions
+from kernelgen.compat.utilities import uses_c_text
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.loopy.conversion import converted
 from kernelgen.frontend.loopy.preparation import untyped_arguments
-from kernelgen.ir.expr import Code
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.runtime.opencl_memory import Allocator
 from kernelgen.support.cache import recall, remember
@@ -27,12 +27,6 @@ from kernelgen.support.cache import recall, remember
 
 class LoopyProgramError(KernelgenError, lp.LoopyError):  # type: ignore[misc]
     """An error of kernelgen's that reaches a caller who expects loopy's."""
-
-
-def _uses_c_text(kernel: KernelIR) -> bool:
-    """Return whether a program has C instructions, or calls the user's C functions."""
-    instructions = (i for each in (kernel, *kernel.subkernels.values()) for i in each.instructions)
-    return kernel.has_c_functions or any(isinstance(i.expression, Code) for i in instructions)
 
 
 class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
@@ -72,7 +66,7 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
             program = self.t_unit.with_kernel(self._addressing.without_offsets())
             ir = converted(program, self.entrypoint, keeps_tags, dtypes, takes_parts=True).without_user_tags()
             # The classes of the user's functions might not unpickle in another process.
-            if digest and not _uses_c_text(ir):
+            if digest and not uses_c_text(ir):
                 remember(key, ir)
         return set_options(Kernel(ir), **self._options) if self._options else Kernel(ir)
 
@@ -81,7 +75,7 @@ class KernelgenExecutor(lp.ExecutorBase):  # type: ignore[misc]
         if queue and (self._target == "opencl" or (self._target is None and is_on_gpu)):
             return Executor(self._kernel(True, dtypes))
         kernel = self._kernel(False, dtypes)
-        if queue and not _uses_c_text(kernel.ir):
+        if queue and not uses_c_text(kernel.ir):
             # They are OpenCL's C, and nothing calls them.
             kernel = replace(kernel, ir=kernel.ir.edited(lambda form: replace(form, preambles=())))
         elif queue and self._target is None:

@@ -17,9 +17,12 @@ from kernelgen.polyhedra.budget import budget
 from kernelgen.support.config import timed
 from kernelgen.support.signatures import checked, tuples
 from kernelgen.syntax.domains import parse_domain
+from kernelgen.syntax.statements import written_by
 from kernelgen.transform.common import DTypeLike
 from kernelgen.transform.declare import assumption_of, fix_parameters, set_options, with_index_dtype
 from kernelgen.transform.tagging import prioritize_loops
+
+DEFAULT_NAME = "loopy_kernel"
 
 
 @checked
@@ -56,7 +59,7 @@ def make_kernel(
     `index_dtype` is the dtype of undeclared sizes, and of outputs that are made of loops and sizes.
     `tags` are user tags. `silenced_warnings` and `lang_version` change nothing.
     """
-    name = checked_name("loopy_kernel" if name is None else name)
+    name = checked_name(DEFAULT_NAME if name is None else name)
     default_order = "C" if default_order is auto else default_order
     if default_order not in ("C", "F"):
         raise KernelgenError(f"default_order must be 'C' or 'F', not {default_order!r}")
@@ -67,7 +70,7 @@ def make_kernel(
     with budget("make_kernel"), timed("make_kernel"):
         program = read_program([*(substitutions or {}).values(), *listed(instructions)])
         parsed_domains = [parse_domain(domain) for domain in listed(domains)]
-        written = {target for statement in program.statements for target in statement.targets}
+        written = written_by(program.statements)
         shell = KernelIR(
             name,
             args=(),

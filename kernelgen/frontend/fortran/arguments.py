@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -10,20 +11,22 @@ import pymbolic.primitives as p
 from kernelgen.frontend.fortran.directives import is_threadprivate
 from kernelgen.frontend.fortran.effects import Effects, base_of, mentioned_in
 from kernelgen.frontend.fortran.scopes import Scope, Symbol, Unit
-from kernelgen.frontend.fortran.syntax import (
-    Category,
-    OutsideSubset,
-    Triplet,
+from kernelgen.frontend.fortran.syntax import Category, OutsideSubset, Triplet
+from kernelgen.frontend.fortran.values import LONG, Index, Storage, Type, Value, View, scalar
+from kernelgen.frontend.fortran.variables import (
+    UNSUPPORTED_ATTRIBUTES,
+    Boundary,
+    Passed,
+    Variables,
+    in_fortran,
+    is_polynomial,
 )
-from kernelgen.frontend.fortran.values import Index, Storage, Type, Value, View, scalar
-from kernelgen.frontend.fortran.variables import UNSUPPORTED_ATTRIBUTES, Boundary, Passed, Variables, is_polynomial
 from kernelgen.frontend.fortran.writer import Nest
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.data import ArrayArgument, Scalar
-from kernelgen.ir.expr import Expr, mentioned, substitute
+from kernelgen.ir.expr import Expr
 from kernelgen.ir.lower_bounds import normal_bounds
 from kernelgen.ir.numtype import INDEX
-from kernelgen.ir.printing import show
 
 
 class Arguments(Variables):
@@ -35,11 +38,15 @@ class Arguments(Variables):
         self.presence: dict[Symbol, bool] = {}
         # The variables of modules that only inlined routines can name, with the names under which the call uses them.
         self.imports: dict[Symbol, str] = {}
+        self._reserved: dict[Symbol, str] = {}
 
-    def _needs_intrinsic(self, *names: str) -> None:
-        for name in names if self.boundary.is_hosted else ():
-            if isinstance(self.boundary.scope.lookup(name), (Symbol, Scope)):
-                raise OutsideSubset(f"its call would need the intrinsic {name}, which a declaration hides")
+    def reserve_names(self, symbols: Iterable[Symbol]) -> None:
+        """Keep the names of these arguments for them, so that no temporary or size takes one first."""
+        self._reserved |= {symbol: self.writer.fresh_name(symbol.name) for symbol in symbols}
+
+    def _needs_intrinsic(self, name: str) -> None:
+        if self.boundary.is_hosted and isinstance(self.boundary.scope.lookup(name), (Symbol, Scope)):
+            raise OutsideSubset(f"its call would need the intrinsic {name}, which a declaration hides")
 
     def _guard(self, intrinsic: str, name: str, rest: str = "") -> None:
         self._needs_intrinsic(intrinsic)
@@ -48,7 +55,7 @@ class Arguments(Variables):
     def _size(self, stem: str, actual: str, intrinsic: str) -> p.Variable:
         self._needs_intrinsic(intrinsic)
         name = self.writer.fresh_name(stem)
-        self.passed[name] = Passed(Scalar(name, INDEX), Type(Category.INTEGER, 8), actual)
+        self.passed[name] = Passed(Scalar(name, INDEX), LONG, actual)
         return self.writer.parameter(name)
 
     def is_present(self, dummy: Symbol) -> bool:
@@ -137,11 +144,10 @@ class Arguments(Variables):
         if bound is not None and not isinstance(bound, int):
             if not is_polynomial(bound):
                 raise OutsideSubset(f"the bounds of {name} may have changed, and are too involved to test")
-            actuals = {each: p.Variable(self.passed[each].actual) for each in mentioned(bound)}
-            self._guard(intrinsic, f"{name}, {axis}", f" == {show(substitute(bound, actuals))}")
+            self._guard(intrinsic, f"{name}, {axis}", f" == {in_fortran(bound, self.passed)}")
 
     def _argument_name(self, symbol: Symbol) -> str:
-        return self.writer.fresh_name(re.sub(r"\W+", "_", symbol.name))
+        return self._reserved.get(symbol) or self.writer.fresh_name(re.sub(r"\W+", "_", symbol.name))
 
     def _array_argument(self, symbol: Symbol, type_: Type, actual: str) -> View:
         name, axes = self._argument_name(symbol), range(len(symbol.axes))
@@ -205,7 +211,7 @@ class Arguments(Variables):
 
     def _outer_storage(self, symbol: Symbol) -> Storage | Value:
         boundary = self.boundary
-        if symbol.selector and not symbol.has("local", "local_init"):
+        if symbol.selector and not symbol.has_locality:
             return self._associate_argument(symbol)
         if self._is_constant(symbol):
             return self._constant(symbol)

@@ -121,7 +121,7 @@ class Assignments(Expressions):
             extent if writer.is_size(extent) else self._largest_extent(like, axis) for axis, extent in enumerate(shape)
         ]
         name = writer.temporary(f"{like.name}_{stem}", value.type.computed, extents)
-        return View(value.type, name, shape, like.lower, axes=tuple(range(len(shape))), is_stored_as_fortran=False)
+        return View.of_temporary(value.type, name, shape, like.lower)
 
     def _largest_extent(self, section: View, axis: int) -> Expr | None:
         whole = self.writer.temporaries.get(section.name) or self.passed[section.name].argument

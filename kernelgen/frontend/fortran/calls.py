@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from kernelgen.frontend.fortran.directives import refuse_conditional_lines
 from kernelgen.frontend.fortran.effects import actuals_of, base_of
 from kernelgen.frontend.fortran.scopes import Missing, Scope, Symbol, Unit
 from kernelgen.frontend.fortran.statements import Statements
@@ -75,12 +76,9 @@ class Lowering(Statements):
         routine = self._callee(call, self.scope.procedures(call.name), Unit.SUBROUTINE)
         if routine is None:
             found = self.scope.lookup(call.name)
-            is_sought = isinstance(found, Missing) and not found.is_certain
-            raise (
-                found.error(call.name)
-                if isinstance(found, Missing) and is_sought
-                else OutsideSubset(f"it calls {call.name}, whose source is not known")
-            )
+            if isinstance(found, Missing) and not found.is_certain:
+                raise found.error(call.name)
+            raise OutsideSubset(f"it calls {call.name}, whose source is not known")
         actuals = self._evaluated(call, routine)
         arrays = [each for each in actuals.values() if isinstance(each, View) and each.shape]
         if "elemental" not in routine.prefixes or not arrays:
@@ -165,9 +163,10 @@ class Lowering(Statements):
             raise OutsideSubset(f"its calls and constructs nest more than {_DEEPEST_CALL} deep")
         if routine.obstacle:
             raise routine.obstacle
+        # A statement function has no directives.
         directives = self.directives(routine) if routine.line is not routine.end else None
-        if directives and directives.conditional_lines():
-            raise OutsideSubset("it has a line that only OpenMP compiles", directives.conditional_lines()[0].place)
+        if directives:
+            refuse_conditional_lines(directives.conditional_lines())
         if directives and directives.is_orphaned and self.boundary.is_hosted:
             raise OutsideSubset(f"it calls {routine.name}, whose directives share work among the threads of its caller")
         frame = self.frames[routine] = Frame(absent={routine.declare(n) for n in routine.dummies if n not in actuals})

@@ -21,7 +21,6 @@ from kernelgen.frontend.fortran.nodes import (
     words_in,
 )
 from kernelgen.frontend.fortran.scopes import Generic, Scope, Symbol, Unit, Use
-from kernelgen.frontend.fortran.source import Source
 from kernelgen.frontend.fortran.statement_parsing import StatementParser
 from kernelgen.frontend.fortran.syntax import (
     Apply,
@@ -289,7 +288,9 @@ def _declare_parts(scope: Scope, parts: Sequence[object]) -> list[object]:
     for part in parts:
         if kind_of(part) == "Specification_Part":
             _declare(scope, part)
-        for node in children(part) if kind_of(part) == "Execution_Part" else ():
+        if kind_of(part) != "Execution_Part":
+            continue
+        for node in children(part):
             if executable:
                 executable.append(node)
             elif kind_of(node) == "Data_Stmt":
@@ -335,5 +336,4 @@ def _declare_units(parent: Scope, nodes: Sequence[object]) -> None:
 
 def read_units(file: Scope) -> None:
     """Parse the source of a FILE, and enter its units into it."""
-    source: Source = file.source
-    _declare_units(file, parse_tree(source))
+    _declare_units(file, parse_tree(file.source))

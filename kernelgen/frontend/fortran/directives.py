@@ -14,7 +14,7 @@ from functools import cached_property
 from kernelgen.frontend.fortran.nodes import words_in
 from kernelgen.frontend.fortran.scopes import Scope
 from kernelgen.frontend.fortran.source import Directive
-from kernelgen.frontend.fortran.syntax import Loop, Statement, statements_in
+from kernelgen.frontend.fortran.syntax import Loop, OutsideSubset, Statement, statements_in
 
 # The words of a directive's name. In Fortran, the blanks between them are optional.
 _NAME_WORD = re.compile(
@@ -158,6 +158,12 @@ class Directives:
             if found := re.match(r"(begin|end) tagged:\s*(\S+)", directive.text):
                 tags = tags | {found[2]} if found[1] == "begin" else tags - {found[2]}
         return frozenset(tags)
+
+
+def refuse_conditional_lines(lines: Sequence[Directive]) -> None:
+    """Raise if there are any such lines. A kernel cannot know whether the program is built with OpenMP."""
+    if lines:
+        raise OutsideSubset("it has a line that only OpenMP compiles", lines[0].place)
 
 
 def is_threadprivate(name: str, scope: Scope, is_in_common: bool) -> bool:

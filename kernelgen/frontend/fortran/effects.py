@@ -85,7 +85,9 @@ def _inner_scope(statement: Statement) -> Scope | None:
 
 def _declared_in(scope: Scope | None) -> Iterator[tuple[Expression, Scope]]:
     """Yield the bounds and selectors that are evaluated when a scope is entered, each with the scope of its names."""
-    for symbol in (each for each in list(scope.entities.values() if scope else ()) if isinstance(each, Symbol)):
+    if scope is None:
+        return
+    for symbol in scope.symbols():
         yield from ((axis, symbol.scope) for axis in symbol.axes)
         if symbol.selector and symbol.scope.parent and not symbol.has("local"):
             yield symbol.selector, symbol.scope.parent
@@ -149,7 +151,7 @@ class Effects:
         symbols = [symbol for symbol in found if symbol]
         # The list grows while it is read, since one associate name may stand for another.
         for symbol in symbols:
-            if symbol.selector and symbol.scope.parent and not symbol.has("local", "local_init"):
+            if symbol.selector and symbol.scope.parent and not symbol.has_locality:
                 symbols += filter(None, [base_of(symbol.selector, symbol.scope.parent)])
         return set(symbols)
 

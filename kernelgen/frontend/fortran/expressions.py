@@ -15,7 +15,7 @@ from kernelgen.frontend.fortran.arithmetic import require
 from kernelgen.frontend.fortran.effects import base_of
 from kernelgen.frontend.fortran.elementals import ELEMENTALS, complex_of
 from kernelgen.frontend.fortran.folding import folded
-from kernelgen.frontend.fortran.scopes import Generic, Missing, Scope, Symbol, Unit
+from kernelgen.frontend.fortran.scopes import Generic, Missing, Scope, Symbol
 from kernelgen.frontend.fortran.syntax import (
     SELECTOR,
     Apply,
@@ -32,7 +32,20 @@ from kernelgen.frontend.fortran.syntax import (
     TypeSpec,
 )
 from kernelgen.frontend.fortran.transformationals import TRANSFORMATIONALS, listed
-from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
+from kernelgen.frontend.fortran.values import (
+    INTEGER,
+    LOGICAL,
+    LONG,
+    Cell,
+    Index,
+    Storage,
+    Type,
+    Value,
+    View,
+    in_element_order,
+    literal,
+    scalar,
+)
 from kernelgen.frontend.fortran.variables import Frame
 from kernelgen.ir.expr import Expr, mentioned, rewrite, walk
 from kernelgen.ir.linear import FALSE, TRUE, add, compare, difference, multiply, simplify
@@ -90,12 +103,8 @@ class Expressions(Arguments):
                 return self.value(operand)
             case Operation("(,)", operands):
                 x, y = map(self.value, operands)
-                return complex_of(
-                    self.arithmetic,
-                    x,
-                    y,
-                    scalar(INTEGER, max(e.type.kind if e.type.is_floating else 4 for e in (x, y))),
-                )
+                kind = max(part.type.kind if part.type.is_floating else 4 for part in (x, y))
+                return complex_of(self.arithmetic, x, y, scalar(INTEGER, kind))
             case Operation(operator, operands):
                 function = functools.partial(self.arithmetic.operation, operator)
                 return self.arithmetic.elementwise(function, *map(self.value, operands))
@@ -109,11 +118,8 @@ class Expressions(Arguments):
             expression.reason if isinstance(expression, Opaque) else "a range stands where a value is needed"
         )
 
-    def _kind(self, kind: Expression | None) -> int:
-        return 4 if kind is None else int(folded(self.value(kind).expr))
-
     def _number(self, number: Number) -> Value:
-        type_ = Type(number.category, self._kind(number.kind))
+        type_ = Type(number.category, self.kind(number.kind))
         if number.category is Category.LOGICAL:
             return scalar(type_, TRUE if "true" in number.text else FALSE)
         if number.category is Category.REAL:
@@ -191,8 +197,7 @@ class Expressions(Arguments):
         if isinstance(step, int):
             count = simplify(p.FloorDiv(multiply(step // abs(step), span), abs(step)))
             return self.affine(self.writer.linear(count))
-        wide = Type(Category.INTEGER, 8)
-        return self.writer.linear(self.arithmetic.quotient(scalar(wide, span), scalar(wide, step)).expr, None)
+        return self.writer.linear(self.arithmetic.quotient(scalar(LONG, span), scalar(LONG, step)).expr, None)
 
     def _section(self, whole: View, subscripts: Sequence[Expression], is_kept: bool) -> View:
         is_element = not any(isinstance(each, Triplet) for each in subscripts)
@@ -204,11 +209,8 @@ class Expressions(Arguments):
                 mapping, extent, is_dense = self._range(whole, axis, subscript)
             elif (value := self.value(subscript)).shape:
                 require(value, "a vector subscript", Category.INTEGER)
-                mapping, extent, is_dense = (
-                    functools.partial(self._picked, value, whole.lower[axis]),
-                    value.shape[0],
-                    False,
-                )
+                mapping = functools.partial(self._picked, value, whole.lower[axis])
+                extent, is_dense = value.shape[0], False
             else:
                 require(value, "a subscript", Category.INTEGER)
                 changing = None if is_kept or not is_element else frozenset[str]()
@@ -240,11 +242,11 @@ class Expressions(Arguments):
             if mentioned(*value.shape):
                 raise OutsideSubset("an array constructor holds an array whose size is not constant")
             extents = [max(0, int(folded(extent))) for extent in value.shape]
-            yield from (value.element(index[::-1]) for index in np.ndindex(*extents[::-1]))
+            yield from map(value.element, in_element_order(extents))
 
     def _with_counter(self, name: str, value: Expr, compute: Callable[[], list[Value]]) -> list[Value]:
         """Evaluate something with the variable of an implied do, which is local to that."""
-        scope = Scope(Unit.CONSTRUCT, "", self.scope, self.scope.source)
+        scope = self.scope.nested()
         self.frames[scope] = Frame({scope.declare(name): scalar(INTEGER, value)})
         try:
             with self.in_scope(scope):
@@ -369,7 +371,7 @@ class Expressions(Arguments):
         given = dict(zip(keywords, _arguments(call, keywords, 1), strict=False))
         array, dim, kind = given[keywords[0]], given.get("dim"), given.get("kind")
         assert array
-        type_ = Type(Category.INTEGER, self._kind(kind))
+        type_ = Type(Category.INTEGER, self.kind(kind))
         whole = self.designated(array) if isinstance(array, Name) else self.value(array)
         if isinstance(whole, Cell) or not whole.shape:
             raise OutsideSubset(f"{call.name} is given a scalar")
@@ -410,4 +412,4 @@ class Expressions(Arguments):
         symbol = self.symbol(argument.name) if isinstance(argument, Name) else None
         if symbol is None or not symbol.has("optional"):
             raise OutsideSubset("present is given something that is no optional argument")
-        return scalar(Type(Category.LOGICAL), TRUE if self.is_present(symbol) else FALSE)
+        return scalar(LOGICAL, TRUE if self.is_present(symbol) else FALSE)

@@ -16,15 +16,7 @@ from kernelgen.errors import KernelgenError
 from kernelgen.frontend.fortran.calls import Lowering
 from kernelgen.frontend.fortran.effects import base_of, mentioned_in
 from kernelgen.frontend.fortran.scopes import Symbol
-from kernelgen.frontend.fortran.syntax import (
-    Apply,
-    OutsideSubset,
-    Statement,
-    Triplet,
-    expressions_of,
-    parts_of,
-    statements_in,
-)
+from kernelgen.frontend.fortran.syntax import Apply, OutsideSubset, Statement, Triplet, parts_in
 from kernelgen.frontend.fortran.values import Cell, View
 from kernelgen.frontend.fortran.writer import COUNT, Nest
 from kernelgen.ir.affine import is_affine
@@ -38,11 +30,9 @@ from kernelgen.polyhedra.region import Region
 def size_variables(body: Sequence[Statement], symbols: Iterable[Symbol]) -> frozenset[Symbol]:
     """Return the variables in the loop bounds and subscripts of some statements, and in the bounds of some arrays."""
     found = [mentioned_in(axis, symbol.scope) for symbol in symbols for axis in symbol.axes]
-    for statement in statements_in(body):
-        parts = (part for each in expressions_of(statement) for part in parts_of(each))
-        for part in parts:
-            if isinstance(part, Triplet) or (isinstance(part, Apply) and base_of(part, statement.scope)):
-                found.append(mentioned_in(part, statement.scope))
+    for part, statement in parts_in(body):
+        if isinstance(part, Triplet) or (isinstance(part, Apply) and base_of(part, statement.scope)):
+            found.append(mentioned_in(part, statement.scope))
     return frozenset[Symbol]().union(*found)
 
 

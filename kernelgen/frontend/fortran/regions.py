@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.errors import Place
 from kernelgen.frontend.fortran.calls import Lowering
-from kernelgen.frontend.fortran.directives import Directives, Extent
+from kernelgen.frontend.fortran.directives import Directives, Extent, refuse_conditional_lines
 from kernelgen.frontend.fortran.effects import Effects, Symbols, base_of, mentioned_in
 from kernelgen.frontend.fortran.kernels import finished, size_variables
 from kernelgen.frontend.fortran.nodes import words_in
@@ -37,7 +37,7 @@ from kernelgen.frontend.fortran.syntax import (
     Triplet,
     Where,
     While,
-    expressions_of,
+    parts_in,
     parts_of,
     statements_in,
 )
@@ -66,8 +66,8 @@ class Region:
     joins_team: bool
     # The kernel's loops that the user's directives make parallel.
     parallel_loops: frozenset[str]
-    # The local arrays that have become its temporaries.
-    scratch: Symbols
+    # The local arrays that have become its temporaries, each with the kernel's name for it, if it has one.
+    scratch: Mapping[Symbol, frozenset[str]]
     # Whether each optional argument is present in the calls that it serves. Others go to other regions.
     presence: Mapping[Symbol, bool]
     # The variables of modules that the call must `use`, with their local names.
@@ -101,28 +101,23 @@ def _is_array(part: Expression, scope: Scope) -> bool:
     return isinstance(part, Triplet) or bool(symbol and symbol.axes)
 
 
-def has_loops(statement: Statement) -> bool:
-    """Return whether a statement is or holds a loop, or an assignment that works on arrays."""
-    for each in statements_in([statement]):
-        parts = [part for expression in expressions_of(each) for part in parts_of(expression)]
-        if isinstance(each, (Loop, Where)) or (
-            isinstance(each, Assign) and any(_is_array(e, each.scope) for e in parts)
-        ):
-            return True
-    return False
-
-
 def _holds(statement: Statement, *kinds: type[Statement]) -> bool:
     return any(isinstance(each, kinds) for each in statements_in([statement]))
 
 
+def has_loops(statement: Statement) -> bool:
+    """Return whether a statement is or holds a loop, or an assignment that works on arrays."""
+    on_arrays = (isinstance(each, Assign) and _is_array(part, each.scope) for part, each in parts_in([statement]))
+    return _holds(statement, Loop, Where) or any(on_arrays)
+
+
 def _names_parts(block: Block) -> bool:
     """Return whether it is an `associate` with a name for something else than a whole variable."""
-    declared = block.inner.entities.values() if block.inner else ()
-    return any(isinstance(each, Symbol) and each.selector for each in declared)
+    return block.inner is not None and any(each.selector for each in block.inner.symbols())
 
 
 def _is_worth_a_call(kernel: KernelIR) -> bool:
+    """Return whether a kernel works on arrays, and has a nest that is long for some sizes."""
     total = 0.0
     for instruction in (each for each in kernel.instructions if each.all_loops):
         domain = instruction.full_domain
@@ -132,7 +127,7 @@ def _is_worth_a_call(kernel: KernelIR) -> bool:
 
 def _is_self_contained(region: Region, symbol: Symbol) -> bool:
     """Return whether a region writes each element of a local array before it reads that."""
-    names = [name for name in region.kernel.temporary_variables if name.startswith(symbol.name)]
+    names = region.scratch[symbol].intersection(region.kernel.temporary_variables)
     return not any(each.unwritten or each.unproven_reads for each in map(liveness_as_listed(region.kernel), names))
 
 
@@ -191,8 +186,7 @@ class Partition:
     def _check_directives(self, run: Body) -> None:
         """Refuse statements that would compute something else if their directives were ignored."""
         rows = range(run[0].line.start, run[-1].end.end + 1)
-        if hidden := [each for each in self.directives.conditional_lines() if each.start in rows]:
-            raise OutsideSubset("it has a line that only OpenMP compiles", hidden[0].place)
+        refuse_conditional_lines([each for each in self.directives.conditional_lines() if each.start in rows])
         for construct in self.directives.extents:
             if (construct.start in rows or construct.loop in run) and (kept := self._kept_original(construct)):
                 reason = f"{kept.name} is private, and the value that it had before may be needed afterwards"
@@ -234,7 +228,7 @@ class Partition:
             tuple(lowering.guards),
             joins_team,
             parallel,
-            scratch,
+            {symbol: lowering.names_of({symbol}) for symbol in scratch},
             lowering.presence,
             lowering.imports,
         )
@@ -303,7 +297,9 @@ class Partition:
 
     def _dissolve_teams(self) -> None:
         self._dissolved = []
-        for team in () if self.directives.is_orphaned else self.directives.extents:
+        if self.directives.is_orphaned:
+            return
+        for team in self.directives.extents:
             is_outermost = team.starts_threads and self.directives.teams_around(team.start)[0] is team
             if is_outermost and team.directive.family == "omp" and not team.loop:
                 self._dissolve(team)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernelgen.frontend.fortran.calls import Lowering
+from kernelgen.frontend.fortran.directives import refuse_conditional_lines
 from kernelgen.frontend.fortran.effects import Effects
 from kernelgen.frontend.fortran.kernels import finished, size_variables
 from kernelgen.frontend.fortran.scopes import Scope, Unit
@@ -33,8 +34,8 @@ def routine_kernel(routine: Scope, effects: Effects) -> KernelIR:
     lowering = Lowering(Boundary(routine, False, assigned, live_in, live_out, sizes, frozenset()), effects)
     # A line such as `!$ use omp_lib` does no harm.
     lines = lowering.directives(routine).conditional_lines()
-    if hidden := [each for each in lines if not re.match(r"\s*use\b|.*::", each.text)]:
-        raise OutsideSubset("it has a line that only OpenMP compiles", hidden[0].place)
+    refuse_conditional_lines([each for each in lines if not re.match(r"\s*use\b|.*::", each.text)])
+    lowering.reserve_names(signature)
     for symbol in sorted(signature, key=lambda symbol: bool(symbol.axes)):
         if symbol.has("optional", "allocatable", "pointer"):
             raise OutsideSubset(f"its argument {symbol.name} is optional, allocatable or a pointer")

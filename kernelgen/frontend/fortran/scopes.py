@@ -87,6 +87,11 @@ class Symbol:
         return bool(self.type and self.type.is_derived)
 
     @property
+    def has_locality(self) -> bool:
+        """Whether a clause of `do concurrent` gives each iteration its own copy of it."""
+        return self.has("local", "local_init")
+
+    @property
     def has_deferred_shape(self) -> bool:
         """Whether its declaration says nothing of its bounds."""
         return self.has("allocatable", "pointer") or self.selector is not None
@@ -215,6 +220,14 @@ class Scope:
             if child.unit is not Unit.MODULE:
                 yield child
             yield from child.routines()
+
+    def symbols(self) -> list[Symbol]:
+        """Return the symbols that it has declared so far."""
+        return [each for each in self.entities.values() if isinstance(each, Symbol)]
+
+    def nested(self) -> Scope:
+        """Return a new scope for a construct inside this one."""
+        return Scope(Unit.CONSTRUCT, "", self, self.source)
 
     def declare(self, name: str) -> Symbol:
         """Return this scope's own symbol of a name, which is made at its first mention."""

@@ -20,7 +20,7 @@ from kernelgen.errors import KernelgenError, Place, ToolchainError
 FIXED_SUFFIXES = (".f", ".for", ".ftn", ".f77", ".fpp")
 SUFFIXES = (*FIXED_SUFFIXES, ".f90", ".f95", ".f03", ".f08", ".f18")
 _LONGEST_TEXT, _DEEPEST_INCLUDE = 10_000_000, 20
-_LAST_COLUMN, _CARD_WIDTH = 72, 80
+LAST_COLUMN, _CARD_WIDTH = 72, 80
 
 _LINE_MARKER = re.compile(r'#\s*(?:line\s+)?(\d+)\s+"(.*)"')
 _INCLUDE = re.compile(r"""\s*include\s*(['"])(.+)\1\s*(!.*)?$""", re.I)
@@ -197,13 +197,13 @@ class _Assembler:
 
     def _fixed_code(self, row: Place, text: str, line_length: int | None) -> str:
         """Return the columns of a row that count."""
-        code, beyond = text[6 : line_length or _LAST_COLUMN], text[_LAST_COLUMN:]
+        code, beyond = text[6 : line_length or LAST_COLUMN], text[LAST_COLUMN:]
         is_cut = not line_length and _without_comment(text[6:], self.quote)[0].rstrip()[len(code) :]
         if is_cut and not (len(text) == _CARD_WIDTH and re.fullmatch(r"[\w ]{4}\d{4}", beyond)):
             raise KernelgenError(
-                f"this line of fixed form goes on past column {_LAST_COLUMN}. Say where your compiler cuts it, "
+                f"this line of fixed form goes on past column {LAST_COLUMN}. Say where your compiler cuts it, "
                 "as in --fixed-line-length 132, or fixed_line_length=132.",
-                replace(row, column=min(_LAST_COLUMN, len(row.text))),
+                replace(row, column=min(LAST_COLUMN, len(row.text))),
             )
         return code.rstrip()
 

@@ -23,7 +23,7 @@ from kernelgen.frontend.fortran.nodes import (
     word,
     words_in,
 )
-from kernelgen.frontend.fortran.scopes import Scope, Unit
+from kernelgen.frontend.fortran.scopes import Scope
 from kernelgen.frontend.fortran.source import Line
 from kernelgen.frontend.fortran.syntax import (
     RETURN,
@@ -136,9 +136,6 @@ class StatementParser:
     def _key(self, header: object) -> str:
         return f"construct {id(self.line(header))}"
 
-    def _construct_scope(self) -> Scope:
-        return Scope(Unit.CONSTRUCT, "", self.scope, self.scope.source)
-
     def _loop(self, nodes: Sequence[object]) -> Statement:
         header, *rest = nodes
         line, end, key = self.line(header), self.line(nodes[-1], last=True), self._key(header)
@@ -157,18 +154,21 @@ class StatementParser:
     def _concurrent(
         self, header: object, control: object, nodes: Sequence[object], end: Line, closing: Line | None
     ) -> Concurrent:
-        line, inner = self.line(header), self._construct_scope()
+        line, inner = self.line(header), self.scope.nested()
         specs, mask = children(control)
         ranges = tuple((word(children(spec)[0]), triplet(children(spec)[1:])) for spec in items(specs))
         for name, _ in ranges:
             inner.declare(name).attributes.add("index")
         is_forall, reduced = kind_of(header) not in _LOOP_HEADERS, set[str]()
-        for clause, names in () if is_forall else LOCALITY.findall(line.text.lower()):
+        clauses = [] if is_forall else LOCALITY.findall(line.text.lower())
+        for clause, names in clauses:
             listed = words_in(names.rpartition(":")[2])
-            reduced |= listed if clause == "reduce" else set()
-            for name in sorted(listed) if clause.startswith("local") else ():
-                inner.declare(name).attributes.add(clause)
-                inner.declare(name).selector = Name(name)
+            if clause == "reduce":
+                reduced |= listed
+            elif clause.startswith("local"):
+                for name in sorted(listed):
+                    inner.declare(name).attributes.add(clause)
+                    inner.declare(name).selector = Name(name)
         if kind_of(header) == "Forall_Stmt":
             outer, self.scope = self.scope, inner
             body: Body = (self.statement(nodes[0], line),)
@@ -208,10 +208,10 @@ class StatementParser:
 
     def _block(self, node: object) -> Block:
         header, *rest, closing = children(node)
-        inner = self._construct_scope()
-        for association in items(children(header)[1]) if kind_of(header) == "Associate_Stmt" else ():
-            name, _, selector = children(association)
-            self._associate(inner, word(name), expression(selector))
+        inner = self.scope.nested()
+        if kind_of(header) == "Associate_Stmt":
+            for name, _, selector in map(children, items(children(header)[1])):
+                self._associate(inner, word(name), expression(selector))
         if rest and kind_of(rest[0]) == "Specification_Part":
             self.declare(inner, rest.pop(0))
         body = self._inside(header, False, inner, rest, self.line(closing))

@@ -37,9 +37,8 @@ from kernelgen.frontend.fortran.syntax import (
     Where,
     While,
     cycle_of,
-    expressions_of,
     left_by,
-    parts_of,
+    parts_in,
     statements_in,
 )
 from kernelgen.frontend.fortran.transformationals import accumulator
@@ -49,7 +48,7 @@ from kernelgen.frontend.fortran.writer import COUNT, Nest
 from kernelgen.ir.expr import OPERATORS, Expr, Negative
 from kernelgen.ir.linear import FALSE, TRUE, add, multiply
 
-# In statements.
+# The most statements that a loop may have when it is unrolled.
 _MOST_WRITTEN_OUT = 120
 _FOLDS = {"+": "sum", "*": "product", "min": "min", "max": "max"}
 
@@ -91,6 +90,11 @@ def _without_early_leave(body: Sequence[Statement], key: str) -> Body:
     return tuple(body)
 
 
+def _early_exits(loop: Loop) -> set[str]:
+    """Return the keys of the jumps that end a loop before its last iteration."""
+    return left_by(loop.body) - {cycle_of(loop.key)}
+
+
 class Statements(Assignments):
     def __init__(self, boundary: Boundary, effects: Effects) -> None:
         super().__init__(boundary, effects)
@@ -111,10 +115,8 @@ class Statements(Assignments):
             if writer.is_unreachable:
                 return
             outer = writer.place, writer.tags
-            writer.place, writer.tags = (
-                statement.line.place,
-                self.directives(statement.scope.routine).tags_of(statement),
-            )
+            writer.place = statement.line.place
+            writer.tags = self.directives(statement.scope.routine).tags_of(statement)
             try:
                 with self.in_scope(statement.scope):
                     self._statement(statement)
@@ -226,10 +228,9 @@ class Statements(Assignments):
             yield
             return
         frame = Frame()
-        symbols = [each for each in scope.entities.values() if isinstance(each, Symbol)]
-        for symbol in (each for each in symbols if each.selector and not each.has("local", "local_init")):
-            assert symbol.selector
-            frame.storage[symbol] = self.associated(symbol.selector)
+        for symbol in scope.symbols():
+            if symbol.selector and not symbol.has_locality:
+                frame.storage[symbol] = self.associated(symbol.selector)
         self.frames[scope] = frame
         self.allocate_arrays(scope)
         yield
@@ -237,7 +238,7 @@ class Statements(Assignments):
 
     def allocate_arrays(self, scope: Scope) -> None:
         """Fix the bounds of a scope's automatic arrays, whose variables may change later."""
-        for symbol in [each for each in scope.entities.values() if isinstance(each, Symbol)]:
+        for symbol in scope.symbols():
             if symbol.axes and not symbol.has("dummy") and (symbol.is_local or symbol.has("result")):
                 self.storage(symbol)
 
@@ -251,8 +252,8 @@ class Statements(Assignments):
         if not value.shape:
             self.write(cell := self.cell(stem, value.type), value)
             return cell
-        name, rank = self.writer.temporary(stem, value.type.computed, value.shape), len(value.shape)
-        copy = View(value.type, name, value.shape, (1,) * rank, axes=tuple(range(rank)), is_stored_as_fortran=False)
+        name = self.writer.temporary(stem, value.type.computed, value.shape)
+        copy = View.of_temporary(value.type, name, value.shape)
         self.assign_array(copy, value)
         return copy
 
@@ -283,8 +284,10 @@ class Statements(Assignments):
             names |= {
                 symbol.name for symbol in self.effects.assigned(loop.body) if symbol.scope.routine is loop.scope.routine
             }
+        if isinstance(loop, While) or _early_exits(loop):
+            names = set()
         totals = []
-        for name in () if isinstance(loop, While) or left_by(loop.body) - {cycle_of(loop.key)} else sorted(names):
+        for name in sorted(names):
             if (updates := self._updates(loop, name)) and (update := _as_update(updates[0])):
                 target = self.target(Name(name))
                 total = accumulator(self.writer, name, target.type.computed, _FOLDS[update.operator])
@@ -330,7 +333,7 @@ class Statements(Assignments):
             # This gives the variables in the bounds their storage, and so their names.
             for each in filter(None, (bounds.first, bounds.last, bounds.step)):
                 self.value(each)
-        changing = self.names_of(assigned) | {cell.name for cell in self.cells_of(assigned)}
+        changing = self.names_of(assigned)
         first, last, step = (
             1 if e is None else self.index(e, changing) for e in (bounds.first, bounds.last, bounds.step)
         )
@@ -352,10 +355,8 @@ class Statements(Assignments):
         if not (isinstance(first, int) and isinstance(last, int) and isinstance(step, int) and step):
             return None
         inside = list(statements_in(loop.body))
-        parts = (part for each in inside for expression in expressions_of(each) for part in parts_of(expression))
-        arrays = (
-            base_of(part, loop.scope) for part in parts if isinstance(part, Apply) and Name(loop.name) in part.arguments
-        )
+        indexed = (part for part, _ in parts_in(loop.body) if isinstance(part, Apply))
+        arrays = (base_of(part, loop.scope) for part in indexed if Name(loop.name) in part.arguments)
         has_table = any(array and array.has("parameter") and not self.type_of(array).is_floating for array in arrays)
         values = range(first, last + step // abs(step), step)
         is_short = len(values) * len(inside) <= _MOST_WRITTEN_OUT and not any(isinstance(each, Loop) for each in inside)
@@ -377,16 +378,16 @@ class Statements(Assignments):
         )
         final = final if writer.is_index(final) else writer.captured(f"{loop.name}_end", COUNT, final)
         self._forget([loop])
-        before, leaves = dict(self.known), left_by(loop.body) - {cycle_of(loop.key)}
+        before, leaves = dict(self.known), _early_exits(loop)
 
         def run() -> None:
             value, nest = self._counted(loop.name, first, last, step)
             if self._is_shared_by_threads(loop):
                 self.parallel_loops.add(nest.loops[-1])
             with writer.inside(nest):
-                if leaves or not writer.is_index(value):
-                    writer.emit(p.Variable(cell.name), value)
                 self.note(cell, value)
+                if leaves or cell not in self.known or not writer.is_index(value):
+                    writer.emit(p.Variable(cell.name), value)
                 self._iteration(loop)
             self.known = before
             self.write(cell, scalar(cell.type, final))
@@ -407,7 +408,7 @@ class Statements(Assignments):
         before = dict(self.known)
         with self._leavable(loop.key), writer.inside(writer.endless_loop()):
             test = TRUE if loop.test is None else self.condition(loop.test)
-            if test == TRUE and not left_by(loop.body) - {cycle_of(loop.key)}:
+            if test == TRUE and not _early_exits(loop):
                 raise OutsideSubset("this loop never ends")
             with writer.inside(writer.where(negation(test))):
                 writer.emit(self.exits[loop.key], 1)
@@ -425,8 +426,8 @@ class Statements(Assignments):
             for name, bounds in reversed(ranges):
                 value, writer.nest = self._counted(name, *bounds)
                 self.frames[loop.inner].storage[loop.inner.declare(name)] = scalar(INTEGER, value)
-            for symbol in loop.inner.entities.values():
-                if isinstance(symbol, Symbol) and symbol.has("local", "local_init"):
+            for symbol in loop.inner.symbols():
+                if symbol.has_locality:
                     self._localise(symbol)
             with self.in_scope(loop.inner):
                 writer.nest = writer.where(TRUE if loop.mask is None else self.condition(loop.mask))

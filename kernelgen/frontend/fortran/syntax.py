@@ -269,6 +269,13 @@ def expressions_of(statement: Statement) -> list[Expression]:
     return [each for each in found if each is not None]
 
 
+def parts_in(body: Iterable[Statement]) -> Iterator[tuple[Expression, Statement]]:
+    """Yield each part of each expression in some statements, at any depth, with the statement that holds it."""
+    for statement in statements_in(body):
+        for expression in expressions_of(statement):
+            yield from ((part, statement) for part in parts_of(expression))
+
+
 def left_by(body: Iterable[Statement]) -> set[str]:
     """Return the keys to which some statements jump, except those of the constructs among them."""
     inside = list(statements_in(body))

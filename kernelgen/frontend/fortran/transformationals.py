@@ -13,7 +13,7 @@ from kernelgen.frontend.fortran.arithmetic import Arithmetic, call, choice, requ
 from kernelgen.frontend.fortran.elementals import kind_from
 from kernelgen.frontend.fortran.folding import folded
 from kernelgen.frontend.fortran.syntax import Category, OutsideSubset
-from kernelgen.frontend.fortran.values import INTEGER, LOGICAL, Index, Type, Value, literal, scalar
+from kernelgen.frontend.fortran.values import INTEGER, LOGICAL, Index, Type, Value, in_element_order, literal, scalar
 from kernelgen.frontend.fortran.writer import Writer
 from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, Neutral, Reduction, TypeCast, access, mentioned
@@ -40,7 +40,7 @@ def _reduced(arithmetic: Arithmetic, operation: str, terms: Value) -> Value:
     writer, type_ = arithmetic.writer, terms.type
     extents = [extent for extent in terms.shape if isinstance(extent, int) and extent > 0]
     if len(extents) == len(terms.shape) and math.prod(extents) <= _MOST_WRITTEN_OUT:
-        elements = [terms.element(index[::-1]) for index in np.ndindex(*extents[::-1])]
+        elements = list(map(terms.element, in_element_order(extents)))
         if operation in ("min", "max"):
             node = p.Min if operation == "min" else p.Max
             return arithmetic.integer(type_, node(tuple(e.expr for e in elements))) if elements[1:] else elements[0]
@@ -48,10 +48,8 @@ def _reduced(arithmetic: Arithmetic, operation: str, terms: Value) -> Value:
         return functools.reduce(functools.partial(arithmetic.operation, operator), elements)
     outer = writer.nest
     with writer.attempt() as steps, writer.over(terms.shape) as index:
-        term, inner = (
-            TypeCast(type_.computed, terms.at(index)) if not type_.is_floating else terms.at(index),
-            writer.nest,
-        )
+        term = terms.at(index) if type_.is_floating else TypeCast(type_.computed, terms.at(index))
+        inner = writer.nest
     if inner.domain.is_empty:
         return scalar(type_, literal({"product": 1, "all": 1}.get(operation, 0), type_))
     if not steps and inner.predicates == outer.predicates:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -49,8 +49,8 @@ class Type:
         return NumType(np.dtype(bool)) if self.category is Category.LOGICAL else self.stored
 
 
-INTEGER, LONG, LOGICAL = Type(Category.INTEGER), Type(Category.INTEGER, 8), Type(Category.LOGICAL)
-REAL, DOUBLE = Type(Category.REAL), Type(Category.REAL, 8)
+INTEGER, LONG = Type(Category.INTEGER), Type(Category.INTEGER, 8)
+LOGICAL, DOUBLE = Type(Category.LOGICAL), Type(Category.REAL, 8)
 
 
 def common_type(*types: Type) -> Type:
@@ -91,6 +91,11 @@ class Value:
         return scalar(self.type, self.at(index)) if self.shape else self
 
 
+def in_element_order(extents: Sequence[int]) -> Iterator[Index]:
+    """Yield the positions in an array in Fortran's order, in which the first index varies fastest."""
+    return (index[::-1] for index in np.ndindex(*extents[::-1]))
+
+
 def scalar(type_: Type, expr: Expr) -> Value:
     return Value(type_, lambda _: expr)
 
@@ -120,6 +125,12 @@ class View:
     # The contents, if it is a named constant.
     table: NDArray[np.generic] | None = None
     is_stored_as_fortran: bool = True
+
+    @staticmethod
+    def of_temporary(type_: Type, name: str, shape: tuple[Expr | None, ...], lower: Index = ()) -> View:
+        """Return all of a temporary. Without `lower`, each of its axes starts at 1."""
+        axes = tuple(range(len(shape)))
+        return View(type_, name, shape, lower or (1,) * len(shape), axes=axes, is_stored_as_fortran=False)
 
     def known_shape(self) -> Index:
         extents = tuple(extent for extent in self.shape if extent is not None)

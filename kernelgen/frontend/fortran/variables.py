@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -15,15 +15,19 @@ from kernelgen.frontend.fortran.arithmetic import Arithmetic
 from kernelgen.frontend.fortran.effects import Effects
 from kernelgen.frontend.fortran.folding import folded
 from kernelgen.frontend.fortran.scopes import Missing, Scope, Symbol, Unit
-from kernelgen.frontend.fortran.syntax import (
-    Category,
-    Expression,
-    Other,
-    OutsideSubset,
-    TypeSpec,
-    statements_in,
+from kernelgen.frontend.fortran.syntax import Category, Expression, Other, OutsideSubset, TypeSpec, statements_in
+from kernelgen.frontend.fortran.values import (
+    INTEGER,
+    Cell,
+    Index,
+    Storage,
+    Type,
+    Value,
+    View,
+    in_element_order,
+    literal,
+    scalar,
 )
-from kernelgen.frontend.fortran.values import INTEGER, Cell, Index, Storage, Type, Value, View, literal, scalar
 from kernelgen.frontend.fortran.writer import Nest, Writer, choices
 from kernelgen.ir.data import ArrayArgument, Scalar, Table
 from kernelgen.ir.expr import Expr, Minus, Negative, mentioned, substitute, walk
@@ -118,10 +122,13 @@ class Variables(abc.ABC):
 
     # Types and constants.
 
+    def kind(self, expression: Expression | None) -> int:
+        return 4 if expression is None else int(folded(self.value(expression).expr))
+
     def resolved_type(self, spec: TypeSpec) -> Type:
         if spec.is_derived or spec.name not in list(Category):
             raise OutsideSubset(f"the type {spec.name} is not supported")
-        return Type(Category(spec.name), 4 if spec.kind is None else int(folded(self.value(spec.kind).expr)))
+        return Type(Category(spec.name), self.kind(spec.kind))
 
     @contextmanager
     def _declaring(self, symbol: Symbol) -> Iterator[None]:
@@ -137,7 +144,7 @@ class Variables(abc.ABC):
     def type_of(self, symbol: Symbol) -> Type:
         if symbol.has("index"):
             return INTEGER
-        if symbol.has("local", "local_init") and symbol.scope.parent:
+        if symbol.has_locality and symbol.scope.parent:
             with self.in_scope(symbol.scope.parent):
                 return self.type_of(self.symbol(symbol.name))
         spec = symbol.type or symbol.scope.implicit_type(symbol.name)
@@ -187,15 +194,14 @@ class Variables(abc.ABC):
             given = tuple(int(folded(extent)) for extent in value.shape)
             if math.prod(shape) > _LARGEST_TABLE or math.prod(given or shape) != math.prod(shape):
                 raise OutsideSubset(f"the constant {symbol.name} is too large, or its values do not fill it")
-            elements = [folded(value.at(index[::-1] if given else ())) for index in np.ndindex((given or shape)[::-1])]
+            elements = [folded(value.at(index if given else ())) for index in in_element_order(given or shape)]
         return self.table(symbol.name, type_, np.array(elements).reshape(shape, order="F")).with_bounds(lower)
 
     def table(self, stem: str, type_: Type, contents: np.typing.NDArray[np.generic]) -> View:
         contents = contents.astype(type_.computed.dtype)
         table = Table(contents.tobytes(), contents.dtype, contents.shape)
         name = self.writer.temporary(stem, type_.computed, contents.shape, table)
-        ones, axes = (1,) * contents.ndim, tuple(range(contents.ndim))
-        return View(type_, name, contents.shape, ones, axes=axes, table=contents, is_stored_as_fortran=False)
+        return replace(View.of_temporary(type_, name, contents.shape), table=contents)
 
     # Arrays.
 
@@ -214,8 +220,7 @@ class Variables(abc.ABC):
             if not (self.boundary.is_hosted and is_product and self.writer.is_size(term)):
                 return term
             if term not in self._derived:
-                wide = {name: p.Variable(f"int({self.passed[name].actual}, 8)") for name in mentioned(term)}
-                self._derived[term] = self._size("size", show(substitute(term, wide)), "int")
+                self._derived[term] = self._size("size", in_fortran(term, self.passed, "int({}, 8)"), "int")
             return self._derived[term]
 
         return from_terms({as_parameter(term): factor for term, factor in terms(bound).items()})
@@ -241,14 +246,12 @@ class Variables(abc.ABC):
         name = self.writer.temporary(symbol.name, type_.computed, extents)
         if all(map(self.writer.is_size, lower)):
             self.writer.temporaries[name] = replace(self.writer.temporaries[name], lower_bounds=normal_bounds(*lower))
-        return View(type_, name, extents, lower, axes=tuple(range(len(lower))), is_stored_as_fortran=False)
+        return View.of_temporary(type_, name, extents, lower)
 
     def cell(self, stem: str, type_: Type) -> Cell:
         # A loop takes its variable's name, so the temporary of an integer has another.
-        return Cell(
-            type_,
-            self.writer.temporary(f"{stem}_value" if type_.category is Category.INTEGER else stem, type_.computed),
-        )
+        name = f"{stem}_value" if type_.category is Category.INTEGER else stem
+        return Cell(type_, self.writer.temporary(name, type_.computed))
 
     # Storage.
 
@@ -321,6 +324,12 @@ class Variables(abc.ABC):
             self.known.pop(cell, None)
         else:
             self.known[cell] = expr
+
+
+def in_fortran(polynomial: Expr, passed: Mapping[str, Passed], form: str = "{}") -> str:
+    """Return the Fortran for a polynomial in a kernel's parameters. What the host passes for each goes into `form`."""
+    actuals = {name: p.Variable(form.format(passed[name].actual)) for name in mentioned(polynomial)}
+    return show(substitute(polynomial, actuals))
 
 
 def is_polynomial(expr: Expr) -> bool:

@@ -14,13 +14,14 @@ from kernelgen.frontend.fortran.syntax import OutsideSubset
 from kernelgen.frontend.fortran.values import Index
 from kernelgen.ir.affine import between, is_affine, region_of, try_region
 from kernelgen.ir.data import Table, Temporary
-from kernelgen.ir.expr import Datum, Expr, Literal, Minus, Negative, children_of, mentioned, parts, walk
+from kernelgen.ir.expr import Datum, Expr, Literal, Minus, Negative, children_of, data_in, mentioned, parts, walk
 from kernelgen.ir.instruction import ENDLESS, Instruction
 from kernelgen.ir.kernel import Assumption, Requirement
 from kernelgen.ir.linear import FALSE, TRUE, add, difference, from_terms, multiply, simplify, terms
 from kernelgen.ir.numtype import BOOL, INDEX, NumType
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.region import Region
+from kernelgen.support.names import NameKeeper
 
 _MOST_INSTRUCTIONS, _MOST_LOOPS = 5000, 32
 # The nodes of which arithmetic on loops and sizes consists.
@@ -42,7 +43,7 @@ class Nest:
 
 class Writer:
     def __init__(self) -> None:
-        self.fresh_name, self._fresh_id = UniqueNameGenerator(), UniqueNameGenerator()
+        self.fresh_name, self._fresh_id = NameKeeper(), UniqueNameGenerator()
         self.instructions: list[Instruction] = []
         self.temporaries: dict[str, Temporary] = {}
         self.assumptions: dict[Region, Assumption] = {}
@@ -71,7 +72,7 @@ class Writer:
 
     def is_checked_at_entry(self, index: Expr) -> bool:
         """Return whether the sizes alone say which values a subscript takes here."""
-        has_data_bounds = any(isinstance(node, Datum) for test in self.nest.predicates for node in walk(test))
+        has_data_bounds = bool(data_in(*self.nest.predicates))
         return self.is_index(index) and is_affine(index, self.integers) and not (has_data_bounds and mentioned(index))
 
     def knows(self, left: Expr, relation: str, right: Expr) -> bool:
@@ -176,9 +177,8 @@ class Writer:
 
     def test(self, condition: Expr) -> Expr:
         """Return a condition that later assignments cannot change: an affine one, or a new flag."""
-        if isinstance(condition, Literal) or (
-            self.is_index(condition) and is_affine(condition_as_term(condition), self.integers)
-        ):
+        is_known_to_isl = self.is_index(condition) and is_affine(p.If(condition, 1, 0), self.integers)
+        if isinstance(condition, Literal) or is_known_to_isl:
             return simplify(condition)
         flag = self.captured("test", BOOL, condition)
         self.flags.add(parts(flag)[0])
@@ -220,7 +220,7 @@ class Writer:
         else:
             value, span = add(first, multiply(step, counter)), multiply(step // abs(step), difference(stop, start))
             bounds = p.Comparison(counter, ">=", 0), p.Comparison(multiply(abs(step), counter), "<=", span)
-        affine = [bound for bound in bounds if not any(isinstance(node, Datum) for node in walk(bound))]
+        affine = [bound for bound in bounds if not data_in(bound)]
         domain = Region.intersection([nest.domain, *map(region_of, affine)]).simplified()
         self.loop_variables[counter.name] = stem, value
         return value, Nest(nest.loops, domain, (*nest.predicates, *(b for b in bounds if b not in affine)))
@@ -238,10 +238,6 @@ class Writer:
                 counter, self.nest = self.loop(f"axis{axis + 1}", 0, add(shape[axis], -1))
                 index.insert(0, counter)
             yield tuple(index)
-
-
-def condition_as_term(condition: Expr) -> Expr:
-    return p.If(condition, 1, 0)
 
 
 def choices(expr: Expr) -> int:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import loopy as lp
@@ -12,12 +11,9 @@ import pymbolic.primitives as p
 from loopy.kernel.data import InameImplementationTag, UnrollHintTag
 from loopy.symbolic import WalkMapper, get_dependencies
 
-from kernelgen.analysis.shapes import infer_shapes
 from kernelgen.analysis.tree import tree_as_listed
 from kernelgen.analysis.written_order import written_order
-from kernelgen.elaboration.c_code import require_plain_arrays
-from kernelgen.elaboration.offsets import resolve_offsets
-from kernelgen.elaboration.tuples import split_tuple_assignments
+from kernelgen.elaboration.build import exclusive_groups, finished
 from kernelgen.errors import KernelgenError
 from kernelgen.frontend.loopy import lock_step, variables
 from kernelgen.frontend.loopy.arithmetic import UNSIGNED
@@ -58,7 +54,9 @@ def _parameters(kernel: lp.LoopKernel, sizes: set[str]) -> frozenset[str]:
     # Their arithmetic wraps, so a predicate on one is not affine anyway.
     unsigned = {name for name, dtype in scalars.items() if dtype in UNSIGNED}
     finder = _IndexNames()
-    for instruction in kernel.instructions if others else ():
+    if not others:
+        return frozenset(sizes.intersection(scalars))
+    for instruction in kernel.instructions:
         if isinstance(instruction, lp.MultiAssignmentBase):
             finder((*instruction.assignees, instruction.expression))
         tested = set[str]().union(*map(get_dependencies, instruction.predicates)) - unsigned
@@ -82,17 +80,6 @@ def _loop_tags(kernel: lp.LoopKernel) -> dict[str, Tag]:
             if tags[name].kind is TagKind.AUTO_LANE:
                 raise KernelgenError(f"loop {name!r} is still tagged l.auto; loopy's assign_automatic_axes settles it")
     return tags
-
-
-def _exclusive_groups(kernel: lp.LoopKernel) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Yield each group with its members, and some instructions that may not run between those."""
-    members, rivals = defaultdict(list), defaultdict(list)
-    for instruction in kernel.instructions:
-        for group in instruction.groups:
-            members[group].append(instruction.id)
-        for group in instruction.conflicts_with_groups:
-            rivals[group, instruction.groups or instruction.id].append(instruction.id)
-    return ((group, members[group], ids) for (group, _), ids in rivals.items() if members[group])
 
 
 def _options(kernel: lp.LoopKernel) -> Options:
@@ -128,11 +115,12 @@ def _written(kernel: lp.LoopKernel, program: lp.TranslationUnit, parallel: Mappi
     translator = Instructions(expressions, domains, rules, arrays)
     instructions = [translator.translate(each, number) for number, each in enumerate(kernel.instructions, 1)]
     final = {each.id for each in kernel.instructions if each.depends_on_is_final}
+    exclusive = exclusive_groups((each.id, each.groups, each.conflicts_with_groups) for each in kernel.instructions)
     return KernelIR(
         kernel.name,
         args,
         temporaries,
-        tuple(written_order(instructions, final, (), list(_exclusive_groups(kernel)))),
+        tuple(written_order(instructions, final, (), exclusive)),
         () if Region.everything() <= assumed else (Assumption(show(condition_of(assumed)), assumed),),
         _options(kernel),
         domains=domains.listed,
@@ -153,8 +141,7 @@ def _address_space(kernel: lp.LoopKernel, name: str) -> AddressSpace:
 def _kernel(kernel: lp.LoopKernel, program: lp.TranslationUnit, keeps_tags: bool) -> KernelIR:
     tags = _loop_tags(kernel)
     parallel = {loop: tag for loop, tag in tags.items() if tag.is_parallel}
-    result = resolve_offsets(infer_shapes(split_tuple_assignments(_written(kernel, program, parallel)))).with_roles()
-    require_plain_arrays(result)
+    result = finished(_written(kernel, program, parallel))
     if parallel := {loop: tag for loop, tag in parallel.items() if loop in result.all_inames()}:
         spaces = {name: _address_space(kernel, name) for name in result.temporary_variables}
         result = lock_step.in_lock_step(result, parallel, spaces, joins_strips=not keeps_tags)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 from kernelgen.runtime.cpus import Cpu
-from kernelgen.target.statements import indented
+from kernelgen.tools.offline.layout import c_function
 
 ONLY_X86 = '#ifndef __x86_64__\n#error "This file has versions for x86-64 CPUs only."\n#endif'
 # The function that returns the position of the running CPU's version.
@@ -77,11 +77,11 @@ def picker(cpus: Sequence[Cpu]) -> str:
         lines.append(f"if ({' && '.join(f'KG_HAS({feature})' for feature in wanted)}) return {position};")
     lines.append(f"return {len(cpus) - 1};")
     macro = "#define KG_HAS(feature) __builtin_cpu_supports(#feature)"
-    return "\n".join([macro, f"static int {PICK}(void)", "{", *indented(lines), "}"])
+    return "\n".join([macro, c_function(f"static int {PICK}", (), lines)])
 
 
 def namer(symbol: str, cpus: Sequence[Cpu]) -> str:
     """Define the public function that returns the name of the running CPU's version."""
     names = ", ".join(f'"{cpu.name}"' for cpu in cpus)
     lines = [f"static const char *const names[] = {{{names}}};", f"return names[{PICK}()];"]
-    return "\n".join([f"const char *{symbol}(void)", "{", *indented(lines), "}"])
+    return c_function(f"const char *{symbol}", (), lines)

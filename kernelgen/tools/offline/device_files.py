@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 
+from kernelgen.ir.traces import c_string
 from kernelgen.runtime.opencl_device import EXACT_DIVISION_FLAG, FASTMATH_FLAGS
 from kernelgen.target.cuda import CudaPrinter
 from kernelgen.target.device import DevicePrinter
@@ -65,13 +67,6 @@ def _device_code(routines: Sequence[Routine], options: BuildOptions) -> tuple[li
     return [head, *helpers_of(printers).values(), *blocks], [*host_helpers.values(), *launchers], printed
 
 
-def _c_strings(text: str) -> Iterator[str]:
-    """Yield each line as a C string literal. Octal escapes have a fixed length, and also break up trigraphs."""
-    for line in text.encode().splitlines():
-        spelled = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in line)
-        yield '  "' + "".join(spelled).replace("??", "?\\077") + '\\n",'
-
-
 def opencl_files(
     banner: str, stem: str, routines: Sequence[Routine], options: BuildOptions
 ) -> tuple[dict[str, str], Printed]:
@@ -83,9 +78,8 @@ def opencl_files(
     # The options for devices that can divide exactly, and for the others.
     exact = json.dumps(" ".join(flags if is_fastmath else [*flags, EXACT_DIVISION_FLAG]))
     plain = json.dumps(" ".join(flags))
-    source = "\n".join(
-        [comment(f"The text of {stem}.cl."), "static const char *kg_source[] = {", *_c_strings(code), "};"]
-    )
+    strings = (f"  {c_string(line, hides_names=False)}," for line in re.findall(".*\n", code))
+    source = "\n".join([comment(f"The text of {stem}.cl."), "static const char *kg_source[] = {", *strings, "};"])
     build = f"{builder(stem, routines[0].prefix)}\n{_BUILD.format(exact=exact, plain=plain)}"
     launcher = c_file(comment(banner), f'#include "{stem}.h"', *on_host, source, build)
     return {f"{stem}.cl": code, f"{stem}_host.c": launcher}, printed

@@ -12,6 +12,7 @@ from kernelgen.target import openmp
 from kernelgen.target.c import CPrinter
 from kernelgen.target.statements import indented
 from kernelgen.tools.offline.cpu_versions import PICK
+from kernelgen.tools.offline.layout import c_function
 from kernelgen.tools.offline.routines import SIZE_SUFFIX, Routine
 
 _NO_OPENMP = "a team of threads calls it, but it was built without OpenMP"
@@ -22,10 +23,6 @@ extern int omp_get_num_threads(void) __attribute__((weak));
 #else
 #define KG_IS_IN_TEAM 0
 #endif"""
-
-
-def c_function(opening: str, parameters: Iterable[str], body: Iterable[str]) -> str:
-    return "\n".join([f"{opening}({', '.join(parameters) or 'void'})", "{", *indented(body), "}"])
 
 
 def _as_callers_see_it(parameter: Buffer | Var) -> Buffer | Var:

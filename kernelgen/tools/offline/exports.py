@@ -154,10 +154,8 @@ def _array_orders(version: Version, signature: Signature) -> dict[str, str]:
 
 def _kernel_of(version: Version, signature: Signature, name: str, fixed: Mapping[str, Any]) -> Kernel:
     """Return a version's kernel with the emitted name, the fixed parameters, and the signature's array orders."""
-    kernel, orders = (
-        fix_parameters(version.kernel, **fixed) if fixed else version.kernel,
-        _array_orders(version, signature),
-    )
+    kernel = fix_parameters(version.kernel, **fixed) if fixed else version.kernel
+    orders = _array_orders(version, signature)
     args = tuple(
         replace(arg, order=orders[arg.name]) if isinstance(arg, ArrayArgument) and arg.name in orders else arg
         for arg in kernel.args

@@ -15,7 +15,7 @@ from kernelgen.ir.printing import show
 from kernelgen.target.c import OUT_OF_MEMORY, CPrinter
 from kernelgen.target.launchers import LaunchPrinter
 from kernelgen.tools.offline.entries import Entry
-from kernelgen.tools.offline.layout import c_file, comment
+from kernelgen.tools.offline.layout import c_file, c_function, comment
 from kernelgen.tools.offline.options import BuildOptions
 from kernelgen.tools.offline.routines import SIZE_SUFFIX, Routine
 
@@ -156,8 +156,8 @@ def _declaration(result: str, name: str, parameters: Mapping[str, str], prefix: 
     """Declare a function. Where its symbol has a prefix, the plain name is a function that calls it."""
     listed = ", ".join(parameters.values()) or "void"
     result += "" if result.endswith("*") else " "
-    declaration = f"{result}{prefix}{name}({listed});"
-    forwarder = f"{LINKAGE} {result}{name}({listed})\n{{\n  return {prefix}{name}({', '.join(parameters)});\n}}"
+    declaration, call = f"{result}{prefix}{name}({listed});", f"{prefix}{name}({', '.join(parameters)})"
+    forwarder = c_function(f"{LINKAGE} {result}{name}", parameters.values(), [f"return {call};"])
     return f"{declaration}\n{forwarder}" if prefix else declaration
 
 

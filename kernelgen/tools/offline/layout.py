@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from kernelgen.target.comments import comment_text
+from kernelgen.target.statements import indented
 
 WIDTH = 120
 # A file with this in its first line was generated, and may be replaced.
@@ -25,6 +26,11 @@ def wrapped_words(lines: Iterable[str], width: int) -> Iterator[str]:
 def comment(*lines: str) -> str:
     first, *others = wrapped_words(lines, WIDTH - 6)
     return "\n".join([f"/* {first}", *(f" * {line}".rstrip() for line in others)]) + " */"
+
+
+def c_function(opening: str, parameters: Iterable[str], body: Iterable[str]) -> str:
+    """Return a function's definition. `opening` is all that stands in front of its parameters."""
+    return "\n".join([f"{opening}({', '.join(parameters) or 'void'})", "{", *indented(body), "}"])
 
 
 def _wrapped_code(line: str) -> Iterator[str]:

@@ -15,8 +15,7 @@ from kernelgen.api.compilation import CompiledKernel
 from kernelgen.api.kernel import Kernel
 from kernelgen.dispatch.function import JitFunction
 from kernelgen.errors import KernelgenError, unknown
-
-_UNNAMED = "loopy_kernel"
+from kernelgen.frontend.dsl.make_kernel import DEFAULT_NAME
 
 
 class LocatedError(KernelgenError):
@@ -37,7 +36,7 @@ class Definition:
 
     @property
     def name(self) -> str:
-        return self.value.name if isinstance(self.value, Kernel) and self.value.name != _UNNAMED else self.variable
+        return self.value.name if isinstance(self.value, Kernel) and self.value.name != DEFAULT_NAME else self.variable
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

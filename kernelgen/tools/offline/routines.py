@@ -39,12 +39,19 @@ from kernelgen.polyhedra.budget import budget
 from kernelgen.target.c import GIVEN, CPrinter
 from kernelgen.target.statements import indented
 from kernelgen.tools.offline.exports import Export
+from kernelgen.tools.offline.layout import c_function
 from kernelgen.tools.offline.overlaps import Disjoint
 
 BROKEN_ASSUMPTION = 2
 _RESULT = "'result"
 # After a function's name, that of the function which gives the size of its workspace.
 SIZE_SUFFIX = "_workspace_bytes"
+
+
+def divisors_in(expr: Expr) -> list[Expr]:
+    """Return the divisors in an expression that might be zero, the innermost first."""
+    found = [node.denominator for node in walk(expr) if isinstance(node, (p.FloorDiv, p.Remainder))]
+    return [divisor for divisor in reversed(found) if not isinstance(divisor, int) or not divisor]
 
 
 def _has_foreign_code(program: Program) -> bool:
@@ -171,8 +178,8 @@ class Routine:
         integers = [a for a in self.program.arguments if isinstance(a, Var) and a.name in self.program.integers]
         lines += (f"(void){name};" for name in dict.fromkeys(printer.names[a.name] for a in (*self.sizes, *integers)))
         lines += printer.workspace_size_lines()
-        opening = f"{linkage}int64_t {self.symbol}{SIZE_SUFFIX}({', '.join(declared.values()) or 'void'})"
-        return ["\n".join([printer.function_attributes + opening, "{", *indented(lines), "}"])]
+        opening = f"{printer.function_attributes}{linkage}int64_t {self.symbol}{SIZE_SUFFIX}"
+        return [c_function(opening, declared.values(), lines)]
 
     def _before_workspace_size(self, printer: CPrinter, sizes: str) -> Iterator[str]:
         """Yield C that returns for the `sizes` at which the kernel does not run."""
@@ -296,8 +303,7 @@ class FunctionRoutine(Routine):
         for name, definition in self.lowered.derived.items():
             value = substitute(definition, {n: v for n, v in self.export.fixed.items() if n in variables(definition)})
             # The kernel tests for a division by zero before it uses the quotient.
-            divisors = [node.denominator for node in walk(value) if isinstance(node, (p.FloorDiv, p.Remainder))]
-            is_defined = all_of(p.Comparison(d, "!=", 0) for d in reversed(divisors) if not isinstance(d, int) or not d)
+            is_defined = all_of(p.Comparison(divisor, "!=", 0) for divisor in divisors_in(value))
             text = printer.text(Index(value))
             text = text if is_defined == TRUE else f"{printer.text(condition(is_defined))} ? {text} : 0"
             yield f"const int64_t {printer.names[name]} = {text};"
@@ -369,6 +375,5 @@ class FunctionRoutine(Routine):
         lines += self._size_lines(printer, fallback)
         lines += self._call_lines(printer, inner)
         lines += self._return_lines(printer)
-        opening = f"{printer.function_attributes}{linkage}int {self.symbol}({', '.join(declared.values()) or 'void'})"
-        wrapper = "\n".join([opening, "{", *indented(lines), "}"])
+        wrapper = c_function(f"{printer.function_attributes}{linkage}int {self.symbol}", declared.values(), lines)
         return [printer.definition(inner, "static "), wrapper, *self._size_definitions(printer, linkage)]

@@ -11,12 +11,13 @@ import pymbolic.primitives as p
 from kernelgen.analysis.contract import EXTENT, solvers_of
 from kernelgen.codegen.nodes import FIRST_CHECK, INT64, Buffer, Var
 from kernelgen.ir.data import ArrayArgument
-from kernelgen.ir.expr import Expr, substitute, variables, walk
+from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.linear import FALSE, TRUE, add, all_of, compare, multiply, simplify
 from kernelgen.target.c import GIVEN, CPrinter
-from kernelgen.tools.offline.entries import Entry, c_function
+from kernelgen.tools.offline.entries import Entry
 from kernelgen.tools.offline.headers import layout, lower_bounds, shown
-from kernelgen.tools.offline.routines import SIZE_SUFFIX
+from kernelgen.tools.offline.layout import c_function
+from kernelgen.tools.offline.routines import SIZE_SUFFIX, divisors_in
 
 
 def _dense_axes(array: Buffer) -> tuple[int, ...] | None:
@@ -31,12 +32,6 @@ def _dense_axes(array: Buffer) -> tuple[int, ...] | None:
         axes.append(max(fitting, key=lambda k: (array.shape[k] == 1, k)))
         step = multiply(step, array.shape[axes[-1]])
     return tuple(axes) if array.offset == 0 else None
-
-
-def _divisors(expr: Expr) -> list[Expr]:
-    """Return the divisors in an expression that might be zero, the innermost first."""
-    found = [node.denominator for node in walk(expr) if isinstance(node, (p.FloorDiv, p.Remainder))]
-    return [divisor for divisor in reversed(found) if not isinstance(divisor, int) or not divisor]
 
 
 @dataclass(frozen=True)
@@ -99,7 +94,7 @@ class ShapedCall:
         solutions = [
             (each.parameter, substitute(each.value, {EXTENT: self.arrays[each.array].extent(each.axis)}))
             for each in solvers_of(arguments)
-            if not _divisors(each.value)
+            if not divisors_in(each.value)
             and (self.arrays[each.array].slack[each.axis] == 0 or each.parameter not in given)
         ]
         unknown = {name for name, _ in solutions} - self.routine.own_arguments
@@ -135,7 +130,7 @@ class ShapedCall:
                 condition
                 for mismatch in array.mismatches()
                 if mismatch != FALSE and variables(mismatch) <= known
-                for condition in (*(p.Comparison(divisor, "==", 0) for divisor in _divisors(mismatch)), mismatch)
+                for condition in (*(p.Comparison(divisor, "==", 0) for divisor in divisors_in(mismatch)), mismatch)
             ]
         # The function cannot test what it assumes of extents that it does not take.
         assumed = self.routine.condition()

@@ -23,10 +23,7 @@ from kernelgen.tools.offline.c_files import c_files
 from kernelgen.tools.offline.device_files import cuda_files, opencl_files
 from kernelgen.tools.offline.entries import Entry
 from kernelgen.tools.offline.exports import Export
-from kernelgen.tools.offline.file_parts import (
-    compiler_flags_of,
-    entries_of,
-)
+from kernelgen.tools.offline.file_parts import compiler_flags_of, entries_of
 from kernelgen.tools.offline.headers import builder_name, cpu_function_name, header
 from kernelgen.tools.offline.layout import MARK
 from kernelgen.tools.offline.loading import LocatedError, forgetting_imports

@@ -54,6 +54,19 @@ def test_integer_division_truncates_and_mod_follows_the_dividend(target):
     assert y.T.tolist() == [[3, -3, -3, 3], [1, -1, 1, -1], [1, 1, -1, -1], [7, 7, -7, -7], [-1, 0, 1, 2]]
 
 
+def test_arguments_keep_names_that_look_like_generated_ones():
+    names = {"x_1": 1.0, "x": 2.0, "x_2": 3.0, "x_01": 4.0}
+    y = result_of("y = [x_1, x, x_2, x_01]", "real(8) x_1, x, x_2, x_01, y(4)", **names)
+    assert y.tolist() == [1, 2, 3, 4]
+    kernel = kg.parse_fortran("subroutine s(t, t_now, v, v_size1)\nreal v(:), v_size1(2)\nt = t_now + v(1)\nend")
+    assert list(kernel.arg_dict)[:4] == ["t", "t_now", "v", "v_size1"]
+
+
+def test_a_loop_that_starts_at_one_of_many_values_sets_its_variable():
+    loop = "i = 1; y = 0; do i = n/2/2/2, 6, 2; y(i) = i; end do"
+    assert result_of(loop, "integer n, i, y(6)", n=16).tolist() == [0, 2, 0, 4, 0, 6]
+
+
 def test_a_plain_literal_has_single_precision():
     y = result_of("y = [x*0.1, x*0.1d0, x*(1/3), x*(1./3), x*0.1_8]", "real(8) x, y(5)", x=1.0)
     assert y.tolist() == [float(np.float32(0.1)), 0.1, 0, float(np.float32(1) / 3), 0.1]

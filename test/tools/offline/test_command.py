@@ -161,3 +161,10 @@ def test_bench_needs_real_data_for_indices(capsys):
     assert "Use --args" in failure_of("bench k.py -k gather")
     command("bench k.py -k gather --args data --no-plot")
     assert "cannot be counted" in capsys.readouterr().out
+
+
+def test_a_jitted_functions_parameters_keep_numbered_names(tmp_path):
+    function = "@kg.jit('float64(float64, float64, float64)')\ndef f(x_1, x, x_2):\n    return x_1 - x / x_2\n"
+    (tmp_path / "k.py").write_text(f"import kernelgen as kg\n{function}")
+    command(f"emit {tmp_path}/k.py -o {tmp_path}")
+    assert "(double x_1, double x, double x_2, " in (tmp_path / "k.h").read_text()

@@ -112,6 +112,12 @@ def test_calls_that_a_kernel_cannot_take_run_as_fortran(tmp_path):
     assert_same_program(tmp_path, MODERN, MODERN_DRIVER + more, options="", declines="these loops run as Fortran")
 
 
+def test_a_message_at_run_time_has_the_letters_of_the_files_name(tmp_path):
+    source = "subroutine s(n, x, y)\nreal :: x(n), y(n)\ndo i = 1, n\ny(i) = x(i) + 1\nend do\nend\n"
+    driver = "real :: x(301) = 1\ncall s(300, x, x(2))\nprint *, x(2)\nend"
+    assert_same_program(tmp_path, source, driver, "größe.f90", options="", declines="größe.f90:3: note")
+
+
 OLD = """C     Gr\xf6\xdfe
       SUBROUTINE RELAX(N, LDA, A, B, ITER)
       IMPLICIT DOUBLE PRECISION (A-H,O-Z)

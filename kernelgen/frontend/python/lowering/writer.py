@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pymbolic.primitives as p
-from pytools import UniqueNameGenerator
 
 from kernelgen.analysis.boxes import Unbounded, window
 from kernelgen.errors import Place
@@ -28,6 +27,7 @@ from kernelgen.ir.expr import Datum, Expr, Literal, Neutral, TypeCast, access, c
 from kernelgen.ir.linear import TRUE, add, simplify
 from kernelgen.ir.numtype import PYTHON_TYPES, NumType
 from kernelgen.polyhedra.region import Region
+from kernelgen.support.names import NameKeeper
 
 FROZEN = (
     "the real or imaginary part of an array, and a reshaped array with gaps, cannot be written, "
@@ -119,7 +119,7 @@ class Writer:
     def __init__(self, settings: LoweringSettings, checks_all_indices: bool = False) -> None:
         self.settings = settings
         self._parallel_as_given = settings.parallel
-        self.fresh = UniqueNameGenerator()
+        self.fresh = NameKeeper()
         self.sizes = Sizes(self.fresh, settings.assumes_sizes)
         self.exits = Exits(self)
         self.results = ResultWriter(self)

@@ -15,9 +15,10 @@ from kernelgen.frontend.fortran.regions import Region
 from kernelgen.frontend.fortran.syntax import Category
 from kernelgen.ir.traces import c_string
 from kernelgen.target.c import OUT_OF_MEMORY
-from kernelgen.tools.offline.entries import Entry, c_function
+from kernelgen.tools.offline.entries import Entry
 from kernelgen.tools.offline.fortran import FortranNames, declaration
 from kernelgen.tools.offline.fortran_source.short_calls import is_short
+from kernelgen.tools.offline.layout import c_function
 from kernelgen.tools.offline.overlaps import OVERLAP
 
 C_SUPPORT = r"""#include <stdio.h>
@@ -37,10 +38,6 @@ static inline void kg_stop(const char *place, const char *reason)
   exit(2);
 }"""
 _UNGUARDED = "an array is absent, has gaps or has other bounds, or a fixed size has another value"
-
-
-def _c_string(text: str) -> str:
-    return c_string(text.encode("ascii", "replace").decode())
 
 
 @dataclass(frozen=True)
@@ -64,11 +61,11 @@ class RegionCall:
             if isinstance(fault, IndexFault):
                 reason = f"subscript {fault.axis + 1} of {fault.array} is out of bounds"
             call = "kg_stop(" if fault else "kg_decline(&kg_is_noted, "
-            yield f"if (kg_status == {status}) {call}{self._place(place.source, place.line)}, {_c_string(reason)});"
+            yield f"if (kg_status == {status}) {call}{self._place(place.source, place.line)}, {c_string(reason)});"
 
     @staticmethod
     def _place(source: str, line: int) -> str:
-        return _c_string(f"{source.rpartition('/')[2]}:{line}")
+        return c_string(f"{source.rpartition('/')[2]}:{line}")
 
     def c_functions(self) -> Iterator[str]:
         """Yield what the Fortran calls. They are procedures without results, which Fortran allows to be pure."""
@@ -78,7 +75,7 @@ class RegionCall:
         yield c_function(f"void {entry.symbol}_run", [*declared.values(), "bool *kg_done"], body)
         if self.guards:
             place = self._place(self.region.place.source, self.region.place.line)
-            body = [noted, "*kg_done = false;", f"kg_decline(&kg_is_noted, {place}, {_c_string(_UNGUARDED)});"]
+            body = [noted, "*kg_done = false;", f"kg_decline(&kg_is_noted, {place}, {c_string(_UNGUARDED)});"]
             yield c_function(f"void {entry.symbol}_decline", ["bool *kg_done"], body)
 
     def _is_logical(self, parameter: Buffer | Var) -> bool:

@@ -11,18 +11,16 @@ from typing import TypeVar
 from pytools import UniqueNameGenerator
 
 from kernelgen.api.kernel import Kernel
-from kernelgen.api.transforms import set_options
-from kernelgen.autoschedule.entry import Threads, scheduled, typical_sizes
-from kernelgen.autoschedule.survey import Survey
+from kernelgen.autoschedule.costs import THREAD_START
+from kernelgen.autoschedule.entry import Threads, scheduled
 from kernelgen.autoschedule.workbench import Choices
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.frontend.fortran.effects import Effects
 from kernelgen.frontend.fortran.regions import Outcome, Partition, Region
 from kernelgen.frontend.fortran.scopes import Scope
-from kernelgen.frontend.fortran.source import Reading
+from kernelgen.frontend.fortran.source import LAST_COLUMN, Reading
 from kernelgen.frontend.fortran.syntax import Other, OutsideSubset, statements_in
 from kernelgen.ir.tags import TagKind
-from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime import host
 from kernelgen.runtime.cpus import Cpu
 from kernelgen.tools.offline.entries import Entry
@@ -31,6 +29,7 @@ from kernelgen.tools.offline.fortran import comments
 from kernelgen.tools.offline.fortran_source.calls import C_SUPPORT, RegionCall
 from kernelgen.tools.offline.fortran_source.loading import read_files
 from kernelgen.tools.offline.fortran_source.rewriting import Rewriting
+from kernelgen.tools.offline.fortran_source.short_calls import is_border
 from kernelgen.tools.offline.headers import identifier
 from kernelgen.tools.offline.layout import c_file
 from kernelgen.tools.offline.loading import Definition, LocatedError
@@ -39,8 +38,9 @@ from kernelgen.tools.offline.sources import banner_for, files_for
 
 Result = TypeVar("Result")
 
-_LONGEST_STEM, _LAST_COLUMN = 20, 72
-_THREAD_THRESHOLD, _LONGEST_BORDER = 2000, 2**13
+_LONGEST_STEM = 40
+# For the user's parallel loops. The loops around those leave the arrays in all threads' caches, so threads pay sooner.
+_THREAD_THRESHOLD = 2000
 
 
 class _Rejected(Exception):
@@ -72,13 +72,6 @@ def _has_lost_threads(region: Region, kernel: Kernel) -> bool:
     return any(body and body.isdisjoint(threaded) for body in bodies)
 
 
-def _is_border(region: Region) -> bool:
-    """Return whether a region's loops are as short as those over the edge of a grid, at typical sizes."""
-    with budget("the estimate of work"):
-        survey = Survey(region.kernel, typical_sizes(region.kernel))
-        return max(map(survey.work, survey.position)) <= _LONGEST_BORDER
-
-
 def _notes_on(routine: Scope, outcome: Outcome) -> Iterator[str]:
     """Yield what of a routine stays Fortran, with each reason once."""
     subject = f"a loop of {routine.name} stays Fortran" if outcome.regions else f"{routine.name} stays Fortran"
@@ -101,13 +94,14 @@ class Conversion:
         # The directives stay in the emitted text, so the code that goes with them must stay too.
         self.sources = read_files(path, replace(reading, has_openmp=True))
         routines, effects = list(self.sources.main.routines()), Effects()
-        for name in set(names) - {routine.name for routine in routines}:
-            raise LocatedError(path, None, unknown("routine", name, (routine.name for routine in routines)))
+        known = [routine.name for routine in routines]
+        if strays := [name for name in names if name not in known]:
+            raise LocatedError(path, None, unknown("routine", strays[0], known))
         self.partitions = {each: Partition(each, effects) for each in routines if each.name in names or not names}
         self.outcomes: dict[Scope, Outcome] = {routine: each.outcome() for routine, each in self.partitions.items()}
         self._schedules: dict[tuple[Region, Cpu], Kernel] = {}
         for routine, outcome in self.outcomes.items():
-            if outcome.dissolved and outcome.regions[1:] and not names and all(map(_is_border, outcome.regions)):
+            if outcome.dissolved and outcome.regions[1:] and not names and all(map(is_border, outcome.regions)):
                 reason = "its loops are too short to gain, and one parallel region serves them all"
                 self.outcomes[routine] = Outcome(refusals=[OutsideSubset(reason, outcome.regions[0].place)])
 
@@ -118,10 +112,8 @@ class Conversion:
     def _definitions(self) -> Iterator[_RegionDefinition]:
         fresh = UniqueNameGenerator()
         for region in self.regions:
-            stems = (
-                identifier(name)[: _LONGEST_STEM * 2]
-                for name in dict.fromkeys((self.path.stem.lower(), region.routine.name))
-            )
+            words = dict.fromkeys((self.path.stem.lower(), region.routine.name))
+            stems = (identifier(word)[:_LONGEST_STEM] for word in words)
             name = fresh(f"{'_'.join(stems).removeprefix('kg_')}_line{region.place.line}")
             yield _RegionDefinition(
                 region.routine.name, Kernel(replace(region.kernel, name=name)), self.path, region.place.line, region
@@ -129,16 +121,10 @@ class Conversion:
 
     def _scheduled(self, export: Export, region: Region) -> Kernel:
         if (key := (region, host.cpu())) not in self._schedules:
+            threshold = _THREAD_THRESHOLD if region.parallel_loops else THREAD_START
+            threads, sizes = Threads(requested=region.parallel_loops, threshold=threshold), export.sizes
             with export.definition.blamed():
-                kernel = scheduled(
-                    export.kernel, "c", export.sizes, Choices(), threads=Threads(requested=region.parallel_loops)
-                )
-            if region.parallel_loops and kernel.options.thread_threshold:
-                # The loops around it leave its arrays in the caches of all threads, so threads pay sooner.
-                kernel = set_options(kernel, thread_threshold=_THREAD_THRESHOLD)
-            if not export.sizes and not any(each.staged for each in kernel.instructions):
-                # The arrays may as well be in the cache, where prefetches only cost.
-                kernel = set_options(kernel, prefetch_distance=0)
+                kernel = scheduled(export.kernel, "c", sizes, Choices(), threads=threads, may_be_cached=not sizes)
             if _has_lost_threads(region, kernel):
                 why = next((each.text for each in kernel.decisions if each.rule in ("in order", "limit")), "")
                 raise _Rejected(
@@ -186,7 +172,7 @@ class Conversion:
         return RegionCall(region, entry, dict(sorted(fixed.items())))
 
     def _fortran(self, calls: Sequence[RegionCall]) -> str:
-        rewriting = Rewriting(self.sources.main.source, self.reading.line_length or _LAST_COLUMN)
+        rewriting = Rewriting(self.sources.main.source, self.reading.line_length or LAST_COLUMN)
         for directive in (each for outcome in self.outcomes.values() for each in outcome.dissolved):
             rewriting.disable(directive)
         for statement in (each for outcome in self.outcomes.values() for each in outcome.team_calls):

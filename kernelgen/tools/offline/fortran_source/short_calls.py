@@ -1,4 +1,4 @@
-"""The test, in Fortran, that a region has too little work at the sizes of a call to pay for calling C."""
+"""Whether a region has too little work to pay for calling C: at typical sizes, or at those of each call."""
 
 from __future__ import annotations
 
@@ -6,19 +6,28 @@ from collections import Counter
 
 import pymbolic.primitives as p
 
+from kernelgen.autoschedule.entry import typical_sizes
+from kernelgen.autoschedule.survey import Survey
 from kernelgen.frontend.fortran.regions import Region
-from kernelgen.frontend.fortran.variables import is_polynomial
-from kernelgen.ir.expr import Expr, Reduction, data_in, mentioned, substitute, walk
+from kernelgen.frontend.fortran.variables import in_fortran, is_polynomial
+from kernelgen.ir.expr import Expr, Reduction, data_in, has_any, mentioned, walk
 from kernelgen.ir.instruction import Instruction, is_endless_in
 from kernelgen.ir.isl_ast import greatest, least
 from kernelgen.ir.linear import add, difference, multiply
-from kernelgen.ir.printing import show
 from kernelgen.polyhedra.budget import budget
 
 # In nodes of expressions. The least is about 200 iterations of `y(i) = y(i) + a*x(i)`.
 _LEAST_WORK, _FUNCTION = 3000, 30
 # A reduction in vectors must clear its lanes and combine them, so it pays only with more work.
 _LEAST_WORK_WITH_REDUCTIONS = 12_000
+_LONGEST_BORDER = 2**13
+
+
+def is_border(region: Region) -> bool:
+    """Return whether a region's loops are as short as those over the edge of a grid, at typical sizes."""
+    with budget("the estimate of work"):
+        survey = Survey(region.kernel, typical_sizes(region.kernel))
+        return max(map(survey.work, survey.position)) <= _LONGEST_BORDER
 
 
 def _iterations(instruction: Instruction) -> Expr | None:
@@ -38,7 +47,7 @@ def _iterations(instruction: Instruction) -> Expr | None:
 
 
 def is_short(region: Region) -> str | None:
-    """Return the condition that a call has little work, or None if the sizes do not tell."""
+    """Return the Fortran condition that a call has little work, or None if the sizes do not tell."""
     work = Counter[Expr]()
     for instruction in (each for each in region.kernel.instructions if each.all_loops):
         with budget("the estimate of work"):
@@ -51,7 +60,6 @@ def is_short(region: Region) -> str | None:
     total = add(0, *(multiply(cost, count) for count, cost in work.items()))
     if not mentioned(total) or region.routine.lookup("dble"):
         return None
+    reduces = any(has_any(each.expression, Reduction) for each in region.kernel.instructions)
     # In floats, so that nothing overflows.
-    sizes = {name: p.Variable(f"dble({region.passed[name].actual})") for name in mentioned(total)}
-    reduces = any(isinstance(node, Reduction) for each in region.kernel.instructions for node in walk(each.expression))
-    return f"{show(substitute(total, sizes))} < {_LEAST_WORK_WITH_REDUCTIONS if reduces else _LEAST_WORK}"
+    return f"{in_fortran(total, region.passed, 'dble({})')} < {_LEAST_WORK_WITH_REDUCTIONS if reduces else _LEAST_WORK}"
