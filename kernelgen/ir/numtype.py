@@ -50,6 +50,8 @@ class NumType:
     def field(self, name: str) -> tuple[str, NumType]:
         """Return the name and the type of a field. `name` may also be a NumPy title, as `x` is for `s0`."""
         fields: Mapping[str, object] = self.dtype.fields or {}
+        if not fields:
+            raise KernelgenError(f"a vector or a struct with the field {name!r} is needed, not one {self}")
         if name not in fields:
             raise KernelgenError(f"a {self} value has an {unknown('field', name, fields)}")
         canonical = next(other for other in self.dtype.names or () if fields[other] == fields[name])

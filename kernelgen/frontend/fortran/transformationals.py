@@ -123,7 +123,12 @@ def _extreme(
             line.type, choice(has_terms, _reduced(arithmetic, operation, line).expr, literal(of_none, line.type))
         )
 
-    return _along(_masked(arithmetic, array, mask, of_none), dim, array.type, of_line)
+    if mask is None or not array.type.is_floating:
+        return _along(_masked(arithmetic, array, mask, of_none), dim, array.type, of_line)
+    # The result for no elements is no neutral value, since an infinity lies beyond it.
+    found = _along(_masked(arithmetic, array, mask, math.copysign(math.inf, of_none)), dim, array.type, of_line)
+    has_terms = _quantified("any", arithmetic, arithmetic.elementwise(lambda _, test: test, array, mask), dim)
+    return _masked(arithmetic, found, has_terms, of_none)
 
 
 def _quantified(operation: str, arithmetic: Arithmetic, mask: Value, dim: Value | None = None) -> Value:

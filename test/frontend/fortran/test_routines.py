@@ -87,6 +87,17 @@ def test_products_and_rearrangements():
     assert_same(result_of("y = maxval(a*spread(x, 1, size(a, 1)), 1)", declarations, a=a, x=x), (a * x).max(0))
 
 
+@pytest.mark.parametrize(("function", "sign"), [("maxval", -1), ("minval", 1)])
+def test_a_masked_extreme_may_be_infinite_and_is_huge_only_for_no_elements(function, sign):
+    a = sign * np.array([[np.inf, 7, 3], [1, 7, 2]], order="F")
+    k = np.array([[1, 0, 1], [0, 0, 1]], np.int32, order="F")
+    declarations, huge = "real(8) a(:,:), y(3); integer k(:,:)", np.finfo(float).max
+    by_columns = result_of(f"y = {function}(a, 1, k > 0)", declarations, a=a, k=k)
+    assert list(sign * by_columns) == [np.inf, huge, 2]
+    wholes = (f"{function}(a(:,1), k(:,1) > 0)", f"{function}(a, k(1,1) > 1)", f"{function}(a, k > 0)")
+    assert list(sign * result_of(f"y = [{', '.join(wholes)}]", declarations, a=a, k=k)) == [np.inf, huge, 2]
+
+
 def test_the_math_functions():
     x = abs(random(9)) / 2 + 0.1
     y = result_of(
