@@ -141,8 +141,29 @@ static bool suits_a_plain_loop(int count, const kg_operand *operands, bool updat
   return ((const kg_array *)target.array)->is_writable && (size_of(target) < LARGE || is_in_c_order(target));
 }
 
+/* The usual small case, such as the difference of two points: a new vector from short vectors of its length. */
+static bool map_vectors(kg_task *shown, int place, kg_loop *loop, int count, const kg_operand *operands, const void *numbers)
+{
+  kg_array *target = (kg_array *)operands[0].array;
+  char *pointers[MOST_OPERANDS];
+  int64_t steps[MOST_OPERANDS], length = 0;
+  for (int n = 1; n < count; ++n) {
+    const kg_array *array = operands[n].array;
+    if (operands[n].rank != 1 || (n > 1 && array->axes[0] != length)) return false;
+    length = array->axes[0], pointers[n] = array->data, steps[n] = array->axes[1];
+  }
+  if (length < 1 || length >= LARGE) return false;
+  target->axes[0] = length;
+  kg_allocate_array(shown, place, target, 1, operands[0].itemsize, false);
+  kg_pay(shown, length);
+  pointers[0] = target->data, steps[0] = operands[0].itemsize;
+  loop(length, pointers, steps, numbers);
+  return true;
+}
+
 bool kg_map(kg_task *shown, int place, kg_loop *loop, int count, const kg_operand *operands, const void *numbers, int flags)
 {
+  if (operands[0].rank == 1 && !(flags & KG_UPDATES) && map_vectors(shown, place, loop, count, operands, numbers)) return true;
   const kg_operand target = operands[0];
   if (!suits_a_plain_loop(count, operands, flags & KG_UPDATES)) return false;
   if (flags & KG_HAS_MATH && size_of(target) >= LARGE) return false;
