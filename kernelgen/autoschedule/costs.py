@@ -33,6 +33,7 @@ from kernelgen.ir.expr import (
     Literal,
     Minus,
     Negative,
+    Reduction,
     TypeCast,
     children_of,
     data_in,
@@ -105,6 +106,12 @@ def _is_plain(node: Expr) -> bool:
     return isinstance(node, (p.Subscript, p.Sum, p.Product, p.Quotient, p.Min, p.Max, Negative, TypeCast))
 
 
+def _tests(instruction: Instruction) -> tuple[Expr, ...]:
+    """Return an instruction's predicates, and the bounds from data of its reductions."""
+    reductions = (node for node in walk(instruction.expression) if isinstance(node, Reduction))
+    return (*instruction.predicates, *(bound for node in reductions for bound in node.bounds))
+
+
 class CostModel:
     """The costs of the instructions `ids`, which form a nest inside the loops `fixed`."""
 
@@ -130,7 +137,7 @@ class CostModel:
                 is_constant = instruction.target in self.definitions
                 if mentioned(instruction.expression, *() if is_constant else instruction.predicates) & names:
                     names.update(name for name in instruction.targets if self._is_private(name, loop))
-                for bound in (test for test in instruction.predicates if mentioned(*data_in(test)) & names):
+                for bound in (test for test in _tests(instruction) if mentioned(*data_in(test)) & names):
                     if variables(bound) & names:
                         names.update(self._starts_from_data(instruction, bound))
         return names
@@ -138,7 +145,7 @@ class CostModel:
     def _starts_from_data(self, instruction: Instruction, bound: Expr) -> set[str]:
         """Return the loops that a data bound bounds from below."""
         loops = variables(bound).intersection(instruction.all_loops) - mentioned(*data_in(bound))
-        return {loop for loop in loops if instruction.domain.extremes(loop)[0] is None}
+        return {loop for loop in loops if instruction.full_domain.extremes(loop)[0] is None}
 
     def _is_private(self, name: str, loop: str) -> bool:
         refs = (ref for key in self.ids for ref in self.survey.refs(key) if ref.name == name)
@@ -313,7 +320,7 @@ class CostModel:
         vectors = math.ceil(trips / lanes) if is_exact else trips / lanes + 1
         for key in ids:
             inner = survey.loops(key)[survey.loops(key).index(loop) + 1 :]
-            tests = mentioned(*self.plain[key].predicates)
+            tests = mentioned(*_tests(self.plain[key]))
             is_waiting = bool(tests & self.varying(loop)) and any(survey.max_trips(key, name) is None for name in inner)
             runs = survey.work(key, self.fixed) / trips * vectors
             each = self._in_lanes(key, loop, lanes, is_waiting or trips < lanes, transposed)

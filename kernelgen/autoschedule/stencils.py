@@ -29,6 +29,7 @@ _ROOM_FOR_A_LINE = 12288
 _MOST_SWEEPS = 8
 # The share of the arithmetic that a wavefront loses to idle threads and short loops.
 _SKEW_OVERHEAD = 0.15
+_AMPLE_TILES = 8
 _FEWEST_STEPS, _MOST_STEPS = 4, 16
 # Where a sweep is on each axis of the grid: a loop, or a constant.
 Position = tuple[str | int, ...]
@@ -225,7 +226,9 @@ def _tile_in_time(bench: Workbench, ids: Ids, time: str, fixed: Loops, may_threa
         tile, points[axis] = bench.split(points[axis], length)
         tiles.append(tile)
     if may_thread:
-        # The tiles on one diagonal are independent of each other.
+        # The tiles on one diagonal are independent of each other. An axis with few tiles would have short diagonals.
+        counts = [min(extent / length, _AMPLE_TILES) for extent, length in zip(extents, lengths, strict=False)]
+        tiles.insert(0, tiles.pop(counts.index(max(counts))))
         bench.apply(skew, tiles[0], time_tile)
         bench.tag(time_tile, "g.0")
     around = (*([tiles[0], time_tile] if may_thread else [time_tile, tiles[0]]), *tiles[1:], step, *points)

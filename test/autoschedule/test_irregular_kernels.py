@@ -142,3 +142,10 @@ def test_a_group_loop_that_data_bounds_and_that_scatters(target):
     )
     calls = [{"first": ROWS, "to": np.arange(77, dtype=np.int32) % m, "y": random(m)} for m in (5, 37)]
     assert_keeps_meaning(knl, kg.tag_inames(knl, "e:g.0"), target, *calls)
+
+
+def test_a_sum_over_ragged_rows_keeps_its_rows_out_of_the_lanes():
+    domains = ["{[i]: 0<=i<n}", "{[j]: start[i]<=j<start[i+1]}"]
+    written = kg.make_kernel(domains, "y[i] = sum(j, value[j]*x[column[j]])")
+    written = kg.add_dtypes(written, {"start,column": np.int64, "value,x": np.float64})
+    assert {str(tag) for tag in kg.auto_schedule(written).iname_tags.values()} == {"g.0"}
