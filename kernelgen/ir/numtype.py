@@ -15,8 +15,8 @@ DTYPE_NAMES = (
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float32", "float64", "complex64", "complex128",
 )  # fmt: skip
-
-
+# NumPy's kinds of numbers, from the narrowest to the widest.
+NUMBER_KINDS = "buifc"
 VECTOR_STEMS = {
     "int8": "char", "int16": "short", "int32": "int", "int64": "long", "float32": "float", "float64": "double",
     "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
@@ -141,7 +141,7 @@ def promote(left: NumType, right: NumType) -> NumType:
     if left.weak and right.weak:
         if left.kind == right.kind:
             return left if left.is_index else right
-        return max(left, right, key=lambda operand: "buifc".index(operand.kind))
+        return max(left, right, key=lambda operand: NUMBER_KINDS.index(operand.kind))
     if left.weak:
         left, right = right, left
     if not right.weak:

@@ -18,7 +18,7 @@ from kernelgen.ir.data import ArrayArgument, ArrayVariable, Scalar, dense_stride
 from kernelgen.ir.formulas import formula
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.masks import refuse_masks
-from kernelgen.ir.numtype import PYTHON_TYPES, NumType, to_dtype
+from kernelgen.ir.numtype import NUMBER_KINDS, PYTHON_TYPES, NumType, to_dtype
 from kernelgen.ir.printing import show
 from kernelgen.polyhedra.budget import budget
 from kernelgen.runtime.sizes import SizeSolver, argument_error, contract_shape, evaluate_shape
@@ -31,9 +31,7 @@ _ArraysKey: TypeAlias = tuple[tuple[str, np.dtype, tuple[int, ...]], ...]
 # The name of each scalar of a call, with its value if it is a parameter, and else with its type.
 _ScalarsKey: TypeAlias = tuple[tuple[str, Number | type], ...]
 
-# NumPy's kinds of numbers, from the narrowest to the widest.
-_NUMBER_KINDS = "buifc"
-_LAST_INTEGER_KIND = _NUMBER_KINDS.index("i")
+_LAST_INTEGER_KIND = NUMBER_KINDS.index("i")
 
 
 class Shaped(Protocol):
@@ -81,7 +79,7 @@ def canonical_dtype(dtype: np.dtype) -> np.dtype:
 
 def _converted(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Convert numbers to a declared dtype. They may be rounded, but may not change their kind, wrap or overflow."""
-    kinds = _NUMBER_KINDS
+    kinds = NUMBER_KINDS
     # Booleans and integers convert to each other, if their values fit.
     if array.dtype.kind in kinds and (
         not array.size or kinds.index(array.dtype.kind) <= max(kinds.index(dtype.kind), _LAST_INTEGER_KIND)

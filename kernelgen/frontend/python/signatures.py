@@ -11,12 +11,11 @@ import numpy as np
 from kernelgen.errors import ArgumentError, KernelgenError
 from kernelgen.frontend.python.graph import Unsupported
 from kernelgen.frontend.python.kinds import ArrayKind, Kind, NumberKind, example, kind_of, number_type
+from kernelgen.ir.numtype import NUMBER_KINDS
 
 # The extent of each axis, when a kernel is made from a signature alone.
 _TYPICAL_SIZE = 1024
 _TYPICAL_NUMBER = 24
-# The kinds of dtypes. A number converts to a later kind, and to any of the first three.
-_NUMBER_KINDS = "buifc"
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,9 @@ class Declared:
         given = np.asarray(value).dtype
         if is_exact:
             return bool(given == self.dtype)
-        widest = max(_NUMBER_KINDS.find(self.dtype.kind), _NUMBER_KINDS.find("i"))
-        return 0 <= _NUMBER_KINDS.find(given.kind) <= widest
+        # A number converts to a wider kind, and among bools and integers also to a narrower one.
+        widest = max(NUMBER_KINDS.find(self.dtype.kind), NUMBER_KINDS.find("i"))
+        return 0 <= NUMBER_KINDS.find(given.kind) <= widest
 
     def converted(self, name: str, value: object) -> object:
         """Return the argument `name` in this type. An array is returned as it is."""
