@@ -309,6 +309,18 @@ def test_profile_of_the_loops_of_a_routine_that_is_no_kernel(capsys):
     assert "n=9" in capsys.readouterr().out
 
 
+def test_the_bounds_of_an_allocatable_array_are_guessed_from_its_uses(capsys):
+    loop = "do j = 1, n\n  do i = -1, n\n    w(i,j) = w(i,j) + w(i,j+1)\n  end do\nend do"
+    Path("k.f90").write_text(f"subroutine s(n, w)\nreal(8), allocatable :: w(:,:)\n{loop}\nend subroutine\n")
+    main(["profile", "k.f90", "--fortran", "--size", "n=7"])
+    assert "n=7, w_lbound1=-1, w_lbound2=1, w_size1=9, w_size2=8" in capsys.readouterr().out
+    Path("inputs.py").write_text("import numpy as np\ndef data():\n    return {'n': 3, 'w': np.ones((5, 4))}\n")
+    main(["profile", "k.f90", "--fortran", "--args", "inputs.py:data"])
+    assert "w_lbound1=-1" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="quarter of the memory at n=10000000"):
+        main(["profile", "k.f90", "--fortran", "--size", "n=1e7"])
+
+
 def test_bench_goes_on_after_a_kernel_that_cannot_run(capsys):
     Path("k.py").write_text(FILE.partition("@")[0])
     main(["bench", "k.py", "--size", "n=2.5e2", "--no-plot"])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,8 +24,10 @@ from kernelgen.dispatch.function import JitFunction
 from kernelgen.errors import KernelgenError, unknown
 from kernelgen.frontend.python.lowering.sizes import derived_value
 from kernelgen.ir.data import Scalar
+from kernelgen.ir.expr import variables
 from kernelgen.ir.formulas import formula
 from kernelgen.tools.cli.files import settings_of, source_of
+from kernelgen.tools.cli.sizes import guessed_sizes
 from kernelgen.tools.cli.source_file import SourceFile
 from kernelgen.tools.offline.exports import Export, exports_of
 from kernelgen.tools.offline.loading import Definition, LocatedError, Module, load
@@ -53,6 +57,8 @@ def _random_arguments(kernel: Kernel, sizes: Mapping[str, int]) -> Values:
         raise KernelgenError(f"data says which elements of {indirect!r} it touches, so it needs real ones. Use --args.")
     values: Values = dict(sizes)
     generator = np.random.default_rng(0)
+    # A run copies the arrays that it writes, and the machine has other work.
+    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
     for arg in kernel.args:
         if arg.name in sizes:
             continue
@@ -63,6 +69,10 @@ def _random_arguments(kernel: Kernel, sizes: Mapping[str, int]) -> Values:
         if arg.shape is None or None in arg.shape:
             raise KernelgenError(f"the shape of {arg.name!r} does not follow from its sizes. Use --args.")
         shape = [max(0, formula(extent)(sizes)) for extent in arg.shape if extent is not None]
+        room -= math.prod(shape) * max(8, dtype.itemsize)
+        if room < 0:
+            listed = ", ".join(f"{name}={size}" for name, size in sorted(sizes.items()))
+            raise KernelgenError(f"its arrays would take over a quarter of the memory at {listed}. Use --size.")
         order = "F" if arg.axis_order(len(shape)) != tuple(range(len(shape))) else "C"
         array = np.asarray(0.5 + generator.random(shape)).astype(dtype)
         values[arg.name] = np.asfortranarray(array) if order == "F" else array
@@ -70,7 +80,9 @@ def _random_arguments(kernel: Kernel, sizes: Mapping[str, int]) -> Values:
 
 
 def _random_example(export: Export, keeps_functions: bool) -> Example:
-    kernel, sizes = export.kernel, typical_sizes(export.kernel.ir) | dict(export.sizes) | dict(export.fixed)
+    kernel, given = export.kernel, {**export.sizes, **export.fixed}
+    # A jitted function's sizes come from its example arguments, and some from others.
+    sizes = typical_sizes(kernel.ir) | given if export.version else guessed_sizes(kernel.ir, given)
     if export.version:
         for name, definition in export.version.lowered.derived.items():
             sizes[name] = derived_value(definition, sizes)
@@ -128,6 +140,10 @@ def _region_example_makers(source: SourceFile, options: argparse.Namespace) -> I
         if not isinstance(given := make_arguments(), Mapping):
             raise KernelgenError(f"with --fortran, {options.args} must return a dict of the variables by their names")
         taken = {name.lower(): value for name, value in given.items() if name.lower() in export.kernel.arg_dict}
+        ir = export.kernel.ir
+        sizes = guessed_sizes(ir, {name: int(taken[name]) for name in ir.parameters & taken.keys()})
+        lower_bounds = variables(*(first for array in ir.arrays.values() for first in array.lower_bounds))
+        taken = {name: sizes[name] for name in lower_bounds} | taken
         call = ExampleCall(compile_kernel(export.kernel, "reference"), taken)
         return Example(export.kernel.name, export.kernel, {**call.arrays, **call.scalars})
 

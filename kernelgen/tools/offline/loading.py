@@ -89,7 +89,9 @@ class Module:
             chosen = [each for each in self.definitions if _is_public(each, needs_signatures)]
         if not chosen and self.refused:
             raise LocatedError(
-                self.path, None, "none of its routines is a kernel as a whole. With --fortran, their loops can be."
+                self.path,
+                None,
+                "none of its routines is a kernel as a whole. For C, --fortran makes kernels of their loops.",
             )
         if not chosen:
             raise LocatedError(

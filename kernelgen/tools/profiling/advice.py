@@ -106,7 +106,7 @@ class Adviser:
                 f"the scheduler chose no {' or '.join(missing)} here, though its iterations may run in any order"
             )
         # A change to a kernel must name its loops as transforms know them.
-        changes = [_in_users_names(each, lines) for each in changes] if self._version else changes
+        changes = [_in_users_names(each, lines) for each in changes] if self._version or self._is_fortran else changes
         return list(dict.fromkeys(_in_users_names(each, lines) for each in causes)), changes
 
     def _is_unscheduled(self) -> bool:
@@ -199,7 +199,7 @@ class Adviser:
         first = self._way_to_automatic_schedule()
         if first:
             yield first, lambda: self._scheduled(written)
-        also = f", and {first}" if first else "" if version else ", before kg.auto_schedule"
+        also = f", and {first}" if first else "" if version or self._is_fortran else ", before kg.auto_schedule"
         if conflicts and not written.options.fastmath:
             how = "give jit fastmath=True" if version else "use kg.set_options(knl, fastmath=True)"
             if self._is_fortran:
