@@ -533,6 +533,7 @@ def remembered(
                 slot.append((function(kernel), kernel))
             return slot[0][0]
 
-        return cached
+        # A key may take as long to hash as the kernel is, and a pass may ask once for each variable.
+        return cached if key is id else remembered(count)(cached)
 
     return decorate
