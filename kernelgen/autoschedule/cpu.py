@@ -327,7 +327,7 @@ class CpuScheduler:
                 return False
             heavy = loops.heaviest(survey, ids, fixed)
             if loops.can_vectorize(bench, ids, inner) and loops.should_vectorize(bench, heavy, inner):
-                if loops.streams_short_rows(bench, heavy, loop, inner):
+                if loops.streams_short_rows(bench, heavy, inner):
                     return False
                 outer_loops.vectorize_outer_loop(bench, ids, inner, fixed, may_thread=True)
             elif sum(survey.work(key, (*fixed, loop)) for key in ids) >= _AMPLE_STEP:

@@ -125,13 +125,18 @@ def should_vectorize(bench: Workbench, ids: Ids, loop: str) -> bool:
     )
 
 
-def streams_short_rows(bench: Workbench, ids: Ids, loop: str, inner: str) -> bool:
-    """Return whether light work writes a new row in each iteration of `loop`, too short to be cut between threads."""
+def streams_short_rows(bench: Workbench, ids: Ids, inner: str) -> bool:
+    """Return whether light work writes each row along `inner` once, and those are too short to cut between threads."""
     survey = bench.survey
     writes = [ref for key in ids for ref in survey.refs(key) if ref.is_write and survey.memory_index(ref)]
-    is_light = not _has_costly_operations(survey, ids) and all(len(survey.loops(key)) == 2 for key in ids)
+    is_light = not _has_costly_operations(survey, ids)
     is_short = survey.trip_count(ids, inner) * bench.item_bytes(ids) < _SHARED_ROW
-    return is_light and is_short and all(loop in variables(*survey.memory_index(ref)) for ref in writes)
+
+    def has_an_axis_for_each_loop(ref: Ref) -> bool:
+        index, loops = survey.memory_index(ref), survey.loops(ref.instruction.id)
+        return len(index) >= len(loops) and set(loops) <= variables(*index)
+
+    return is_light and is_short and all(map(has_an_axis_for_each_loop, writes))
 
 
 def assign_threads(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Loops:

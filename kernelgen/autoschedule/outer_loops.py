@@ -15,6 +15,7 @@ from kernelgen.autoschedule.dependences import Ids, Loops
 from kernelgen.autoschedule.loops import (
     Reuse,
     can_vectorize,
+    has_library_calls,
     heaviest,
     is_short_nest,
     moving_refs,
@@ -140,6 +141,9 @@ def _try_unroll_and_jam(bench: Workbench, ids: Ids, loop: str, fixed: Loops, may
     if all(survey.work(key, (*fixed, loop)) < _SHORT_RECURRENCE for key in heavy):
         return False
     if bench.kernel.options.fastmath and all(_is_plain_sum(survey, key) for key in heavy):
+        return False
+    # Calls of math functions do not overlap, but lanes can share one.
+    if has_library_calls(survey, heavy):
         return False
     bench.split(loop, factor, "g.0" if may_thread else None, "ilp")
     return True

@@ -16,6 +16,8 @@ _MOST_INSTRUCTIONS = 16
 # Enough iterations for a tile to outweigh the wait at the end of its diagonal.
 _WORK_OF_A_TILE = 32768
 _FEWEST_TILES = 8
+# The iterations in one row of a tile. With fewer, the threads would share most cache lines.
+_LEAST_ROW = 16
 
 
 def wavefront_skew(survey: Survey, ids: Ids, outer: str, fixed: Loops) -> tuple[str, int] | None:
@@ -52,6 +54,8 @@ def tile_in_wavefronts(bench: Workbench, ids: Ids, outer: str, fixed: Loops) -> 
         return False
     work_per_point = sum(survey.work(key, (*fixed, outer, inner)) for key in ids)
     rows, columns = (max(1, survey.trip_count(ids, loop) // (2 * _FEWEST_TILES)) for loop in (outer, inner))
+    if columns * work_per_point < _LEAST_ROW:
+        return False
     # Long rows keep the memory streaming. With a loop inside, a square tile reads the least.
     width = bench.choices.width or min(columns, 32 if work_per_point > _MOST_INSTRUCTIONS else 1024)
     height = bench.choices.steps or min(rows, max(32, round(_WORK_OF_A_TILE / work_per_point / width)))

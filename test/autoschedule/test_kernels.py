@@ -189,3 +189,21 @@ def test_a_large_temporary_that_links_nests_which_write_only_scalars():
     """
     knl = kg.add_dtypes(kg.make_kernel("{[i,j,k]: 0<=i<n and 0<=j,k<4}", text), {"a,b": float})
     assert_keeps_meaning(knl, kg.auto_schedule(knl, sizes={"n": 10**7}), "c", {"a": random(37), "b": random(4)})
+
+
+def tags_for(domain, instruction, sizes):
+    written = kg.make_kernel(domain, instruction)
+    written = kg.add_dtypes(written, dict.fromkeys(written.ir.arrays, np.float64))
+    return {str(tag) for tag in kg.auto_schedule(written, "c", sizes).iname_tags.values()}
+
+
+def test_a_recurrence_through_a_math_function_gets_lanes():
+    tags = tags_for("{[j,k]: 0<=j<m and 1<=k<n}", "p[j,k] = exp(-p[j,k-1])", {"m": 100_000, "n": 70})
+    assert "ilp" not in tags
+    assert tags & {"simd", "vec"}
+
+
+def test_threads_do_not_share_short_rows():
+    flat = tags_for("{[i,j]: 1<=i<m and 1<=j<n}", "a[i,j] = a[i-1,j] + a[i,j-1]", {"m": 150_000, "n": 33})
+    cube = tags_for("{[i,j,k]: 1<=i,j,k<n}", "a[i,j,k] = a[i-1,j,k] + a[i,j-1,k]", {"n": 100})
+    assert "g.0" not in flat | cube
