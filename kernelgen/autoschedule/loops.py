@@ -131,12 +131,11 @@ def streams_short_rows(bench: Workbench, ids: Ids, inner: str) -> bool:
     writes = [ref for key in ids for ref in survey.refs(key) if ref.is_write and survey.memory_index(ref)]
     is_light = not _has_costly_operations(survey, ids)
     is_short = survey.trip_count(ids, inner) * bench.item_bytes(ids) < _SHARED_ROW
-
-    def has_an_axis_for_each_loop(ref: Ref) -> bool:
-        index, loops = survey.memory_index(ref), survey.loops(ref.instruction.id)
-        return len(index) >= len(loops) and set(loops) <= variables(*index)
-
-    return is_light and is_short and all(map(has_an_axis_for_each_loop, writes))
+    # A loop beyond the axes of the result, such as a sum's, makes the work for each element heavy.
+    rank = max([2, *(len(ref.index) for ref in writes)])
+    is_light &= all(len(survey.loops(key)) <= rank for key in ids)
+    is_written_once = all(set(survey.loops(r.instruction.id)) <= variables(*survey.memory_index(r)) for r in writes)
+    return is_light and is_short and is_written_once
 
 
 def assign_threads(bench: Workbench, ids: Ids, loop: str, fixed: Loops) -> Loops:
