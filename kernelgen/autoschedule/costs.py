@@ -33,12 +33,12 @@ from kernelgen.ir.expr import (
     Literal,
     Minus,
     Negative,
-    Reduction,
     TypeCast,
     children_of,
     data_in,
     mentioned,
     parts,
+    reductions_in,
     variables,
     walk,
 )
@@ -108,7 +108,7 @@ def _is_plain(node: Expr) -> bool:
 
 def _tests(instruction: Instruction) -> tuple[Expr, ...]:
     """Return an instruction's predicates, and the bounds from data of its reductions."""
-    reductions = (node for node in walk(instruction.expression) if isinstance(node, Reduction))
+    reductions = reductions_in(instruction.expression)
     return (*instruction.predicates, *(bound for node in reductions for bound in node.bounds))
 
 

@@ -391,7 +391,7 @@ class JitFunction(Jitted):
         """Return the function as each pass leaves it, by the name of the pass."""
         version = self._version_for(args, kwargs)
         if isinstance(version, HostVersion):
-            graphs = (str(function.graph) for function in version.planned.program.functions if not function.is_library)
+            graphs = (str(function.graph) for function in version.planned.program.users_functions)
             return {"infer host types": "\n\n".join(graphs), "print host program": version.printed.code}
         shown: dict[str, str] = {}
 

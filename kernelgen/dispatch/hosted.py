@@ -86,9 +86,6 @@ class HostVersion:
         entry = self.planned.program.entry
         return [f"{_signature(entry)}, as a host program in C", f"it is not one kernel, because {self.reason}"]
 
-    def _users_functions(self) -> list[HostFunction]:
-        return [function for function in self.planned.program.functions if not function.is_library]
-
     def _remarks_on(self, function: HostFunction) -> Iterator[tuple[Place, str]]:
         """Yield how each loop runs, and each call that is not compiled code."""
         for loop in loops_of(function):
@@ -110,12 +107,12 @@ class HostVersion:
 
     def remarks_on_speed(self) -> list[tuple[Place, str]]:
         """Return how each loop runs, and which calls go to Python."""
-        return [remark for function in self._users_functions() for remark in self._remarks_on(function)]
+        return [remark for function in self.planned.program.users_functions for remark in self._remarks_on(function)]
 
     def remarks(self) -> list[tuple[Place, str]]:
         """Return the remarks for `annotate`: the variables' types, and those of `explain`."""
         remarks = []
-        for function in self._users_functions():
+        for function in self.planned.program.users_functions:
             for _, op in function.graph.all_ops():
                 if op.kind not in (OpKind.PHI, OpKind.UNDEFINE) and (name := spelling(op.result or "")):
                     remarks.append((op.place, f"{name}: {function.type_of(op.result or '')}"))
@@ -124,7 +121,7 @@ class HostVersion:
 
     def explain(self) -> str:
         lines = self.heading
-        for function in self._users_functions():
+        for function in self.planned.program.users_functions:
             by_line: dict[int, dict[str, None]] = defaultdict(dict)
             for place, remark in self._remarks_on(function):
                 by_line[place.line][remark] = None

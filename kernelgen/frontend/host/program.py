@@ -180,3 +180,7 @@ class HostProgram:
     @property
     def functions(self) -> list[HostFunction]:
         return reachable([self.entry])
+
+    @property
+    def users_functions(self) -> list[HostFunction]:
+        return [function for function in self.functions if not function.is_library]

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import Ref, element, refs_by_variable
+from kernelgen.analysis.accesses import Ref, refs_by_variable
 from kernelgen.autoschedule.entry import typical_sizes
-from kernelgen.ir.affine import equal
-from kernelgen.ir.expr import Expr, variables
+from kernelgen.ir.affine import extremes_of
+from kernelgen.ir.expr import Expr, substitute, variables
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.polyhedra.budget import budget
 from kernelgen.polyhedra.counting import fixed
@@ -19,8 +19,9 @@ def _indices(refs: Iterable[Ref], axis: int, sizes: Mapping[str, int]) -> list[i
     """Return the least and the greatest index on one axis, for each reference that runs at these sizes."""
     found: list[int | None] = []
     for ref in (each for each in refs if not each.is_indirect):
-        touched = fixed(ref.scope.domain & equal([(element(axis), ref.index[axis])]), sizes)
-        found += () if touched.is_empty else touched.extremes(element(axis))
+        index = substitute(ref.index[axis], sizes)
+        iterations = fixed(ref.scope.domain, sizes)
+        found += () if iterations.is_empty else extremes_of(index, iterations)
     return [each for each in found if each is not None]
 
 

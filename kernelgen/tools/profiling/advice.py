@@ -32,6 +32,7 @@ from kernelgen.tools.profiling.nests import TimedNest
 from kernelgen.tools.profiling.timers import features_of
 
 THREADS, VECTORS = "threads", "vectors"
+CHECKS_FINITE = "check_finite runs it in written order; profile it without that option"
 _RENAMED = re.compile(r"\b(\w+?)(?:_\d+|_now|_memory)+\b")
 # The words for a change, and a function that returns the scheduled kernel with it.
 Change = tuple[str, Callable[[], Kernel]]
@@ -181,7 +182,7 @@ class Adviser:
         if version and version.in_order:
             return "this call ran in written order, after a check had failed or to spare a copy of its arrays"
         if version and version.version_options.options.checks_finite:
-            return "check_finite runs it in written order; profile it without that option"
+            return CHECKS_FINITE
         if version and version.has_overlaps:
             return "its arguments overlap, so it is not scheduled automatically; pass arrays that do not"
         if version and version.hints is None and not version.version_options.schedule:

@@ -12,6 +12,7 @@ from kernelgen.frontend.host.pipeline import PlannedProgram, plan_program
 from kernelgen.frontend.python.graph import SourceLoop
 from kernelgen.frontend.python.watching import Watched
 from kernelgen.tools.counts.work import Work
+from kernelgen.tools.profiling.advice import CHECKS_FINITE
 from kernelgen.tools.profiling.report import NestProfile, in_order_of_text
 from kernelgen.tools.profiling.sampling import HostNest, SampledProgram, nest_of
 
@@ -73,7 +74,7 @@ class HostRows:
     def _causes_and_changes(self, loops: Sequence[SourceLoop]) -> tuple[list[str], list[str]]:
         """Return why the loops of a nest run in order, from the outermost up to one that `prange` would free."""
         if not self._with_pranges:
-            return ["check_finite runs it in written order; profile it without that option"], []
+            return [CHECKS_FINITE], []
         # The loops' lines, by their cause.
         lines: dict[str, list[str]] = defaultdict(list)
         changes = []
@@ -93,7 +94,7 @@ class HostRows:
 
     def _trial_of(self, loop: SourceLoop, trial: PlannedProgram) -> str | None:
         """Return why a loop runs in order even as a `prange`, "" if it has threads, and None if it can be none."""
-        functions = (each for each in trial.program.functions if not each.is_library)
+        functions = trial.program.users_functions
         twins = [(each, twin) for each in functions for twin in loops_of(each) if twin.place == loop.place]
         for function, twin in twins:
             if twin not in trial.parallel_loops:

@@ -80,7 +80,7 @@ def _holds_several_nests(loop: SourceLoop, function: HostFunction, planned: Plan
 def host_nests(planned: PlannedProgram) -> list[HostNest]:
     """Return the nests of the user's functions. A call's time outside them counts for the nest that has made it."""
     nests = []
-    for function in (each for each in planned.program.functions if not each.is_library):
+    for function in planned.program.users_functions:
         if function.is_recursive:
             nests.append(HostNest(function, None))
         for loop in loops_of(function):
