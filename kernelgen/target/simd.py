@@ -135,7 +135,9 @@ def _blend_body(dtype: DType, lanes: int) -> str:
     element, builtin = {8: ("double", "blendvpd256"), 4: ("float", "blendvps256")}.get(
         dtype.itemsize, ("char", "pblendvb256")
     )
-    return f"""#if defined(__AVX2__) && __has_builtin(__builtin_ia32_{builtin})
+    # With AVX-512, gcc 12 loses the negation in a mask such as `a != b` when it blends bytes.
+    is_sound = "defined(__AVX2__)" if dtype.itemsize >= 4 else "defined(__AVX2__) && !defined(__AVX512VL__)"
+    return f"""#if {is_sound} && __has_builtin(__builtin_ia32_{builtin})
 typedef {element} bits __attribute__((vector_size(32)));
 return ($V)__builtin_ia32_{builtin}((bits)b, (bits)a, (bits)mask);
 #else

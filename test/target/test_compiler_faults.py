@@ -101,3 +101,20 @@ def test_integer_sums_side_by_side(text):
 def test_an_integer_sum_in_two_halves(dtype):
     knl = small_kernel(["i: 0<=i<n"], "p[0] = sum(i, y[i])", y=dtype, p=dtype)
     assert compare(knl, kg.split_iname(knl, "i", 2, inner_tag="ilp"), "c", seed=1)
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64", "float32"])
+def test_a_vector_picks_by_each_comparison(dtype, vector_bytes):
+    # With AVX-512, gcc 12 drops the negation from some masks of a blend of bytes.
+    relations = ["<", "<=", ">", ">=", "==", "!="]
+    lines = [
+        f"out[{k},i] = x[{k},i] + y[{k},i] if x[{k},i] {relation} y[{k},i] else x[{k},i]*y[{k},i]"
+        for k, relation in enumerate(relations)
+    ]
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "\n".join(lines))
+    knl = kg.set_options(kg.tag_inames(knl, "i:simd"), vector_bytes=vector_bytes)
+    x, y = np.random.default_rng(0).integers(-2, 6, (2, len(relations), 131)).astype(dtype)
+    kg.compile(knl)(x=x, y=y, out=(actual := np.zeros_like(x)))
+    kg.compile(knl, "reference")(x=x, y=y, out=(expected := np.zeros_like(x)))
+    np.testing.assert_array_equal(actual, expected)
