@@ -10,14 +10,14 @@ import pymbolic.primitives as p
 from kernelgen.analysis.lifetimes import enclosing_loops
 from kernelgen.analysis.tree import Barrier, LoopNode, Node, Order, instructions_in
 from kernelgen.codegen.memory import Memory
-from kernelgen.ir.expr import Expr, children_of, data_in, is_access, mentioned, parts
+from kernelgen.ir.expr import Checked, Datum, Expr, InBounds, children_of, has_any, is_access, mentioned, parts
 from kernelgen.ir.instruction import Instruction
 
 
 class Branches:
     """Answers which predicates can be tested once for several nodes of the loop tree.
 
-    Only predicates on scalar variables are moved. Those can be tested anywhere, and in any order.
+    Only predicates on scalar variables that have no checks are moved. Those can be tested anywhere, and in any order.
     """
 
     def __init__(self, memory: Memory, order: Order) -> None:
@@ -28,12 +28,13 @@ class Branches:
         self.common_predicates = functools.cache(self._common_predicates)
         self.written_by = functools.cache(lambda node: {name for i in instructions_in([node]) for name in i.targets})
 
+    def _is_movable(self, predicate: Expr) -> bool:
+        return self.names_in(predicate).isdisjoint(self.arrays) and not has_any(predicate, (Datum, Checked, InBounds))
+
     def _common_predicates(self, node: Node) -> tuple[Expr, ...]:
         """Return the movable predicates that all instructions in a node have, local helpers aside."""
         if isinstance(node, Instruction):
-            return tuple(
-                test for test in node.predicates if not data_in(test) and self.names_in(test).isdisjoint(self.arrays)
-            )
+            return tuple(filter(self._is_movable, node.predicates))
         if isinstance(node, Barrier):
             return ()
         inside = list(instructions_in([node]))

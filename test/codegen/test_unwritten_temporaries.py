@@ -156,3 +156,11 @@ def test_a_proven_read_costs_nothing(body):
 )
 def test_a_condition_that_changes_proves_nothing(body):
     assert "temporary 't'" in error_of(run, kernel(body), n=3, **signs(3, 0))
+
+
+@pytest.mark.parametrize(("first", "test"), [("if c[0] < 9; <>t = c[0]; end", "t"), ("<>t = c[0]", "int32(t)")])
+@pytest.mark.parametrize("n", [0, 5])
+def test_a_checked_condition_is_not_tested_ahead_of_its_guard(first, test, n, target):
+    knl = kg.make_kernel("{[i]: 0<=i<n}", f"{first}\nfor i; if x[i] > 0; if {test} > 0; x[i] = 7; end; end; end")
+    kg.compile(knl, target)(c=np.full(1, np.nan), x=(x := np.zeros(n)))
+    assert not x.any()

@@ -29,9 +29,10 @@ from kernelgen.ir.expr import (
     map_children,
     mentioned,
     parts,
+    walk,
 )
 from kernelgen.ir.faults import Fault
-from kernelgen.ir.instruction import Instruction, Role, element_of
+from kernelgen.ir.instruction import Instruction, Role, element_of, is_endless_in
 from kernelgen.ir.linear import FALSE, TRUE, add, multiply
 from kernelgen.ir.numtype import BOOL, INDEX, NumType
 from kernelgen.ir.reindex import Reindexing, reindex_instruction
@@ -184,6 +185,25 @@ class Flags:
                 ),
             )
 
+    def with_exit_tests(self, instrumented: Instruction, original: Instruction) -> Instruction:
+        """Put `not flag or predicate` in front of each predicate on the temporary, inside a `while` loop.
+
+        Such a loop ends by predicates that all its instructions share. Checked ones differ, but these do not.
+        """
+        if not any(is_endless_in(original.domain, loop) for loop in original.loops):
+            return instrumented
+        predicates = []
+        for plain, tested in zip(original.predicates, instrumented.predicates, strict=True):
+            reads = dict.fromkeys(parts(node) for node in walk(plain) if is_access(node))
+            unset = [
+                p.LogicalNot(access(flag, index))
+                for name, index in reads
+                if name in self.flags and not self.kernel.temporary_variables[name].shape
+                for flag in self.flags[name].values()
+            ]
+            predicates += [p.LogicalOr((*unset, plain)), tested] if unset else [tested]
+        return replace(instrumented, predicates=tuple(predicates))
+
     def instrumented(self, instruction: Instruction) -> list[Instruction]:
         """Return an instruction with its tests, and the setters of its flags, in the order to run them."""
         tested, setters = self.with_tests(instruction), list(self.setters(instruction))
@@ -267,7 +287,7 @@ class Flags:
                 if isinstance(node, LoopNode):
                     body.append(LoopNode(node.name, edited(node.body, node)))
                 elif isinstance(node, Instruction):
-                    body += self.instrumented(node)
+                    body += (self.with_exit_tests(each, node) for each in self.instrumented(node))
             return tuple(body)
 
         tree = edited(tree, None)
