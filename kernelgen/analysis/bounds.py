@@ -11,7 +11,6 @@ from kernelgen.analysis.accesses import Ref, element, refs_by_variable
 from kernelgen.analysis.witness import sizes_text, values_text
 from kernelgen.errors import KernelgenError
 from kernelgen.ir.affine import is_affine, region_of
-from kernelgen.ir.data import Temporary
 from kernelgen.ir.expr import Expr, substitute
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.linear import add, simplify
@@ -75,9 +74,7 @@ def overruns(kernel: KernelIR, shapes: Mapping[str, tuple[Expr | None, ...]]) ->
     An array that `shapes` lacks is not checked.
     """
     for name, refs in refs_by_variable(kernel).items():
-        array = kernel.arrays[name]
-        # A temporary's storage follows its accesses, so only a declared shape can be left.
-        if array.is_vouched_for or (isinstance(array, Temporary) and (array.shape_is_inferred or array.instance_axes)):
+        if not kernel.arrays[name].has_binding_shape:
             continue
         for ref in {ref.cells: ref for ref in refs}.values():
             for axis, extent in enumerate(shapes.get(name, ())):

@@ -115,12 +115,12 @@ class Liveness:
         for read in self.refs:
             if read.is_write or any(self._plainly_covers(write, read, 0) for write in writes):
                 continue
-            cells = read.cells & self.kernel.assumed
+            # A read outside the array fails its bounds check first.
+            cells = read.cells & self.kernel.assumed & self._inside_shape(read)
             is_unknown = not all(read.is_known[self.kernel.temporary_variables[read.name].instance_axes :])
             if is_unknown:
                 # The element is unknown, so all that can be asked is that some write came first.
-                # A read outside the array fails its bounds check first.
-                cells = (cells & self._inside_shape(read)).without([element(k) for k in range(len(read.index))])
+                cells = cells.without([element(k) for k in range(len(read.index))])
             for write in writes:
                 covered = self._covered_by(write, read, 0)
                 cells -= covered.onto(self.kernel.integers) if is_unknown else covered
@@ -308,12 +308,14 @@ class Liveness:
         return cells.is_empty
 
     def _inside_shape(self, read: Ref) -> Region:
-        """Return the elements within the temporary's shape, on the axes where the index is not known."""
-        shape = self.kernel.arrays[read.name].shape or ()
+        """Return the elements within the temporary's shape, on the axes where a check holds the index to it."""
+        array = self.kernel.arrays[read.name]
+        shape = array.shape or ()
         return Region.intersection(
             between(0, element(axis), extent)
             for axis, extent in enumerate(shape, len(read.index) - len(shape))
-            if not read.is_known[axis] and extent is not None and is_affine(extent, self.kernel.integers)
+            if extent is not None and is_affine(extent, self.kernel.integers)
+            if not read.is_known[axis] or (array.has_binding_shape and is_affine(extent, self.kernel.parameters))
         )
 
     @functools.cached_property

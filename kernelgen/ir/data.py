@@ -83,6 +83,11 @@ class ArrayVariable(Variable):
     # Only a `Temporary` has any, and only there is this a field.
     instance_axes = 0
 
+    @property
+    def has_binding_shape(self) -> bool:
+        """Whether sizes are refused at which an affine index leaves the shape."""
+        return not self.is_vouched_for
+
     def axis_order(self, rank: int) -> tuple[int, ...]:
         """Return the axes from the slowest to the fastest."""
         if isinstance(self.order, tuple):
@@ -153,6 +158,11 @@ class Temporary(ArrayVariable):
     table: Table | None = None
     # Temporaries with the same base storage may share memory, and must never be live at once.
     base_storage: str | None = None
+
+    @property
+    def has_binding_shape(self) -> bool:
+        """A temporary's storage follows its accesses, so only a declared shape can be left."""
+        return not (self.is_vouched_for or self.shape_is_inferred or self.instance_axes)
 
     @property
     def initializer(self) -> np.ndarray | None:

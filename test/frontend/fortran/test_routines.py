@@ -231,3 +231,40 @@ def test_transforms_in_comments():
 @pytest.mark.parametrize(("seed", "mode"), [(0, "c"), pytest.param(1, "opencl", marks=pytest.mark.slow)])
 def test_random_routines_agree_with_gfortran(seed, mode, tmp_path):
     random_fortran.check(seed, mode, tmp_path)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_while_loop_with_a_return_ends_in_either_branch(sign, target):
+    kernel = kg.parse_fortran("""
+subroutine s(x, y)
+  real(8), intent(inout) :: x(3), y(1)
+  if (x(1) > 100) return
+  if (x(2) > 0) then
+    y(1) = -1
+  else
+    do while (y(1) < 3)
+      y(1) = y(1) + 1
+      if (x(3) > 100) return
+    end do
+    y(1) = 2*y(1)
+  end if
+end""")
+    kg.compile(kernel, target)(x=np.full(3, float(sign)), y=(y := np.zeros(1)))
+    assert y[0] == (-1 if sign > 0 else 6)
+
+
+def test_sizes_that_leave_a_local_array_do_not_refuse_the_others():
+    kernel = kg.parse_fortran("""
+subroutine s(n, y)
+  real(8), intent(inout) :: y(1)
+  real(8) :: w(0:n+1)
+  w = 1
+  do while (y(1) < 3)
+    y(1) = y(1) + w(n)
+    w(n) = 5
+  end do
+end""")
+    compiled = kg.compile(kernel)
+    compiled(n=2, y=(y := np.zeros(1)))
+    assert y[0] == 6
+    assert "n=-1" in error_of(compiled, n=-1, y=np.zeros(1))
