@@ -40,6 +40,7 @@ from shortcuts import assert_same_verdict
 from witnesses import verdict_on
 
 import kernelgen as kg
+from kernelgen.analysis.flattened import sized_axes, sized_indices
 from kernelgen.legality.verdict import legal_plan
 from kernelgen.legality.violations import Mismatch
 from kernelgen.tools.offline.exports import Export
@@ -56,6 +57,8 @@ STRICT = "-std=c11 -O0 -Wall -Wextra -Werror -fopenmp -fsanitize=address,undefin
 WATCHED_SIZES = (USUAL_SIZE, 2)
 BUGS_PER_CASE = 12
 STATUS_POLL = r"(?s)Read-write data race(?=.*atomic_cmpxchg\(status, 0, )(?=.*if \(status\[0\] [!=]= 0\))"
+# Positions in Oclgrind's log.
+_logged_by_failed_calls = []
 
 
 def run_sanitized(knl, calls):
@@ -244,9 +247,11 @@ def try_scatters(rng, way, counts):
 
 
 def _fails(function, values):
+    first = len(oclgrind_log())
     try:
         function(**values)
     except kg.ArgumentError as error:
+        _logged_by_failed_calls.append(range(first, len(oclgrind_log())))
         return str(error)
     return None
 
@@ -255,13 +260,16 @@ def compare_failures(knl, way, rng, counts):
     """A call fails exactly if the interpreter finds a bad index. A failure leaves the arrays as they were."""
     calls = []
     interpreter = kg.compile(knl, "reference")
+    # A call from Python refuses sizes at which `i*n + j` could be bad. Emitted code may test just what it reaches.
+    sized = {(ref.name, axis) for ref, axis in sized_indices(knl.ir.written)}
+    is_exact = way == "sanitized" and not sized <= sized_axes(knl.ir.written).keys()
     for n in (0, 1, 2, 3, USUAL_SIZE, USUAL_SIZE) if "n" in knl.arg_dict else [USUAL_SIZE] * 3:
         given = arguments(knl, n, rng.randrange(1000))
         if rng.random() < 0.5:
             spoil(given, rng)
         failure = _fails(interpreter, expected := copy.deepcopy(given))
         # Other sizes are ruled out by an assumption, which emitted code leaves to its caller.
-        if failure is None or "out of bounds" in failure:
+        if failure is None or ("out of bounds" in failure and not (is_exact and "runs from" in failure)):
             calls.append((copy.deepcopy(given), given if failure else expected, failure))
             counts["calls with a bad index" if failure else "calls without one"] += 1
     if way == "sanitized":
@@ -311,10 +319,22 @@ def try_bugs(rng, way, counts):
     return "planted with bugs"
 
 
-def oclgrind_findings(log):
-    """Return the entries of Oclgrind's log, but for the race that is meant: lanes poll the status while one sets it."""
-    entries = re.findall(r"^\S.*(?:\n\t.*)*", log, re.M)
-    return [entry for entry in entries if not re.match(STATUS_POLL, entry)]
+def oclgrind_log():
+    log = Path(os.environ.get("OCLGRIND_LOG", os.devnull))
+    return log.read_text() if log.exists() else ""
+
+
+def oclgrind_findings(log, start=0):
+    """Return the entries of Oclgrind's log from a position on, but for the races that are meant.
+
+    Lanes poll the status while one sets it. All that fail a check use element 0, but that call's results are lost.
+    """
+
+    def is_meant(entry):
+        has_failed = any(entry.start() in span for span in _logged_by_failed_calls)
+        return re.match(STATUS_POLL, entry[0]) or (has_failed and re.match(r"\S+ data race", entry[0]))
+
+    return [entry[0] for entry in re.compile(r"^\S.*(?:\n\t.*)*", re.M).finditer(log, start) if not is_meant(entry)]
 
 
 ATTEMPTS = (try_case, try_bad_indices, try_case, try_bad_indices, try_case, try_bugs, try_scatters)
@@ -322,13 +342,12 @@ ATTEMPTS = (try_case, try_bad_indices, try_case, try_bad_indices, try_case, try_
 
 def search(seeds, ways):
     outcomes, counts = Counter(), Counter()
-    log = Path(os.environ.get("OCLGRIND_LOG", os.devnull))
     try:
         for seed in seeds:
-            way, logged = ways[seed % len(ways)], log.exists() and log.stat().st_size
+            way, logged = ways[seed % len(ways)], len(oclgrind_log())
             try:
                 outcome = ATTEMPTS[seed // len(ways) % len(ATTEMPTS)](random.Random(seed), way, counts)
-                found = oclgrind_findings(log.read_bytes()[logged:].decode()) if log.exists() else []
+                found = oclgrind_findings(oclgrind_log(), logged)
                 assert not found, f"Oclgrind has found something:\n{found[0]}"
             except Exception:
                 outcome = "failed"

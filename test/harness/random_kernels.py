@@ -246,7 +246,7 @@ def arguments(knl, n, seed):
         values[arg.name] = generator.integers(low, high, shape).astype(arg.dtype.numpy_dtype)
         # Half the time the indices have no repeats, and the bounds ascend.
         if arg.name == "at" and len(shape) == 1 and (seed + n) % 2:
-            values["at"][...] = generator.permutation(high) if seed % 3 else np.arange(high)
+            values["at"][...] = generator.permutation(*shape) if seed % 3 else np.arange(*shape)
         if arg.name == "ends" and (seed + n) % 4 < 2:
             values["ends"].sort()
     return values
