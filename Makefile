@@ -47,20 +47,8 @@ lint: $(VENV)/with-lint
 	$(BIN)/lint-imports
 
 fuzz: $(VENV)/with-test
-	$(BIN)/python -m pytest -q --hypothesis-profile long -k "hypothesis or mutated"
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 0 18000
-	mkdir -p build && KERNELGEN_NO_CACHE=1 PYOPENCL_CTX=oclgrind OCLGRIND_LOG=build/oclgrind.log \
-		oclgrind --data-races --max-errors 1000000 $(BIN)/python test/harness/differential.py 18000 20000 opencl
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 20000 22000 c --asan
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/differential.py 22000 32000 --scatters
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 0 10000
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 10000 11000 c automatic
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_faults.py 0 2000
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 11000 13000 host
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_functions.py 13000 14000 regions
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_programs.py 0 2000
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_fortran.py 0 400 emitted
-	KERNELGEN_NO_CACHE=1 $(BIN)/python test/harness/random_fortran.py 400 600 c
+	$(BIN)/python -m pytest -q -n auto --hypothesis-profile long -k "hypothesis or mutated"
+	$(BIN)/python tools/fuzz.py
 
 bench: $(VENV)/with-bench
 	PYTHONPATH=examples $(FAIR) $(BIN)/python benchmarks/cpu.py
