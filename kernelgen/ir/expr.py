@@ -378,6 +378,9 @@ class Rewriter(IdentityMapper[[]]):
     def rec(self, expr: Expr) -> Expr:  # type: ignore[override]
         return self.visit(expr)
 
+    # pymbolic's asserts that an operand is no tuple. In a user's text it may be one, until that is refused by name.
+    rec_arith = rec  # type: ignore[assignment]
+
     def map_call(self, expr: p.Call) -> Expr:
         return p.Call(expr.function, tuple(map(self.visit, expr.parameters)))
 

@@ -918,12 +918,19 @@ def check(seed, **jit_options):
     with jitted(text, seed, **jit_options) as (f, compiled):
         names = ["the result", *inspect.signature(f).parameters]
         calls = [(*pair, False) for pair in zip(arguments(seed, f), arguments(seed, f), strict=True)]
+        extreme_case = len(calls)
         with contextlib.suppress(Impossible):
             watch = WideWatch()
             may_overflow = watch.passes_64_bits(watch.function(text), extreme_arguments(seed, f))
             calls.append((extreme_arguments(seed, f), extreme_arguments(seed, f), may_overflow))
         for case, (ours, theirs, may_overflow) in enumerate(calls):
-            expected, actual = outcome(f, theirs), outcome(compiled, ours)
+            try:
+                expected, actual = outcome(f, theirs), outcome(compiled, ours)
+            except kg.KernelgenError as error:
+                # A narrow array may be swapped with a wide one, which a function that must be one kernel cannot do.
+                if case == extreme_case and jit_options and re.search(r"has no one type .* It is \w+\[:", str(error)):
+                    continue
+                raise
             if may_overflow and isinstance(actual, OverflowError):
                 continue
             for name, got, wanted in zip(names, (actual, *ours), (expected, *theirs), strict=True):

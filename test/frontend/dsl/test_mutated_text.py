@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -26,3 +27,9 @@ def test_mutated_text_gives_a_kernel_or_an_error_of_ours(edits, is_in_domain):
         assert knl.name in kg.emit(kg.add_dtypes(knl, {"a,b": float})).code
     except kg.KernelgenError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("value", ["(i, 1)**2", "2/[i, 1]", "()//2", "i % (i, 1)", "(i, 1) + 1"])
+def test_a_tuple_is_no_operand(value):
+    with pytest.raises(kg.KernelgenError, match="a tuple or several results cannot stand here"):
+        kg.make_kernel("{[i]: 0<=i<n}", f"b[i] = {value}")
