@@ -102,7 +102,7 @@ def _with_visits(body: Sequence[Statement], array: str, visit: Visit) -> tuple[S
             return [For(statement.name, statement.first, statement.last, statement.step, statement.body)]
         visits, values = list[Statement](), own_values(statement)
         if isinstance(statement, (Assign, Atomic)) and isinstance(statement.target, Load):
-            values = values[1:]
+            values = (*operands(statement.target), *values[1:])
             if statement.target.buffer.name == array:
                 visits += visit(statement.target, True)
         reads = (each for value in values for each in _visits(value, array, visit))

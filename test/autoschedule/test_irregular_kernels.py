@@ -149,3 +149,18 @@ def test_a_sum_over_ragged_rows_keeps_its_rows_out_of_the_lanes():
     written = kg.make_kernel(domains, "y[i] = sum(j, value[j]*x[column[j]])")
     written = kg.add_dtypes(written, {"start,column": np.int64, "value,x": np.float64})
     assert {str(tag) for tag in kg.auto_schedule(written).iname_tags.values()} == {"g.0"}
+
+
+@pytest.mark.parametrize("to", [[1, 2, 3, 4, 0], [0, 1, 2, 3, 4]])
+def test_an_inspector_sees_a_read_in_the_index_of_a_store(to, target):
+    text = "for i; slot[to[i]] = i {id=put}; seen[i, slot[i]] = 1 {dep=put}; end"
+    knl = kg.make_kernel(
+        "{[i]: 0<=i<n}", text, [kg.GlobalArg("slot", shape="n"), kg.GlobalArg("seen", shape="n,n"), ...]
+    )
+    knl = kg.add_dtypes(kg.tag_inames(knl, "i:g.0"), {"to,slot,seen": np.int64})
+    slot, expected = np.full(5, 4), np.zeros((5, 5), np.int64)
+    for i in range(5):
+        slot[to[i]] = i
+        expected[i, slot[i]] = 1
+    kg.compile(knl, target)(to=np.array(to), slot=np.full(5, 4), seen=(seen := np.zeros_like(expected)))
+    np.testing.assert_array_equal(seen, expected)

@@ -369,5 +369,8 @@ if __name__ == "__main__":
         sys.argv.remove("--gpu")
     else:
         cuda_double.install()
+    if log := os.environ.get("OCLGRIND_LOG"):
+        # Oclgrind empties it only with the first context, and findings up to its old length would be skipped.
+        Path(log).write_text("")
     warnings.simplefilter("ignore")
     sys.exit(bool(search(range(int(sys.argv[1]), int(sys.argv[2])), sys.argv[3:] or WAYS)["failed"]))
