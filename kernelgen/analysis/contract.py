@@ -16,7 +16,7 @@ from kernelgen.analysis.index_overflow import index_overflows
 from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.analysis.tree import Order, order_as_listed
 from kernelgen.errors import ArgumentError, KernelgenError
-from kernelgen.ir.affine import between, equal, is_affine
+from kernelgen.ir.affine import between, equal, is_affine, region_of
 from kernelgen.ir.data import ArrayArgument, Scalar
 from kernelgen.ir.expr import Expr, reductions_in, variables
 from kernelgen.ir.isl_ast import condition_of
@@ -201,12 +201,15 @@ def _ranges_of_narrow_sizes(kernel: KernelIR) -> dict[str, Region]:
 def make_contract(kernel: KernelIR, exact: bool = False) -> Contract:
     """Build a kernel's contract. Raise if an access is out of bounds whenever it runs.
 
+    A branch for sizes below 1, such as `if (n == 0) x(1) = 0`, only rules those sizes out.
     With `exact`, arrays must have just the inferred extents and the declared strides, as for emitted code.
     """
     written, extents = _with_extents(kernel, exact)
     allowed = written.assumed
+    positive = Region.intersection(region_of(p.Comparison(p.Variable(n), ">=", 1)) for n in kernel.parameters)
+    usual = allowed if (allowed & positive).is_empty else allowed & positive
     for failing_sizes, running_sizes, make_error in _hazards(written):
-        if running_sizes & written.assumed <= failing_sizes:
+        if running_sizes & written.assumed <= failing_sizes and not (running_sizes & usual).is_empty:
             raise make_error(written, failing_sizes, KernelgenError)
         allowed -= failing_sizes
     allowed -= Region.union(overflow.wrap.sizes for overflow in index_overflows(kernel))

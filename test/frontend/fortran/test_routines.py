@@ -268,3 +268,9 @@ end""")
     compiled(n=2, y=(y := np.zeros(1)))
     assert y[0] == 6
     assert "n=-1" in error_of(compiled, n=-1, y=np.zeros(1))
+
+
+def test_a_bad_index_in_a_branch_for_no_elements_only_rules_that_size_out():
+    compiled = kg.compile(kg.parse_fortran("subroutine s(n, y)\nreal y(n)\ny = 2\nif (n == 0) y(1) = 0\nend"))
+    assert_same(compiled(n=3), np.full(3, 2, np.float32))
+    assert "y[1] is out of bounds" in error_of(compiled, n=0)
