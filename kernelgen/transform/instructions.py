@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import pymbolic.primitives as p
 
+from kernelgen.analysis.accesses import refs_of
 from kernelgen.analysis.graphs import conflict_edges, stable_order
 from kernelgen.analysis.tree import Edge
 from kernelgen.analysis.written_order import written_order
@@ -19,6 +20,7 @@ from kernelgen.ir.instruction import Instruction, Role, barrier_kind
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import matching, select
 from kernelgen.ir.user_tags import UserTag, user_tags
+from kernelgen.legality.equivalence.copies import stores_too_much
 from kernelgen.legality.phases import with_cut_as_meaning
 from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import integer, name_list
@@ -212,7 +214,14 @@ def remove_instructions(kernel: KernelIR, insn_ids: MatchOrIds) -> KernelIR:
             raise KernelgenError(
                 f"a transform made {instruction.id!r} for other instructions, so it cannot be removed alone"
             )
-    return without_instructions(kernel, picked)
+    rest = without_instructions(kernel, picked)
+    for store in (i for i in rest.instructions if i.role is Role.STORE):
+        if any(stores_too_much(rest, ref) for ref in refs_of(store, rest) if ref.name == store.staged):
+            raise KernelgenError(
+                f"the buffer {store.staged!r} would still be copied to elements of {store.target!r} that nothing "
+                "writes any more. Remove the instructions before buffer_array."
+            )
+    return rest
 
 
 @declaration

@@ -154,6 +154,13 @@ def test_a_dependency_added_after_transforms_changes_the_meaning(target):
     assert "cycle" in error_of(kg.add_dependency, kg.add_dependency(knl, "shift", "scale"), "scale", "shift")
 
 
+def test_a_write_to_a_buffer_is_removed_only_if_others_write_its_elements():
+    text = "a[2*i] += 1 {id=even}; a[2*i+1] += 2 {id=odd, dep=even}; a[2*i] *= 3 {id=again, dep=odd}"
+    knl = kg.buffer_array(kg.make_kernel("{[i]: 0<=i<3}", text), "a", "i", default_tag=None)
+    assert "before buffer_array" in error_of(kg.remove_instructions, knl, "id:odd")
+    assert_same(run(kg.remove_instructions(knl, "id:again"), "c", a=np.zeros(6)), np.tile([1.0, 2.0], 3))
+
+
 def test_a_removed_instruction_takes_its_parts_and_copies_along(target):
     knl = kg.make_kernel("{[i,k]: 0<=i,k<n}", "p[i] = sum(k, a[k]) {id=gone}; q[i] = b[i]")
     knl = kg.realize_reduction(kg.add_prefetch(knl, "a", "k"))

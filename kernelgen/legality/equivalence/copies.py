@@ -27,6 +27,12 @@ def _sides(copy: Instruction) -> tuple[Expr, Expr]:
     return (copy.expression, copy.assignee) if copy.role is Role.STORE else (copy.assignee, copy.expression)
 
 
+def stores_too_much(kernel: KernelIR, store: Ref) -> bool:
+    """Return whether the copy out of a buffer takes an element that no use of the buffer writes."""
+    uses = (ref for ref in refs_by_variable(kernel)[store.name] if ref.instruction.staged != store.name)
+    return not store.footprint & kernel.assumed <= Region.union(use.footprint for use in uses if use.is_write)
+
+
 class Copies:
     """Compares accesses to staged temporaries with the written expressions that they replace."""
 
@@ -139,18 +145,12 @@ class Copies:
             refs = refs_by_variable(self.kernel)[name]
             uses = [ref for ref in refs if ref.instruction.staged != name]
             for copy in (ref for ref in refs if ref.instruction.staged == name):
-                if copy.instruction.role is Role.STORE:
-                    self._check_store(copy, uses)
-                elif copy.instruction.role is Role.LOAD:
+                if copy.instruction.role is Role.STORE and stores_too_much(self.kernel, copy):
+                    raise self._refuse(copy.instruction, "This stores elements that the written kernel does not write.")
+                if copy.instruction.role is Role.LOAD:
                     self._check_load(copy, uses)
             if any(instruction.role is Role.STORE for instruction in copies):
                 self._check_one_place(name)
-
-    def _check_store(self, store: Ref, uses: list[Ref]) -> None:
-        """Raise unless every element that is stored is written by a use."""
-        written = Region.union(use.footprint for use in uses if use.is_write)
-        if not store.footprint & self.kernel.assumed <= written:
-            raise self._refuse(store.instruction, "This stores elements that the written kernel does not write.")
 
     def _check_load(self, load: Ref, uses: list[Ref]) -> None:
         """Raise unless a load stays within the bounding box of the uses, or is provably in bounds."""
