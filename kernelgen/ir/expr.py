@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import pymbolic.primitives as p
 from pymbolic.mapper import IdentityMapper
+from pymbolic.mapper.stringifier import PREC_NONE, StringifyMapper
 
 from kernelgen.ir.faults import Fault
 from kernelgen.ir.foreign import ScalarCallable
@@ -26,8 +27,25 @@ if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
 
+class _KernelText(StringifyMapper[[]]):
+    """Prints a node for pymbolic's `str`, which knows only its own."""
+
+    def __call__(self, expr: Expr, prec: int = PREC_NONE) -> str:  # type: ignore[override]
+        from kernelgen.ir.printing import ATOM, CONDITIONAL, show  # noqa: PLC0415
+
+        return show(expr, CONDITIONAL if prec == PREC_NONE else ATOM)
+
+
 @p.expr_dataclass()
-class Literal(p.ExpressionNode):
+class _OwnNode(p.ExpressionNode):
+    """A node that pymbolic does not have."""
+
+    def make_stringifier(self, originating_stringifier: object = None) -> _KernelText:
+        return _KernelText()
+
+
+@p.expr_dataclass()
+class Literal(_OwnNode):
     """A float, complex or bool constant. It is stored as text, because `1 == 1.0` would make unlike nodes equal."""
 
     text: str
@@ -40,21 +58,21 @@ class Literal(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Minus(p.ExpressionNode):
+class Minus(_OwnNode):
     """A term that its Sum subtracts. Adding `-1*x` would differ for unsigned x."""
 
     child: Expr
 
 
 @p.expr_dataclass()
-class Negative(p.ExpressionNode):
+class Negative(_OwnNode):
     """Unary minus."""
 
     child: Expr
 
 
 @p.expr_dataclass()
-class TypeCast(p.ExpressionNode):
+class TypeCast(_OwnNode):
     """The value of `child`, converted to `type`."""
 
     type: NumType
@@ -62,7 +80,7 @@ class TypeCast(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Datum(p.ExpressionNode):
+class Datum(_OwnNode):
     """An integer in a loop bound that is read from memory, so that isl cannot reason about it.
 
     A condition that contains a Datum is called a *data bound*.
@@ -72,7 +90,7 @@ class Datum(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Values(p.ExpressionNode):
+class Values(_OwnNode):
     """A tuple of values: the terms of a reduction with a Combiner, or the assignees of a call, a marker or C code."""
 
     children: tuple[Expr, ...]
@@ -104,7 +122,7 @@ class Combiner:
 
 
 @p.expr_dataclass()
-class Reduction(p.ExpressionNode):
+class Reduction(_OwnNode):
     """The reduction of `child` by `operation` over the iterations of `loops`.
 
     The iterations are the points of `domain` at which the data bounds in `bounds` hold. The domain is a set over
@@ -137,7 +155,7 @@ class Reduction(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Widened(p.ExpressionNode):
+class Widened(_OwnNode):
     """`child`, converted to the type of the accumulator of the reduction `operation`.
 
     If `operation` is STORE, it is converted to the type that a temporary would have if it held the value.
@@ -148,14 +166,14 @@ class Widened(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Neutral(p.ExpressionNode):
+class Neutral(_OwnNode):
     """The neutral element of the reduction `operation`, in the type of the variable that it is assigned to."""
 
     operation: str
 
 
 @p.expr_dataclass()
-class RuleUse(p.ExpressionNode):
+class RuleUse(_OwnNode):
     """A use of a substitution rule. Each use has its own body, so transforms can edit one alone."""
 
     name: str
@@ -181,7 +199,7 @@ class MarkerKind(enum.StrEnum):
 
 
 @p.expr_dataclass()
-class Marker(p.ExpressionNode):
+class Marker(_OwnNode):
     """The right side of a no-op or a barrier.
 
     A barrier ends a phase of the parallel loops around it, and of the loops that `children` name.
@@ -192,7 +210,7 @@ class Marker(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Invocation(p.ExpressionNode):
+class Invocation(_OwnNode):
     """A call of a kernel or a C function. `function` describes the C function, once the name has been resolved."""
 
     name: str
@@ -207,7 +225,7 @@ class Invocation(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class SubArray(p.ExpressionNode):
+class SubArray(_OwnNode):
     """The array elements `child` for all values of the variables in SWEPT, each from 0 to below its extent."""
 
     extents: tuple[Expr, ...]
@@ -219,7 +237,7 @@ class SubArray(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Code(p.ExpressionNode):
+class Code(_OwnNode):
     """C text as the right side of an instruction.
 
     `names` are the C variables that hold the values of `children`, followed by those for the instruction's assignees.
@@ -248,12 +266,12 @@ class Print(Code):
 
 
 @p.expr_dataclass()
-class Anything(p.ExpressionNode):
+class Anything(_OwnNode):
     """An index or a condition whose value is unknown."""
 
 
 @p.expr_dataclass()
-class Vector(p.ExpressionNode):
+class Vector(_OwnNode):
     """A value of a vector dtype, from its components."""
 
     type: NumType
@@ -261,7 +279,7 @@ class Vector(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class Checked(p.ExpressionNode):
+class Checked(_OwnNode):
     """The value of `child`, unless the condition `fails` holds. Then it is zero, and the call ends with `fault`.
 
     The kernel need not stop at once, so a check adds no dependence between iterations, and its loop can stay parallel.
@@ -273,7 +291,7 @@ class Checked(p.ExpressionNode):
 
 
 @p.expr_dataclass()
-class InBounds(p.ExpressionNode):
+class InBounds(_OwnNode):
     """An index that must lie in `range(extent)`. Any other gives zero and `fault`, as in `Checked`.
 
     If it `wraps`, a negative index counts from the end, as in Python.

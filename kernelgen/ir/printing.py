@@ -107,7 +107,7 @@ def _show(expr: Expr) -> tuple[str, int]:
             return f"{operation}({over}, {show(child)})", ATOM
         case Neutral(operation):
             return f"neutral({operation})", ATOM
-        case Negative(child):
+        case Negative(child) | Minus(child):
             return f"-{show(child, UNARY)}", UNARY
         case p.BitwiseNot(child):
             return f"~{show(child, UNARY)}", UNARY
