@@ -24,6 +24,19 @@ def test_one_copy_cannot_serve_the_temporaries_that_iterations_keep_across_a_bar
         kg.check(copy(knl, "t", "i", within="id:after", default_tag=None))
 
 
+def test_a_copy_is_made_anew_for_each_iteration_though_the_writer_has_other_loops(compiled_target):
+    text = "for i; <>t[j] = y[i] + j {id=fill}; q[k] = q[k] + t[k] {id=use}; end"
+    knl = kg.add_barrier(
+        small_kernel(["i: 0<=i<n", "j, k: 0<=j,k<3"], text),
+        "id:fill",
+        "id:use",
+        synchronization_kind="local",
+        within_inames=[],
+    )
+    skewed = kg.map_domain(knl, "{[i, j] -> [u, v]: u = j + i and v = i}")
+    assert compare(knl, kg.add_prefetch(skewed, "t", "k", default_tag=None), compiled_target)
+
+
 def test_a_copy_has_a_group_loop_within_its_users_lane_loop(compiled_target):
     knl = small_kernel(["e, i, j: 0<=e<2 and 0<=i,j<7"], "for e, i, j; a[i,j] = a[i,j] + b[i+e,j]; end")
     fetched = kg.add_prefetch(kg.tag_inames(knl, "i:l.0"), "b", "j", dim_arg_names=["r", "s"], default_tag=None)
