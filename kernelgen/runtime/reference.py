@@ -266,10 +266,12 @@ class _Interpreter:
     def _stepped_loop(self, loop: LoopNode, fixed: tuple[str, ...]) -> _Instances:
         """Yield the instances in a loop one iteration at a time, for each value at which any instruction may run."""
         written = {name for instruction in loop.instructions for name in instruction.targets}
-        candidates = [
-            self.evaluator.candidate_values(loop.name, fixed, each.loops, each.domain, each.predicates, written)
-            for each in loop.instructions
-        ]
+        candidates = []
+        for each in loop.instructions:
+            self.state.place = each.place
+            candidates.append(
+                self.evaluator.candidate_values(loop.name, fixed, each.loops, each.domain, each.predicates, written)
+            )
         for value, _ in itertools.groupby(heapq.merge(*candidates)):
             self.state.values[loop.name] = IndexValue(value)
             yield from self._instances(loop.body, (*fixed, loop.name))

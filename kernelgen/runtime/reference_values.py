@@ -20,6 +20,7 @@ from kernelgen.analysis.types import (
     type_of,
     working_type,
 )
+from kernelgen.errors import ArgumentError
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import (
     SWEPT,
@@ -220,17 +221,20 @@ class Evaluator:
         if not self.state.points(domain.without(inner), (), fixed):
             return ()
         varying = inner | written
-        for condition in conditions:
-            if mentioned(condition).isdisjoint(varying):
-                if not self._compile_once(condition, fixed, domain)():
-                    return ()
-                continue
-            data = data_in(condition)
-            if data and mentioned(*data).isdisjoint(varying):
-                values: dict[Expr, int] = {
-                    datum: int(_integral(self._compile_once(datum, fixed, domain))()) for datum in data
-                }
-                domain &= region_of(rewrite(condition, values.get))
+        try:
+            for condition in conditions:
+                if mentioned(condition).isdisjoint(varying):
+                    if not self._compile_once(condition, fixed, domain)():
+                        return ()
+                elif (data := data_in(condition)) and mentioned(*data).isdisjoint(varying):
+                    values: dict[Expr, int] = {
+                        datum: int(_integral(self._compile_once(datum, fixed, domain))()) for datum in data
+                    }
+                    domain &= region_of(rewrite(condition, values.get))
+        except ArgumentError:
+            # A bad read that no bound of this loop needs is an error only in an iteration that reaches it.
+            if not domain.bounds_loop(loop, inner):
+                raise
         return self.state.ascending_values(domain.without(inner - {loop}), loop, fixed)
 
     def _vector(self, expr: Expr, target: NumType, loops: tuple[str, ...], domain: Region) -> Evaluate:

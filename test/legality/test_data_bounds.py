@@ -35,3 +35,22 @@ def test_no_inspector_excuses_a_scalar_that_iterations_share():
 
     assert_refused(recurrence("t"), "this reads t")
     assert "j runs in order, since its iterations share t" in kg.explain(recurrence("t[0]"))
+
+
+def test_a_bad_index_in_a_condition_is_an_error_only_if_the_loop_around_it_runs(target):
+    text = "y[0] = 1\nfor j\nif x[at[0]] > 0\ny[1] += j\nend\nend"
+    arrays = [kg.GlobalArg("x,y,at,ends", np.int64, shape=2)]
+    function = kg.compile(kg.make_kernel("{[j]: 0<=j<ends[0]}", text, arrays), target)
+    given = {"x": np.ones(2, np.int64), "y": np.zeros(2, np.int64), "at": np.array([5, 5])}
+
+    function(**given, ends=np.array([0, 0]))
+    assert given["y"].tolist() == [1, 0]
+    with pytest.raises(kg.ArgumentError, match=r"(?s)x\[at\[0\]\] is out of bounds.*line 4"):
+        function(**given, ends=np.array([3, 0]))
+
+
+def test_a_bad_index_in_a_bound_is_reported_at_a_line_of_that_loop(target):
+    arrays = [kg.GlobalArg("y,at,ends", np.int64, shape=2)]
+    knl = kg.make_kernel("{[j]: 0<=j<ends[at[0]]}", "y[0] = 1\nfor j\ny[1] += j\nend", arrays)
+    with pytest.raises(kg.ArgumentError, match=r"(?s)ends\[at\[0\]\] is out of bounds.*line 3"):
+        kg.compile(knl, target)(y=np.zeros(2, np.int64), at=np.array([5, 5]), ends=np.array([3, 0]))
