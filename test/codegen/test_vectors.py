@@ -150,3 +150,14 @@ def test_a_vector_does_not_load_by_an_unchecked_index_where_its_condition_fails(
     knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = a[int64(60000*i)] if c[i] else 0", arguments)
     y = kg.compile(kg.tag_inames(knl, "i:vec"))(a=np.ones(3), c=np.arange(20000) < 1)
     assert (y[0], y[1:].any()) == (1, False)
+
+
+def test_checks_of_an_index_and_of_a_guarded_float_in_one_vector_loop():
+    arrays = [kg.GlobalArg("x", np.float32, shape="n"), kg.GlobalArg("at,to", np.int64, shape="n"), ...]
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[at[i]]*(x[to[i]] if x[i] > 0 else 1)", arrays)
+    function = kg.compile(kg.tag_inames(knl, "i:simd"), "c")
+    x, at, y = np.arange(-18, 19, dtype=np.float32), np.arange(37)[::-1].copy(), np.zeros(37, np.float32)
+    function(x=x, at=at, to=np.where(x > 0, at, 99), y=y)
+    np.testing.assert_array_equal(y, x[at] * np.where(x > 0, x[at], 1))
+    with pytest.raises(kg.ArgumentError, match=r"x\[to\[i\]\] is out of bounds"):
+        function(x=x, at=at, to=np.full(37, 99), y=y)

@@ -95,13 +95,14 @@ class _Narrower:
 
     def __init__(self, loop: For, divergence: Divergence, dtype: DType, sums: Set[str]) -> None:
         self.divergence, self.dtype, self.sums = divergence, dtype, sums
-        self.assigned: dict[str, list[Value]] = {}
+        # Variables in different blocks may share a name, as those of `evaluated` do, and differ in type.
+        self.assigned: dict[Var, list[Value]] = {}
         for statement in statements_in(loop.body):
             if isinstance(statement, Let):
-                self.assigned[statement.target.name] = [statement.value]
+                self.assigned.setdefault(statement.target, []).append(statement.value)
             elif isinstance(statement, Assign) and isinstance(statement.target, Var):
-                self.assigned.get(statement.target.name, []).append(statement.value)
-        self._ranges: dict[str, Range] = {}
+                self.assigned.get(statement.target, []).append(statement.value)
+        self._ranges: dict[Var, Range] = {}
 
     def range_of(self, value: Value) -> Range:
         whole = Range.of(value.dtype)
@@ -111,12 +112,12 @@ class _Narrower:
                 found = Range(int(text), int(text))
             case Index(int(number)):
                 found = Range(number, number)
-            case Var(name) if name in self.assigned:
-                if name not in self._ranges:
+            case Var() if value in self.assigned:
+                if value not in self._ranges:
                     # A variable that depends on itself may have any value.
-                    self._ranges[name] = whole
-                    self._ranges[name] = Range.around(n for each in self.assigned[name] for n in self.range_of(each))
-                found = self._ranges[name]
+                    self._ranges[value] = whole
+                    self._ranges[value] = Range.around(n for each in self.assigned[value] for n in self.range_of(each))
+                found = self._ranges[value]
             case Op("cast", (source,)) if source.dtype.kind in "biu":
                 found = self.range_of(source)
             case Op("select", (_, *arms)):
@@ -185,7 +186,7 @@ class _Narrower:
             case Assign(Var(name) as total, Op(args=(_, term))) if name in self.sums:
                 narrow = self.operand(term.args[0] if isinstance(term, Op) and term.name == "cast" else term)
                 return [Assign(total, Op("+", (total, convert(narrow, total.dtype)), total.dtype))]
-            case Let(Var(name) as target, value) | Assign(Var(name) as target, value) if name in self.assigned:
+            case Let(Var(name) as target, value) | Assign(Var(name) as target, value) if target in self.assigned:
                 if name in self.divergence.varying:
                     narrow = self.operand(target)
                     assert isinstance(narrow, Var)
