@@ -51,7 +51,8 @@ class Plan:
     tree: tuple[Node, ...]
     extents: Mapping[str, LoopExtent]
     # If some group loops need an inspector, the conflict that only that can rule out.
-    unproven: str | None = None
+    # It has no default, since a pass that dropped it would let those loops race.
+    unproven: str | None
 
 
 def expand_all_rules(kernel: KernelIR) -> KernelIR:
@@ -157,7 +158,7 @@ def unchecked_plan(kernel: KernelIR, may_inspect: bool = False) -> Plan:
     # After the explicit barriers, so that it adds cuts only for the conflicts that those leave.
     with timed("distribute_parallel_loops"):
         tree = distribute_parallel_loops(kernel, tree, may_inspect)
-    return Plan(kernel, tree, extents)
+    return Plan(kernel, tree, extents, unproven=None)
 
 
 @remembered(8)

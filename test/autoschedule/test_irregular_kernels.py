@@ -164,3 +164,18 @@ def test_an_inspector_sees_a_read_in_the_index_of_a_store(to, target):
         expected[i, slot[i]] = 1
     kg.compile(knl, target)(to=np.array(to), slot=np.full(5, 4), seen=(seen := np.zeros_like(expected)))
     np.testing.assert_array_equal(seen, expected)
+
+
+@pytest.mark.parametrize("to", [[1, 2, 3, 4, 0], [2, 2, 2, 0, 2]])
+def test_a_loop_keeps_its_inspector_beside_a_check_for_unwritten_reads(to, compiled_target):
+    text = "y[to[i]] = 3*y[to[i]] + i\nif to[0] >= 0\n<>t = 7\nend\nz[0] = t"
+    knl = kg.make_kernel("{[i]: 0<=i<n}", text, [kg.GlobalArg("y", shape="n"), ...])
+    knl = kg.add_dtypes(kg.tag_inames(knl, "i:g.0"), {"to,y,z": np.int64})
+    expected = np.ones(5, np.int64)
+    for i in range(5):
+        expected[to[i]] = 3 * expected[to[i]] + i
+    kg.compile(knl, compiled_target)(to=np.array(to), y=(y := np.ones_like(expected)))
+    np.testing.assert_array_equal(y, expected)
+    explanation = kg.explain(knl, compiled_target)
+    assert "where nothing has written it" in explanation
+    assert "i is parallel if a test in front of it" in explanation

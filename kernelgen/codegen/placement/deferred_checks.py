@@ -84,5 +84,5 @@ def defer_checks(plan: Plan, types: Mapping[str, NumType], is_device: bool) -> t
     # In order, since one rule may read another's values.
     for key in [instruction.id for instruction in plan.kernel.instructions if instruction.role is Role.LOAD]:
         if _is_speculative(load := plan.kernel.id_to_insn[key], plan):
-            plan = _DeferredFlags(plan, load, types[load.target], is_device).added_to(plan.tree)
+            plan = _DeferredFlags(plan, load, types[load.target], is_device).plan_with_flags()
     return plan, with_flag_types(plan, types)

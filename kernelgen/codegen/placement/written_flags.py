@@ -94,12 +94,12 @@ def _unproven_readers(plan: Plan, order: Order) -> Iterator[tuple[str, set[str]]
 class Flags:
     """Adds the flags of one temporary, and of the copies that prefetches and buffers make of it.
 
-    `added_to` is the entry point. The class for deferred checks overrides `fault`, `flag_value`, `with_tests` and
-    `clearing`.
+    `plan_with_flags` is the entry point. The class for deferred checks overrides `fault`, `flag_value`, `with_tests`
+    and `clearing`.
     """
 
     def __init__(self, plan: Plan, name: str, readers: set[str], num_type: NumType, is_device: bool) -> None:
-        self.kernel, self.extents = plan.kernel, dict(plan.extents)
+        self.plan, self.kernel, self.extents = plan, plan.kernel, dict(plan.extents)
         self.name, self.readers, self.element_type, self.is_device = name, readers, num_type, is_device
         self.fresh_name, self.fresh_id = self.kernel.name_generator(), self.kernel.id_generator()
         # The temporary, its copies, the copies of those, and so on. The list grows as it is walked.
@@ -272,9 +272,9 @@ class Flags:
         self.extents |= {group: LoopExtent(0, None), lane: LoopExtent(0, length)}
         return reindex_instruction(clear, Reindexing({loop: value}, (group, lane), between(0, lane, length)), ())
 
-    def added_to(self, tree: Sequence[Node]) -> Plan:
-        """Return a plan in which a tree clears, sets and tests the flags."""
-        order, refs = Order(tree), refs_by_variable(self.kernel)[self.name]
+    def plan_with_flags(self) -> Plan:
+        """Return the plan with a tree that clears, sets and tests the flags."""
+        order, refs = Order(self.plan.tree), refs_by_variable(self.kernel)[self.name]
         scope = self.clearing_scope(order, refs)
         reads = {(ref.index, ref.cells): ref for ref in refs if not ref.is_write and ref.instruction.id in self.readers}
         clearings: dict[LoopNode | None, list[Node]] = defaultdict(list)
@@ -290,7 +290,7 @@ class Flags:
                     body += (self.with_exit_tests(each, node) for each in self.instrumented(node))
             return tuple(body)
 
-        tree = edited(tree, None)
+        tree = edited(self.plan.tree, None)
         temporaries = self.kernel.temporary_variables
         flags = (
             replace(
@@ -305,13 +305,14 @@ class Flags:
             for holder, fields in self.flags.items()
             for flag in fields.values()
         )
-        return Plan(self.kernel.with_instructions(instructions_in(tree)).with_temporaries(*flags), tree, self.extents)
+        kernel = self.kernel.with_instructions(instructions_in(tree)).with_temporaries(*flags)
+        return replace(self.plan, kernel=kernel, tree=tree, extents=self.extents)
 
 
 def check_written_reads(plan: Plan, types: Mapping[str, NumType], is_device: bool) -> tuple[Plan, dict[str, NumType]]:
     """Return the plan with its checks, and the types with those of the flags."""
     for name, readers in list(_unproven_readers(plan, Order(plan.tree))):
-        plan = Flags(plan, name, readers, types[name], is_device).added_to(plan.tree)
+        plan = Flags(plan, name, readers, types[name], is_device).plan_with_flags()
     return plan, with_flag_types(plan, types)
 
 
