@@ -170,7 +170,12 @@ def _updated_atomically(loop: For) -> set[str]:
     return {update.target.buffer.name for update in statements_of(Atomic, loop.body)}
 
 
-def _register_cells(loop: For) -> dict[Load, Expr]:
+def _is_read(cell: Load, accesses: Iterable[_Access]) -> bool:
+    # A store counts as a read too.
+    return sum(-1 if access.is_write else 1 for access in accesses if access.load == cell) > 0
+
+
+def _register_cells(loop: For, is_device: bool) -> dict[Load, Expr]:
     """Return the elements to keep in variables across a loop, each with the condition under which it writes them."""
     local_arrays = arrays_declared_in(loop.body)
     changing = changed_in([loop]) | local_arrays
@@ -182,7 +187,13 @@ def _register_cells(loop: For) -> dict[Load, Expr]:
             continue
         if buffer.name in candidates and buffer.dtype.kind != "V":
             by_buffer[buffer.name].append(access)
-    return {cell: guard for accesses in by_buffer.values() for cell, guard in _promotable(accesses, changing).items()}
+    return {
+        cell: guard
+        for accesses in by_buffer.values()
+        for cell, guard in _promotable(accesses, changing).items()
+        # Other lanes may store the same value in an element that is only written, so loading it would be a race.
+        if not is_device or _is_read(cell, accesses)
+    }
 
 
 def with_iteration_registers(loop: For) -> For:
@@ -226,7 +237,7 @@ def keep_in_registers(program: Program, is_device: bool) -> Program:
     notes: list[str] = []
 
     def edit(loop: Statement) -> Iterable[Statement]:
-        if not (isinstance(loop, For) and _allows_registers(loop) and (cells := _register_cells(loop))):
+        if not (isinstance(loop, For) and _allows_registers(loop) and (cells := _register_cells(loop, is_device))):
             return [loop]
         registers: dict[Load, Var] = {}
         before: list[Statement] = []

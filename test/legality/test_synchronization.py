@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from differential import compare
+from random_kernels import small_kernel
 from support import assert_refused, assert_same, error_of, random, run
 
 import kernelgen as kg
@@ -141,3 +143,9 @@ def test_an_index_that_a_temporary_abbreviates(compiled_target):
     assert_same(out, random(3, 8)[:, ::-1].ravel())
     assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<>base = 7*g; out[base + i] = a[g,i]"), "g:g.0"))
     assert_refused(kg.tag_inames(kg.make_kernel(GROUPS, "<int8>base = 8*g; out[base + i] = a[g,i]"), "g:l.0"))
+
+
+def test_lanes_that_store_one_value_in_a_loop_do_not_read_it(compiled_target):
+    """The read would be a race, which Oclgrind reports."""
+    knl = small_kernel(["i: 0<=i<4", "j: 0<=j<n"], "for i, j; p[0] = y[1]; end")
+    assert compare(knl, kg.tag_inames(knl, "i:l.0"), compiled_target)
