@@ -385,3 +385,12 @@ def test_sums_over_short_rows_backwards():
 
     assert_as_cpython(f, (fractions(37),))
     assert_as_cpython(lambda a: (m := a[:, None] * np.arange(3))[:, ::-1].sum() + m[0, 0], (fractions(37),))
+
+
+@pytest.mark.parametrize("size", [0, 5])
+def test_where_treats_an_int_that_does_not_fit_as_this_numpy_does(size):
+    def choose(a, k):
+        a[:] = np.where(a > 2, a, k)
+        return np.where(k > 0, k, np.int8(1))
+
+    assert_as_cpython(choose, *((np.arange(size, dtype=np.int8), k) for k in (7, -128, 128, -(2**63))))

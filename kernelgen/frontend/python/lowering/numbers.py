@@ -523,9 +523,22 @@ def python_extreme(relation: str) -> Arithmetic:
     return lower
 
 
+def _where_checks_integers() -> bool:
+    """Return whether `np.where` refuses a Python int that its result cannot hold. Up to NumPy 2.4 it wraps."""
+    try:
+        np.where(True, np.uint8(0), -1)
+    except OverflowError:
+        return True
+    return False
+
+
 def select(writer: Writer, result_type: NumType, condition: Number, then: Number, otherwise: Number) -> Expr:
     """Lower `np.where` for one element."""
-    choice = p.If(truth(writer, condition), writer.cast(then, result_type), writer.cast(otherwise, result_type))
+    if _where_checks_integers():
+        arms = cast_operands(writer, result_type, then, otherwise)
+    else:
+        arms = writer.cast(then, result_type), writer.cast(otherwise, result_type)
+    choice = p.If(truth(writer, condition), *arms)
     if result_type.kind == "b":
         return TypeCast(BOOL, choice)
     return simplify_index(writer, choice) if result_type.kind == "i" else choice
