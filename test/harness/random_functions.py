@@ -927,10 +927,10 @@ def check(seed, **jit_options):
             try:
                 expected, actual = outcome(f, theirs), outcome(compiled, ours)
             except kg.KernelgenError as error:
-                # A function that must be one kernel cannot swap a narrow array with a wide one. Nor can it hold an
-                # update in place that NumPy refuses for the narrow type.
-                limits = r"has no one type .* It is \w+\[:|fails with UFuncTypeError"
-                if case == extreme_case and jit_options and re.search(limits, str(error)):
+                # A narrow array may be swapped with a wide one, which a function that must be one kernel cannot do.
+                is_swapped = jit_options and re.search(r"has no one type .* It is \w+\[:", str(error))
+                # An update that NumPy refuses for the narrow type is refused even if no call reaches it.
+                if case == extreme_case and (is_swapped or "fails with UFuncTypeError" in str(error)):
                     continue
                 raise
             if may_overflow and isinstance(actual, OverflowError):
