@@ -78,6 +78,8 @@ class OpKind(StrEnum):
     COPY = "copy"
     # Marks a variable as unassigned.
     UNDEFINE = "undefine"
+    # Marks where Python reads a variable that a later operation uses. `guard_unassigned` removes it.
+    READ = "read"
     # Raises unless its argument says that a variable is assigned. detail: the variable's name.
     REQUIRE = "require"
     # Its arguments correspond to the predecessors of its block.

@@ -97,7 +97,7 @@ def _subroutine(
 
 
 def _require_small(graph: Graph) -> None:
-    operations = sum(len(block.ops) for block in graph.blocks)
+    operations = sum(op.kind is not OpKind.READ for block in graph.blocks for op in block.ops)
     loops = len({block.loop for block in graph.blocks if block.loop})
     for count, most, what in ((operations, _MOST_OPERATIONS, "operations"), (loops, _MOST_LOOPS, "loops")):
         if count > most:

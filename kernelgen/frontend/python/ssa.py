@@ -66,15 +66,13 @@ def _unassigned_reads(graph: Graph) -> dict[GraphOp, list[str]]:
 def guard_unassigned(graph: Graph) -> None:
     """Give each variable that may be read unassigned a flag that says whether it has a value, and test that first."""
     reads = _unassigned_reads(graph)
-    if not reads:
-        return
     flags = {name: f"{HIDDEN}has {name}" for names in reads.values() for name in names}
     for block in graph.blocks:
         ops = []
         for op in block.steps():
             for name in reads.get(op, ()):
                 ops.append(GraphOp(OpKind.REQUIRE, None, (flags[name],), op.place, spelling(name)))
-            if op is not block.test:
+            if op is not block.test and op.kind is not OpKind.READ:
                 ops.append(op)
             if op.result in flags:
                 ops.append(GraphOp(OpKind.CONSTANT, flags[op.result], (), op.place, op.kind is not OpKind.UNDEFINE))

@@ -158,6 +158,30 @@ def test_a_large_int_is_not_cut_to_the_type_that_it_meets():
     assert_as_cpython(f, (np.array([], np.int32),), (np.array([5, -3], np.int32),))
 
 
+def test_an_unassigned_variable_raises_before_later_operands_run():
+    def stored(a):
+        a[0] = 5
+        return 1
+
+    def in_a_sum(a, n):
+        for i in range(n):
+            a[i] = 1
+        return i + stored(a) // n
+
+    def in_a_slice(a, n):
+        for i in range(n):
+            a[i] = 1
+        return a[i : stored(a)].sum()
+
+    def as_a_value(a, n):
+        for i in range(n):
+            a[i] = 1
+        a[stored(a)] = i
+
+    for function in (in_a_sum, in_a_slice, as_a_value):
+        assert_as_cpython(function, (np.zeros(3), 0), (np.zeros(3), 2))
+
+
 def test_an_unassigned_variable_raises():
     def f(a):
         for i in range(len(a)):

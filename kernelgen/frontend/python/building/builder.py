@@ -146,6 +146,11 @@ class GraphBuilder:
         )
         return result
 
+    def read(self, variable: str, node: ast.AST) -> str:
+        """Return a variable as an operand. If it is unassigned, that is raised here, before later operands run."""
+        self.block.ops.append(GraphOp(OpKind.READ, None, (variable,), self.frame.source.place(node)))
+        return variable
+
     def copy(self, value: str, node: ast.AST, result: str | None = None) -> str:
         return self.emit(OpKind.COPY, node, value, result=result)
 

@@ -84,7 +84,7 @@ def build_copy(builder: GraphBuilder, node: ast.expr, result: str | None = None)
 
 def _build(builder: GraphBuilder, node: ast.expr) -> str:
     if isinstance(node, ast.Name) and (owner := builder.frame.owner(node.id)):
-        return owner.variables[node.id]
+        return builder.read(owner.variables[node.id], node)
     if (static := static_value(builder, node)) is not UNKNOWN:
         return builder.constant(static, node)
     if builder.is_for_host and (value := _build_for_host(builder, node)):
