@@ -927,10 +927,10 @@ def check(seed, **jit_options):
             try:
                 expected, actual = outcome(f, theirs), outcome(compiled, ours)
             except kg.KernelgenError as error:
-                # A narrow array may be swapped with a wide one, which a function that must be one kernel cannot do.
-                is_swapped = jit_options and re.search(r"has no one type .* It is \w+\[:", str(error))
+                # With narrow arguments, an array's dtype may depend on the path, which one kernel cannot hold.
+                varies = jit_options and re.search(r"has no one type .* It is \w+\[:|\w+ on other paths", str(error))
                 # An update that NumPy refuses for the narrow type is refused even if no call reaches it.
-                if case == extreme_case and (is_swapped or "fails with UFuncTypeError" in str(error)):
+                if case == extreme_case and (varies or "fails with UFuncTypeError" in str(error)):
                     continue
                 raise
             if may_overflow and isinstance(actual, OverflowError):
