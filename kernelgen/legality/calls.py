@@ -101,9 +101,7 @@ class _Call:
     def _sizes(self) -> dict[str, Expr]:
         """Return the value of each of the callee's parameters: as passed, or as a passed shape implies."""
         sizes = {name: as_index(value) for name, value in self.given.items() if name in self.callee.parameters}
-        for name, value in sizes.items():
-            if not is_affine(value, self.caller.integers):
-                raise self.error(f"the size {self.original[name]!r} must be affine, but is {show(value)}")
+        self._require_affine(sizes)
         # Twice, since one size may follow from another.
         for solver in 2 * solvers_of(self.callee.args):
             part = self.given.get(solver.array)
@@ -116,7 +114,13 @@ class _Call:
             sizes |= solve_together(self.callee, shapes, sizes) or {}
         if missing := self.callee.parameters - sizes.keys():
             raise self.error(f"its size {self.original[min(missing)]!r} follows from no argument")
+        self._require_affine(sizes)
         return sizes
+
+    def _require_affine(self, sizes: Mapping[str, Expr]) -> None:
+        for name, value in sizes.items():
+            if not is_affine(value, self.caller.integers):
+                raise self.error(f"the size {self.original[name]!r} must be affine, but is {show(value)}")
 
     def _shape_of(self, array: ArrayVariable) -> tuple[Expr | None, ...]:
         """Return the shape of one of the callee's arrays in the caller's terms."""

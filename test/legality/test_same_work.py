@@ -351,3 +351,21 @@ def test_a_transformed_reduction_that_an_edit_makes_the_written_one(transform, t
     knl = kg.map_instructions(transform(written), "id:s", lambda i: i.copy(predicates=["x[i,i] == x[i,i]"]))
     knl = kg.split_iname(knl, "i", 2)
     assert_keeps_meaning(written, knl, "c", *({"x": random(n, n, dtype=np.int64)} for n in (0, 1, 11)))
+
+
+def test_a_condition_may_be_tested_twice():
+    knl = kg.split_iname(kg.make_kernel("{[i]: 0<=i<n}", "if x[i] > 0\ny[i] = x[i] {id=copy}\nend"), "i", 4)
+    twice = edited(knl, "copy", predicates=lambda predicates: 2 * predicates)
+    kg.compile(twice)(x=np.array([-1.0, 2.0]), y=(y := np.zeros(2)))
+    assert y.tolist() == [0, 2]
+
+
+def test_a_call_whose_sub_arrays_have_lost_their_affine_length_is_refused():
+    callee = kg.make_function("{[j]: 0<=j<m}", "y[j] = x[j]", ["x", "y", "m"], name="same")
+    knl = kg.make_kernel(
+        "{[e]: 0<=e<n}", "out[e,:] = same(a[e,:]) {id=call}", [kg.GlobalArg("a,out", shape="n,n"), ...]
+    )
+    knl = kg.merge([knl, callee])
+    call = knl.ir.id_to_insn["call"].map_expressions(lambda e: substitute(e, {"n": p.Variable("n") * p.Variable("n")}))
+    with pytest.raises(kg.KernelgenError, match=r"the size 'm' must be affine, but is n\*n"):
+        kg.check(with_instructions(knl, [call]))

@@ -152,10 +152,10 @@ class _WorkComparison:
             values[loop] = p.Variable(self.integers.add(WRITTEN + loop))
         context = context_of(present, self.written, self.integers)
         pending, extra = [instantiate(predicate, values) for predicate in written.predicates], []
-        for predicate in present.predicates:
+        for position, predicate in enumerate(present.predicates):
             if pending and self.comparer.same(pending[0], predicate, context):
                 context = context.where(pending.pop(0))
-            else:
+            elif predicate not in present.predicates[:position]:
                 context = context.where(predicate)
                 extra.append(predicate)
         if pending:
