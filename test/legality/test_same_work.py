@@ -369,3 +369,11 @@ def test_a_call_whose_sub_arrays_have_lost_their_affine_length_is_refused():
     call = knl.ir.id_to_insn["call"].map_expressions(lambda e: substitute(e, {"n": p.Variable("n") * p.Variable("n")}))
     with pytest.raises(kg.KernelgenError, match=r"the size 'm' must be affine, but is n\*n"):
         kg.check(with_instructions(knl, [call]))
+
+
+def test_terms_whose_origin_is_not_affine_are_refused():
+    knl = kg.realize_reduction(kg.make_kernel("{[k]: 0<=k<n}", "y[0] = sum(k, x[k])"))
+    (update,) = (instruction for instruction in knl.instructions if instruction.term_origin)
+    broken = edited(knl, update.id, term_origin=lambda origin: {loop: k * k for loop, k in origin.items()})
+    with pytest.raises(kg.KernelgenError, match="which terms of the written reduction"):
+        kg.check(broken)

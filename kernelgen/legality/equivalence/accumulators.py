@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.witness import sizes_text, values_text
-from kernelgen.ir.affine import region_of, substitute_region
+from kernelgen.ir.affine import is_affine, region_of, substitute_region
 from kernelgen.ir.expr import Expr, Neutral, Reduction, is_access, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
@@ -133,6 +133,8 @@ class Accumulators:
         origin = update.instruction.term_origin
         if origin.keys() != written.keys():
             raise self._refuse(update.instruction, "This runs over other loops than the written reduction.")
+        if not all(is_affine(value, {*update.instruction.loops, *self.kernel.parameters}) for value in origin.values()):
+            raise self._refuse(update.instruction, "Its loops do not say which terms of the written reduction it adds.")
         limits, predicates = split_affine(dict.fromkeys(terms.predicates), reader.integers)
         same_term = (region_of(p.Comparison(written[loop], "==", update.bound(origin[loop]))) for loop in origin)
         linked = update.context.within(Region.intersection((limits, *same_term)))
