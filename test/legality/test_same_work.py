@@ -377,3 +377,13 @@ def test_terms_whose_origin_is_not_affine_are_refused():
     broken = edited(knl, update.id, term_origin=lambda origin: {loop: k * k for loop, k in origin.items()})
     with pytest.raises(kg.KernelgenError, match="which terms of the written reduction"):
         kg.check(broken)
+
+
+@pytest.mark.parametrize("wrong", [0, p.Variable("i") * p.Variable("i")])
+def test_a_copy_of_another_iterations_temporary_is_refused(wrong):
+    knl = kg.make_kernel("{[i,j]: 0<=i,j<n}", "for i\n<> t = x[i]\nfor j\ny[i,j] = t\nend\nend")
+    knl = kg.add_prefetch(knl, "t", ["j"], temporary_name="t_fetch", default_tag=None)
+    kg.check(knl)
+    (load,) = (instruction for instruction in knl.instructions if instruction.role is Role.LOAD)
+    with pytest.raises(kg.KernelgenError, match="uses the t of another iteration"):
+        kg.check(edited(knl, load.id, origin={"i": wrong}))

@@ -9,13 +9,19 @@ from dataclasses import dataclass, replace
 import pymbolic.primitives as p
 
 from kernelgen.analysis.witness import sizes_text, values_text
-from kernelgen.ir.affine import is_affine, region_of, substitute_region
+from kernelgen.ir.affine import region_of, substitute_region
 from kernelgen.ir.expr import Expr, Neutral, Reduction, is_access, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.equivalence.copies import Copies
 from kernelgen.legality.equivalence.coverage import Piece, find_fault, restricted
-from kernelgen.legality.equivalence.expressions import Comparer, EvaluationContext, instantiate, split_affine
+from kernelgen.legality.equivalence.expressions import (
+    Comparer,
+    EvaluationContext,
+    instantiate,
+    is_affine_origin,
+    split_affine,
+)
 from kernelgen.legality.equivalence.links import Link, link_to, open_predicates, runs_throughout
 from kernelgen.legality.violations import WRITTEN, Mismatch
 from kernelgen.polyhedra.region import Region
@@ -133,7 +139,7 @@ class Accumulators:
         origin = update.instruction.term_origin
         if origin.keys() != written.keys():
             raise self._refuse(update.instruction, "This runs over other loops than the written reduction.")
-        if not all(is_affine(value, {*update.instruction.loops, *self.kernel.parameters}) for value in origin.values()):
+        if not is_affine_origin(origin, update.instruction, self.kernel):
             raise self._refuse(update.instruction, "Its loops do not say which terms of the written reduction it adds.")
         limits, predicates = split_affine(dict.fromkeys(terms.predicates), reader.integers)
         same_term = (region_of(p.Comparison(written[loop], "==", update.bound(origin[loop]))) for loop in origin)

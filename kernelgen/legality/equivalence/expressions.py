@@ -72,6 +72,8 @@ class EvaluationContext:
     conditions: tuple[Expr, ...] = ()
     # The written iteration that `instruction` stands for here.
     origin: Mapping[str, Expr] = field(default_factory=dict)
+    # The origin of the instruction that the proof started from. It stays as the proof follows links to others.
+    user_origin: Mapping[str, Expr] = field(default_factory=dict)
 
     @functools.cached_property
     def region(self) -> Region:
@@ -302,6 +304,11 @@ def same_points(one: Region, other: Region, given: Region) -> bool:
 
 def context_of(instruction: Instruction, kernel: KernelIR, integers: Integers) -> EvaluationContext:
     """Return the context of all iterations of an instruction, before its predicates are tested."""
-    return EvaluationContext(
-        instruction, integers, lambda: instruction.domain & kernel.assumed, origin=instruction.origin
-    )
+    origin = instruction.origin
+    return EvaluationContext(instruction, integers, lambda: instruction.domain & kernel.assumed, (), origin, origin)
+
+
+def is_affine_origin(origin: Mapping[str, Expr], instruction: Instruction, kernel: KernelIR) -> bool:
+    """Return whether an origin gives its loops as affine functions of an instruction's loops and the sizes."""
+    known = {*instruction.loops, *kernel.parameters}
+    return all(is_affine(value, known) for value in origin.values())

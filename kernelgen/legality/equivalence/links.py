@@ -12,7 +12,13 @@ from kernelgen.ir.expr import Datum, Expr, as_index, data_in, parts, rewrite
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.equivalence.coverage import Piece, images, restricted
-from kernelgen.legality.equivalence.expressions import Comparer, EvaluationContext, as_loop_value, instantiate
+from kernelgen.legality.equivalence.expressions import (
+    Comparer,
+    EvaluationContext,
+    as_loop_value,
+    instantiate,
+    is_affine_origin,
+)
 from kernelgen.legality.violations import Mismatch
 from kernelgen.polyhedra.region import Region
 
@@ -63,7 +69,24 @@ def link_to(
         region &= region_of(p.Comparison(instantiate(position, values), "==", value))
     origin = {loop: as_index(instantiate(value, values)) for loop, value in instruction.origin.items()}
     inside = replace(context.within(region), instruction=instruction, origin=origin)
+    _check_instance(kernel, inside)
     return Link(instruction, values, tuple(fresh.values()), inside)
+
+
+def _check_instance(kernel: KernelIR, linked: EvaluationContext) -> None:
+    """Raise unless a linked instruction touches the same instance of each temporary as its user would.
+
+    `privatize` takes an access's instance from the origin of its instruction.
+    """
+    instruction, wanted = linked.instruction, linked.user_origin
+    touched = instruction.reads.union(instruction.targets) & kernel.written.temporary_variables.keys()
+    if touched and not (
+        is_affine_origin(instruction.origin, instruction, kernel)
+        and all(linked.proves_equal(value, wanted[loop]) for loop, value in linked.origin.items() if loop in wanted)
+    ):
+        raise Mismatch(
+            f"{kernel.quoted(instruction)}This uses the {min(touched)} of another iteration than its user."
+        )
 
 
 def _follows_from_data_bounds(comparer: Comparer, predicate: Expr, context: EvaluationContext) -> bool:

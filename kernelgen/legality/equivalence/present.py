@@ -9,7 +9,6 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.conflicts import is_loop_itself
 from kernelgen.analysis.witness import sizes_text, values_text
-from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import ArrayArgument, Variable
 from kernelgen.ir.expr import Expr, Values, access, as_index, is_access, parts
 from kernelgen.ir.instruction import Instruction, Role
@@ -17,7 +16,14 @@ from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.equivalence.accumulators import Accumulators
 from kernelgen.legality.equivalence.copies import Copies
 from kernelgen.legality.equivalence.coverage import Piece, find_fault, restricted
-from kernelgen.legality.equivalence.expressions import Comparer, EvaluationContext, Integers, context_of, instantiate
+from kernelgen.legality.equivalence.expressions import (
+    Comparer,
+    EvaluationContext,
+    Integers,
+    context_of,
+    instantiate,
+    is_affine_origin,
+)
 from kernelgen.legality.violations import WRITTEN, Mismatch, origin_region
 
 
@@ -126,7 +132,7 @@ class _WorkComparison:
         """Raise unless an instruction's origin gives every written loop as an affine function of its own loops."""
         known = {*present.loops, *self.kernel.parameters}
         is_complete = present.origin.keys() == set(written.loops) and present.domain.names <= known
-        if not (is_complete and all(is_affine(value, known) for value in present.origin.values())):
+        if not (is_complete and is_affine_origin(present.origin, present, self.kernel)):
             raise self._refuse(present, "Its loops do not say which written iterations it stands for.")
 
     def _piece(self, written: Instruction, present: Instruction) -> Piece:
