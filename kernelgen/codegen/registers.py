@@ -79,10 +79,12 @@ def _reads(value: Value, guards: _Guards) -> Iterator[_Access]:
 def _accesses(body: Iterable[Statement], changing: set[str], guards: _Guards = ()) -> Iterator[_Access]:
     """Yield the accesses to buffers in the body of a loop that changes the names in `changing`."""
     for statement in body:
-        for value in own_values(statement):
-            yield from _reads(value, guards)
+        read = own_values(statement)
         if isinstance(statement, Assign) and isinstance(statement.target, Load):
             yield _Access(statement.target, True, guards)
+            read = (*operands(statement.target), statement.value)
+        for value in read:
+            yield from _reads(value, guards)
         if isinstance(statement, If):
             test = statement.condition
             invariant = test.expr if isinstance(test, Index) and changing.isdisjoint(names_in(test)) else None
@@ -171,8 +173,7 @@ def _updated_atomically(loop: For) -> set[str]:
 
 
 def _is_read(cell: Load, accesses: Iterable[_Access]) -> bool:
-    # A store counts as a read too.
-    return sum(-1 if access.is_write else 1 for access in accesses if access.load == cell) > 0
+    return any(access.load == cell and not access.is_write for access in accesses)
 
 
 def _register_cells(loop: For, is_device: bool) -> dict[Load, Expr]:
@@ -211,10 +212,10 @@ def with_iteration_registers(loop: For) -> For:
     registers: dict[Load, Var] = {}
     for name, accesses in by_buffer.items():
         writes = Counter(access.load for access in accesses if access.is_write)
-        # A store counts as a read too.
         reads = Counter(access.load for access in accesses if not access.is_write)
-        is_reused = name in local_arrays or any(reads[cell] > 2 for cell in writes)
-        is_affine = all(isinstance(axis, Index) for cell in reads for axis in cell.index)
+        # A variable costs one load and one store, so it pays from the third access on.
+        is_reused = name in local_arrays or any(reads[cell] + writes[cell] > 2 for cell in writes if cell in reads)
+        is_affine = all(isinstance(axis, Index) for access in accesses for axis in access.load.index)
         if name in excluded or not (is_reused and is_affine) or accesses[0].load.buffer.dtype.kind == "V":
             continue
         cells = _promotable(accesses, changing)
