@@ -101,6 +101,7 @@ class _Call:
     def _sizes(self) -> dict[str, Expr]:
         """Return the value of each of the callee's parameters: as passed, or as a passed shape implies."""
         sizes = {name: as_index(value) for name, value in self.given.items() if name in self.callee.parameters}
+        # Before the rest is solved for, since isl takes only affine values.
         self._require_affine(sizes)
         # Twice, since one size may follow from another.
         for solver in 2 * solvers_of(self.callee.args):

@@ -6,6 +6,7 @@ checks and assignments, unless its operands are elements of lazy arrays. `intege
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import sys
@@ -523,6 +524,7 @@ def python_extreme(relation: str) -> Arithmetic:
     return lower
 
 
+@functools.cache
 def _where_checks_integers() -> bool:
     """Return whether `np.where` refuses a Python int that its result cannot hold. Up to NumPy 2.4 it wraps."""
     try:
