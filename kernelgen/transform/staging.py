@@ -113,12 +113,10 @@ class Tile:
         # A loop that holds a writer of a source may change it from one iteration to the next.
         def loops_writing(names: set[str]) -> set[str]:
             writers = [i for i in kernel.instructions if names & {*i.targets} and not (is_buffer and i in users)]
-            loops = {loop for i in writers for loop in i.loops}
-            if any(i.is_barrier for i in kernel.written.instructions):
-                # Across a barrier, each written iteration keeps its own temporaries, whatever the writer's loops.
-                written = {loop for i in writers if i.target in kernel.temporary_variables for loop in i.origin}
-                loops |= variables(*(value for loop, value in first.instruction.origin.items() if loop in written))
-            return loops
+            # Each written iteration may have its own instance of a temporary, whatever the writer's present loops.
+            written = {loop for i in writers if i.target in kernel.temporary_variables for loop in i.origin}
+            instances = (value for loop, value in first.instruction.origin.items() if loop in written)
+            return {loop for i in writers for loop in i.loops} | variables(*instances)
 
         needed = variables(*moving, *self.fixed.values()) | (set() if is_placed else loops_writing(sources)) | pinned
         self._inherit_bounds(needed)

@@ -37,6 +37,13 @@ def test_a_copy_is_made_anew_for_each_iteration_though_the_writer_has_other_loop
     assert compare(knl, kg.add_prefetch(skewed, "t", "k", default_tag=None), compiled_target)
 
 
+def test_a_copy_follows_a_temporary_whose_writer_has_a_duplicate_of_the_loop(compiled_target):
+    text = "for i; <>t[j] = y[i] + j {id=fill}; a[i,k] = t[k]; end"
+    knl = small_kernel(["i: 0<=i<n", "j, k: 0<=j,k<3"], text)
+    apart = kg.duplicate_inames(knl, "i", "id:fill")
+    assert compare(knl, kg.add_prefetch(apart, "t", "k", default_tag=None), compiled_target)
+
+
 def test_a_copy_has_a_group_loop_within_its_users_lane_loop(compiled_target):
     knl = small_kernel(["e, i, j: 0<=e<2 and 0<=i,j<7"], "for e, i, j; a[i,j] = a[i,j] + b[i+e,j]; end")
     fetched = kg.add_prefetch(kg.tag_inames(knl, "i:l.0"), "b", "j", dim_arg_names=["r", "s"], default_tag=None)
