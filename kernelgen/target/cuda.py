@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +17,8 @@ from kernelgen.target.device import ALIGNED, ALIGNMENT, INTEGER_TYPES, DeviceFun
 from kernelgen.target.fragments import type_suffix
 
 _REGISTER_FILE_BYTES = 256 * 1024
+# NVRTC 13 may never finish unrolling a loop with this many bounds, such as the edge of a skewed tile has.
+_TOO_MANY_BOUNDS = 5
 _ALIGNED_DEFAULT = f"""/* 1 if each row of each array starts at a multiple of {ALIGNMENT} bytes. */
 #ifndef {ALIGNED}
 #define {ALIGNED} 0
@@ -72,6 +74,12 @@ class CudaPrinter(DevicePrinter):
 
     def hardware_index(self, kind: TagKind, axis: int) -> str:
         return f"{'threadIdx' if kind is TagKind.LANE else 'blockIdx'}.{'xyz'[axis]}"
+
+    def loop(self, loop: For) -> Iterator[str]:
+        bound_count = len(loop.lower_bounds) + len(loop.upper_bounds)
+        if bound_count >= _TOO_MANY_BOUNDS and loop.tag.kind is not TagKind.UNROLL_HINT:
+            yield self.unroll_pragma(1)
+        yield from super().loop(loop)
 
     def loop_step(self, loop: For) -> str:
         # The only group loops left are the grid-stride loops that `fold_grids` makes.

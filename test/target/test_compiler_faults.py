@@ -1,4 +1,4 @@
-"""Kernels that gcc 12 or PoCL 3 miscompile unless the printers avoid their faults."""
+"""Kernels that gcc 12, PoCL 3 or NVRTC 13 get wrong unless the printers avoid their faults."""
 
 import numpy as np
 import pytest
@@ -118,3 +118,10 @@ def test_a_vector_picks_by_each_comparison(dtype, vector_bytes):
     kg.compile(knl)(x=x, y=y, out=(actual := np.zeros_like(x)))
     kg.compile(knl, "reference")(x=x, y=y, out=(expected := np.zeros_like(x)))
     np.testing.assert_array_equal(actual, expected)
+
+
+def test_the_edge_of_a_skewed_tile_compiles(compiled_target):
+    # NVRTC 13 never finishes unrolling its inner loop.
+    text = "for i, j; a[n-i+4,j+4] = (y[j//2] + a[i+4,j+4])//x[i+4,j+4]; end"
+    knl = small_kernel(["i: 0<=i<n", "j: 1<=j<n-1"], text)
+    assert compare(knl, kg.skew(kg.tile(knl, ["i", "j"], 4), "i_inner", "j_inner", 2), compiled_target)
