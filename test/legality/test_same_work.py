@@ -387,3 +387,11 @@ def test_a_copy_of_another_iterations_temporary_is_refused(wrong):
     (load,) = (instruction for instruction in knl.instructions if instruction.role is Role.LOAD)
     with pytest.raises(kg.KernelgenError, match="uses the t of another iteration"):
         kg.check(edited(knl, load.id, origin={"i": wrong}))
+
+
+def test_a_buffer_must_be_loaded_if_data_bounds_the_loop_that_writes_it():
+    knl = kg.make_kernel(["{[i]: 0<=i<n}", "{[j]: 0<=j<8 and j<ends[i]}"], "y[j] = x[i] {id=write}")
+    knl = kg.buffer_array(knl, "y", "i,j", default_tag=None)
+    kg.check(knl)
+    with pytest.raises(kg.KernelgenError, match="not always loaded"):
+        kg.check(without(edited(knl, "write", depends_on=frozenset()), "init_y"))

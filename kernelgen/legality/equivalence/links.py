@@ -84,9 +84,7 @@ def _check_instance(kernel: KernelIR, linked: EvaluationContext) -> None:
         is_affine_origin(instruction.origin, instruction, kernel)
         and all(linked.proves_equal(value, wanted[loop]) for loop, value in linked.origin.items() if loop in wanted)
     ):
-        raise Mismatch(
-            f"{kernel.quoted(instruction)}This uses the {min(touched)} of another iteration than its user."
-        )
+        raise Mismatch(f"{kernel.quoted(instruction)}This uses the {min(touched)} of another iteration than its user.")
 
 
 def _follows_from_data_bounds(comparer: Comparer, predicate: Expr, context: EvaluationContext) -> bool:
