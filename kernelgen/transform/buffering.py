@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import pymbolic.primitives as p
@@ -10,7 +11,7 @@ from kernelgen.analysis.accesses import AccessScope
 from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import to_address_space
-from kernelgen.ir.expr import access, children_of, expand_rules, mentioned, parts, variables
+from kernelgen.ir.expr import access, children_of, data_in, expand_rules, mentioned, parts, variables
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
@@ -67,6 +68,14 @@ def _private_loops(kernel: KernelIR, name: str, user: Instruction) -> set[str]:
     liveness = liveness_as_listed(written)(name)
     (web,) = liveness.webs(may_split=False)
     return variables(*(user.origin[loop] for loop in needed_axes(web, written) if loop in user.origin))
+
+
+def _may_not_happen(kernel: KernelIR, write: Use, sweep: Collection[str]) -> bool:
+    """Return whether a write's conditions can leave out one of its elements while the loops `sweep` run."""
+    conditions, written = write.scope.conditions, kernel.written.id_to_insn.get(write.instruction.written_id)
+    # The data bounds that a schedule adds cut a loop into chunks, and all chunks together leave out nothing.
+    are_chunks = written and not written.predicates and all(map(data_in, conditions))
+    return bool(conditions) and not (are_chunks and variables(*conditions) <= {*sweep, *kernel.parameters})
 
 
 @transform
@@ -126,7 +135,7 @@ def buffer_array(
         return [tile.copy(fresh_id(f"{action}_{var_name}"), role, value, loops, served, bounding_box)]
 
     # A write that may not happen, or that sets one field, needs the old value too.
-    loaded = reads + [write for write in writes if write.scope.conditions or write.instruction.fields]
+    loaded = reads + [write for write in writes if _may_not_happen(kernel, write, sweep) or write.instruction.fields]
     before = copy(initial_role, "init", loaded, fetch_bounding_box)
     after = copy(Role.STORE, "store", writes, bounding_box=False)
     targets = {write.instruction.id: tile.element_at(write.coordinates) for write in writes}

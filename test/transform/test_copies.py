@@ -48,3 +48,17 @@ def test_a_copy_has_a_group_loop_within_its_users_lane_loop(compiled_target):
     knl = small_kernel(["e, i, j: 0<=e<2 and 0<=i,j<7"], "for e, i, j; a[i,j] = a[i,j] + b[i+e,j]; end")
     fetched = kg.add_prefetch(kg.tag_inames(knl, "i:l.0"), "b", "j", dim_arg_names=["r", "s"], default_tag=None)
     assert compare(knl, kg.split_iname(fetched, "s", 3, outer_tag="g.0"), compiled_target)
+
+
+@pytest.mark.parametrize("sweep", ["i_outer, i_inner", "i_inner"])
+def test_a_buffer_of_chunks_that_only_write_is_loaded_unless_it_spans_them_all(sweep, compiled_target):
+    knl = small_kernel(["i: 0<=i<n"], "for i; p[i] = y[i]; end")
+    buffered = kg.buffer_array(kg.chunk_iname(knl, "i", 3), "p", sweep, default_tag=None)
+    assert ("init_p" in buffered.id_to_insn) == (sweep == "i_inner")
+    assert compare(knl, buffered, compiled_target)
+
+
+def test_a_buffer_may_be_buffered_again_once_its_loop_is_cut_into_chunks(compiled_target):
+    knl = small_kernel(["i: 0<=i<n"], "for i; p[i] = y[i]; end")
+    chunked = kg.chunk_iname(kg.buffer_array(knl, "p", "i", default_tag=None), "i", 3)
+    assert compare(knl, kg.buffer_array(chunked, "p_buf", "i_outer, i_inner", default_tag=None), compiled_target)
