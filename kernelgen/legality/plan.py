@@ -21,7 +21,7 @@ from kernelgen.legality.calls import inline_calls
 from kernelgen.legality.check import check_tree
 from kernelgen.legality.distribution import distribute_parallel_loops
 from kernelgen.legality.equivalence.folds import validate_folds
-from kernelgen.legality.equivalence.present import check_same_work
+from kernelgen.legality.equivalence.present import check_affine_origins, check_same_work
 from kernelgen.legality.folds import expand_folds
 from kernelgen.legality.nesting import nest_loops
 from kernelgen.legality.partials import split_parallel_reductions
@@ -90,6 +90,7 @@ def _expand_folds(kernel: KernelIR) -> KernelIR:
 @remembered(8)
 def completed(kernel: KernelIR) -> KernelIR:
     """Complete a kernel's written form: inline its calls, distribute its loops at barriers, and limit its sizes."""
+    check_affine_origins(kernel)
     with budget("inlining"):
         inlined = inline_calls(kernel)
         phased = with_phases(inlined)

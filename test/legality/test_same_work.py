@@ -379,13 +379,15 @@ def test_terms_whose_origin_is_not_affine_are_refused():
         kg.check(broken)
 
 
-@pytest.mark.parametrize("wrong", [0, p.Variable("i") * p.Variable("i")])
-def test_a_copy_of_another_iterations_temporary_is_refused(wrong):
+@pytest.mark.parametrize(
+    "wrong, message", [(0, "uses the t of another iteration"), (p.Variable("i") ** 2, "which written iterations")]
+)
+def test_a_copy_of_another_iterations_temporary_is_refused(wrong, message):
     knl = kg.make_kernel("{[i,j]: 0<=i,j<n}", "for i\n<> t = x[i]\nfor j\ny[i,j] = t\nend\nend")
     knl = kg.add_prefetch(knl, "t", ["j"], temporary_name="t_fetch", default_tag=None)
     kg.check(knl)
     (load,) = (instruction for instruction in knl.instructions if instruction.role is Role.LOAD)
-    with pytest.raises(kg.KernelgenError, match="uses the t of another iteration"):
+    with pytest.raises(kg.KernelgenError, match=message):
         kg.check(edited(knl, load.id, origin={"i": wrong}))
 
 

@@ -17,7 +17,6 @@ from kernelgen.legality.equivalence.expressions import (
     EvaluationContext,
     as_loop_value,
     instantiate,
-    is_affine_origin,
 )
 from kernelgen.legality.violations import Mismatch
 from kernelgen.polyhedra.region import Region
@@ -80,10 +79,7 @@ def _check_instance(kernel: KernelIR, linked: EvaluationContext) -> None:
     """
     instruction, wanted = linked.instruction, linked.user_origin
     touched = instruction.reads.union(instruction.targets) & kernel.written.temporary_variables.keys()
-    if touched and not (
-        is_affine_origin(instruction.origin, instruction, kernel)
-        and all(linked.proves_equal(value, wanted[loop]) for loop, value in linked.origin.items() if loop in wanted)
-    ):
+    if touched and not all(linked.proves_equal(linked.origin[n], wanted[n]) for n in linked.origin.keys() & wanted):
         raise Mismatch(f"{kernel.quoted(instruction)}This uses the {min(touched)} of another iteration than its user.")
 
 

@@ -9,6 +9,7 @@ import pymbolic.primitives as p
 
 from kernelgen.analysis.conflicts import is_loop_itself
 from kernelgen.analysis.witness import sizes_text, values_text
+from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import ArrayArgument, Variable
 from kernelgen.ir.expr import Expr, Values, access, as_index, data_in, is_access, parts
 from kernelgen.ir.instruction import Instruction, Role
@@ -25,6 +26,8 @@ from kernelgen.legality.equivalence.expressions import (
     is_affine_origin,
 )
 from kernelgen.legality.violations import WRITTEN, Mismatch, origin_region
+
+_NO_ORIGIN = "Its loops do not say which written iterations it stands for."
 
 
 def _essentials(variable: Variable) -> Variable:
@@ -133,7 +136,7 @@ class _WorkComparison:
         known = {*present.loops, *self.kernel.parameters}
         is_complete = present.origin.keys() == set(written.loops) and present.domain.names <= known
         if not (is_complete and is_affine_origin(present.origin, present, self.kernel)):
-            raise self._refuse(present, "Its loops do not say which written iterations it stands for.")
+            raise self._refuse(present, _NO_ORIGIN)
 
     def _piece(self, written: Instruction, present: Instruction) -> Piece:
         """Compare a present instruction with the written one, and return the written iterations that it runs."""
@@ -186,6 +189,13 @@ class _WorkComparison:
             present
         )
         return self.copies.writes(expected, present.assignee, context, is_partial)
+
+
+def check_affine_origins(kernel: KernelIR) -> None:
+    """Raise a Mismatch if an origin is not affine. The passes hand origins to isl before the proof gets to them."""
+    for instruction in kernel.instructions:
+        if not all(is_affine(value, kernel.integers) for value in instruction.origin.values()):
+            raise Mismatch(kernel.quoted(instruction) + _NO_ORIGIN)
 
 
 def check_same_work(kernel: KernelIR) -> None:
