@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import pymbolic.primitives as p
 
-from kernelgen.analysis.accesses import AccessScope
+from kernelgen.analysis.accesses import AccessScope, refs_by_variable
 from kernelgen.analysis.liveness import liveness_as_listed
 from kernelgen.errors import IllegalTransformError, KernelgenError, refusal_heading
 from kernelgen.ir.data import to_address_space
-from kernelgen.ir.expr import access, children_of, data_in, expand_rules, mentioned, parts, variables
+from kernelgen.ir.expr import access, children_of, expand_rules, mentioned, parts, variables
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.ir.match import select
 from kernelgen.legality.privatize import needed_axes
+from kernelgen.polyhedra.region import Region
 from kernelgen.support.signatures import name_list
 from kernelgen.transform.common import AddressSpaceLike, Names, new_name, require_array, transform
 from kernelgen.transform.staging import Tile, Use, require_stageable
@@ -70,12 +70,23 @@ def _private_loops(kernel: KernelIR, name: str, user: Instruction) -> set[str]:
     return variables(*(user.origin[loop] for loop in needed_axes(web, written) if loop in user.origin))
 
 
-def _may_not_happen(kernel: KernelIR, write: Use, sweep: Collection[str]) -> bool:
-    """Return whether a write's conditions can leave out one of its elements while the loops `sweep` run."""
-    conditions, written = write.scope.conditions, kernel.written.id_to_insn.get(write.instruction.written_id)
-    # The data bounds that a schedule adds cut a loop into chunks, and all chunks together leave out nothing.
-    are_chunks = written and not written.predicates and all(map(data_in, conditions))
-    return bool(conditions) and not (are_chunks and variables(*conditions) <= {*sweep, *kernel.parameters})
+def _require_old_values(kernel: KernelIR, name: str, writes: list[Use]) -> None:
+    """Raise if `name` is itself a buffer, and lacks the old values of elements that `writes` may leave alone.
+
+    That happens if the writes were certain when it was made, and their loop has since been cut into chunks.
+    """
+    refs = refs_by_variable(kernel).get(name, [])
+    copies = [ref for ref in refs if ref.instruction.staged == name]
+    if not copies or any(ref.instruction.role is Role.FILL for ref in copies):
+        return
+    loaded = Region.union(ref.footprint for ref in copies if ref.is_write)
+    uncertain = {write.instruction.id for write in writes if write.scope.conditions}
+    for ref in refs:
+        if ref.is_write and ref.instruction.id in uncertain and not ref.footprint & kernel.assumed <= loaded:
+            raise KernelgenError(
+                f"a buffer of {name!r} would start from elements that {name!r} does not load, since it was made "
+                f"before {ref.instruction.id!r} was cut into chunks. Call chunk_iname before or after both buffers."
+            )
 
 
 @transform
@@ -120,6 +131,7 @@ def buffer_array(
     ]
     if not reads and not writes:
         raise KernelgenError(f"no selected instruction of kernel {kernel.name!r} uses {var_name!r}")
+    _require_old_values(kernel, var_name, writes)
     uses = reads + writes
     initial_role = _initial_role(kernel, var_name, uses, init_expression, store_expression)
     name = new_name(kernel, None, f"{var_name}_buf")
@@ -135,7 +147,7 @@ def buffer_array(
         return [tile.copy(fresh_id(f"{action}_{var_name}"), role, value, loops, served, bounding_box)]
 
     # A write that may not happen, or that sets one field, needs the old value too.
-    loaded = reads + [write for write in writes if _may_not_happen(kernel, write, sweep) or write.instruction.fields]
+    loaded = reads + [write for write in writes if write.scope.conditions or write.instruction.fields]
     before = copy(initial_role, "init", loaded, fetch_bounding_box)
     after = copy(Role.STORE, "store", writes, bounding_box=False)
     targets = {write.instruction.id: tile.element_at(write.coordinates) for write in writes}

@@ -50,15 +50,24 @@ def test_a_copy_has_a_group_loop_within_its_users_lane_loop(compiled_target):
     assert compare(knl, kg.split_iname(fetched, "s", 3, outer_tag="g.0"), compiled_target)
 
 
-@pytest.mark.parametrize("sweep", ["i_outer, i_inner", "i_inner"])
-def test_a_buffer_of_chunks_that_only_write_is_loaded_unless_it_spans_them_all(sweep, compiled_target):
+def test_two_buffers_need_the_loop_cut_into_chunks_before_or_after_both(compiled_target):
     knl = small_kernel(["i: 0<=i<n"], "for i; p[i] = y[i]; end")
-    buffered = kg.buffer_array(kg.chunk_iname(knl, "i", 3), "p", sweep, default_tag=None)
-    assert ("init_p" in buffered.id_to_insn) == (sweep == "i_inner")
+
+    def buffered(knl, *names, loops):
+        for name in names:
+            knl = kg.buffer_array(knl, name, loops, default_tag=None)
+        return knl
+
+    with pytest.raises(kg.KernelgenError, match="Call chunk_iname before or after both buffers"):
+        buffered(kg.chunk_iname(buffered(knl, "p", loops="i"), "i", 3), "p_buf", loops="i_outer, i_inner")
+    assert compare(knl, buffered(kg.chunk_iname(knl, "i", 3), "p", "p_buf", loops="i_outer, i_inner"), compiled_target)
+    assert compare(knl, kg.chunk_iname(buffered(knl, "p", "p_buf", loops="i"), "i", 3), compiled_target)
+
+
+@pytest.mark.parametrize("piece", [0, 1])
+def test_a_buffer_of_some_chunks_keeps_the_elements_of_the_others(piece, compiled_target):
+    knl = small_kernel(["i: 0<=i<n"], "for i; p[i] = y[i]; end")
+    cut = kg.cut_iname(kg.chunk_iname(knl, "i", 3), "i_outer", "i_outer < 1", "head")
+    write = cut.instructions[piece]
+    buffered = kg.buffer_array(cut, "p", list(write.loops), within=f"id:{write.id}", default_tag=None)
     assert compare(knl, buffered, compiled_target)
-
-
-def test_a_buffer_may_be_buffered_again_once_its_loop_is_cut_into_chunks(compiled_target):
-    knl = small_kernel(["i: 0<=i<n"], "for i; p[i] = y[i]; end")
-    chunked = kg.chunk_iname(kg.buffer_array(knl, "p", "i", default_tag=None), "i", 3)
-    assert compare(knl, kg.buffer_array(chunked, "p_buf", "i_outer, i_inner", default_tag=None), compiled_target)

@@ -305,7 +305,9 @@ def same_points(one: Region, other: Region, given: Region) -> bool:
 def context_of(instruction: Instruction, kernel: KernelIR, integers: Integers) -> EvaluationContext:
     """Return the context of all iterations of an instruction, before its predicates are tested."""
     origin = instruction.origin
-    return EvaluationContext(instruction, integers, lambda: instruction.domain & kernel.assumed, (), origin, origin)
+    return EvaluationContext(
+        instruction, integers, lambda: instruction.domain & kernel.assumed, origin=origin, user_origin=origin
+    )
 
 
 def is_affine_origin(origin: Mapping[str, Expr], instruction: Instruction, kernel: KernelIR) -> bool:

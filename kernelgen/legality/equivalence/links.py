@@ -12,12 +12,7 @@ from kernelgen.ir.expr import Datum, Expr, as_index, data_in, parts, rewrite
 from kernelgen.ir.instruction import Instruction
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.equivalence.coverage import Piece, images, restricted
-from kernelgen.legality.equivalence.expressions import (
-    Comparer,
-    EvaluationContext,
-    as_loop_value,
-    instantiate,
-)
+from kernelgen.legality.equivalence.expressions import Comparer, EvaluationContext, as_loop_value, instantiate
 from kernelgen.legality.violations import Mismatch
 from kernelgen.polyhedra.region import Region
 

@@ -170,24 +170,19 @@ class _WorkComparison:
         if pending:
             raise self._differs(written, present, "conditions")
         kinds = [(i.accumulates, i.fields, i.is_atomic, i.phase) for i in (written, present)]
-        if kinds[0] != kinds[1] or not self._writes_to(
-            instantiate(written.assignee, values), written, present, context
-        ):
+        if kinds[0] != kinds[1] or not self._writes_to(instantiate(written.assignee, values), present, context):
             raise self._differs(written, present, "left side")
         if not self.comparer.same(instantiate(written.expression, values), present.expression, context):
             raise self._differs(written, present, "right side")
         return extra
 
-    def _writes_to(
-        self, expected: Expr, written: Instruction, present: Instruction, context: EvaluationContext
-    ) -> bool:
+    def _writes_to(self, expected: Expr, present: Instruction, context: EvaluationContext) -> bool:
         """Return whether an instruction's result ends up in `expected`, directly or through a buffer."""
         if isinstance(present.assignee, Values) and any(map(self.copies.holds, present.assignees)):
             return False
         # A data bound may end the loop short of the elements that are stored.
-        is_partial = bool(present.accumulates or data_in(*written.predicates)) or self.copies.is_stored_regardless(
-            present
-        )
+        has_data_bound = bool(data_in(*self.written.id_to_insn[present.written_id].predicates))
+        is_partial = has_data_bound or bool(present.accumulates) or self.copies.is_stored_regardless(present)
         return self.copies.writes(expected, present.assignee, context, is_partial)
 
 
