@@ -41,6 +41,7 @@ from witnesses import verdict_on
 
 import kernelgen as kg
 from kernelgen.analysis.flattened import sized_axes, sized_indices
+from kernelgen.legality.equivalence.expressions import Comparer
 from kernelgen.legality.verdict import legal_plan
 from kernelgen.legality.violations import Mismatch
 from kernelgen.tools.offline.exports import Export
@@ -189,7 +190,11 @@ def assert_target_refuses(knl, way, reason):
     raise AssertionError(f"{way} compiles what check refuses for it\n{reason}")
 
 
-def _fail_on_mismatch(_, message):
+def _fail_on_mismatch(mismatch, message):
+    # These two only try a proof, and go on if it fails.
+    attempts = (Comparer.is_known.__code__, Comparer._same_integer.__code__)
+    if any(frame.f_code in attempts for frame, _ in traceback.walk_stack(sys._getframe())):
+        return super(Mismatch, mismatch).__init__(message)
     raise AssertionError(f"a public transform changes the work, or the proof that it does not is too weak\n{message}")
 
 

@@ -71,3 +71,9 @@ def test_a_buffer_of_some_chunks_keeps_the_elements_of_the_others(piece, compile
     write = cut.instructions[piece]
     buffered = kg.buffer_array(cut, "p", list(write.loops), within=f"id:{write.id}", default_tag=None)
     assert compare(knl, buffered, compiled_target)
+
+
+@pytest.mark.parametrize("value", ["f(i) if i > 1 else 2", "1 if i > 1 or f(i) > 0 else 2", "y[f(i) if i > 1 else 2]"])
+def test_an_integer_rule_that_is_used_in_a_branch_is_precomputed(value, compiled_target):
+    knl = small_kernel(["i: 0<=i<n"], f"f(u) := 2*u - 1\nfor i; p[i] = {value}; end")
+    assert compare(knl, kg.precompute(knl, "f", "i", default_tag=None), compiled_target)
