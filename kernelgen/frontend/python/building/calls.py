@@ -28,7 +28,8 @@ def build(builder: GraphBuilder, node: ast.Call) -> str:
         raise Unsupported("a call with ** is not supported")
     if isinstance(node.func, ast.Name) and builder.frame.owner(node.func.id):
         # Read the variable, so that it is checked: the statement that defines the function may not have run.
-        expressions.build(builder, node.func)
+        # Unlike a bare read, the copy also makes it an input of a nest that becomes a kernel.
+        expressions.build_copy(builder, node.func)
     callee = resolve(builder, node)
     if not callee:
         return _call_operation(builder, node)

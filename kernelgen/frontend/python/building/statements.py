@@ -95,7 +95,7 @@ def _is_objmode(builder: GraphBuilder, context: ast.expr) -> bool:
 def _delete(builder: GraphBuilder, target: ast.expr) -> None:
     match target:
         case ast.Name(name):
-            expressions.build(builder, target)
+            expressions.build_copy(builder, target)
             builder.emit(OpKind.UNDEFINE, target, result=builder.frame.variables[name])
         case ast.Subscript(base, index):
             builder.call(operator.delitem, target, *expressions.build_all(builder, [base, index]))
