@@ -75,11 +75,11 @@ def _require_old_values(kernel: KernelIR, name: str, writes: list[Use]) -> None:
 
     That happens if the writes were certain when it was made, and their loop has since been cut into chunks.
     """
-    refs = refs_by_variable(kernel).get(name, [])
-    copies = [ref for ref in refs if ref.instruction.staged == name]
-    if not copies or any(ref.instruction.role is Role.FILL for ref in copies):
+    roles = {instruction.role for instruction in kernel.instructions if instruction.staged == name}
+    if not roles or Role.FILL in roles:
         return
-    loaded = Region.union(ref.footprint for ref in copies if ref.is_write)
+    refs = refs_by_variable(kernel)[name]
+    loaded = Region.union(ref.footprint for ref in refs if ref.is_write and ref.instruction.staged == name)
     uncertain = {write.instruction.id for write in writes if write.scope.conditions}
     for ref in refs:
         if ref.is_write and ref.instruction.id in uncertain and not ref.footprint & kernel.assumed <= loaded:

@@ -191,9 +191,8 @@ def assert_target_refuses(knl, way, reason):
 
 
 def _fail_on_mismatch(mismatch, message):
-    # These two only try a proof, and go on if it fails.
-    attempts = (Comparer.is_known.__code__, Comparer._same_integer.__code__)
-    if any(frame.f_code in attempts for frame, _ in traceback.walk_stack(sys._getframe())):
+    # `is_known` only tries a proof, and goes on if it fails.
+    if any(frame.f_code is Comparer.is_known.__code__ for frame, _ in traceback.walk_stack(sys._getframe())):
         return super(Mismatch, mismatch).__init__(message)
     raise AssertionError(f"a public transform changes the work, or the proof that it does not is too weak\n{message}")
 

@@ -397,3 +397,22 @@ def test_a_buffer_must_be_loaded_if_data_bounds_the_loop_that_writes_it():
     kg.check(knl)
     with pytest.raises(kg.KernelgenError, match="not always loaded"):
         kg.check(without(edited(knl, "write", depends_on=frozenset()), "init_y"))
+
+
+@pytest.mark.parametrize("piece", [0, 1])
+def test_a_buffer_must_be_loaded_if_only_some_chunks_write_it(piece):
+    knl = kg.chunk_iname(kg.make_kernel("{[i]: 0<=i<n}", "y[i] = x[i]"), "i", 3)
+    knl = kg.cut_iname(knl, "i_outer", "i_outer < 1", "head")
+    write = knl.instructions[piece]
+    knl = kg.buffer_array(knl, "y", list(write.loops), within=f"id:{write.id}", default_tag=None)
+    kg.check(knl)
+    with pytest.raises(kg.KernelgenError, match="stores elements of y_buf that may be neither loaded nor written"):
+        kg.check(without(edited(knl, write.id, depends_on=frozenset()), "init_y"))
+
+
+def test_a_copy_in_one_branch_does_not_hide_a_change_to_the_other():
+    knl = kg.make_kernel("{[i]: 0<=i<n}", "f(u) := 2*u - 1\ny[i] = f(i) if i > 1 else 2 {id=write}")
+    knl = kg.precompute(knl, "f", "i", default_tag=None)
+    kg.check(knl)
+    with pytest.raises(kg.KernelgenError, match="does not have the right side"):
+        kg.check(edited(knl, "write", expression=lambda choice: replace(choice, else_=3)))

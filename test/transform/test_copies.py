@@ -77,3 +77,11 @@ def test_a_buffer_of_some_chunks_keeps_the_elements_of_the_others(piece, compile
 def test_an_integer_rule_that_is_used_in_a_branch_is_precomputed(value, compiled_target):
     knl = small_kernel(["i: 0<=i<n"], f"f(u) := 2*u - 1\nfor i; p[i] = {value}; end")
     assert compare(knl, kg.precompute(knl, "f", "i", default_tag=None), compiled_target)
+
+
+@pytest.mark.parametrize("index", ["2*i - 1 if i > 1 else 2", "1 if i > 1 and 2*i - 1 > 3 else 0"])
+def test_the_index_of_a_copy_may_be_precomputed_in_a_branch(index, compiled_target):
+    args = [kg.GlobalArg("p", "float64", "n"), kg.GlobalArg("y", "float64", "2*n + 3"), ...]
+    knl = kg.make_kernel("{[i]: 0<=i<n}", f"p[i] = y[{index}]", args)
+    fetched = kg.extract_subst(kg.add_prefetch(knl, "y", "i", default_tag=None), "odd", "2*u - 1", parameters="u")
+    assert compare(knl, kg.precompute(fetched, "odd", "i", default_tag=None), compiled_target)

@@ -9,14 +9,15 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations_with_replacement
 
-from kernelgen.analysis.accesses import Ref, element, refs_by_variable, refs_of
+from kernelgen.analysis.accesses import AccessScope, Ref, element, refs_by_variable, refs_of, rewrite_in_scope
 from kernelgen.analysis.boxes import filled_box
 from kernelgen.analysis.conflicts import FIRST, SECOND, agree, on_side
 from kernelgen.ir.affine import between, is_affine
-from kernelgen.ir.expr import Expr, data_in, is_access, parts, rewrite
+from kernelgen.ir.expr import Expr, data_in, is_access, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
-from kernelgen.legality.equivalence.expressions import Comparer, EvaluationContext
+from kernelgen.legality.equivalence.coverage import Piece, images, restricted
+from kernelgen.legality.equivalence.expressions import Comparer, EvaluationContext, Integers, context_of
 from kernelgen.legality.equivalence.links import Link, link_to, runs_throughout
 from kernelgen.legality.violations import Mismatch
 from kernelgen.polyhedra.region import Region
@@ -31,6 +32,14 @@ def stores_too_much(kernel: KernelIR, store: Ref) -> bool:
     """Return whether the copy out of a buffer takes an element that no use of the buffer writes."""
     uses = (ref for ref in refs_by_variable(kernel)[store.name] if ref.instruction.staged != store.name)
     return not store.footprint & kernel.assumed <= Region.union(use.footprint for use in uses if use.is_write)
+
+
+def _footprint_in_chunks(kernel: KernelIR, ref: Ref) -> Region:
+    """Return a reference's footprint, less the elements that the bounds of its chunks leave out."""
+    bounds = [predicate for predicate in ref.instruction.predicates if data_in(predicate)]
+    context = context_of(ref.instruction, kernel, Integers(kernel))
+    piece = restricted(Piece(ref.cells & kernel.assumed, ref.scope.loops), bounds, context, kernel.parameters)
+    return Region.union(images(piece)) if piece else ref.footprint
 
 
 class Copies:
@@ -86,20 +95,21 @@ class Copies:
 
     def expand(self, expr: Expr, context: EvaluationContext) -> tuple[Expr, EvaluationContext]:
         """Replace the reads of copies that are only loaded by the loaded values."""
-        user = context
 
-        def loaded(node: Expr) -> Expr | None:
+        def loaded(node: Expr, branch: AccessScope) -> Expr | None:
             nonlocal context
             if not self.is_only_loaded(node):
                 return None
-            link = self.load_of(node, context)
-            context = link.context
-            return rewrite(link.bound(link.instruction.expression), loaded)
+            # A copy that is read in a branch need only be loaded where the branch is taken.
+            before = context
+            link = self.load_of(node, before.within(branch.domain).where(*branch.conditions))
+            context = replace(before, find_region=lambda: link.context.region | (before.region - branch.domain))
+            return rewrite_in_scope(link.bound(link.instruction.expression), branch, context.integers, loaded)
 
         if context.integers.has_all(expr):
             return expr, context
-        expanded = rewrite(expr, loaded)
-        return expanded, replace(context, instruction=user.instruction, origin=user.origin)
+        expanded = rewrite_in_scope(expr, AccessScope((), Region.everything()), context.integers, loaded)
+        return expanded, context
 
     def _all_copy(self, expected: Expr, links: list[Link]) -> bool:
         """Return whether all the linked loads load `expected`, and all the stores store to it."""
@@ -136,8 +146,10 @@ class Copies:
         def guards(instruction: Instruction) -> int:
             return sum(not data_in(predicate) for predicate in instruction.predicates)
 
+        # A data bound may end the loop short of the elements that are stored. `_check_store` sees to those of chunks.
+        has_data_bound = data_in(*self.kernel.written.id_to_insn[write.written_id].predicates)
         stores = (copy for copy in self.of.get(write.target, ()) if copy.role is Role.STORE)
-        return any(write.fields or guards(store) < guards(write) for store in stores)
+        return any(has_data_bound or write.fields or guards(store) < guards(write) for store in stores)
 
     def check_extents(self) -> None:
         """Raise if a load or store touches more elements than the uses need, unless that can do no harm."""
@@ -145,12 +157,22 @@ class Copies:
             refs = refs_by_variable(self.kernel)[name]
             uses = [ref for ref in refs if ref.instruction.staged != name]
             for copy in (ref for ref in refs if ref.instruction.staged == name):
-                if copy.instruction.role is Role.STORE and stores_too_much(self.kernel, copy):
-                    raise self._refuse(copy.instruction, "This stores elements that the written kernel does not write.")
+                if copy.instruction.role is Role.STORE:
+                    self._check_store(copy, [ref for ref in refs if ref.is_write])
                 if copy.instruction.role is Role.LOAD:
                     self._check_load(copy, uses)
             if any(instruction.role is Role.STORE for instruction in copies):
                 self._check_one_place(name)
+
+    def _check_store(self, store: Ref, writes: list[Ref]) -> None:
+        """Raise unless a store takes only elements that the uses write. `writes` include the buffer's loads."""
+        if stores_too_much(self.kernel, store):
+            raise self._refuse(store.instruction, "This stores elements that the written kernel does not write.")
+        if any(data_in(*write.instruction.predicates) for write in writes):
+            filled = Region.union(_footprint_in_chunks(self.kernel, write) for write in writes)
+            if not _footprint_in_chunks(self.kernel, store) & self.kernel.assumed <= filled:
+                reason = f"This stores elements of {store.name} that may be neither loaded nor written."
+                raise self._refuse(store.instruction, reason)
 
     def _check_load(self, load: Ref, uses: list[Ref]) -> None:
         """Raise unless a load stays within the bounding box of the uses, or is provably in bounds."""

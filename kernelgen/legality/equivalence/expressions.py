@@ -242,9 +242,7 @@ class Comparer:
         if expected == actual:
             return True
         if self._expand and not integers.has_all(actual):
-            # A copy that is read in a branch may be loaded only there. The comparison by operands knows the branch.
-            with suppress(Mismatch):
-                actual, context = self._expand(actual, context)
+            actual, context = self._expand(actual, context)
         if not integers.has_all(actual):
             return None
         one, other = _without_weak_casts(expected), _without_weak_casts(actual)

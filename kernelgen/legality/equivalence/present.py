@@ -11,7 +11,7 @@ from kernelgen.analysis.conflicts import is_loop_itself
 from kernelgen.analysis.witness import sizes_text, values_text
 from kernelgen.ir.affine import is_affine
 from kernelgen.ir.data import ArrayArgument, Variable
-from kernelgen.ir.expr import Expr, Values, access, as_index, data_in, is_access, parts
+from kernelgen.ir.expr import Expr, Values, access, as_index, is_access, parts
 from kernelgen.ir.instruction import Instruction, Role
 from kernelgen.ir.kernel import KernelIR
 from kernelgen.legality.equivalence.accumulators import Accumulators
@@ -180,9 +180,7 @@ class _WorkComparison:
         """Return whether an instruction's result ends up in `expected`, directly or through a buffer."""
         if isinstance(present.assignee, Values) and any(map(self.copies.holds, present.assignees)):
             return False
-        # A data bound may end the loop short of the elements that are stored.
-        has_data_bound = bool(data_in(*self.written.id_to_insn[present.written_id].predicates))
-        is_partial = has_data_bound or bool(present.accumulates) or self.copies.is_stored_regardless(present)
+        is_partial = bool(present.accumulates) or self.copies.is_stored_regardless(present)
         return self.copies.writes(expected, present.assignee, context, is_partial)
 
 
