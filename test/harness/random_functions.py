@@ -814,6 +814,8 @@ class WideWatch(Watch):
             case ast.AugAssign(ast.Name(name)):
                 # The new value may be one that nothing reads.
                 return [visited, ast.parse(f"see({name})").body[0]]
+            case ast.UnaryOp(ast.USub() | ast.Invert()):
+                return ast.Call(ast.Name("see", ast.Load()), [visited], [])
         return visited
 
     def see(self, value, line=None):
