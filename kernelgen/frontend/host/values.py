@@ -159,6 +159,9 @@ def example(type_: Type, sample: Sample) -> object:
             return value
         case Union(cases) if cases:
             return example(cases[sample.case % len(cases)], sample)
+        case Composite(_, container) if container is range and not sample.keeps_constants:
+            # With one integer for all its bounds, a range would be empty.
+            return range(sample.extent)
         case Composite(items, container):
             return composite_value(container, tuple(example(item, sample) for item in items))
         case ListType(cell):

@@ -22,7 +22,8 @@ from kernelgen.frontend.host.types import (
     known_integer,
 )
 from kernelgen.frontend.python import host_calls
-from kernelgen.frontend.python.kinds import ArrayKind
+from kernelgen.frontend.python.intervals import TOO_LARGE
+from kernelgen.frontend.python.kinds import ArrayKind, NumberKind
 from kernelgen.target.host import arrays
 from kernelgen.target.host.layouts import Value, is_own_list
 from kernelgen.target.host.steps import Result, Step
@@ -33,13 +34,17 @@ def _container(value: Value) -> type | None:
 
 
 def _as_int(step: Step, value: Value) -> Value:
+    """Return an integer as an int64, and raise OverflowError if it is greater."""
+    for condition, case in step.layouts.by_case(value):
+        if isinstance(case.type, NumberKind) and case.type.type.dtype == np.uint64:
+            step.raise_if(f"({condition}) && {case.text} > INT64_MAX", "OverflowError", TOO_LARGE)
     return Value(INT, step.layouts.index(value))
 
 
 def compose(step: Step, result: Type, operands: Sequence[Value]) -> Result:
     assert isinstance(result, Composite)
     if result.container is range:
-        operands = [Value(item, step.layouts.index(each)) for item, each in zip(result.items, operands, strict=True)]
+        operands = [Value(item, _as_int(step, each).text) for item, each in zip(result.items, operands, strict=True)]
         step.raise_if(f"!{operands[2].text}", "ValueError", "range() arg 3 must not be zero")
     return Result(step.layouts.composite(result, operands))
 
@@ -190,6 +195,9 @@ def _item(step: Step, value: Value, position: str) -> Result:
         return _item(step, value.part(0), f"({value.part(1).text} - 1 - {position})")
     if container is np.ndindex:
         return _multi_index(step, value, position, result)
+    if container is enumerate:
+        start = value.part(1).text
+        step.raise_if(f"{start} > 0 && {position} > INT64_MAX - {start}", "OverflowError", TOO_LARGE)
     if container in (zip, enumerate):
         items = [_item(step, each, position) for each in (value.parts if container is zip else value.parts[:1])]
         if container is enumerate:

@@ -213,9 +213,9 @@ def test_small_matrices_fail_as_in_numpy():
 
 
 def test_a_type_that_depends_on_a_value_is_an_error():
-    compiled = kg.jit(lambda m: np.linalg.eigvals(m))
-    assert compiled(np.eye(2)).tolist() == [1, 1]
-    assert "this time it is complex128[:]" in error_of(compiled, np.array([[0.0, 1], [-1, 0]]))
+    compiled = kg.jit(lambda m: np.emath.sqrt(m))
+    assert compiled(np.array([1.0, 4])).tolist() == [1, 2]
+    assert "this time it is complex128[:]" in error_of(compiled, np.array([1.0, -4]))
 
 
 def test_a_function_with_files_or_settings_is_not_tried(tmp_path):

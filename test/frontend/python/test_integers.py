@@ -143,9 +143,29 @@ def test_lengths_and_counts_that_do_not_fit():
     assert_as_cpython(lambda n: len(range(-n, n)), (2**62 - 1,), (2**62,))
 
 
+@pytest.mark.parametrize("start", [MOST - 1, MOST, np.uint64(MOST), np.uint64(MOST + 1), np.uint64(MASK)])
+def test_a_count_from_a_huge_start_is_right_or_raises(start):
+    def in_a_kernel(a, start):
+        number = 0
+        for k, _ in enumerate(a, start):
+            number = k
+        return number
+
+    def on_the_host(a, start):
+        return max([k for k, _ in enumerate(a, start)])
+
+    def range_on_the_host(a, start):
+        return max([range(start, 0, -1)[k] for k in range(len(a))])
+
+    for function, length in itertools.product((in_a_kernel, on_the_host, range_on_the_host), (1, 2)):
+        assert_value_or_overflow(kg.jit(function), np.zeros(length), start)
+
+
 def test_the_bits_of_an_unsigned_integer_are_not_read_as_negative():
     a, huge = np.arange(3), np.uint64(MASK)
     assert_as_cpython(lambda a, i: (a[:i].sum(), math.isqrt(i)), (a, huge), (a, np.uint64(2)))
+    arrays = (a - 1, a * 1e19, np.array([0, MASK - 1, MASK], np.uint64))
+    assert_as_cpython(lambda a, i: (a < i, i >= a), *itertools.product(arrays, (MASK, MASK - 1)))
     for function in (
         lambda a, i: a[i],
         lambda a, i: len(range(i, 2)),

@@ -346,3 +346,64 @@ def test_no_flag_where_ranges_rule_overflow_out():
             out[i] = (a[i] >> 1) + (a[i] & 15) * 2
 
     assert "overflow" not in str(assert_as_cpython(f, (BYTES, BYTES)).kernel())
+
+
+def _at(a, k):
+    a[k] = 9
+    return a[k - k + 1], a[k], (5, 6, 7)[k]
+
+
+def _counted(a, k):
+    total = 0
+    for j in range(k, 3):
+        total += j
+    for j, _ in enumerate(a, k):
+        total += j
+    return total
+
+
+def _sliced(a, k):
+    a[k:] += 10
+    return a[:k].sum(), a[::k].sum()
+
+
+def _as_float(a, k):
+    b = a * 1.0
+    b[:2] = k, 1
+    return (a * 1.0 + k)[0], np.full(2, k, np.float64)[0], b[0]
+
+
+def _compared(a, k):
+    hashes = np.array([1, 2**64 - 1, 2**64 - 2], dtype=np.uint64)
+    return (hashes == k).sum(), np.greater(hashes, k).sum(), (k < a).sum()
+
+
+def _as_unsigned(a, k):
+    hashes = np.ones(2, np.uint64)
+    hashes.fill(k)
+    return hashes[0], (hashes[:1] >> 1 ^ k)[0]
+
+
+@pytest.mark.parametrize("use", [_at, _counted, _sliced, _as_float, _compared, _as_unsigned])
+def test_an_integer_that_is_a_uint64_on_one_path_and_negative_on_another(use):
+    def beside_an_int(a, p, m):
+        return use(a, p[0] if m > 0 else m)
+
+    def beside_a_constant(a, p, m):
+        return use(a, p[0] if m > 0 else -1)
+
+    a, small, huge = np.arange(1, 4), np.array([1], np.uint64), np.array([2**64 - 1], np.uint64)
+    calls = [(a, small, -1), (a, small, 1), *([] if use in (_at, _counted) else [(a, huge, 1)])]
+    assert "host program" not in assert_same_values(beside_an_int, *calls).explain()
+    assert_same_values(beside_a_constant, *calls)
+
+
+def test_a_negative_int_in_a_tuple_is_not_stored_as_a_byte():
+    def stored(a, i):
+        a[:2] = a[i] if i > 0 else -1, 1
+
+    def made(a, i):
+        return np.array([a[i] if i > 0 else -1, 1], dtype=np.uint8)
+
+    for function in (stored, made):
+        assert_as_cpython(function, (BYTES, 1), (BYTES, 0))

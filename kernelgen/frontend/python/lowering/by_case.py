@@ -27,7 +27,7 @@ from kernelgen.frontend.python.kinds import (
     leaves_of,
     plain,
 )
-from kernelgen.frontend.python.lowering import mixed, numbers
+from kernelgen.frontend.python.lowering import mixed, numbers, uint64_cases
 from kernelgen.frontend.python.lowering.conditions import any_of, conjunction, negation
 from kernelgen.frontend.python.lowering.values import Mixed, Number, Value, expect, expect_scalar, literal
 from kernelgen.frontend.python.lowering.writer import Writer
@@ -286,6 +286,12 @@ class ArrayResult:
     kind: ArrayKind
     graph: Graph
     name: str
+    # The operands that give it elements. The others are shapes, shifts and the like.
+    element_operands: range
+
+    def element_type_of(self, position: int) -> NumType | None:
+        """Return the array's type if the operand at this position gives it elements."""
+        return self.kind.type if position in self.element_operands else None
 
 
 def _require_one_dtype(
@@ -360,7 +366,9 @@ def array_operands(
     result = array.kind
     array_dtypes = [kind.type.dtype for kind in kinds if isinstance(kind, ArrayKind)]
 
-    def operand(value: Mixed) -> Number:
+    def operand(position: int, value: Mixed) -> Number:
+        if uint64_cases.has_both_signs(value):
+            return uint64_cases.converted(writer, value, array.element_type_of(position))
         common = value.kind.type
         if common.kind in "iu" and result.type.kind in "iu" and common.dtype != result.type.dtype:
             # As a Python int, it is checked to fit in the narrower type.
@@ -369,4 +377,4 @@ def array_operands(
         is_converted = common.dtype == (np.result_type(*array_dtypes) if array_dtypes else result.type.dtype)
         return value.common if is_converted else mixed.widest(writer, value)
 
-    return [operand(value) if isinstance(value, Mixed) else value for value in values]
+    return [operand(k, value) if isinstance(value, Mixed) else value for k, value in enumerate(values)]

@@ -28,8 +28,8 @@ from kernelgen.frontend.python.kinds import (
     kind_of,
     plain,
 )
-from kernelgen.frontend.python.lowering import by_case, integers, mixed, numbers, operands, wrapping
-from kernelgen.frontend.python.lowering.by_case import Call
+from kernelgen.frontend.python.lowering import by_case, integers, mixed, numbers, operands, uint64_cases, wrapping
+from kernelgen.frontend.python.lowering.by_case import ArrayResult, Call
 from kernelgen.frontend.python.lowering.conversions import converted
 from kernelgen.frontend.python.lowering.library import rule_for
 from kernelgen.frontend.python.lowering.values import (
@@ -46,7 +46,7 @@ from kernelgen.frontend.python.lowering.values import (
     literal,
 )
 from kernelgen.frontend.python.lowering.writer import Writer
-from kernelgen.frontend.python.operators import TRUE_DIVISIONS
+from kernelgen.frontend.python.operators import COMPARISONS, TRUE_DIVISIONS
 from kernelgen.frontend.python.ranges import TO_INT, Fact, fact_at, item_fact
 from kernelgen.frontend.python.result_kinds import item_kind
 from kernelgen.frontend.python.signatures import Conversion
@@ -56,8 +56,18 @@ from kernelgen.ir.numtype import WEAK_BOOL, WEAK_INT, NumType
 
 _ITERATORS = (iter, reversed, enumerate, zip)
 _COMPARE_ITEMS = (operator.eq, operator.ne, operator.contains)
+_FILL = Member("fill", is_method=True)
 # Besides the operators and ufuncs, these take the value of a Python int as an element, so it may be unsigned.
-_TAKE_ELEMENTS = (np.array, np.asarray, np.where, operator.contains, Member("fill", is_method=True))
+_TAKE_ELEMENTS = (np.array, np.asarray, np.where, operator.contains, _FILL)
+
+
+def _element_operands(op: GraphOp, function: object, count: int) -> range:
+    """Return the positions of the operands that a function takes as elements, of `count` in all."""
+    if function in (np.full, np.full_like) and "shape" not in op.keywords:
+        return range(1, count)
+    is_operator = operator_name(function, count) or function in (*TRUE_DIVISIONS, *COMPARISONS)
+    takes_elements = isinstance(function, np.ufunc) or function in (*_TAKE_ELEMENTS, *_COMPARE_ITEMS)
+    return range(count if is_operator or takes_elements else 0)
 
 
 def _is_python_integer(value: Value) -> bool:
@@ -66,6 +76,10 @@ def _is_python_integer(value: Value) -> bool:
 
 def _has_mixed(values: Sequence[Value]) -> bool:
     return any(isinstance(value, Mixed) for value in values)
+
+
+def _has_array(values: Sequence[Value]) -> bool:
+    return any(isinstance(value, ArrayValue) for value in values)
 
 
 def _only_moves_items(function: object, kinds: Sequence[Kind], args: Sequence[Value]) -> bool:
@@ -154,7 +168,9 @@ class Calls:
             return self._on_items(op, values, result)
         if function is operator.setitem and isinstance(array := values[0], ArrayValue):
             key = self._unmixed_int64(values[1])
-            return rule_for(function).lower(writer, result, array, key, self._element(kinds[2], values[2], array.type))
+            return rule_for(function).lower(writer, result, array, key, self._elements(values[2], array.type))
+        if function == _FILL and isinstance(array := values[0], ArrayValue):
+            values[1] = self._elements(values[1], array.type)
         if function in (min, max) and len(values) > 1:
             return self._extreme(op, kinds, values)
         if function in (min, max) and is_on_tuple and isinstance(kinds[0], TupleKind):
@@ -189,10 +205,15 @@ class Calls:
         # The items of an iterator are gathered by the loop over it.
         return spread if isinstance(result, SequenceKind) else operands.gathered(spread, result)
 
-    def _element(self, kind: Kind, value: Value, target_type: NumType) -> Value:
+    def _elements(self, value: Value, target_type: NumType) -> Value:
         """Return an operand without mixed numbers, for an assignment to an array of some type."""
-        if not isinstance(value, Mixed):
-            return operands.unmixed(self.writer, value, is_converted=False)
+        return operands.map_numbers(value, lambda number, _: self._element(number, target_type))
+
+    def _element(self, value: Number | Mixed, target_type: NumType) -> Value:
+        if isinstance(value, Number):
+            return value
+        if target_type.kind in "fc" and uint64_cases.has_both_signs(value):
+            return uint64_cases.converted(self.writer, value, target_type)
         if target_type.kind in "fcb":
             return value.common if target_type.dtype == value.kind.type.dtype else mixed.widest(self.writer, value)
 
@@ -204,8 +225,15 @@ class Calls:
 
         call = Call(operator.setitem, lambda _: NumberKind(target_type), convert)
         return by_case.lower_on_numbers(
-            self.writer, call, [kind], [value], NumberKind(target_type), lambda converted: converted
+            self.writer, call, [value.kind], [value], NumberKind(target_type), lambda converted: converted
         )
+
+    def _unmixed_items(self, op: GraphOp, function: object, items: Value, element_type: NumType | None) -> Value:
+        """Return a tuple without mixed numbers. `element_type` is that of the array that they go into, if any."""
+        if element_type and "dtype" in op.keywords:
+            return self._elements(items, element_type)
+        is_converted = function not in _COMPARE_ITEMS and "dtype" not in op.keywords
+        return operands.unmixed(self.writer, items, is_converted, element_type)
 
     def _apply(
         self, op: GraphOp, function: object, kinds: Sequence[Kind], values: Sequence[Value], result: Kind
@@ -222,15 +250,25 @@ class Calls:
 
         interval = self.plan.ranges.results.get(op) if function is op.detail else None
         call = Call(function, result_kind, functools.partial(self._apply_unmixed, op, function), interval)
-        array = by_case.ArrayResult(result, self.graph, op.result or "") if isinstance(result, ArrayKind) else None
-        if array:
+        array = None
+        if isinstance(result, ArrayKind):
+            array = ArrayResult(result, self.graph, op.result or "", _element_operands(op, function, len(values)))
             by_case.check_tuple_items(writer, call, kinds, values, array)
-        is_converted = function not in _COMPARE_ITEMS and "dtype" not in op.keywords
-        values = [operands.unmixed(writer, v, is_converted) if isinstance(v, tuple) else v for v in values]
+        values = [
+            self._unmixed_items(op, function, value, array.element_type_of(k) if array else None)
+            if isinstance(value, tuple)
+            else value
+            for k, value in enumerate(values)
+        ]
+        if function is slice:
+            values = [uint64_cases.as_slice_bound(writer, v) if uint64_cases.has_both_signs(v) else v for v in values]
         if not _has_mixed(values):
             return call.lower(result, values)
         if function is operator.getitem or not isinstance(result, (NumberKind, TupleKind, ArrayKind)):
             return call.lower(result, [operands.unmixed(writer, value) for value in values])
+        is_test = array and array.kind.type.kind == "b" and len(array.element_operands) == len(values) == 2
+        if is_test and _has_array(values) and any(map(uint64_cases.has_both_signs, values)):
+            return uint64_cases.compared(writer, functools.partial(call.lower, result), values)
         if array:
             return call.lower(result, by_case.array_operands(writer, call, kinds, values, array))
 
@@ -269,15 +307,11 @@ class Calls:
     ) -> Sequence[Value]:
         """Return operands whose Python ints are checked to fit in an int64, but for those that may be unsigned."""
         has_int64_result = isinstance(result, (NumberKind, ArrayKind)) and result.type == INT64
-        if not has_int64_result:
-            if function in (np.full, np.full_like) and "shape" not in op.keywords:
-                return [operands.as_int64(self.writer, values[0]), *values[1:]]
-            is_operator = operator_name(function, len(values)) or function in TRUE_DIVISIONS
-            takes_elements = isinstance(function, np.ufunc) or function in (*_TAKE_ELEMENTS, *_COMPARE_ITEMS)
-            gives_other_number = isinstance(result, NumberKind) and result.type != WEAK_INT
-            if is_operator or takes_elements or (gives_other_number and function is not operator.getitem):
-                return values
-        return [operands.as_int64(self.writer, value) for value in values]
+        gives_other_number = isinstance(result, NumberKind) and result.type not in (WEAK_INT, INT64)
+        if gives_other_number and function is not operator.getitem:
+            return values
+        elements = () if has_int64_result else _element_operands(op, function, len(values))
+        return [value if k in elements else operands.as_int64(self.writer, value) for k, value in enumerate(values)]
 
     def _by_rule(self, op: GraphOp, function: object, result: Kind, values: Sequence[Value]) -> Value:
         """Lower a call by its entry in the library."""

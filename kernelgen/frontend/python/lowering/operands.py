@@ -18,7 +18,7 @@ from kernelgen.frontend.python.graph import Graph, OpKind, Unsupported
 from kernelgen.frontend.python.integer_plan import Goal, IntegerPlan, plan_integers
 from kernelgen.frontend.python.intervals import SIGNED, UNSIGNED, Interval, range_of
 from kernelgen.frontend.python.kinds import WEAK_UINT, Kind, NumberKind, ObjectKind, SequenceKind, TupleKind, is_mixed
-from kernelgen.frontend.python.lowering import integers, mixed
+from kernelgen.frontend.python.lowering import integers, mixed, uint64_cases
 from kernelgen.frontend.python.lowering.values import (
     UNDEFINED,
     ArrayValue,
@@ -36,7 +36,7 @@ from kernelgen.frontend.python.lowering.writer import Writer
 from kernelgen.frontend.python.ranges import ANY_EXTENT, Extents, Fact, fact_at
 from kernelgen.ir.affine import region_of
 from kernelgen.ir.expr import Expr
-from kernelgen.ir.numtype import WEAK_INT
+from kernelgen.ir.numtype import WEAK_INT, NumType
 from kernelgen.support.config import LARGEST_SIZE
 
 _ANY_SIZE = Interval(1 - LARGEST_SIZE, LARGEST_SIZE - 1)
@@ -189,15 +189,18 @@ def _refuse_overflowing_cases(kind: NumberKind) -> None:
             raise Unsupported(f"this is {kind}, and {kind.type} cannot hold that; convert one of them")
 
 
-def unmixed(writer: Writer, value: Value, is_converted: bool = True) -> Value:
+def unmixed(writer: Writer, value: Value, is_converted: bool = True, element_type: NumType | None = None) -> Value:
     """Return an operand with each mixed number in one type.
 
     That is the common type if the consumer converts to it anyway, as `is_converted` says, and else `mixed.widest`.
+    `element_type` is that of the array whose elements the numbers become, if they do.
     """
 
     def unmix(number: Number | Mixed, _: tuple[int, ...]) -> Number:
         if isinstance(number, Number):
             return number
+        if uint64_cases.has_both_signs(number):
+            return uint64_cases.converted(writer, number, element_type)
         if number.kind.type.kind == "i" and NumberKind(WEAK_INT) in number.kind.cases:
             _require_fit(writer, number, SIGNED)
         if not is_converted:

@@ -70,12 +70,16 @@ def _wide_count(start: Expr, stop: Expr, step: Expr, gap: Interval) -> Expr:
     )
 
 
+def _require_int64(writer: Writer, value: Number) -> None:
+    if not value.bounds.within(SIGNED):
+        writer.exits.check_arithmetic(numbers.is_outside(writer, value, SIGNED), OverflowError, TOO_LARGE)
+
+
 def make_range(writer: Writer, *bounds: Value) -> Items:
     """Lower `range(*bounds)`. With a step of 1 and an affine start, the kernel's loop variable is the user's."""
     first, last, stride = start_stop_step([as_number(bound) for bound in bounds], Number(0), Number(1))
     for bound in (first, last, stride):
-        if not bound.bounds.within(SIGNED):
-            writer.exits.check_arithmetic(numbers.is_outside(writer, bound, SIGNED), OverflowError, TOO_LARGE)
+        _require_int64(writer, bound)
     start, stop, step = (
         writer.as_index(first, "start"),
         writer.as_index(last, "stop"),
@@ -142,6 +146,7 @@ def reverse(writer: Writer, result: SequenceKind, sequence: Value, /) -> Items:
 def enumerate_items(writer: Writer, result: SequenceKind, iterable: Value, start: Value = None) -> Items:
     items = items_of(writer, expect(TupleKind, result.item).items[1], iterable)
     first = as_number(start or Number(0))
+    _require_int64(writer, first)
     offset = writer.as_index(first)
     if first.bounds.high > INDEX_RANGE.high:
         last = add(offset, size_of(writer, items.lengths), -1)
