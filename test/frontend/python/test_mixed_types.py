@@ -407,3 +407,10 @@ def test_a_negative_int_in_a_tuple_is_not_stored_as_a_byte():
 
     for function in (stored, made):
         assert_as_cpython(function, (BYTES, 1), (BYTES, 0))
+
+
+def test_a_bad_index_is_reported_before_a_value_that_does_not_fit():
+    def f(a, i, k):
+        a[i] = -k or a[0]
+
+    assert_as_cpython(f, *((BYTES, i, k) for i in (1, 9) for k in (0, 1)))

@@ -28,7 +28,17 @@ from kernelgen.frontend.python.kinds import (
     kind_of,
     plain,
 )
-from kernelgen.frontend.python.lowering import by_case, integers, mixed, numbers, operands, uint64_cases, wrapping
+from kernelgen.frontend.python.lowering import (
+    by_case,
+    integers,
+    list_indices,
+    mixed,
+    numbers,
+    operands,
+    uint64_cases,
+    views,
+    wrapping,
+)
 from kernelgen.frontend.python.lowering.by_case import ArrayResult, Call
 from kernelgen.frontend.python.lowering.conversions import converted
 from kernelgen.frontend.python.lowering.library import rule_for
@@ -168,6 +178,9 @@ class Calls:
             return self._on_items(op, values, result)
         if function is operator.setitem and isinstance(array := values[0], ArrayValue):
             key = self._unmixed_int64(values[1])
+            if isinstance(values[2], Mixed) and not list_indices.has_lists(key):
+                # NumPy raises for a bad index before it converts the value.
+                array, key = views.indexed(writer, writer.materialise(array), key), ()
             return rule_for(function).lower(writer, result, array, key, self._elements(values[2], array.type))
         if function == _FILL and isinstance(array := values[0], ArrayValue):
             values[1] = self._elements(values[1], array.type)
