@@ -37,7 +37,7 @@ def _by_case(writer: Writer, value: Mixed, convert: Callable[[Number, Expr], Exp
 
 
 def converted(writer: Writer, value: Mixed, element_type: NumType | None) -> Number:
-    """Return the integer as an element of some type, or else as a Python int. OverflowError is raised if it is none."""
+    """Return the integer as an element of some type, or else as a Python int, and check that it fits."""
     if element_type and element_type.kind in "fc":
         return mixed.converted(writer, value, promote(element_type, NumType(WEAK_FLOAT.dtype)))
     is_unsigned = element_type == UINT64
