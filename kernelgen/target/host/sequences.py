@@ -177,6 +177,15 @@ def test_for_item(step: Step, value: Value, position: str, flag: str) -> None:
             step.emit(f"{flag} = {test};")
 
 
+def _count(step: Step, start: Value, position: str) -> Value:
+    """Return the number that `enumerate` gives to the item at a position."""
+    if not step.options.checks_arithmetic:
+        return Value(INT, f"({start.text} + {position})")
+    count = step.variable(INT)
+    step.raise_if(f"__builtin_add_overflow({start.text}, {position}, &{count.text})", "OverflowError", TOO_LARGE)
+    return count
+
+
 def _item(step: Step, value: Value, position: str) -> Result:
     """Return the item of an iterable at a position that it has."""
     container, result = _container(value), item_type(value.type)
@@ -195,13 +204,11 @@ def _item(step: Step, value: Value, position: str) -> Result:
         return _item(step, value.part(0), f"({value.part(1).text} - 1 - {position})")
     if container is np.ndindex:
         return _multi_index(step, value, position, result)
-    if container is enumerate:
-        start = value.part(1).text
-        step.raise_if(f"{start} > 0 && {position} > INT64_MAX - {start}", "OverflowError", TOO_LARGE)
     if container in (zip, enumerate):
-        items = [_item(step, each, position) for each in (value.parts if container is zip else value.parts[:1])]
-        if container is enumerate:
-            items.insert(0, Result(Value(INT, f"({value.part(1).text} + {position})")))
+        if container is zip:
+            items = [_item(step, each, position) for each in value.parts]
+        else:
+            items = [Result(_count(step, value.part(1), position)), _item(step, value.part(0), position)]
         is_owned = any(item.is_owned for item in items)
         for item in items:
             if is_owned and not item.is_owned:
